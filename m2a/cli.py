@@ -1,0 +1,49 @@
+"""What the command lines of all three packages share."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+
+from m2a.data.tables import read_list
+from m2a.errors import M2AError
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+STREAM_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+
+
+@contextmanager
+def errors_as_one_line() -> Iterator[None]:
+    try:
+        yield
+    except (M2AError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def plain_console(*, stderr: bool = False) -> Console:
+    """A console that prints labels and paths as they are, whatever brackets they hold."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
+def commas(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def names(text: str) -> list[str]:
+    """`a,b,c`, or a file with one name on each line."""
+    return commas(text) if "," in text else read_list(Path(text))
+
+
+def integers(text: str) -> list[int]:
+    return [int(part) for part in text.split(",")]

@@ -1,0 +1,52 @@
+"""Matching the names in users' data to a model's classes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from m2a.errors import DataError
+
+IMAGENET_CLASSES = 1000
+
+
+def match_labels(names: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
+    """Each name's class, found by label, by one of a label's synonyms, by wnid or by index."""
+    names = sorted(set(names))
+    whole, synonyms = defaultdict(set), defaultdict(set)
+    for index, label in enumerate(labels):
+        whole[_plain(label)].add(index)
+        for synonym in label.split(","):
+            synonyms[_plain(synonym)].add(index)
+    numbered = {str(index): {index} for index in range(len(labels))}
+    if len(labels) == IMAGENET_CLASSES and any(re.fullmatch(r"n\d{8}", _plain(n)) for n in names):
+        numbered |= {wnid: {index} for index, wnid in enumerate(_wnids())}
+
+    found = {}
+    for name in names:
+        key = _plain(name)
+        number = key.lstrip("0") or "0"
+        found[name] = whole.get(key) or synonyms.get(key) or numbered.get(number, set())
+    if unknown := [name for name in names if not found[name]]:
+        raise DataError(
+            f"{len(unknown)} of {len(names)} class names match none of the model's classes: "
+            f"{_some(unknown)}. Name them by wnid, index or label ({_some(labels)}), or serve a "
+            "model that was fine-tuned on them"
+        )
+    if ambiguous := [name for name in names if len(found[name]) > 1]:
+        indices = sorted(found[ambiguous[0]])
+        raise DataError(f"{ambiguous[0]!r} fits the classes {indices}; name it by its index")
+    return {name: min(indices) for name, indices in found.items()}
+
+
+def _plain(name: str) -> str:
+    return " ".join(re.split(r"[\s_-]+", name.casefold())).strip()
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + (", …" if len(names) > 5 else "")
+
+
+def _wnids() -> list[str]:
+    from timm.data import ImageNetInfo  # imports torch, which only this case needs
+
+    return list(ImageNetInfo().label_names())

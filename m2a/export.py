@@ -1,0 +1,124 @@
+"""`python -m m2a export`: a model with a stream's snapshot folded in, as ONNX."""
+
+import argparse
+import json
+import logging
+import tempfile
+import warnings
+from copy import deepcopy
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from m2a.cli import names, plain_console
+from m2a.errors import DataError, ModelError
+from m2a.models.checkpoint import Checkpoint
+from m2a.models.loading import DEFAULT_MODEL, prepare_checkpoint
+from m2a.models.model import Model
+from m2a.models.norms import Weights
+from m2a.models.preprocessing import parse_size
+from m2a.snapshot import read_snapshot
+from m2a.stream import serving
+
+FORMAT = {"format": "m2a-onnx", "version": "1"}
+TOLERANCE = 1e-3  # of a probability
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", default=DEFAULT_MODEL, help="a name or a folder (%(default)s)")
+    add("--snapshot", type=Path, help="a stream's snapshot; without it, the frozen model")
+    add("--out", type=Path, required=True, help="the .onnx file to write")
+    add("--overwrite", action="store_true", help="replace an existing --out")
+    served = parser.add_argument_group("as given to the server").add_argument
+    served("--weights", type=Path)
+    served("--labels", type=names)
+    served("--image-size", type=parse_size, dest="size")
+    served("--mean", type=_colour)
+    served("--std", type=_colour)
+    served("--crop", type=float)
+    served("--interpolation")
+
+
+def run(options: argparse.Namespace) -> None:
+    console, out = plain_console(), options.out
+    if out.exists() and not options.overwrite:
+        raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
+    served = ("weights", "labels", "size", "mean", "std", "crop", "interpolation")
+    given = {name: value for name in served if (value := getattr(options, name)) is not None}
+    checkpoint = prepare_checkpoint(options.model, **given)
+    model = Model(deepcopy(checkpoint), "cpu", "fp32")
+    weights, step = model.source, 0
+    if options.snapshot:
+        state = read_snapshot(model, options.snapshot.read_bytes())
+        (weights, served_by), step = serving(model, state, frames=0), state.step
+        if served_by == "source":
+            console.print("This stream is served by the frozen model, and so is its export.")
+    model.norms.write(weights, checkpoint.network)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+        file = Path(scratch) / out.name
+        _write_onnx(checkpoint, file, {"fingerprint": model.fingerprint, "step": str(step)})
+        gap = _check(file, model, weights)
+        for written in Path(scratch).iterdir():  # over 2 GB, the weights are a second file
+            written.replace(out.parent / written.name)
+    console.print(f"Wrote {out}. In onnxruntime, its probabilities are within {gap:.1e} of m2a's.")
+
+
+class _FromPixels(nn.Module):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__()
+        self.network, self.preprocessing = checkpoint.network, checkpoint.preprocessing
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        logits: Tensor = self.network(self.preprocessing.normalise(pixels.permute(0, 3, 1, 2)))
+        return logits
+
+
+def _write_onnx(checkpoint: Checkpoint, file: Path, metadata: dict[str, str]) -> None:
+    example = torch.zeros(2, *checkpoint.preprocessing.size, 3, dtype=torch.uint8)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program: Any = torch.onnx.export(
+                _FromPixels(checkpoint).eval(),
+                (example,),
+                input_names=["pixels"],
+                output_names=["logits"],
+                dynamic_shapes=[{0: "batch"}],
+                dynamo=True,
+                verbose=False,
+            )
+    except ImportError as error:
+        raise ModelError(f"export needs the `export` extra: {error}") from error
+    program.model.metadata_props.update(
+        FORMAT | metadata,
+        model=checkpoint.name,
+        task=checkpoint.task,
+        labels=json.dumps(checkpoint.labels),
+        preprocessing=json.dumps(asdict(checkpoint.preprocessing)),
+    )
+    program.save(file)
+
+
+def _check(file: Path, model: Model, weights: Weights) -> float:
+    """The largest gap in probability, at batch sizes other than the one that was traced."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    gap, random = 0.0, torch.Generator().manual_seed(0)
+    for batch in (1, 3):
+        frames = torch.randint(256, (batch, 3, *model.preprocessing.size), generator=random).byte()
+        (logits,) = session.run(None, {"pixels": frames.permute(0, 2, 3, 1).numpy()})
+        expected = model(model.normalise(frames), weights).softmax(1)
+        gap = max((torch.from_numpy(logits).softmax(1) - expected).abs().max().item(), gap)
+    if not gap <= TOLERANCE:
+        raise ModelError(f"the export differs from the model by {gap:.1e}, so it wasn't written")
+    return gap
+
+
+def _colour(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.split(",")))

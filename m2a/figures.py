@@ -1,0 +1,68 @@
+"""A stream's state in figures, for people and for metrics."""
+
+from dataclasses import dataclass
+
+from m2a.guard.explain import GuardReport, explain
+from m2a.models.model import Model
+from m2a.state import State
+
+MOST_CLASSES = 32  # with more, only the largest shares are given
+LARGEST_SHARES = 10
+BOOKKEEPING_BYTES = 48 << 10  # of a stream's Python objects, its history in the server included
+
+
+@dataclass(frozen=True)
+class Figures:
+    step: int
+    frames: int
+    waiting_frames: int
+    unlearned_frames: int
+    rejected_updates: int
+    distance: float  # from the source weights, relative to their size
+    losses: dict[str, float]
+    entropy: float | None
+    class_shares: dict[str, float]
+    dark_share: float
+    adapted_confidence: float | None
+    frozen_confidence: float | None
+    agreement: float | None
+    drift: float | None
+    guard: GuardReport
+    memory_bytes: int
+
+
+def figures(model: Model, state: State) -> Figures:
+    intake, monitor = state.intake, state.monitor
+    weights = state.method.weights(state.tensors).cpu().double()
+    source = model.source.norms[: len(weights)].cpu().double()
+    classes = len(model.labels)
+    shares, indices = intake.class_shares.topk(
+        classes if classes <= MOST_CLASSES else LARGEST_SHARES
+    )
+    tensors = (
+        *state.tensors.values(),
+        state.statistics,
+        *vars(intake.waiting).values(),
+        *[intake.class_shares] * 5,  # the guard's evidence has four of this size
+    )
+    return Figures(
+        step=state.step,
+        frames=intake.frames,
+        waiting_frames=len(intake.waiting),
+        unlearned_frames=intake.frames - len(intake.waiting) - state.learned_frames,
+        rejected_updates=state.rejected_updates,
+        distance=((weights - source).norm() / source.norm()).item(),
+        losses=state.losses if state.learned_frames else {},
+        entropy=intake.entropy if intake.frames else None,
+        class_shares={
+            model.labels[i]: share
+            for i, share in zip(indices.tolist(), shares.tolist(), strict=True)
+        },
+        dark_share=intake.dark_share,
+        adapted_confidence=monitor.adapted_confidence if monitor.compared else None,
+        frozen_confidence=monitor.frozen_confidence if monitor.compared else None,
+        agreement=monitor.agreement if monitor.compared else None,
+        drift=monitor.drift,
+        guard=explain(state),
+        memory_bytes=BOOKKEEPING_BYTES + sum(tensor.nbytes for tensor in tensors),
+    )

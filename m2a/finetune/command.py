@@ -1,0 +1,161 @@
+"""The fine-tuning command: its flags, and its steps in order."""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+from torch import Tensor, nn
+
+from m2a.cli import names, plain_console, positive
+from m2a.data.scores import Tally
+from m2a.errors import DataError, ModelError
+from m2a.finetune.data import Data, prepare_data
+from m2a.finetune.examples import Examples
+from m2a.finetune.training import Trainer
+from m2a.models.checkpoint import Checkpoint
+from m2a.models.hardware import choose_device, choose_precision, keep_freed_memory
+from m2a.models.loading import DEFAULT_MODEL, read_checkpoint
+from m2a.models.preprocessing import parse_size
+from m2a.models.vit import choose_attention
+from m2a.tasks import TASKS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=Path, help="class folders, a path,label CSV, or images/ and masks/")
+    add("--out", type=Path, required=True, help="folder to write")
+    add("--overwrite", action="store_true", help="replace the model in an existing --out")
+    add("--model", default=DEFAULT_MODEL, help="backbone: a name or a folder (%(default)s)")
+    add("--weights", type=Path, help="your own state dict for the timm architecture in --model")
+    add("--task", choices=list(TASKS), help="by default, what the data's layout implies")
+    add("--image-size", type=parse_size, help="N or WIDTHxHEIGHT; by default the backbone's")
+    add("--head-only", action="store_true", help="train only the head, on cached features")
+    add("--labels", type=names, help="class names in index order: a,b,c or a file of lines")
+    held_out = parser.add_mutually_exclusive_group().add_argument
+    held_out("--val", type=Path, help="validation data, laid out like the training data")
+    held_out(
+        "--group-by",
+        metavar="COLUMN",
+        help="keep rows that share this column, or `folder`, together",
+    )
+    add("--epochs", type=positive, default=100, help="at most (%(default)s)")
+    add("--patience", type=positive, default=10, help="epochs without progress (%(default)s)")
+    add("--batch-size", type=positive, help="32, or 4 for segmentation")
+    add("--learning-rate", type=float, help="1e-4, or 1e-3 with --head-only")
+    add("--seed", type=int, default=0)
+    add("--device", default="auto")
+    add("--precision", default="auto", choices=["auto", "bf16", "fp32"])
+
+
+def run(options: argparse.Namespace) -> None:
+    console, out = plain_console(), options.out
+    if out.is_file() or (out.exists() and any(out.iterdir()) and not options.overwrite):
+        raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    keep_freed_memory()
+    torch.manual_seed(options.seed)
+    data = prepare_data(
+        options.data, options.val, options.group_by, options.labels, options.seed, console
+    )
+    if options.task not in (None, data.task):
+        raise DataError(f"{options.data} is laid out for {data.task}, not for {options.task}")
+    console.print(
+        f"{len(data.labels)} classes, {len(data.training)} frames to train on, "
+        f"{len(data.validation)} to validate on"
+    )
+    checkpoint = _with_new_head(
+        read_checkpoint(options.model, options.weights), data, options.image_size
+    )
+    tally = _train(checkpoint, data, options, console)
+    # Written beside its place and then moved, so that a failure leaves an earlier model whole.
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+        checkpoint.save(Path(scratch))
+        out.mkdir(exist_ok=True)
+        for file in Path(scratch).iterdir():
+            file.replace(out / file.name)
+    console.print(_by_class(tally, data))
+    console.print(f"Serve it with: python -m service --model {out}")
+
+
+def _with_new_head(source: Checkpoint, data: Data, size: tuple[int, int] | None) -> Checkpoint:
+    if source.task != "classification":
+        raise ModelError(f"{source.name} is a segmenter; start from its backbone instead")
+    source.resize(size or source.preprocessing.size)
+    backbone: Any = source.network
+    if data.task == "classification":
+        backbone.reset_classifier(len(data.labels))
+        network = backbone
+    else:
+        backbone.reset_classifier(0)
+        network = TASKS[data.task].network(source.architecture, source.arguments, len(data.labels))
+        network.get_submodule("backbone").load_state_dict(backbone.state_dict())
+    whole_frames = replace(source.preprocessing, crop=0.0)
+    return replace(
+        source, task=data.task, labels=data.labels, preprocessing=whole_frames, network=network
+    )
+
+
+def _train(
+    checkpoint: Checkpoint, data: Data, options: argparse.Namespace, console: Console
+) -> Tally:
+    device = choose_device(options.device)
+    precision = choose_precision(device, options.precision)
+    network = checkpoint.network.to(device).eval()
+    choose_attention(network, device, precision)
+    training = Examples(
+        data.training, data.labels, checkpoint.preprocessing, augment=not options.head_only
+    )
+    validation = Examples(data.validation, data.labels, checkpoint.preprocessing)
+    with Progress(console=console, transient=True) as progress:
+        trainer = Trainer(
+            classes=len(data.labels),
+            epochs=options.epochs,
+            patience=options.patience,
+            batch_size=options.batch_size or (32 if data.task == "classification" else 4),
+            learning_rate=options.learning_rate or (1e-3 if options.head_only else 1e-4),
+            device=device,
+            bf16=precision == "bf16",
+            progress=progress,
+        )
+        if not options.head_only:
+            return trainer.fit(network, training, validation)
+        features, head = _features_and_head(network)
+        return trainer.fit(
+            head, trainer.cache(features, training), trainer.cache(features, validation)
+        )
+
+
+def _features_and_head(network: Any) -> tuple[Callable[[Tensor], Tensor], nn.Module]:
+    if hasattr(network, "backbone"):
+        return network.features, network.head
+    return (
+        lambda images: network.forward_head(network.forward_features(images), pre_logits=True),
+        network.get_classifier(),
+    )
+
+
+def _by_class(tally: Tally, data: Data) -> Table:
+    by_pixel = data.task == "segmentation"
+    table = Table(
+        "class",
+        "pixels" if by_pixel else "frames",
+        "IoU %" if by_pixel else "error %",
+        title="Validation",
+    )
+    figures = tally.class_ious if by_pixel else tally.class_errors
+    for index, label in enumerate(data.labels):
+        table.add_row(
+            label, str(tally.true[index]), f"{figures[index]:.1f}" if index in figures else "-"
+        )
+    table.add_section()
+    table.add_row(
+        "all", str(tally.true.sum()), f"{tally.mean_iou if by_pixel else tally.error:.1f}"
+    )
+    return table

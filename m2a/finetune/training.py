@@ -1,0 +1,95 @@
+"""The training loop: Adam, early stopping, and the best checkpoint."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from rich.progress import Progress
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+
+from m2a.data.scores import Tally
+from m2a.errors import DataError
+from m2a.finetune.examples import UNLABELLED
+
+Examples = Dataset[Any]
+
+
+@dataclass(frozen=True)
+class Trainer:
+    classes: int
+    epochs: int
+    patience: int
+    batch_size: int
+    learning_rate: float
+    device: torch.device
+    bf16: bool
+    progress: Progress
+
+    def fit(self, network: nn.Module, training: Examples, validation: Examples) -> Tally:
+        """Leave the network at its best epoch, and return that epoch's validation tally."""
+        optimizer = torch.optim.Adam(network.parameters(), self.learning_rate)
+        batches = DataLoader(training, self.batch_size, shuffle=True)
+        bar = self.progress.add_task("", total=len(batches))
+        best = None
+        for epoch in range(1, self.epochs + 1):
+            self.progress.reset(bar, description=f"epoch {epoch}")
+            for inputs, targets in batches:
+                # One frame gives BatchNorm nothing to measure.
+                network.train(len(inputs) > 1)
+                optimizer.zero_grad()
+                self._loss(network, inputs, targets)[0].backward()
+                optimizer.step()
+                self.progress.advance(bar)
+            tally, loss, by_pixel = self._validate(network, validation)
+            if not torch.tensor(loss).isfinite():
+                raise DataError("training diverged; lower --learning-rate")
+            score = (-tally.mean_iou if by_pixel else tally.error, loss)
+            figure = f"mean IoU {tally.mean_iou:.1f}" if by_pixel else f"error {tally.error:.1f}"
+            self.progress.console.print(f"epoch {epoch}: validation {figure} %, loss {loss:.3f}")
+            if best is None or score < best[0]:
+                best = (score, epoch, tally, deepcopy(network.state_dict()))
+            if epoch - best[1] >= self.patience:
+                break
+        assert best is not None
+        network.load_state_dict(best[3])
+        self.progress.console.print(f"kept epoch {best[1]}")
+        return best[2]
+
+    @torch.no_grad()
+    def cache(self, features: Callable[[Tensor], Tensor], examples: Examples) -> Examples:
+        """Run the frozen backbone once, so that a head's epochs don't have to."""
+        batches = DataLoader(examples, self.batch_size)
+        outputs, targets = [], []
+        for images, target in self.progress.track(batches, description="features"):
+            with self._autocast():
+                outputs.append(features(images.to(self.device)).to("cpu", torch.bfloat16))
+            targets.append(target.to(torch.int16) if target.ndim > 1 else target)
+        return TensorDataset(torch.cat(outputs), torch.cat(targets))
+
+    @torch.no_grad()
+    def _validate(self, network: nn.Module, examples: Examples) -> tuple[Tally, float, bool]:
+        network.eval()
+        tally, total, count = Tally(self.classes), 0.0, 0
+        for inputs, targets in DataLoader(examples, self.batch_size):
+            loss, logits = self._loss(network, inputs, targets)
+            tally.add(targets.numpy(), logits.max(1).indices.cpu().numpy())
+            total, count = total + loss.item() * len(inputs), count + len(inputs)
+        return tally, total / count, targets.ndim > 1
+
+    def _loss(self, network: nn.Module, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, targets = inputs.to(self.device).float(), targets.to(self.device).long()
+        if inputs.ndim == 4:
+            inputs = inputs.contiguous(memory_format=torch.channels_last)
+        with self._autocast():
+            logits = network(inputs).float()
+        if targets.ndim > 1:
+            logits = F.interpolate(logits.contiguous(), targets.shape[1:], mode="bilinear")
+        total = F.cross_entropy(logits, targets, ignore_index=UNLABELLED, reduction="sum")
+        return total / (targets != UNLABELLED).sum().clamp(min=1), logits
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)

@@ -1,0 +1,110 @@
+"""Learning from the waiting frames: watch, judge, choose, and take the method's step."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Generator
+
+from m2a.budget import plan
+from m2a.guard import detect, prevent, recover
+from m2a.intake import Answered, is_dark
+from m2a.methods.base import Batch
+from m2a.models.model import Model
+from m2a.passes import Work, infer
+from m2a.state import State, adapted_weights, rolled_back
+
+STATISTICS_MOMENTUM = 0.1
+
+
+def is_due(state: State) -> bool:
+    return len(state.intake.waiting) >= state.settings.min_batch
+
+
+def learning(model: Model, state: State) -> Work[State]:
+    waiting, settings = state.intake.waiting, state.settings
+    state = replace(state, intake=state.intake.after(state.intake))
+    if state.guarded and settings.guards_with("sift"):
+        guard, kept = prevent.sift(state.guard, waiting.frames)
+        state, waiting = replace(state, guard=guard), waiting[kept]
+    allowed = plan(state, len(waiting))
+    state = replace(state, credit=allowed.credit)
+    if allowed.watched:
+        state, watched = yield from _watching(model, state, waiting.spread(allowed.watched))
+        if state.guarded:
+            guard, roll_back = recover.judge(
+                state.guard, state.intake.frames, settings, model.labels
+            )
+            state = replace(state, guard=guard)
+            if roll_back:
+                return rolled_back(model, state)
+            if waiting.by_source.any():  # only of these do we know the adapted model's opinion
+                waiting = watched
+    if not allowed.learned:
+        return state
+    if allowed.learned >= len(waiting):
+        chosen = waiting
+    elif state.guarded and settings.guards_with("choice"):
+        chosen = waiting[prevent.surest_of_each_class(waiting.logits, allowed.learned)]
+    else:
+        chosen = waiting.spread(allowed.learned)
+    return (
+        yield from _stepping(model, state, chosen, cheap=allowed.cheap, standing_for=allowed.frames)
+    )
+
+
+def _watching(model: Model, state: State, sample: Answered) -> Work[tuple[State, Answered]]:
+    """Ask whichever model didn't answer. The sample returns with the adapted one's logits."""
+    frozen = adapted = sample.logits
+    if not sample.by_source.all():
+        frozen = (yield from infer(model, sample.frames, model.source)).cpu().nan_to_num(0, 0, 0)
+    if sample.by_source.any() and state.method.adapts:
+        weights = adapted_weights(state, state.intake.last_batch)
+        adapted = (yield from infer(model, sample.frames, weights)).cpu().nan_to_num(0, 0, 0)
+    state = replace(state, monitor=state.monitor.comparing(adapted, frozen, is_dark(sample.frames)))
+    if state.guarded:
+        evidence = detect.weigh(state.guard.evidence, adapted, frozen)
+        state = replace(state, guard=replace(state.guard, evidence=evidence))
+    return state, replace(sample, logits=adapted)
+
+
+def _stepping(
+    model: Model, state: State, chosen: Answered, *, cheap: bool, standing_for: int
+) -> Work[State]:
+    settings, tensors = state.settings, state.tensors
+    batch = Batch(
+        model, chosen.frames, settings, random_of(state), answers=chosen.logits if cheap else None
+    )
+    if state.guarded and settings.guards_with("range"):
+        batch.amend_views = prevent.within_range
+    for _ in range(settings.steps):
+        tensors = yield from state.method.step(tensors, batch)
+    if state.guarded:
+        weights = tensors["weights"]
+        if settings.guards_with("stride"):
+            weights = prevent.shortened(state.tensors["weights"], weights, standing_for)
+        if settings.guards_with("pull"):
+            weights = prevent.pulled(weights, model.source.norms, standing_for)
+        tensors = tensors | {"weights": weights}
+    statistics = state.statistics
+    if batch.statistics is not None:
+        statistics = statistics.lerp(batch.statistics, STATISTICS_MOMENTUM)
+
+    state = replace(state, draws=state.draws + 1)
+    new_values = (*tensors.values(), statistics, *batch.losses.values())
+    if not torch.stack([value.isfinite().all() for value in new_values]).all():
+        return replace(state, rejected_updates=state.rejected_updates + 1)
+    return replace(
+        state,
+        tensors=tensors,
+        statistics=statistics,
+        losses=state.losses | {name: loss.item() for name, loss in batch.losses.items()},
+        step=state.step + 1,
+        learned_frames=state.learned_frames + len(chosen),
+    )
+
+
+def random_of(state: State) -> Generator:
+    """On the CPU and from two numbers, so that a stream draws the same masks on any device."""
+    seed = np.random.SeedSequence([state.settings.seed, state.draws]).generate_state(1)
+    return Generator().manual_seed(int(seed[0]))

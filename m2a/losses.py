@@ -1,0 +1,30 @@
+"""Equations 1 and 2 of the paper.
+
+Logits are (frames, classes) or (frames, classes, height, width). Views run from the unmasked to
+the most masked. Each loss is a mean over frames, and over pixels where there are any.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+
+def consistency_loss(views: Sequence[Tensor]) -> Tensor:
+    """Equation 1: each view should predict what every less masked view does."""
+    terms = (cross_entropy(hard, easy.detach()).mean() for easy, hard in combinations(views, 2))
+    return sum(terms, start=views[0].new_zeros(()))
+
+
+def entropy_loss(views: Sequence[Tensor]) -> Tensor:
+    """Equation 2: every view, the unmasked one too, should be confident."""
+    return torch.stack([entropy(view).mean() for view in views]).mean()
+
+
+def cross_entropy(logits: Tensor, target_logits: Tensor) -> Tensor:
+    return -(target_logits.softmax(1) * logits.log_softmax(1)).sum(1)
+
+
+def entropy(logits: Tensor) -> Tensor:
+    return cross_entropy(logits, logits)

@@ -1,0 +1,86 @@
+"""An ordinary network with all that is needed to use it, and the folder that `finetune` writes."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+from timm.models.vision_transformer import checkpoint_filter_fn
+from torch import Tensor, nn
+
+from m2a.errors import ModelError
+from m2a.models.networks import create_network
+from m2a.models.preprocessing import Preprocessing
+from m2a.tasks import TASKS
+
+FORMAT = "m2a-model"
+VERSION = 1
+
+
+@dataclass
+class Checkpoint:
+    name: str
+    architecture: str  # timm's name for it
+    arguments: dict[str, Any]  # for `create_network`
+    task: str
+    labels: list[str]
+    preprocessing: Preprocessing
+    network: nn.Module
+
+    def save(self, folder: Path) -> None:
+        config = {
+            "format": FORMAT,
+            "version": VERSION,
+            "architecture": self.architecture,
+            "arguments": self.arguments,
+            "task": self.task,
+            "labels": self.labels,
+            "preprocessing": asdict(self.preprocessing),
+        }
+        tensors = {key: t.cpu().contiguous() for key, t in self.network.state_dict().items()}
+        save_file(tensors, folder / "model.safetensors")
+        (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def read(cls, name: str, folder: Path, config: dict[str, Any]) -> "Checkpoint":
+        if config["version"] > VERSION:
+            raise ModelError(f"{name} is in model format {config['version']}; upgrade m2a")
+        stored = config["preprocessing"]
+        preprocessing = Preprocessing(
+            **stored | {k: tuple(stored[k]) for k in ("size", "mean", "std")}
+        )
+        architecture, arguments, labels = (
+            config["architecture"],
+            config["arguments"],
+            config["labels"],
+        )
+        network = TASKS[config["task"]].network(architecture, arguments, len(labels))
+        network.load_state_dict(load_file(folder / "model.safetensors"))
+        return cls(name, architecture, arguments, config["task"], labels, preprocessing, network)
+
+    def resize(self, size: tuple[int, int]) -> None:
+        """Take images of another size. A ViT's position embedding is resampled to match."""
+        if size == self.preprocessing.size:
+            return
+        self.preprocessing = replace(self.preprocessing, size=size)
+        if not hasattr(getattr(self.network, "backbone", self.network), "patch_embed"):
+            return
+        if hasattr(self.network, "backbone"):
+            raise ModelError(f"{self.name} segments at one size only; fine-tune it at the new one")
+        self.arguments = self.arguments | {"img_size": list(size)}
+        network = create_network(self.architecture, self.arguments, len(self.labels))
+        network.load_state_dict(checkpoint_filter_fn(self.network.state_dict(), network))  # type: ignore[arg-type]
+        self.network = network
+
+
+def read_state_dict(path: Path) -> dict[str, Tensor]:
+    """A file of weights, out of the wrappers that training scripts add. No code is unpickled."""
+    if path.suffix == ".safetensors":
+        tensors: Any = load_file(path)
+    else:
+        tensors = torch.load(path, map_location="cpu", weights_only=True)
+    for wrapper in ("model", "state_dict"):
+        tensors = tensors.get(wrapper, tensors)
+    return {key.removeprefix("module."): tensor for key, tensor in tensors.items()}

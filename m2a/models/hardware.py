@@ -1,0 +1,44 @@
+"""Choosing the device and the precision."""
+
+import ctypes
+import platform
+
+import torch
+
+from m2a.errors import ModelError
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+
+
+def choose_device(wish: str = "auto") -> torch.device:
+    if wish == "auto":
+        apple = torch.backends.mps.is_available()
+        wish = "cuda" if torch.cuda.is_available() else "mps" if apple else "cpu"
+    try:
+        return torch.zeros(1, device=wish).device
+    except (RuntimeError, AssertionError, ImportError) as error:  # which, depends on the build
+        reason = str(error).splitlines()[0]
+        raise ModelError(f"can't use device {wish!r}; try auto or cpu ({reason})") from error
+
+
+def choose_precision(device: torch.device, wish: str = "auto") -> str:
+    """bf16 only where the hardware computes in it: emulated, it is slower than fp32."""
+    if wish in PRECISIONS:
+        return wish
+    if wish != "auto":
+        raise ModelError(f"precision must be auto, bf16 or fp32, not {wish!r}")
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse activations' memory, rather than return it and fault it in at each pass.
+
+    It affects the whole process, so the commands call it and the library doesn't.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(m_mmap_threshold, 32 << 20)  # the most that glibc accepts
+        libc.mallopt(m_trim_threshold, 1 << 30)

@@ -1,0 +1,116 @@
+"""A stream: answer a batch, then learn from it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from m2a.figures import Figures, figures
+from m2a.guard.prevent import within_range
+from m2a.images import ImageSource, read_image
+from m2a.intake import Answered
+from m2a.learning import is_due, learning, random_of
+from m2a.masks import Masker
+from m2a.methods import change_settings
+from m2a.models.model import Model
+from m2a.models.norms import Weights
+from m2a.passes import Work, finish, infer
+from m2a.settings import Settings
+from m2a.snapshot import read_snapshot, write_snapshot
+from m2a.state import State, adapted_weights, fresh, with_settings
+from m2a.tasks import Prediction, Size
+
+ServedBy = Literal["adapted", "source"]
+
+
+class Stream:
+    """One camera's adaptation. Keywords are `Settings`. Any number of streams can share a model."""
+
+    def __init__(self, model: Model, **settings: Any) -> None:
+        self.model = model
+        self.state = fresh(model, change_settings(Settings(), settings))
+
+    def predict(
+        self, images: Sequence[ImageSource], *, adapt: bool = True, top_k: int = 1
+    ) -> list[Prediction]:
+        """Answer from the weights as they are, then learn from the images."""
+        pictures = [
+            read_image(image, least_side=self.model.preprocessing.least_side) for image in images
+        ]
+        if not pictures:
+            return []
+        frames = torch.stack([self.model.preprocessing.frame(picture) for picture in pictures])
+        answer = finish(self.model, answering(self.model, self.state, frames))
+        if adapt:
+            state = taking(self.state, frames, answer)
+            self.state = finish(self.model, learning(self.model, state)) if is_due(state) else state
+        return list(answer.read(self.model, [picture.info["size"] for picture in pictures], top_k))
+
+    def change(self, **settings: Any) -> None:
+        self.state = with_settings(self.model, self.state, settings)
+
+    def reset(self) -> None:
+        self.state = fresh(self.model, self.state.settings)
+
+    def save(self, path: str | Path) -> None:
+        partial = Path(f"{path}.part")
+        partial.write_bytes(write_snapshot(self.model, self.state))
+        partial.replace(path)
+
+    def restore(self, path: str | Path) -> None:
+        self.state = read_snapshot(self.model, Path(path).read_bytes())
+
+    @property
+    def figures(self) -> Figures:
+        return figures(self.model, self.state)
+
+
+@dataclass(frozen=True)
+class Answer:
+    logits: Tensor  # on the CPU
+    served_by: ServedBy
+    step: int
+
+    def read(self, model: Model, sizes: Sequence[Size], top_k: int) -> Iterator[Prediction]:
+        for logits, size in zip(self.logits, sizes, strict=True):
+            yield model.task.read(logits, model.labels, size, top_k)
+
+    def probabilities(self) -> Tensor:
+        """(frames, classes), as a mean over pixels where there are any."""
+        return self.logits.softmax(1).reshape(*self.logits.shape[:2], -1).mean(2)
+
+
+def serving(model: Model, state: State, frames: int) -> tuple[Weights, ServedBy]:
+    if not state.method.adapts or (state.guarded and state.guard.doubtful):
+        return model.source, "source"
+    return adapted_weights(state, frames), "adapted"
+
+
+def answering(model: Model, state: State, frames: Tensor) -> Work[Answer]:
+    weights, served_by = serving(model, state, len(frames))
+    logits = (yield from infer(model, frames, weights)).cpu()
+    if not logits.isfinite().all():  # finite weights can still overflow
+        logits, served_by = (yield from infer(model, frames, model.source)).cpu(), "source"
+    return Answer(logits, served_by, state.step if served_by == "adapted" else 0)
+
+
+def taking(state: State, frames: Tensor, answer: Answer) -> State:
+    """The state with these frames waiting to be learned from."""
+    by_source = torch.full((len(frames),), answer.served_by == "source")
+    keep = max(len(frames), state.settings.min_batch) if state.settings.budget == "auto" else None
+    return replace(
+        state, intake=state.intake.adding(Answered(frames, answer.logits, by_source), keep)
+    )
+
+
+def masked_views(model: Model, state: State, frame: Tensor) -> list[Image.Image]:
+    """One frame as the stream's next step would see it."""
+    masker = Masker(state.settings, random_of(state), model.token_size)
+    views = masker.views(model.preprocessing.normalise(frame[None]))
+    if state.guarded:
+        views = within_range(views)
+    return [model.preprocessing.picture(view[0]) for view in views]
