@@ -1,0 +1,1 @@
+"""The server: HTTP in and out, one queue, one worker, storage and metrics."""

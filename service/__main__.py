@@ -1,0 +1,91 @@
+"""`python -m service`: serve a model that adapts to its cameras."""
+
+import asyncio
+import os
+import sys
+from contextlib import suppress
+from types import FrameType
+
+import uvicorn
+from pydantic import ValidationError
+
+from m2a.cli import errors_as_one_line
+from m2a.errors import SettingsError
+from m2a.models.hardware import keep_freed_memory
+from service.app import create_app
+from service.config import Options
+from service.logs import log, start_logging
+from service.server import Server
+
+LAST_REQUESTS_SECONDS = 5
+
+
+class Listener(uvicorn.Server):
+    """Goes on answering probes while the server drains."""
+
+    def __init__(self, server: Server) -> None:
+        options = server.options
+        config = uvicorn.Config(
+            create_app(server),
+            options.host,
+            options.port,
+            log_config=None,
+            access_log=False,
+            timeout_keep_alive=75,  # longer than clients' and proxies', so that they close first
+            timeout_graceful_shutdown=LAST_REQUESTS_SECONDS,
+        )
+        super().__init__(config)
+        self.server = server
+        self._loop = asyncio.get_running_loop()
+        self._stopping: object = None
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self._stopping or not self.server.engine:  # asked twice, or nothing to keep yet
+            os._exit(128 + sig)
+        self._stopping = asyncio.run_coroutine_threadsafe(self._stop(), self._loop)
+
+    async def _stop(self) -> None:
+        log.info("draining")
+        try:
+            await self.server.drain()
+        finally:
+            self.should_exit = True
+
+
+async def serve(options: Options) -> None:
+    server = Server(options)
+    listener = Listener(server)
+    listening = asyncio.create_task(listener.serve())
+    try:
+        while not listener.started:  # a port that is taken shows before a long download
+            await asyncio.sleep(0.01)
+        await server.load()
+        await listening
+        await server.drain()  # what the last requests changed
+        log.info("stopped")
+    finally:
+        listener.should_exit = True
+        with suppress(asyncio.CancelledError):
+            await listening
+
+
+def read_options() -> Options:
+    try:
+        options = Options(_cli_parse_args=sys.argv[1:])  # type: ignore[call-arg]
+    except ValidationError as error:
+        problems = (
+            "".join(f"--{name}: ".replace("_", "-") for name in problem["loc"][:1])
+            + problem["msg"].removeprefix("Value error, ")
+            for problem in error.errors()
+        )
+        raise SettingsError("; ".join(problems)) from None
+    options.stream_defaults()
+    return options
+
+
+if __name__ == "__main__":
+    with errors_as_one_line():
+        options = read_options()
+        start_logging(options.log_level)
+        keep_freed_memory()
+        asyncio.run(serve(options))

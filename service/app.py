@@ -1,0 +1,33 @@
+"""The routes, put together."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+
+from service.errors import handle_errors
+from service.middleware import EveryRequest
+from service.routes import inference_protocol, operations, predict, snapshots, streams
+from service.schemas import Error
+from service.server import Server
+
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Error, "description": "Refused; nothing has changed"},
+    503: {"model": Error, "description": "Loading, draining, or the store is down"},
+}
+
+
+def create_app(server: Server) -> FastAPI:
+    app = FastAPI(
+        title="m2a",
+        summary="A vision model that keeps adapting to its cameras",
+        version=version("m2a"),
+        responses=REFUSALS,
+        redoc_url=None,
+    )
+    app.state.server = server
+    for routes in (predict, streams, snapshots, operations, inference_protocol):
+        app.include_router(routes.router)
+    handle_errors(app)
+    app.add_middleware(EveryRequest, server.options, server.metrics)
+    return app

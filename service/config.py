@@ -1,0 +1,124 @@
+"""The server's options. Each is a flag and an `M2A_*` environment variable."""
+
+import ipaddress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import Field, SecretStr, create_model, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from m2a.cli import names
+from m2a.images import MAX_PIXELS
+from m2a.methods import change_settings
+from m2a.models.loading import DEFAULT_MODEL
+from m2a.models.preprocessing import parse_size
+from m2a.settings import SETTINGS, Settings
+from service.schemas import settings_fields
+
+MB = 1 << 20
+RGB = r"^\d*\.?\d+(, ?\d*\.?\d+){2}$"
+
+
+class ServerOptions(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="M2A_",
+        env_ignore_empty=True,
+        cli_prog_name="python -m service",
+        cli_kebab_case=True,
+        cli_implicit_flags=True,
+        cli_hide_none_type=True,
+        hide_input_in_errors=True,
+    )
+
+    model: str = Field(DEFAULT_MODEL, description="a timm name, a Hugging Face id or a folder")
+    weights: Path | None = Field(
+        None, description="a state dict for the timm architecture in `model`"
+    )
+    labels: str | None = Field(None, description="class names: a,b,c or a file of lines")
+    image_size: str | None = Field(
+        None, pattern=r"^\d+(x\d+)?$", description="N or WIDTHxHEIGHT, over the model's own"
+    )
+    mean: str | None = Field(
+        None, pattern=RGB, description="r,g,b from 0 to 1, over the model's own"
+    )
+    std: str | None = Field(None, pattern=RGB, description="r,g,b, over the model's own")
+    crop: float | None = Field(
+        None, description="share that the centre crop keeps; 0 resizes whole"
+    )
+    interpolation: str | None = Field(None, description="such as bilinear, over the model's own")
+    device: str = Field("auto", description="auto, cpu, cuda, cuda:N or mps")
+    precision: Literal["auto", "bf16", "fp32"] = Field("auto", description="of the frozen layers")
+
+    host: str = Field("127.0.0.1", description="address to listen on")
+    port: int = Field(8000, ge=0, le=65535, description="port to listen on")
+    api_key: SecretStr | None = Field(None, description="key for every route")
+    camera_key: SecretStr | None = Field(None, description="key that can only predict")
+    insecure: bool = Field(False, description="listen beyond loopback without a key")
+    open_metrics: bool = Field(False, description="serve /metrics without a key")
+    v2_name: str = Field("m2a", description="the model's name under /v2")
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="`info` logs each request"
+    )
+
+    state: str = Field("m2a-state", description="a folder, or s3://bucket/prefix")
+    s3_endpoint: str | None = Field(None, description="URL of an S3 server other than AWS")
+    save_seconds: float = Field(30, gt=0, description="time between saves of a changing stream")
+    save_frames: bool = Field(True, description="save the frames that wait to be learned from")
+    expire_days: float | None = Field(None, gt=0, description="forget streams unused for this long")
+
+    max_request_mb: float = Field(128, gt=0, description="largest request body")
+    max_pixels: int = Field(MAX_PIXELS, ge=1, le=89_000_000, description="largest image")
+    max_files: int = Field(256, ge=1, description="most images in a request")
+    max_streams: int = Field(20_000, ge=1, description="most streams, stored ones included")
+    queue_frames: int = Field(
+        512, ge=1, description="most frames accepted and not yet learned from"
+    )
+    stream_memory_mb: float = Field(
+        1024, gt=0, description="streams' memory, past which idle ones leave it"
+    )
+    metric_streams: int = Field(200, ge=0, description="most streams with metrics of their own")
+    hung_seconds: float = Field(600, gt=0, description="time in one pass that fails /healthz")
+
+    @model_validator(mode="after")
+    def _guard_the_door(self) -> "ServerOptions":
+        if self.camera_key and (not self.api_key or self.camera_key == self.api_key):
+            raise ValueError("M2A_CAMERA_KEY needs a different M2A_API_KEY beside it")
+        if not (self.api_key or self.insecure or self.on_loopback):
+            raise ValueError(
+                f"anyone who reaches {self.host} could change the streams; set M2A_API_KEY, "
+                "or pass --insecure"
+            )
+        return self
+
+    @property
+    def on_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def model_arguments(self) -> dict[str, Any]:
+        """For `load_model`."""
+        arguments = {
+            **self.model_dump(include={"weights", "device", "precision", "crop", "interpolation"}),
+            "labels": self.labels and names(self.labels),
+            "size": self.image_size and parse_size(self.image_size),
+            "mean": self.mean and tuple(map(float, self.mean.split(","))),
+            "std": self.std and tuple(map(float, self.std.split(","))),
+        }
+        return {name: value for name, value in arguments.items() if value is not None}
+
+    def stream_defaults(self) -> Settings:
+        given = self.model_dump(include=self.model_fields_set & set(SETTINGS))
+        return change_settings(Settings(), given)
+
+
+if TYPE_CHECKING:
+    Options = ServerOptions
+else:
+    Options = create_model(
+        "Options",
+        __base__=ServerOptions,
+        __doc__="Serve a model that adapts. Flags from --method on are new streams' settings.",
+        **settings_fields(),
+    )

@@ -1,0 +1,1 @@
+"""`python -m service.feed`: from video files, folders and cameras to streams."""

@@ -1,0 +1,80 @@
+"""Send a video, a folder or cameras to the server, and print predictions as JSON lines."""
+
+import argparse
+import os
+import re
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from m2a.cli import DEFAULT_URL, STREAM_NAME, errors_as_one_line, positive
+from m2a.errors import DataError, M2AError
+from service.feed.cameras import Camera, read_cameras
+from service.feed.sender import connect, say
+from service.feed.sources import without_secrets
+
+
+def frame_rate(text: str) -> float:
+    if not 0 <= float(text) < float("inf"):
+        raise argparse.ArgumentTypeError("must be 0 or more")
+    return float(text)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m service.feed", description=__doc__)
+    what = parser.add_mutually_exclusive_group(required=True).add_argument
+    what("source", nargs="?", help="a video file, a folder of images, or rtsp://…")
+    what("--cameras", type=Path, help="a CSV of stream,source and optionally fps,batch_size")
+    add = parser.add_argument
+    add("--url", default=DEFAULT_URL, help="the server (%(default)s)")
+    add("--stream", default="default", help="(%(default)s)")
+    add(
+        "--fps",
+        type=frame_rate,
+        default=1,
+        help="frames taken from each second of video; 0 is all (1)",
+    )
+    add("--batch-size", type=positive, default=1, help="frames in a request (%(default)s)")
+    add("--no-adapt", dest="adapt", action="store_false", help="only predict")
+    options, extra = parser.parse_known_args()
+    if extra:  # argparse would print them, passwords and all
+        parser.error(f"unrecognized arguments: {' '.join(map(without_secrets, extra))}")
+    usual = options.fps, options.batch_size, options.adapt
+    cameras = (
+        read_cameras(options.cameras, *usual)
+        if options.cameras
+        else [Camera(options.stream, options.source, *usual)]
+    )
+    if wrong := [
+        camera.stream for camera in cameras if not re.fullmatch(STREAM_NAME, camera.stream)
+    ]:
+        raise DataError(
+            f"{without_secrets(wrong[0])!r} can't name a stream; use 1 to 64 letters, digits, "
+            "dots, dashes or underscores"
+        )
+    http, finished = connect(options.url), []
+
+    def feed(camera: Camera) -> None:
+        try:
+            camera.feed(http)
+            finished.append(camera)
+        except BrokenPipeError:  # whoever read the predictions has had enough
+            os._exit(0)
+        except (M2AError, OSError) as error:
+            say(camera.stream, f"error: {error}")
+
+    threads = [threading.Thread(target=feed, args=[camera], daemon=True) for camera in cameras]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return len(finished) < len(cameras)
+
+
+if __name__ == "__main__":
+    # Every line is flushed as it is printed, and a decoder's thread can't be interrupted.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda number, _: os._exit(128 + number))
+    with errors_as_one_line():
+        sys.exit(int(main()))

@@ -1,0 +1,65 @@
+"""Sending one stream's frames, and printing what comes back."""
+
+import json
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import httpx
+
+from m2a.errors import ImageError, ServerError
+
+RETRY_SECONDS = 1.0
+_printing = threading.Lock()
+
+
+class Unavailable(ServerError):
+    """The server is away, loading or full; the same request may do later."""
+
+
+def say(stream: str, message: str) -> None:
+    with _printing:
+        print(f"{stream}: {message}", file=sys.stderr, flush=True)
+
+
+def connect(url: str) -> httpx.Client:
+    key = os.environ.get("M2A_API_KEY") or os.environ.get("M2A_CAMERA_KEY")
+    try:
+        return httpx.Client(
+            base_url=url if "://" in url else f"http://{url}",
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=httpx.Timeout(600, connect=5),
+            limits=httpx.Limits(max_connections=None),  # one for each camera
+        )
+    except httpx.InvalidURL as error:
+        raise ServerError(f"--url is not a URL: {error}") from error
+
+
+def send(
+    http: httpx.Client, query: dict[str, Any], frames: Sequence[tuple[bytes, dict[str, Any]]]
+) -> None:
+    """Predict encoded frames, and print each answer with what is known about its frame."""
+    files = [("files", (f"frame {about['frame']}", image)) for image, about in frames]
+    try:
+        response = http.post("/predict", params=query, files=files)
+    except httpx.TransportError as error:
+        raise Unavailable(
+            "no server answers; start one with `make serve`, or pass --url"
+        ) from error
+    if response.status_code in (429, 502, 503, 504):
+        raise Unavailable(
+            "the server is full" if response.status_code == 429 else "the server isn't ready"
+        )
+    try:
+        reply = response.json()
+        if response.is_error:
+            kind = ImageError if response.status_code in (400, 413) else ServerError
+            raise kind(reply["error"])
+        predictions = reply.pop("predictions")
+    except (ValueError, KeyError):
+        raise ServerError(f"--url isn't an m2a server: it answers {response.status_code}") from None
+    with _printing:
+        for (_, about), prediction in zip(frames, predictions, strict=True):
+            print(json.dumps(reply | about | prediction), flush=True)

@@ -1,0 +1,185 @@
+"""The Open Inference Protocol, as Triton's and KServe's clients speak it."""
+
+import asyncio
+import re
+from importlib.metadata import version as package_version
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, Depends, Header, Request, Response
+
+from m2a.cli import STREAM_NAME
+from service.config import MB
+from service.engine import Engine
+from service.errors import Refusal
+from service.logs import request_fields
+from service.routes import operations
+from service.routes.predict import answer_uploads, read_answer
+from service.schemas import FramePrediction
+from service.server import Ready, StreamName
+from service.tensors import InferRequest, Output, inflate, parse_request, write_response
+from service.uploads import admit
+
+router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
+VERSION = "1"
+BODY = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
+
+
+async def _our_model(request: Request, name: str, engine: Ready) -> Engine:
+    if name != engine.options.v2_name or request.path_params.get("version", VERSION) != VERSION:
+        raise Refusal(404, f"the only model here is {engine.options.v2_name}, version {VERSION}")
+    return engine
+
+
+OurModel = Annotated[Engine, Depends(_our_model)]
+
+
+@router.get("")
+async def server_metadata() -> dict[str, Any]:
+    extensions = ["binary_tensor_data", "classification", "sequence", "parameters"]
+    return {"name": "m2a", "version": package_version("m2a"), "extensions": extensions}
+
+
+@router.get("/health/live")
+async def server_live(request: Request) -> dict[str, bool]:
+    return {"live": bool(await operations.alive(request))}
+
+
+@router.get("/health/ready")
+async def server_ready(request: Request, engine: Ready) -> dict[str, bool]:
+    return {"ready": bool(await operations.alive(request))}
+
+
+@router.post("/repository/index")
+async def model_index(engine: Ready) -> list[dict[str, str]]:
+    return [{"name": engine.options.v2_name, "version": VERSION, "state": "READY"}]
+
+
+@router.get("/models/{name}/ready")
+@router.get("/models/{name}/versions/{version}/ready", include_in_schema=False)
+async def model_ready(engine: OurModel) -> dict[str, Any]:
+    return {"name": engine.options.v2_name, "ready": True}
+
+
+@router.get("/models/{name}")
+@router.get("/models/{name}/versions/{version}", include_in_schema=False)
+async def model_metadata(engine: OurModel) -> dict[str, Any]:
+    return {
+        "name": engine.options.v2_name,
+        "versions": [VERSION],
+        "platform": "pytorch",
+        "inputs": [
+            {"name": "images", "datatype": "BYTES", "shape": [-1]},
+            {"name": "pixels", "datatype": "UINT8", "shape": [-1, -1, -1, 3]},
+        ],
+        "outputs": [
+            {"name": name, "datatype": datatype, "shape": shape}
+            for name, (datatype, shape) in _outputs(engine).items()
+        ],
+    }
+
+
+@router.post("/models/{name}/infer", openapi_extra=BODY)
+@router.post("/models/{name}/versions/{version}/infer", include_in_schema=False)
+async def infer(
+    request: Request,
+    engine: OurModel,
+    stream: StreamName,
+    adapt: bool = True,
+    inference_header_content_length: Annotated[int | None, Header(ge=1)] = None,
+    content_encoding: Annotated[str, Header()] = "",
+) -> Response:
+    """Send `images` or `pixels`. The stream is `sequence_id`, or `?stream=`."""
+    options = engine.options
+    async with admit(request, engine, stream) as admitted:
+        body = await admitted.body()
+        body = await asyncio.to_thread(
+            inflate, body, content_encoding.lower(), int(options.max_request_mb * MB)
+        )
+        admitted.place.hold(bytes=len(body))
+        asked, uploads = await asyncio.to_thread(
+            parse_request, body, inference_header_content_length, options.max_files
+        )
+        del body
+        stream = admitted.place.stream = request_fields.get()["stream"] = _stream(
+            request, asked, stream
+        )
+        outputs = _asked_outputs(engine, asked)
+        frames, answer = await answer_uploads(
+            admitted, uploads, adapt=adapt and asked.parameters.adapt
+        )
+    predictions = await read_answer(engine, frames, answer, top_k=1)
+    head = {
+        "model_name": options.v2_name,
+        "model_version": VERSION,
+        "id": asked.id or request_fields.get()["request_id"],
+        "parameters": {"stream": stream, "step": answer.step, "served_by": answer.served_by},
+    }
+
+    def write() -> tuple[bytes, dict[str, str]]:
+        probabilities, tensors = answer.probabilities().numpy(), []
+        for output in outputs:
+            binary = output.parameters.binary_data
+            values = _values(output, predictions, probabilities, engine.model.labels)
+            tensors.append(
+                (
+                    output.name,
+                    values,
+                    asked.parameters.binary_data_output if binary is None else binary,
+                )
+            )
+        return write_response(head, tensors)
+
+    content, headers = await asyncio.to_thread(write)
+    return Response(content, headers=headers)
+
+
+def _outputs(engine: Engine) -> dict[str, tuple[str, list[int]]]:
+    outputs = {
+        "label": ("BYTES", [-1]),
+        "index": ("INT64", [-1]),
+        "confidence": ("FP32", [-1]),
+        "probabilities": ("FP32", [-1, len(engine.model.labels)]),
+    }
+    return outputs | ({"mask": ("BYTES", [-1])} if engine.model.task.name == "segmentation" else {})
+
+
+def _asked_outputs(engine: Engine, asked: InferRequest) -> list[Output]:
+    known = _outputs(engine)
+    outputs = {
+        output.name: output for output in asked.outputs or [Output(name=name) for name in known]
+    }
+    for name, output in outputs.items():
+        if name not in known:
+            raise Refusal(400, f"there is no output {name!r}; there are {', '.join(known)}")
+        if output.parameters.classification and name != "probabilities":
+            raise Refusal(400, f"ask for classification on `probabilities`, not on `{name}`")
+    return list(outputs.values())
+
+
+def _stream(request: Request, asked: InferRequest, in_query: str) -> str:
+    if not asked.parameters.sequence_id:
+        return in_query
+    name = str(asked.parameters.sequence_id)
+    if not re.fullmatch(STREAM_NAME, name):
+        raise Refusal(
+            400, "sequence_id must be 1 to 64 letters, digits, dots, dashes or underscores"
+        )
+    # A proxy routes by the query. Without the name there, this server may not own the stream.
+    routed = "stream" in request.query_params or "x-routed-by-stream" in request.headers
+    if routed and name != in_query:
+        raise Refusal(400, f"sequence_id is {name}, so the query needs stream={name}")
+    return name
+
+
+def _values(
+    output: Output, predictions: list[FramePrediction], probabilities: np.ndarray, labels: list[str]
+) -> np.ndarray:
+    if output.name != "probabilities":
+        kind = {"index": np.int64, "confidence": np.float32}.get(output.name, object)
+        return np.array([getattr(prediction, output.name) for prediction in predictions], kind)
+    if not output.parameters.classification:
+        return probabilities
+    best = np.argsort(-probabilities, axis=1, kind="stable")[:, : output.parameters.classification]
+    rows = zip(probabilities, best, strict=True)
+    return np.array([[f"{row[i]:f}:{i}:{labels[i]}" for i in top] for row, top in rows], object)

@@ -1,0 +1,140 @@
+"""Routes that show and change streams."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+
+from m2a.settings import Settings
+from m2a.state import fresh, with_baseline, with_settings
+from service.engine import Engine
+from service.entry import Entry
+from service.errors import Refusal, StoreError
+from service.schemas import (
+    Deleted,
+    FamilyChoice,
+    History,
+    SettingsChange,
+    StreamPage,
+    StreamState,
+    StreamSummary,
+)
+from service.server import Ready, StreamName
+from service.upkeep import take_stock
+
+router = APIRouter(tags=["streams"])
+
+
+@router.get("/state")
+async def get_state(engine: Ready, stream: StreamName) -> StreamState:
+    """How far the stream has adapted, how it is doing, and the guard's verdict."""
+    async with engine.streams.turn(stream) as entry:
+        require(entry)
+        return describe(entry)
+
+
+@router.get("/history")
+async def get_history(engine: Ready, stream: StreamName) -> History:
+    """The last few minutes of confidence and drift, for the live page."""
+    entry = engine.streams.entries.get(stream)
+    return History(history=list(entry.history) if entry else [])
+
+
+@router.get("/settings")
+async def get_settings(engine: Ready, stream: StreamName) -> Settings:
+    """For a stream that doesn't exist yet, what it would start with."""
+    async with engine.streams.turn(stream) as entry:
+        return entry.state.settings
+
+
+@router.patch("/settings")
+async def change_settings(change: SettingsChange, engine: Ready, stream: StreamName) -> Settings:
+    """A new `method`, `layers` or `optimizer` starts from the source weights."""
+    return await _change(engine, stream, change.model_dump(exclude_unset=True))
+
+
+@router.get("/family")
+async def get_family(engine: Ready, stream: StreamName) -> FamilyChoice:
+    return FamilyChoice(family=(await get_settings(engine, stream)).family)
+
+
+@router.put("/family")
+async def set_family(choice: FamilyChoice, engine: Ready, stream: StreamName) -> FamilyChoice:
+    """What was learned stays."""
+    await _change(engine, stream, choice.model_dump())
+    return choice
+
+
+@router.post("/reset")
+async def reset(engine: Ready, stream: StreamName) -> StreamState:
+    """Back to the source weights, a fresh optimiser and the seed's start. Settings stay."""
+    async with engine.streams.changing(stream, create=False) as entry:
+        if entry.exists:
+            await engine.streams.install(entry, fresh(engine.model, entry.state.settings))
+        return describe(entry)
+
+
+@router.post("/baseline")
+async def set_baseline(engine: Ready, stream: StreamName) -> StreamState:
+    """Take the recent period as normal. Drift is measured against it."""
+    async with engine.streams.changing(stream, create=False) as entry:
+        require(entry)
+        await engine.streams.install(entry, with_baseline(entry.state))
+        return describe(entry)
+
+
+@router.get("/streams")
+async def list_streams(
+    engine: Ready,
+    after: Annotated[str, Query(description="the last name of the page before")] = "",
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> StreamPage:
+    """Every server's streams, by name. While the store is down, those that this one knows."""
+    with suppress(StoreError):
+        await take_stock(engine.streams)
+    names = sorted(name for name in engine.streams.stored if name > after)
+    page = [_summary(engine, name) for name in names[:limit]]
+    return StreamPage(streams=page, next=names[limit - 1] if len(names) > limit else None)
+
+
+@router.delete("/streams")
+async def delete_stream(engine: Ready, stream: StreamName) -> Deleted:
+    """Forget a stream. Its snapshots stay."""
+    if not await engine.streams.delete(stream):
+        raise Refusal(404, f"there is no stream {stream}; GET /streams lists them")
+    return Deleted(deleted=stream)
+
+
+def describe(entry: Entry) -> StreamState:
+    last_frame = datetime.fromtimestamp(entry.last_frame_at, UTC) if entry.last_frame_at else None
+    return StreamState(
+        **vars(entry.figures),
+        stream=entry.name,
+        settings=entry.state.settings,
+        last_frame=last_frame,
+    )
+
+
+def require(entry: Entry) -> None:
+    """The default stream is always there to look at."""
+    if not entry.exists and entry.name != "default":
+        raise Refusal(404, f"there is no stream {entry.name}; it begins with its first frame")
+
+
+def _summary(engine: Engine, name: str) -> StreamSummary:
+    summary = StreamSummary(
+        stream=name, changed=datetime.fromtimestamp(engine.streams.stored[name], UTC)
+    )
+    entry = engine.streams.entries.get(name)
+    if entry and entry.exists:
+        figures = entry.figures
+        summary.step, summary.frames = figures.step, figures.frames
+        summary.drift, summary.verdict = figures.drift, figures.guard.verdict
+    return summary
+
+
+async def _change(engine: Engine, stream: str, changes: dict[str, Any]) -> Settings:
+    async with engine.streams.changing(stream) as entry:
+        await engine.streams.install(entry, with_settings(engine.model, entry.state, changes))
+        return entry.state.settings

@@ -1,0 +1,127 @@
+"""What requests and answers hold."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from m2a.figures import Figures
+from m2a.settings import SETTINGS, Family, Settings, allowed_values
+from m2a.tasks import Guess
+
+
+def settings_fields() -> dict[str, Any]:
+    """`Settings`' fields, for pydantic. `Settings` itself checks the bounds."""
+    return {
+        name: (
+            setting.type,
+            Field(
+                setting.default,
+                description=f"{setting.metadata['description']}: {allowed_values(name)}",
+            ),
+        )
+        for name, setting in SETTINGS.items()
+    }
+
+
+if TYPE_CHECKING:
+    SettingsChange = BaseModel
+else:
+    SettingsChange = create_model(
+        "SettingsChange", __config__=ConfigDict(extra="forbid", strict=True), **settings_fields()
+    )
+
+
+class Error(BaseModel):
+    error: str
+
+
+class FamilyChoice(BaseModel, extra="forbid"):
+    family: Family
+
+
+class FramePrediction(BaseModel):
+    label: str
+    index: int
+    confidence: float
+    top: list[Guess]
+    mask: Annotated[str | None, Field(description="a segmenter's classes, as a base64 PNG")] = None
+    shares: Annotated[dict[str, float] | None, Field(description="of the mask, by class")] = None
+
+
+class Predictions(BaseModel):
+    stream: str
+    step: int
+    served_by: Literal["adapted", "source"]
+    predictions: list[FramePrediction]
+
+
+@dataclass(frozen=True)
+class StreamState(Figures):
+    stream: str
+    settings: Settings
+    last_frame: datetime | None
+
+
+class StreamSummary(BaseModel):
+    """A stream that isn't in this server's memory has only its name and `changed`."""
+
+    stream: str
+    changed: datetime
+    step: int | None = None
+    frames: int | None = None
+    drift: float | None = None
+    verdict: str | None = None
+
+
+class StreamPage(BaseModel):
+    streams: list[StreamSummary]
+    next: Annotated[str | None, Field(description="pass it as `after` for the next page")]
+
+
+class Deleted(BaseModel):
+    deleted: str
+
+
+class SnapshotInfo(BaseModel):
+    id: str
+    stream: str
+    step: int
+    created: datetime
+    bytes: int
+
+
+class SnapshotList(BaseModel):
+    snapshots: list[SnapshotInfo]
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    time: float
+    adapted_confidence: float
+    frozen_confidence: float
+    drift: float | None
+
+
+class History(BaseModel):
+    history: list[Moment]
+
+
+class Views(BaseModel):
+    views: Annotated[list[str], Field(description="base64 PNGs, the unmasked one first")]
+
+
+class ModelInfo(BaseModel):
+    name: str
+    task: str
+    labels: list[str]
+    input_size: Annotated[tuple[int, int], Field(description="height, width")]
+    device: str
+    precision: str
+    fingerprint: Annotated[str, Field(description="hash of the weights; snapshots name it")]
+    trained_values: int
+
+
+class Status(BaseModel):
+    status: Literal["ok"] = "ok"

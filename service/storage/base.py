@@ -1,0 +1,23 @@
+"""What a store must do. Any failure is a `StoreError`."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Item:
+    key: str
+    size: int
+    modified: float
+
+
+class Store(Protocol):
+    def create(self, key: str, data: bytes) -> bool:
+        """Write a whole file or none. False if the key is taken: nothing is ever overwritten."""
+
+    def read(self, key: str) -> bytes | None: ...
+
+    def delete(self, key: str) -> None: ...
+
+    def items(self, folder: str) -> list[Item]:
+        """Everything under a folder, at any depth, in order of key."""
