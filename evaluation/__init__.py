@@ -1,0 +1,1 @@
+"""Scoring a running server by replaying labelled streams to it over HTTP."""

@@ -1,0 +1,48 @@
+"""Clean labelled images, replayed as they are or with generated corruptions."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from evaluation.benchmarks.base import Domain, Frame, Reading, Selection, shuffled
+from evaluation.corruptions import CLEAN, corrupted_png
+from m2a.data.labels import match_labels
+from m2a.data.samples import Mask, Sample, find_samples
+from m2a.errors import DataError
+
+
+def read_folder(selection: Selection) -> Reading:
+    samples = find_samples(selection.data)
+    if selection.data.is_dir() and not isinstance(samples[0].truth, Mask):
+        samples = shuffled(samples)  # class folders have no order but that of their classes
+    return generate(selection, samples)
+
+
+def generate(
+    selection: Selection, samples: list[Sample], *, imagenet_crop: bool = False
+) -> Reading:
+    truths = truths_of(samples, selection.labels)[: selection.samples]
+    samples = samples[: selection.samples]
+    require_files(samples)
+    domains = []
+    for name in selection.corruptions:
+        corrupt = partial(
+            corrupted_png, corruption=name, severity=selection.severity, imagenet_crop=imagenet_crop
+        )
+        readers = (
+            s.path.read_bytes if name == CLEAN else partial(corrupt, s.path) for s in samples
+        )
+        domains.append(Domain(name, list(map(Frame, readers, truths))))
+    images = f"{len(samples):,} images of {selection.data}"
+    clean = set(selection.corruptions) == {CLEAN}
+    return Reading(domains, images if clean else f"corruptions generated from {images}")
+
+
+def truths_of(samples: Sequence[Sample], labels: Sequence[str]) -> list[int | Mask]:
+    indices = match_labels((s.truth for s in samples if isinstance(s.truth, str)), labels)
+    return [indices[s.truth] if isinstance(s.truth, str) else s.truth for s in samples]
+
+
+def require_files(samples: Sequence[Sample]) -> None:
+    """Fail before an hour of replay rather than after it."""
+    if missing := [sample.path for sample in samples if not sample.path.is_file()]:
+        raise DataError(f"{len(missing)} listed images don't exist, the first being {missing[0]}")

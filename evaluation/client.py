@@ -1,0 +1,74 @@
+"""The server, as a replay sees it."""
+
+import os
+import secrets
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from m2a.cli import DEFAULT_URL
+from m2a.errors import ServerError
+
+PATIENCE_SECONDS = 600  # for a server that is loading its model, or full
+
+
+class Client:
+    def __init__(self, url: str = DEFAULT_URL) -> None:
+        key = os.environ.get("M2A_API_KEY")
+        self.url = url if "://" in url else f"http://{url}"
+        self._http = httpx.Client(
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=httpx.Timeout(None, connect=10),  # a step of a large model on a CPU is slow
+        )
+        self.model = self.call("GET", "/model")
+
+    def call(self, method: str, route: str, **arguments: Any) -> Any:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        try:
+            while True:
+                response = self._http.request(method, self.url.rstrip("/") + route, **arguments)
+                if "Retry-After" not in response.headers or time.monotonic() > deadline:
+                    break
+                time.sleep(float(response.headers["Retry-After"]))
+            body = response.json()
+            if response.is_error:
+                raise ServerError(f"{method} {route} was refused: {body['error']}")
+        except (httpx.TransportError, httpx.InvalidURL) as error:
+            raise ServerError(
+                f"no server answers at {self.url}; start one with `make serve` or "
+                "`python -m service`, or pass --url"
+            ) from error
+        except (ValueError, KeyError) as error:
+            raise ServerError(
+                f"{self.url} doesn't answer like an m2a server; check --url"
+            ) from error
+        return body
+
+    @contextmanager
+    def stream(self, settings: Mapping[str, Any]) -> Iterator["RemoteStream"]:
+        """A stream of our own, removed afterwards."""
+        stream = RemoteStream(self, f"replay-{secrets.token_hex(6)}")
+        try:
+            stream.call("PATCH", "/settings", json=settings)
+            yield stream
+        finally:
+            with suppress(ServerError):
+                stream.call("DELETE", "/streams")
+
+
+@dataclass(frozen=True)
+class RemoteStream:
+    client: Client
+    name: str
+
+    def call(self, method: str, route: str, query: Mapping[str, Any] = {}, **arguments: Any) -> Any:
+        return self.client.call(method, route, params={"stream": self.name, **query}, **arguments)
+
+    def predict(self, images: Sequence[bytes], **query: bool) -> Any:
+        # The files are numbered, so that their names can't tell the server anything.
+        files = [("files", (str(number), image)) for number, image in enumerate(images)]
+        return self.call("POST", "/predict", query, files=files)

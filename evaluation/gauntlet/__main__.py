@@ -1,0 +1,145 @@
+"""Replay hard streams to a running server: frozen, plain M2A and guarded M2A on the same frames."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from rich.progress import Progress
+from rich.table import Column, Table
+
+from evaluation.client import Client
+from evaluation.gauntlet.runs import kept_run, run
+from evaluation.gauntlet.streams import CONDITIONS, TRIALS, Footage
+from evaluation.play import AS_PUBLISHED
+from evaluation.protocols import Stage
+from evaluation.results import write_results
+from evaluation.variants import sweep
+from m2a.cli import DEFAULT_URL, commas, errors_as_one_line, plain_console, positive
+
+OVERALL_POINTS = 1  # above the frozen model, that a guarded stream may be
+QUARTER_POINTS = 3
+COLUMNS = {
+    "frozen": "frozen",
+    "plain": "plain",
+    "guarded": "guarded",
+    "worst_quarter": "worst quarter",
+    "served_frozen": "served frozen",
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m evaluation.gauntlet", description=__doc__)
+    add = parser.add_argument
+    add("--data", type=Path, required=True, help="a CSV in camera order, class folders, or masks")
+    add("--url", default=DEFAULT_URL, help="the server (%(default)s)")
+    add("--streams", type=commas, default=list(TRIALS), help=f"some of: {', '.join(TRIALS)}")
+    add("--frames", type=positive, default=1200, help="in each stream (%(default)s)")
+    add("--conditions", choices=list(CONDITIONS), default="usual", help="which corruptions to use")
+    add("--seed", type=int, default=1, help="of the masks and the shuffles (%(default)s)")
+    add(
+        "--set",
+        type=sweep,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a setting of the guarded runs",
+    )
+    add(
+        "--out",
+        type=Path,
+        default=Path("results/gauntlet"),
+        help="folder for results.json (%(default)s)",
+    )
+    options = parser.parse_args()
+    if unknown := [name for name in options.streams if name not in TRIALS]:
+        parser.error(f"--streams has no {unknown[0]!r}; there are {', '.join(TRIALS)}")
+    if any(len(values) > 1 for _, values in options.set):
+        parser.error("--set takes one value for each setting")
+    return options
+
+
+def main(options: argparse.Namespace) -> None:
+    client, console = Client(options.url), plain_console()
+    footage = Footage(
+        options.data, client.model["labels"], options.frames, options.conditions, options.seed
+    )
+    guarded = {"method": "m2a", "seed": options.seed, "guard": True, "budget": 1, "min_batch": 4}
+    guarded |= {key: values[0] for key, values in options.set}
+    with client.stream(guarded):  # a wrong setting shows now
+        pass
+    stages = {name: TRIALS[name].stages(footage) for name in options.streams}
+    results: dict[str, Any] = {
+        "format": "m2a-gauntlet",
+        "model": client.model["name"],
+        "data": f"streams generated from {options.data}",
+        "conditions": footage.conditions,
+        "settings": guarded,
+        "streams": [],
+    }
+    options.out.mkdir(parents=True, exist_ok=True)
+    with Progress(console=plain_console(stderr=True), transient=True) as progress:
+        total = sum((2 + s.scored) * len(s.frames) for trial in stages.values() for s in trial)
+        bar = progress.add_task("", total=total)
+        for name, trial in stages.items():
+            progress.update(bar, description=name)
+            results["streams"].append(
+                _compare(client, name, trial, guarded, lambda frames: progress.advance(bar, frames))
+            )
+            write_results(options.out, results)
+    console.print(_table(results["streams"], f"Error, %, on {results['data']}"))
+    failed = [row["name"] for row in results["streams"] if not row["holds"]]
+    console.print(
+        f"The guard doesn't hold on: {', '.join(failed)}"
+        if failed
+        else "The guard holds on every stream."
+    )
+
+
+def _compare(
+    client: Client,
+    name: str,
+    stages: list[Stage],
+    settings: dict[str, Any],
+    advance: Callable[[int], None],
+) -> dict[str, Any]:
+    batch_size = TRIALS[name].batch_size
+    scored = [Stage("", [frame for stage in stages if stage.scored for frame in stage.frames])]
+    frozen = kept_run(client, scored, 16, {"method": "source"}, advance)
+    plain = kept_run(
+        client,
+        stages,
+        batch_size,
+        {**AS_PUBLISHED, "method": "m2a", "seed": settings["seed"]},
+        advance,
+    )
+    guarded = run(client, stages, batch_size, settings, advance)
+    worst = guarded.worst_quarter(frozen)
+    return {
+        "name": name,
+        "frames": len(frozen.errors),
+        "frozen": frozen.error,
+        "plain": plain.error,
+        "guarded": guarded.error,
+        "worst_quarter": worst,
+        "served_frozen": guarded.served_frozen,
+        "holds": round(guarded.error - frozen.error, 6) <= OVERALL_POINTS
+        and round(worst, 6) <= QUARTER_POINTS,
+    }
+
+
+def _table(rows: list[dict[str, Any]], title: str) -> Table:
+    table = Table(
+        "stream", *(Column(header, justify="right") for header in COLUMNS.values()), title=title
+    )
+    for row in rows:
+        table.add_row(row["name"], *(f"{row[key]:.1f}" for key in COLUMNS))
+    table.add_section()
+    table.add_row("mean", *(f"{fmean(row[key] for row in rows):.1f}" for key in COLUMNS))
+    return table
+
+
+if __name__ == "__main__":
+    with errors_as_one_line():
+        main(parse_arguments())
