@@ -1,0 +1,22 @@
+# CPU:  docker build -t m2a .
+# CUDA: docker build -t m2a:cuda --build-arg TORCH_INDEX=https://pypi.org/simple .
+# PyPI's torch brings its own CUDA libraries, so both start from the same small base.
+FROM python:3.11-slim AS build
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+ENV PIP_NO_CACHE_DIR=1 PATH=/opt/m2a/bin:$PATH
+RUN python -m venv /opt/m2a
+RUN pip install --index-url "$TORCH_INDEX" torch torchvision
+WORKDIR /source
+COPY pyproject.toml README.md ./
+COPY m2a m2a
+COPY service service
+RUN pip install ".[s3,video]"
+
+FROM python:3.11-slim
+COPY --from=build /opt/m2a /opt/m2a
+RUN useradd --uid 10001 --create-home m2a && install -d -o m2a /data
+USER 10001
+WORKDIR /data
+ENV PATH=/opt/m2a/bin:$PATH M2A_HOST=0.0.0.0 M2A_STATE=/data/state HF_HOME=/data/huggingface
+EXPOSE 8000
+CMD ["python", "-m", "service"]

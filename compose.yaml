@@ -1,0 +1,50 @@
+# M2A_API_KEY=a-long-secret docker compose up
+name: m2a
+
+services:
+  m2a:
+    build: .
+    image: m2a
+    environment:
+      M2A_API_KEY: ${M2A_API_KEY:?set M2A_API_KEY to a secret of your choice}
+      M2A_CAMERA_KEY: ${M2A_CAMERA_KEY:-}
+      M2A_MODEL: ${M2A_MODEL:-}
+      M2A_OPEN_METRICS: "true"
+    ports: ["127.0.0.1:8000:8000"]
+    volumes: ["data:/data", "./models:/models:ro"]
+    stop_grace_period: 5m
+    restart: unless-stopped
+
+  feeder:
+    build: .
+    command: [python, -m, service.feed, --url, "http://m2a:8000", --cameras, /cameras/cameras.csv]
+    environment:
+      M2A_API_KEY: ${M2A_CAMERA_KEY:-${M2A_API_KEY}}
+    volumes: ["./cameras:/cameras:ro"]
+    depends_on: [m2a]
+    restart: on-failure
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    ports: ["127.0.0.1:9090:9090"]
+    volumes:
+      - ./k8s/compose/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./k8s/monitoring/rules.yml:/etc/prometheus/rules.yml:ro
+      - prometheus:/prometheus
+    restart: unless-stopped
+
+  grafana:
+    image: grafana/grafana:11.6.0
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD: ${M2A_API_KEY}
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /dashboards/m2a.json
+    ports: ["127.0.0.1:3000:3000"]
+    volumes:
+      - ./k8s/compose/datasources.yml:/etc/grafana/provisioning/datasources/m2a.yml:ro
+      - ./k8s/compose/dashboards.yml:/etc/grafana/provisioning/dashboards/m2a.yml:ro
+      - ./k8s/monitoring/dashboard.json:/dashboards/m2a.json:ro
+    restart: unless-stopped
+
+volumes:
+  data:
+  prometheus:

@@ -1,0 +1,10 @@
+# One pod with a volume. It needs a secret named m2a; see docs/deploying.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - server.yaml
+  - ../monitoring
+configMapGenerator:
+  - name: m2a-options
+    literals:
+      - M2A_OPEN_METRICS=true

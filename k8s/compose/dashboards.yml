@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: m2a
+    options:
+      path: /dashboards

@@ -1,0 +1,91 @@
+# Only `severity: page` should wake anyone. Streams are grouped by name, since one may move
+# between pods. Replays name theirs replay-…, and are left out.
+groups:
+  - name: m2a
+    rules:
+      - alert: M2ADrift
+        expr: |
+          max by (stream) (m2a_drift{stream!~"replay-.*"}) > 0.35
+          unless max by (stream) (m2a_dark_ratio) > 0.5
+          unless max by (stream) (max_over_time(m2a_drift[1h] offset 23h30m)) > 0.35
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.stream }} no longer looks like its baseline, nor like this time yesterday"
+          description: >-
+            Look at the camera for a fogged lens, cloudy water or a moved mount. If the new scene
+            is normal, POST /baseline?stream={{ $labels.stream }}.
+
+      - alert: M2AGuardFellBack
+        expr: |
+          max by (stream) (m2a_guard_verdict{verdict="doubtful", stream!~"replay-.*"}) == 1
+          unless max by (stream) (m2a_dark_ratio) > 0.5
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.stream }} has been served by the frozen model for half an hour"
+          description: >-
+            Adapting was doing harm, and the guard keeps trying again. GET
+            /state?stream={{ $labels.stream }} says why. Undo a recent change of settings, or POST
+            a few labelled frames to /feedback.
+
+      - alert: M2ACollapse
+        expr: |
+          max by (stream) (m2a_agreement{stream!~"replay-.*"}) < 0.4
+          and max by (stream) (m2a_class_share) > 0.8
+          unless max by (stream) (m2a_guard_verdict{verdict="doubtful"}) == 1
+          unless max by (stream) (m2a_dark_ratio) > 0.5
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.stream }} answers one class, against the frozen model"
+          description: >-
+            POST /reset?stream={{ $labels.stream }} or restore a snapshot, and make sure that
+            `guard` is on.
+
+      - alert: M2ACameraSilent
+        # A camera that was also off at this time yesterday is asleep, until it has slept 18 hours.
+        expr: |
+          time() - max by (stream) (m2a_last_frame_timestamp_seconds{stream!~"replay-.*"}) > 18 * 3600
+          or (
+            time() - max by (stream) (m2a_last_frame_timestamp_seconds{stream!~"replay-.*"}) > 900
+            and max by (stream) (m2a_last_frame_timestamp_seconds offset 23h) > time() - 23 * 3600 - 900
+            and max by (stream) (m2a_last_frame_timestamp_seconds offset 25h) > time() - 25 * 3600 - 900
+          )
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.stream }} has sent no frame for {{ $value | humanizeDuration }}"
+          description: >-
+            Check the camera and the feeder's log. If the camera is retired, DELETE
+            /streams?stream={{ $labels.stream }}.
+
+      - alert: M2ANewCameraSilent
+        expr: |
+          time() - max by (stream) (m2a_last_frame_timestamp_seconds{stream!~"replay-.*"}) > 900
+          unless max by (stream) (m2a_last_frame_timestamp_seconds offset 25h)
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.stream }} is silent, and too new to know whether it sleeps at this hour"
+          description: Check the camera and the feeder's log, unless it is switched off at night.
+
+      - alert: M2AOverloaded
+        expr: |
+          sum by (instance) (rate(m2a_requests_total{status="429"}[10m]))
+          / sum by (instance) (rate(m2a_requests_total{route=~"/predict|.*/infer"}[10m])) > 0.05
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} refuses {{ $value | humanizePercentage }} of its requests"
+          description: Set `budget` to auto, lower the cameras' frame rate, or add a pod.
+
+      - alert: M2AStoreFailing
+        expr: sum by (instance) (increase(m2a_store_failures_total[10m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} can't save or load state"
+          description: >-
+            Serving goes on, but a restart would lose what is unsaved. The log's `store failure`
+            lines give the cause; free the disk or bring the bucket back.
