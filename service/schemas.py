@@ -116,7 +116,7 @@ class ModelInfo(BaseModel):
     name: str
     task: str
     labels: list[str]
-    input_size: Annotated[tuple[int, int], Field(description="height, width")]
+    input_size: Annotated[list[int], Field(description="height, width")]
     device: str
     precision: str
     fingerprint: Annotated[str, Field(description="hash of the weights; snapshots name it")]

@@ -71,7 +71,7 @@ class Streams:
 
     async def delete(self, name: str) -> bool:
         async with self.turn(name, recheck=True) as entry:
-            existed = entry.exists
+            existed = entry.exists or entry.provisional
             await self.keeper.delete(entry)
             self.stored.pop(name, None)
         return existed

@@ -12,6 +12,7 @@ from m2a.monitor import per_frame
 
 MARGIN_LIMIT = 3.0
 LEAST_DISAGREEMENT = 0.03  # under it, there is no harm to speak of
+SURE = 0.5  # a mean confidence
 TAKEOVER_LIMIT = 0.06
 LEAST_TAKEOVER_WEIGHT = 0.2
 SHARES_WINDOW = 48  # frames
@@ -25,6 +26,8 @@ def weigh(evidence: Evidence, adapted: Tensor, frozen: Tensor) -> Evidence:
     per_vote = frames / len(votes)  # a frame counts once, however many pixels it has
     disagreed = (adapted.argmax(1) != frozen.argmax(1)).float().mean().item()
     gain = per_frame((_margins(adapted) - _margins(frozen)).clamp(-1.5, 1.5)).sum().item()
+    # Lost margin is no loss where the frozen model is guessing.
+    at_stake = min(confidences.mean().item() / SURE, 1) ** 2
     return Evidence(
         adapted_shares=evidence.adapted_shares.lerp(_shares(adapted), new),
         frozen_shares=evidence.frozen_shares.lerp(_shares(frozen), new),
@@ -33,7 +36,7 @@ def weigh(evidence: Evidence, adapted: Tensor, frozen: Tensor) -> Evidence:
         + per_vote * votes.bincount(confidences, minlength=classes),
         disagreement=evidence.disagreement + new * (disagreed - evidence.disagreement),
         # Cumulative sums that stop at zero, so that good times long past can't hide a bad turn.
-        margin_lost=min(max(evidence.margin_lost - gain, 0.0), MARGIN_LIMIT),
+        margin_lost=min(max(evidence.margin_lost - at_stake * gain, 0.0), MARGIN_LIMIT),
         margin_won=min(max(evidence.margin_won + gain, 0.0), MARGIN_LIMIT),
     )
 

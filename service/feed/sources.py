@@ -58,7 +58,10 @@ def _from_video(source: str, fps: float | None) -> Iterator[Shot]:
     options = {"rtsp_transport": "tcp"} if source.lower().startswith("rtsp") else {}
     try:
         with av.open(
-            source if live else f"file:{source}", options=options, timeout=OPEN_AND_READ_SECONDS
+            source if live else f"file:{source}",
+            options=options,
+            metadata_errors="ignore",
+            timeout=OPEN_AND_READ_SECONDS,
         ) as container:
             if not container.streams.video:
                 raise DataError(f"{without_secrets(source)} holds no video")

@@ -26,7 +26,7 @@ async def get_model(engine: Ready) -> ModelInfo:
         name=model.name,
         task=model.task.name,
         labels=model.labels,
-        input_size=model.preprocessing.size,
+        input_size=list(model.preprocessing.size),
         device=str(model.device),
         precision=model.precision,
         fingerprint=model.fingerprint,

@@ -118,6 +118,8 @@ def describe(entry: Entry) -> StreamState:
 
 def require(entry: Entry) -> None:
     """The default stream is always there to look at."""
+    if not entry.exists and entry.provisional:
+        raise Refusal(503, f"the store can't supply {entry.name} now; retry shortly")
     if not entry.exists and entry.name != "default":
         raise Refusal(404, f"there is no stream {entry.name}; it begins with its first frame")
 

@@ -1,0 +1,95 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from m2a import load_model
+from tests.support.models import save_tiny_model
+from tests.support.processes import Server
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail where a test would skip")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"would skip: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("M2A_")]:
+            if name != "M2A_TEST_DATA":
+                patch.delenv(name)
+        patch.setenv("M2A_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("COLUMNS", "160")
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("M2A_TEST_DATA"):
+        pytest.skip("set M2A_TEST_DATA to the folder of real images")
+    return Path(os.environ["M2A_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Folders of small models with random weights."""
+    kinds = ("vit", "resnet", "segmenter", "retrained")
+    return {kind: save_tiny_model(kind, tmp_path_factory.mktemp(kind)) for kind in kinds}
+
+
+@pytest.fixture(scope="session")
+def vit(tiny):
+    return load_model(tiny["vit"], device="cpu", precision="fp32")
+
+
+@pytest.fixture(scope="session")
+def resnet(tiny):
+    return load_model(tiny["resnet"], device="cpu", precision="fp32")
+
+
+@pytest.fixture(scope="session")
+def fish_model(data, tmp_path_factory):
+    """The README's recipe."""
+    out = tmp_path_factory.mktemp("fish") / "model"
+    recipe = ["--model", "facebook/dinov2-small", "--image-size", "112", "--head-only"]
+    command = [sys.executable, "-m", "m2a", "finetune", data / "fish/train", "--out", out]
+    subprocess.run([*command, *recipe], check=True)
+    return out
+
+
+@pytest.fixture(scope="session")
+def server(tiny, tmp_path_factory):
+    """Shared, so a test uses streams of its own."""
+    with Server(tiny["vit"], tmp_path_factory.mktemp("state")).ready() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def segmenter(tiny, tmp_path_factory):
+    with Server(tiny["segmenter"], tmp_path_factory.mktemp("state")).ready() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def fish_server(fish_model, tmp_path_factory):
+    with Server(fish_model, tmp_path_factory.mktemp("state"), threads=None).ready() as running:
+        yield running
+
+
+@pytest.fixture
+def stream(server):
+    return server.stream()

@@ -1,0 +1,175 @@
+import json
+from io import BytesIO
+from random import Random
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from evaluation.benchmarks import BENCHMARKS
+from evaluation.benchmarks.base import Domain, Selection
+from evaluation.corruptions import CORRUPTIONS, corrupt
+from evaluation.protocols import PROTOCOLS
+from m2a import Stream, load_model
+from m2a.data.samples import CARLA_CLASSES
+from m2a.errors import DataError
+from tests.support.processes import free_port, python
+from tests.support.scenes import scene, write_class_folders, write_masked_frames
+
+
+def replay(server, out, *arguments):
+    done = python("evaluation.replay", *arguments, "--url", server.url, "--out", out)
+    assert done.returncode == 0, done.stderr
+    assert not [name for name in server.names() if name.startswith("replay")]
+    return json.loads((out / "results.json").read_bytes()), done.stdout
+
+
+def test_a_replay_scores_what_the_published_method_answers(server, vit, tmp_path):
+    paths, truths = [tmp_path / f"{n}.png" for n in range(60)], np.arange(60) % 3
+    for number, path in enumerate(paths):
+        scene(number).save(path)
+    rows = "".join(
+        f"{path.name},{['cod', 'Sea_Bass', 'tench'][t]}\n"
+        for path, t in zip(paths, truths, strict=True)
+    )
+    (tmp_path / "frames.csv").write_text("path,label\n" + rows)
+    options = [
+        "--batch-size",
+        3,
+        "--seeds",
+        "1,2",
+        "--family",
+        "patch,pixel",
+        "--set",
+        "learning_rate=0.05",
+    ]
+    results, table = replay(server, tmp_path, "folder", "--data", tmp_path / "frames.csv", *options)
+
+    assert [run["method"] for run in results["runs"]] == ["source"] + ["m2a"] * 4
+    for run in results["runs"]:
+        settings = {key: run[key] for key in ("method", "family", "seed")}
+        stream = Stream(vit, guard=False, min_batch=1, learning_rate=0.05, **settings)
+        answers = [
+            a.index for start in range(0, 60, 3) for a in stream.predict(paths[start : start + 3])
+        ]
+        error = pytest.approx(100 * np.mean(answers != truths))
+        assert (run["mean_error"], run["domains"]) == (
+            error,
+            [{"name": "none", "error": error, "samples": 60}],
+        )
+    assert len({run["mean_error"] for run in results["runs"]}) > 1
+    assert "±" in table
+
+
+def test_mrsffia_is_generated_at_three_severities(server, tmp_path):
+    data = write_class_folders(tmp_path / "data", ["cod", "tench"])
+    results, table = replay(
+        server, tmp_path, "mrsffia_c", "--data", data, "--corruptions", "fog", "--samples", 5
+    )
+    domains = [(domain["name"], domain["samples"]) for domain in results["runs"][1]["domains"]]
+    assert domains == [(f"fog, severity {severity}", 5) for severity in (1, 3, 5)]
+    assert "generated from 5 images" in table
+
+
+def test_a_segmenter_gets_mean_iou_and_overlays(segmenter, tiny, tmp_path):
+    data = write_masked_frames(tmp_path / "data")
+    results, _ = replay(segmenter, tmp_path, "folder", "--data", data, "--batch-size", 4)
+    frozen = Stream(load_model(tiny["segmenter"], precision="fp32"), method="source")
+    answers = np.stack([a.mask for a in frozen.predict(sorted((data / "images").iterdir()))])[:, 1:]
+    truths = np.stack([Image.open(path) for path in sorted((data / "masks").iterdir())])[:, 1:]
+    ious = [
+        100 * ((answers == c) & (truths == c)).sum() / ((answers == c) | (truths == c)).sum()
+        for c in (0, 1)
+    ]
+    assert results["runs"][0]["mean_iou"] == pytest.approx(np.mean(ious), abs=0.05)
+    assert len(list((tmp_path / "overlays").iterdir())) == 6
+
+
+def test_mistakes_get_one_line(server, tmp_path):
+    data = write_class_folders(tmp_path / "data", ["cod", "pike"])
+    cases = {
+        "make serve": ["folder", "--data", data, "--url", f"127.0.0.1:{free_port()}"],
+        "'pike'": ["folder", "--data", data, "--url", server.url],
+        "views must be": ["folder", "--data", data, "--url", server.url, "--set", "views=0"],
+        "22.6 GB": ["imagenet_c", "--corruptions", "shot_noise", "--url", server.url],
+    }
+    for advice, arguments in cases.items():
+        done = python("evaluation.replay", *arguments, cwd=tmp_path, input="")
+        assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
+        assert advice in done.stderr
+
+
+def test_imagenet_c_sends_the_published_bytes_in_the_id_lists_order(tmp_path):
+    ids = ["n15075141/b.JPEG", "n01443537/a.JPEG"]
+    for number, id in enumerate(ids):
+        (tmp_path / "fog/3" / id).parent.mkdir(parents=True)
+        scene(number).save(tmp_path / "fog/3" / id, "JPEG")
+    (tmp_path / "ids.txt").write_text("\r\n".join(ids))
+    reading = BENCHMARKS["imagenet_c"].read(
+        Selection(tmp_path, ["fog"], 3, ["?"] * 1000, ids=tmp_path / "ids.txt")
+    )
+    assert reading.published
+    assert [(frame.truth, frame.read()) for frame in reading.domains[0].frames] == [
+        (truth, (tmp_path / "fog/3" / id).read_bytes())
+        for truth, id in zip([999, 1], ids, strict=True)
+    ]
+
+
+def test_cifar_c_sends_the_severitys_rows_without_loss(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (20, 32, 32, 3), np.uint8)
+    np.save(tmp_path / "snow.npy", images)
+    np.save(tmp_path / "labels.npy", np.tile([7, 0, 9, 1], 5))
+    selection = Selection(tmp_path, ["snow"], 2, list("abcdefghij"), samples=3)
+    (domain,) = BENCHMARKS["cifar10_c"].read(selection).domains
+    assert [frame.truth for frame in domain.frames] == [7, 0, 9]
+    assert np.array_equal(
+        [Image.open(BytesIO(frame.read())) for frame in domain.frames], images[4:7]
+    )
+    with pytest.raises(DataError, match="CIFAR-100"):
+        BENCHMARKS["cifar100_c"].read(selection)
+
+
+def test_carla_masks_are_read_from_the_red_channel_in_training_order(tmp_path):
+    for part, image in (
+        ("camera", scene(0)),
+        ("segmentation", Image.fromarray(np.uint8([[[7, 0, 0], [6, 0, 0], [3, 0, 0]]]))),
+    ):
+        (tmp_path / "town" / part).mkdir(parents=True)
+        image.save(tmp_path / "town" / part / "1.png")
+    (tmp_path / "day_night_1200.txt").write_text("town/camera/1.png\n")
+    (domain,) = (
+        BENCHMARKS["carla_tta"]
+        .read(Selection(tmp_path, ["day2night"], 5, list(CARLA_CLASSES)))
+        .domains
+    )
+    assert domain.frames[0].truth.read().tolist() == [[0, 13, 255]]
+
+
+@pytest.mark.parametrize("name", CORRUPTIONS)
+def test_each_corruption_is_seeded_and_follows_the_severity(name):
+    clean = scene(0, (64, 64))
+    mild, severe, again = (
+        np.asarray(corrupt(clean, name, severity, seed=1), float) for severity in (1, 5, 5)
+    )
+    assert np.array_equal(severe, again)
+    assert len({np.asarray(image, float).tobytes() for image in (clean, mild, severe)}) == 3
+
+
+def test_protocols_order_and_reset_as_the_paper_does():
+    domains = [Domain(name, range(50)) for name in CORRUPTIONS]
+    stages = {name: protocol(lambda *_: domains, Random(1)) for name, protocol in PROTOCOLS.items()}
+    assert {
+        name: (len(found), sum(stage.reset for stage in found)) for name, found in stages.items()
+    } == {
+        "continual": (15, 0),
+        "separate": (15, 15),
+        "lifelong": (150, 0),
+        "generalisation": (15, 0),
+        "dynamic": (45, 0),
+        "shuffled": (150, 10),
+        "severities": (45, 3),
+    }
+    assert [(s.adapt, s.scored) for s in stages["generalisation"]] == [(True, False)] * 10 + [
+        (False, True)
+    ] * 5
+    assert [n for s in stages["dynamic"] if s.name == "fog" for n in s.frames] == list(range(50))

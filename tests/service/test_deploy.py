@@ -1,0 +1,83 @@
+import subprocess
+
+import httpx
+import pytest
+import yaml
+
+from service.config import Options
+from tests.support.processes import ROOT, Process, component, eventually, free_port
+
+BUILDS = [ROOT / "k8s/base", *sorted((ROOT / "k8s/overlays").iterdir())]
+
+
+@pytest.fixture(scope="module")
+def kubectl(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kubernetes")
+    client, peer, api = (f"127.0.0.1:{free_port()}" for _ in range(3))
+    subprocess.run([component("openssl"), "genrsa", "-out", folder / "key", "2048"], check=True)
+    (folder / "tokens").write_text("token,tester,1,system:masters\n")
+    etcd = [f"--{kind}-client-urls=http://{client}" for kind in ("listen", "advertise")]
+    apiserver = [
+        f"--etcd-servers=http://{client}",
+        f"--secure-port={api.split(':')[1]}",
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+        "--cert-dir=.",
+        "--token-auth-file=tokens",
+        "--service-account-issuer=https://localhost",
+        "--service-account-key-file=key",
+        "--service-account-signing-key-file=key",
+        "--service-cluster-ip-range=10.0.0.0/24",
+    ]
+    login = [
+        component("kubectl"),
+        f"--server=https://{api}",
+        "--token=token",
+        "--insecure-skip-tls-verify",
+        f"--cache-dir={folder}",
+    ]
+
+    def run(*arguments, **options):
+        return subprocess.run([*login, *arguments], capture_output=True, text=True, **options)
+
+    with (
+        Process(component("etcd"), *etcd, f"--listen-peer-urls=http://{peer}", cwd=folder),
+        Process(component("kube-apiserver"), *apiserver, cwd=folder),
+    ):
+        headers = {"Authorization": "Bearer token"}
+        eventually(
+            lambda: httpx.get(f"https://{api}/readyz", headers=headers, verify=False).is_success
+        )
+        label = "pod-security.kubernetes.io/warn=restricted"
+        eventually(lambda: run("label", "namespace", "default", label).returncode == 0)
+        yield run
+
+
+@pytest.mark.parametrize("folder", BUILDS, ids=lambda folder: folder.name)
+def test_the_api_server_accepts_it_as_restricted(kubectl, folder):
+    manifests = subprocess.check_output([component("kustomize"), "build", folder], text=True)
+    apply = ["apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-"]
+    done = kubectl(*apply, input=manifests)
+    assert done.returncode == 0, done.stderr
+    assert kubectl(*apply, input=manifests.replace("readinessProbe", "readyProbe")).returncode != 0
+
+    (options,) = [
+        m["data"]
+        for m in yaml.safe_load_all(manifests)
+        if m["metadata"]["name"].startswith("m2a-options")
+    ]
+    assert {
+        name[4:].lower() for name in options if name.startswith("M2A_")
+    } <= Options.model_fields.keys()
+
+
+def test_compose_mounts_files_that_exist_and_sets_options_that_exist():
+    services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
+    mounts = [
+        volume.split(":")[0] for service in services.values() for volume in service["volumes"]
+    ]
+    assert [(ROOT / mount).is_file() for mount in mounts if mount.startswith("./k8s")] == [True] * 5
+    assert {
+        name[4:].lower() for name in services["m2a"]["environment"]
+    } <= Options.model_fields.keys()

@@ -1,0 +1,28 @@
+import torch
+
+from m2a.models.checkpoint import Checkpoint
+from m2a.models.preprocessing import Preprocessing
+from m2a.tasks import TASKS
+
+LABELS = ["cod", "sea bass", "tench, Tinca tinca", '<img src=x onerror="window.hacked=1">']
+VIT = {"img_size": [32, 32], "patch_size": 8, "embed_dim": 32, "depth": 4, "num_heads": 2}
+RESNET = {"layers": [1, 1, 1, 1], "channels": [8, 12, 16, 24], "zero_init_last": False}
+
+
+def tiny_checkpoint(kind):
+    torch.manual_seed(1 if kind == "retrained" else 0)
+    architecture, arguments = (
+        ("resnet18", RESNET) if kind == "resnet" else ("vit_tiny_patch16_224", VIT)
+    )
+    task = "segmentation" if kind == "segmenter" else "classification"
+    network = TASKS[task].network(architecture, arguments, len(LABELS))
+    for parameter in network.parameters():  # so that answers differ from frame to frame
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    size = (64, 64) if kind == "resnet" else (32, 32)
+    preprocessing = Preprocessing(size, (0.5, 0.4, 0.3), (0.2, 0.25, 0.3))
+    return Checkpoint(kind, architecture, arguments, task, LABELS, preprocessing, network.eval())
+
+
+def save_tiny_model(kind, folder):
+    tiny_checkpoint(kind).save(folder)
+    return folder
