@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve setup test lint dashboard
+.PHONY: serve setup test lint generated
 
 serve: .venv/.all
 	$(BIN)/python -m service $(ARGS)
@@ -16,7 +16,8 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-dashboard: .venv/.dev
+generated: .venv/.dev
+	$(BIN)/python docs/options.py > docs/options.md
 	$(BIN)/python k8s/monitoring/dashboard.py > k8s/monitoring/dashboard.json
 
 # An empty file for each extra that is installed.

@@ -19,6 +19,8 @@ HEADER_LENGTH = "Inference-Header-Content-Length"
 DATATYPES = {"O": "BYTES", "i": "INT64", "f": "FP32"}  # by NumPy's kind
 LONGEST_JSON = 16 << 20  # parsed, a list of numbers takes many times its bytes
 
+Images = Iterator[bytes | Image.Image]
+
 
 class Parameters(BaseModel):
     """Those of a request, an input and an output. Others are ignored."""
@@ -87,7 +89,6 @@ def parse_request(
     if not 0 < count <= most:
         raise Refusal(413 if count else 400, f"a request takes 1 to {most} images, not {count}")
     try:
-        images: Iterator[bytes | Image.Image]
         images = _encoded(tensor, binary, count) if encoded else _pixels(tensor, binary)
         return request, [
             Upload(f"{tensor.name[:200]}[{i}]", image) for i, image in enumerate(images)
@@ -98,7 +99,7 @@ def parse_request(
         ) from None
 
 
-def _encoded(tensor: Input, binary: memoryview, count: int) -> Iterator[bytes]:
+def _encoded(tensor: Input, binary: memoryview, count: int) -> Images:
     if not binary:
         yield from map(base64.b64decode, np.array(tensor.data, object).reshape(count))
         return
@@ -112,7 +113,7 @@ def _encoded(tensor: Input, binary: memoryview, count: int) -> Iterator[bytes]:
         raise ValueError("bytes are left over")
 
 
-def _pixels(tensor: Input, binary: memoryview) -> Iterator[Image.Image]:
+def _pixels(tensor: Input, binary: memoryview) -> Images:
     if len(tensor.shape) not in (3, 4) or 0 in tensor.shape or 3 not in tensor.shape[-3::2]:
         raise ValueError("pixels are [images, height, width, 3] or [images, 3, height, width]")
     values = np.frombuffer(binary, np.uint8) if binary else np.array(tensor.data, np.uint8)

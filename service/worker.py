@@ -11,6 +11,7 @@ from enum import IntEnum
 from typing import Any, TypeVar
 
 from m2a.models.model import Model
+from m2a.models.norms import pausing
 from m2a.passes import Outcome, Pass, Work, run
 
 T = TypeVar("T")
@@ -61,18 +62,28 @@ class Worker:
         while True:
             with self._arrived:
                 self._arrived.wait_for(lambda: any(self._lines.values()))
-            self._busy_since = started = time.monotonic()
-            urgency = self._whose_turn()
-            line = self._lines[urgency]
-            unfinished = [job for job in self._run(self._take(line)) if job.next_pass]
-            # Answers take turns, so that a large batch can't hold up a single frame. Learning
-            # finishes what it began, so that few steps are half done at a time.
-            if urgency is Urgency.ANSWER:
-                line.extend(unfinished)
-            else:
-                line.extendleft(reversed(unfinished))
-            self.busy_seconds[urgency] += time.monotonic() - started
+            self._work(self._whose_turn())
             self._busy_since = None
+
+    def _work(self, urgency: Urgency) -> None:
+        line, earlier = self._lines[urgency], sum(self.busy_seconds.values())
+        self._busy_since = started = time.monotonic()
+        taken = self._take(line)
+        with pausing(self._give_way if urgency is Urgency.SPARE else None):
+            unfinished = [job for job in self._run(taken) if job.next_pass]
+        # Answers take turns, so that a large batch can't hold up a single frame. Learning
+        # finishes what it began, so that few steps are half done at a time.
+        if urgency is Urgency.ANSWER:
+            line.extend(unfinished)
+        else:
+            line.extendleft(reversed(unfinished))
+        given_way = sum(self.busy_seconds.values()) - earlier
+        self.busy_seconds[urgency] += time.monotonic() - started - given_way
+
+    def _give_way(self) -> None:
+        """Answer in the middle of a spare pass, unless owed learning is waiting for it to end."""
+        while self._lines[Urgency.ANSWER] and not self._lines[Urgency.LEARN]:
+            self._work(Urgency.ANSWER)
 
     def _whose_turn(self) -> Urgency:
         urgency = next(urgency for urgency, line in self._lines.items() if line)

@@ -1,4 +1,4 @@
-"""Prints the Grafana dashboard. `make dashboard` writes it to dashboard.json."""
+"""Prints the Grafana dashboard. `make generated` writes it to dashboard.json."""
 
 from typing import Any
 

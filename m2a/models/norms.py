@@ -5,7 +5,7 @@ a prefix of that vector, and may bring one for each row of the batch.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -35,6 +35,17 @@ class _Pass:
 
 
 _current: ContextVar[_Pass] = ContextVar("pass")
+_pause: ContextVar[Callable[[], None] | None] = ContextVar("pause", default=None)
+
+
+@contextmanager
+def pausing(pause: Callable[[], None] | None) -> Iterator[None]:
+    """Call `pause` at each norm layer, forward and backward. It may run passes of its own."""
+    token = _pause.set(pause)
+    try:
+        yield
+    finally:
+        _pause.reset(token)
 
 
 class HandedNorm(nn.Module):
@@ -47,6 +58,10 @@ class HandedNorm(nn.Module):
         self.statistics_place = 2 * statistics_place
 
     def forward(self, x: Tensor) -> Tensor:
+        if pause := _pause.get():
+            pause()
+            if x.requires_grad:
+                x.register_hook(lambda gradient: pause())
         layer, now = self.original, _current.get()
         scale, shift = now.norms[self.place : self.place + 2] or (layer.weight, layer.bias)
         channels_first = isinstance(layer, LayerNorm2d)
@@ -80,9 +95,7 @@ class Norms:
     """The layout of a network's norm values. Swaps the layers for `HandedNorm`s."""
 
     def __init__(self, network: nn.Module) -> None:
-        layers = find_norms(network)
-        late = _late_prefixes(network)
-        early = [name for name in layers if not f"{name}.".startswith(late)]
+        layers, early = find_norms(network), early_norms(network)
         if not early:
             raise ModelError(
                 "the model has nothing to adapt: M2A trains the scale and shift of LayerNorm, "
@@ -149,6 +162,11 @@ def find_norms(network: nn.Module) -> dict[str, Any]:
         and layer.weight is not None
         and layer.bias is not None
     }
+
+
+def early_norms(network: nn.Module) -> list[str]:
+    late = _late_prefixes(network)
+    return [name for name in find_norms(network) if not f"{name}.".startswith(late)]
 
 
 def _late_prefixes(network: nn.Module) -> tuple[str, ...]:

@@ -108,3 +108,35 @@ def test_a_hung_worker_fails_healthz(tiny, tmp_path):
     with Server(tiny["vit"], tmp_path, "--hung-seconds", 1e-6).ready() as server:
         server.stream(**SLOW).predict(scenes(64))
         eventually(lambda: server.http.get("/healthz").status_code == 503)
+
+
+def test_a_spare_pass_gives_way_to_an_answer_and_neither_changes(vit):
+    images = torch.randn(2, 3, 32, 32)
+    own, other = (type(vit.source)(vit.source.norms * scale) for scale in (1.1, 0.9))
+    order, reached, queued = [], threading.Event(), threading.Event()
+
+    def loss(views):
+        reached.set()  # between the forward and the backward pass
+        queued.wait()
+        return views[0].square().mean()
+
+    def work(name, job):
+        outcome = yield job
+        order.append(name)
+        return outcome
+
+    spare, answer = Pass([images], own, loss), Pass([images], other)
+
+    async def main():
+        worker = Worker(vit)
+        learning = asyncio.create_task(worker.do(work("spare", spare), Urgency.SPARE))
+        await asyncio.to_thread(reached.wait)
+        answering = asyncio.create_task(worker.do(work("answer", answer), Urgency.ANSWER))
+        await asyncio.sleep(0)
+        queued.set()
+        return await learning, await answering
+
+    learned, answered = asyncio.run(main())
+    assert order == ["answer", "spare"]
+    assert torch.equal(learned.gradient, run(vit, [spare])[0].gradient)
+    assert torch.equal(answered.logits[0], run(vit, [answer])[0].logits[0])

@@ -1,0 +1,1 @@
+"""`python -m evaluation.speed`: what adapting costs, side by side in one run."""

@@ -1,0 +1,125 @@
+"""Measure inference, steps and servers side by side: same precision, threads and images."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from evaluation.speed import in_process
+from evaluation.speed.subject import Row, Subject
+from m2a.cli import commas, errors_as_one_line, positive
+from m2a.errors import DataError
+from m2a.models.hardware import choose_device, choose_precision
+from m2a.models.loading import DEFAULT_MODEL
+
+PARTS = ("steps", "cameras", "streams", "requests")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m evaluation.speed", description=__doc__)
+    add = parser.add_argument
+    add("--model", default=DEFAULT_MODEL, help="a name or a folder (%(default)s)")
+    add(
+        "--random-weights",
+        action="store_true",
+        help="--model is a timm architecture; nothing is downloaded",
+    )
+    add("--device", default="auto")
+    add("--precision", default="auto", choices=["auto", "bf16", "fp32"])
+    add(
+        "--parts",
+        type=commas,
+        default=PARTS[:2],
+        help=f"of {','.join(PARTS)} (the first two); steps needs only torch and timm",
+    )
+    add("--batch-size", type=positive, default=16, help="of a step (%(default)s)")
+    add("--rounds", type=positive, default=5, help="timed steps of each contender (%(default)s)")
+    add(
+        "--budgets",
+        type=lambda text: list(map(float, commas(text))),
+        default=[0.08],
+        help="a,b (0.08)",
+    )
+    add("--cameras", type=positive, default=32, help="(%(default)s)")
+    add("--seconds", type=positive, default=30, help="of each load (%(default)s)")
+    add("--streams", type=positive, default=10_000, help="(%(default)s)")
+    add("--requests", type=positive, default=20_000, help="(%(default)s)")
+    add(
+        "--out",
+        type=Path,
+        default=Path("results/speed"),
+        help="folder for results.json (%(default)s)",
+    )
+    options = parser.parse_args()
+    if set(options.parts) - set(PARTS):
+        parser.error(f"--parts takes {', '.join(PARTS)}")
+    return options
+
+
+def main(options: argparse.Namespace) -> None:
+    device = choose_device(options.device)
+    subject = Subject(
+        options.model,
+        options.random_weights,
+        str(device),
+        choose_precision(device, options.precision),
+    )
+    results: dict[str, Any] = {
+        "format": "m2a-speed",
+        "version": 1,
+        **vars(subject),
+        "threads": torch.get_num_threads(),
+    }
+    print(f"{subject.model} on {device}, {subject.precision}, {results['threads']} threads")
+    options.out.mkdir(parents=True, exist_ok=True)
+
+    def report(part: str, figures: dict[str, Any]) -> None:
+        results[part] = figures
+        (options.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+
+    if "steps" in options.parts:
+        rows = in_process.measure(subject, options.batch_size, options.rounds, options.budgets)
+        report("steps", _table(f"batches of {options.batch_size}", rows))
+    if set(options.parts) == {"steps"}:
+        return
+    try:
+        from evaluation.speed import cameras, memory
+    except ImportError as error:
+        raise DataError(
+            f"the servers' parts need the `speed` extra; or pass --parts steps ({error})"
+        ) from error
+    if "cameras" in options.parts:
+        rows, auto = cameras.measure(subject, options.cameras, options.seconds)
+        report("cameras", _table(f"{options.cameras} cameras, single frames", rows) | _listed(auto))
+    if "streams" in options.parts:
+        report("streams", _listed(memory.of_streams(subject, options.streams)))
+    if "requests" in options.parts:
+        report("requests", _listed(memory.over_requests(subject, options.requests)))
+
+
+def _table(title: str, rows: list[Row]) -> dict[str, Any]:
+    """With each row's time for a frame, against the first row's."""
+    table = {
+        row.name: row.figures() | {"× time": rows[0].frames_per_second / row.frames_per_second}
+        for row in rows
+    }
+    print(f"\n{title:28}", *(f"{column:>9}" for column in table[rows[0].name]))
+    for name, figures in table.items():
+        print(
+            f"{name:28}",
+            *(f"{value:9.{0 if value >= 100 else 2}f}" for value in figures.values()),
+            flush=True,
+        )
+    return table
+
+
+def _listed(figures: dict[str, Any]) -> dict[str, Any]:
+    print("", *(f"{name}: {value:.5g}" for name, value in figures.items()), sep="\n", flush=True)
+    return figures
+
+
+if __name__ == "__main__":
+    with errors_as_one_line():
+        main(parse_arguments())

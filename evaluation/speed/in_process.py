@@ -1,0 +1,88 @@
+"""Inference and steps without a server. It needs only torch and timm."""
+
+import resource
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import cache
+from multiprocessing import get_context
+from statistics import median
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from evaluation.speed.plain import Plain
+from evaluation.speed.subject import Row, Subject, picture
+from m2a.learning import learning
+from m2a.models.hardware import keep_freed_memory
+from m2a.models.model import Model
+from m2a.models.preprocessing import Preprocessing
+from m2a.passes import finish
+from m2a.stream import Stream, answering, taking
+
+Contender = tuple[str, tuple[tuple[str, Any], ...]]  # a name, and our stream's settings
+
+
+def measure(subject: Subject, batch_size: int, rounds: int, budgets: Sequence[float]) -> list[Row]:
+    """Each contender has a process, for its own peak memory. They take turns, batch by batch."""
+    contenders: list[Contender] = [
+        ("timm inference", ()),
+        ("our inference", (("method", "source"),)),
+        ("plain PyTorch step", ()),
+        ("our step", (("guard", False),)),
+        ("our step, guarded", (("guard", True),)),
+        *((f"guarded, budget {budget}", (("budget", budget),)) for budget in budgets),
+    ]
+    results: dict[str, list[tuple[float, int]]] = {name: [] for name, _ in contenders}
+    with ExitStack() as stack:
+        pools = [
+            stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for _ in contenders
+        ]
+        for number in range(1 + rounds):
+            for pool, contender in zip(pools, contenders, strict=True):
+                result = pool.submit(_one_batch, subject, contender, batch_size, number).result()
+                results[contender[0]] += [result] if number else []  # the first warms up
+    rows = []
+    for name, batches in results.items():
+        seconds = [taken for taken, _ in batches]
+        rows.append(Row(name, batch_size / median(seconds), seconds, batches[-1][1]))
+    return rows
+
+
+def _one_batch(
+    subject: Subject, contender: Contender, batch_size: int, number: int
+) -> tuple[float, int]:
+    work, preprocessing, device = _prepared(subject, contender)
+    numbers = range(number * batch_size, (number + 1) * batch_size)
+    frames = torch.stack([preprocessing.frame(picture(n, preprocessing.size)) for n in numbers])
+    started = time.perf_counter()
+    work(frames)
+    if device.type != "cpu":
+        torch.accelerator.synchronize()
+    seconds = time.perf_counter() - started
+    if device.type == "cuda":
+        return seconds, torch.cuda.max_memory_allocated()
+    unit = 1 if sys.platform == "darwin" else 1024
+    return seconds, unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+@cache
+def _prepared(
+    subject: Subject, contender: Contender
+) -> tuple[Callable[[Tensor], object], Preprocessing, torch.device]:
+    keep_freed_memory()
+    name, settings = contender
+    if not settings:
+        plain = Plain(subject)
+        return plain.step if "step" in name else plain.infer, plain.preprocessing, plain.device
+    model = Model(subject.checkpoint(), subject.device, subject.precision)
+    stream = Stream(model, min_batch=1, **dict(settings))
+
+    def ours(frames: Tensor) -> None:
+        answer = finish(model, answering(model, stream.state, frames))
+        stream.state = finish(model, learning(model, taking(stream.state, frames, answer)))
+
+    return ours, model.preprocessing, model.device

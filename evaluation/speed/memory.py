@@ -1,0 +1,47 @@
+"""What many streams, and many requests, add to the server's memory."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from evaluation.speed.cameras import PICTURES, connect, jpegs
+from evaluation.speed.servers import our_server
+from evaluation.speed.subject import Subject
+
+MB = 2**20
+CAMERAS = 16
+
+
+def of_streams(subject: Subject, streams: int) -> dict[str, float]:
+    """Each is guarded, adapted, and holds as many frames as it can: one short of `min_batch`."""
+    figures = {}
+    with our_server(subject) as server, connect(server) as http:
+        frames = jpegs(http.get("/model").json()["input_size"])
+        for batch in (frames[:4], frames[4:7]):
+            http.post("/predict", files=[("files", frame) for frame in batch])
+        snapshot, before = http.post("/snapshots").json()["id"], server.memory()
+        for count in range(1, streams + 1):
+            http.post("/restore", params={"stream": f"camera-{count}", "snapshot": snapshot})
+            if count in (streams // 10, streams):
+                figures[f"MB added by {count:,} streams"] = (server.memory() - before) / MB
+                figures[f"of those {count:,}, in memory"] = (
+                    sum(server.metric("m2a_streams", "verdict").values()) - 1
+                )
+    return figures
+
+
+def over_requests(subject: Subject, requests: int) -> dict[str, float]:
+    figures = {}
+    with (
+        our_server(subject, "--budget", "0.1") as server,
+        connect(server) as http,
+        ThreadPoolExecutor(CAMERAS) as threads,
+    ):
+        frames = jpegs(http.get("/model").json()["input_size"])
+
+        def send(number: int) -> None:
+            frame = frames[number // CAMERAS % PICTURES]
+            http.post("/predict", params={"stream": f"camera-{number % CAMERAS}"}, content=frame)
+
+        for quarter in range(1, 5):
+            list(threads.map(send, range(requests // 4)))
+            figures[f"MB after {quarter * (requests // 4):,} requests"] = server.memory() / MB
+    return figures

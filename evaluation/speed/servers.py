@@ -1,0 +1,98 @@
+"""Starting the servers that are measured, and reading their memory."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from evaluation.speed.subject import Subject
+from m2a.errors import ServerError
+
+
+@dataclass(frozen=True)
+class Running:
+    url: str
+    process: psutil.Process
+
+    def memory(self) -> int:
+        return sum(
+            int(p.memory_info().rss) for p in [self.process, *self.process.children(recursive=True)]
+        )
+
+    def metric(self, name: str, label: str | None = None) -> dict[str, float]:
+        families = text_string_to_metric_families(
+            httpx.get(f"{self.url}/metrics", timeout=600).text
+        )
+        samples = (
+            sample for family in families for sample in family.samples if sample.name == name
+        )
+        return {sample.labels[label] if label else "": sample.value for sample in samples}
+
+
+@contextmanager
+def our_server(subject: Subject, *flags: str) -> Iterator[Running]:
+    with tempfile.TemporaryDirectory() as folder:
+        if subject.random_weights:
+            subject.checkpoint().save(Path(folder))
+        model = ["--model", folder if subject.random_weights else subject.model]
+        hardware = ["--device", subject.device, "--precision", subject.precision]
+        command = [
+            "service",
+            *model,
+            *hardware,
+            "--state",
+            folder,
+            "--log-level",
+            "error",
+            *flags,
+            "--port",
+        ]
+        with _started(command, "/readyz") as running:
+            yield running
+
+
+@contextmanager
+def litserve(subject: Subject) -> Iterator[Running]:
+    with _started(["evaluation.speed.peer", json.dumps(asdict(subject))], "/health") as running:
+        yield running
+
+
+@contextmanager
+def _started(command: list[str], probe: str) -> Iterator[Running]:
+    """The port is the command's last argument."""
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("M2A_")}
+    process = psutil.Popen(
+        [sys.executable, "-m", *command, str(port)], env=environment, stdout=subprocess.DEVNULL
+    )
+    running = Running(f"http://127.0.0.1:{port}", process)
+    try:
+        while not _answers(running.url + probe):
+            if process.poll() is not None:
+                raise ServerError(f"{command[0]} didn't start; its own message is above")
+            time.sleep(0.2)
+        yield running
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for each in [*process.children(recursive=True), process]:
+                each.kill()
+        process.wait()
+
+
+def _answers(url: str) -> bool:
+    try:
+        return httpx.get(url).is_success
+    except httpx.TransportError:
+        return False

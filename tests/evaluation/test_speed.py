@@ -1,0 +1,62 @@
+import json
+import subprocess
+import sys
+
+import torch
+
+from evaluation.speed.plain import Plain
+from evaluation.speed.subject import Subject
+from m2a import Stream
+from m2a.learning import random_of
+from m2a.masks import Masker
+from tests.support.processes import python
+from tests.support.scenes import scene
+
+
+def test_the_plain_loop_takes_the_same_steps_as_ours(tiny, vit):
+    plain, stream = Plain(Subject(str(tiny["vit"]), False, "cpu", "fp32")), Stream(vit, guard=False)
+    for step in range(3):
+        images = [scene(10 * step + n) for n in range(10)]
+        plain.masker = Masker(stream.state.settings, random_of(stream.state))
+        plain.step(torch.stack([vit.preprocessing.frame(image) for image in images]))
+        stream.predict(images)
+    assert torch.allclose(torch.cat(plain.trained), stream.state.tensors["weights"], atol=5e-5)
+
+
+def test_every_part_reports_its_figures(tiny, tmp_path):
+    small = [
+        "--rounds",
+        1,
+        "--budgets",
+        "",
+        "--cameras",
+        4,
+        "--seconds",
+        1,
+        "--streams",
+        20,
+        "--requests",
+        64,
+    ]
+    parts = ["--parts", "steps,cameras,streams,requests"]
+    done = python(
+        "evaluation.speed", "--model", tiny["vit"], "--out", tmp_path, *small, *parts, cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+    results = json.loads((tmp_path / "results.json").read_bytes())
+    assert (len(results["steps"]), len(results["requests"])) == (5, 4)
+    assert results["cameras"]["LitServe, frozen"].keys() >= {
+        "frames/s",
+        "p50 ms",
+        "p95 ms",
+        "peak MB",
+    }
+    assert results["streams"]["of those 20, in memory"] == 20
+
+
+def test_the_in_process_part_needs_no_more_than_torch_and_timm():
+    absent = ["fastapi", "pydantic", "rich", "prometheus_client", "litserve", "psutil"]
+    program = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent})); import evaluation.speed.__main__"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
