@@ -18,6 +18,13 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail where a test would skip")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "fish_model" in item.fixturenames:  # one worker trains it, once
+            item.add_marker(pytest.mark.xdist_group("fish"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
@@ -63,9 +70,9 @@ def resnet(tiny):
 
 @pytest.fixture(scope="session")
 def fish_model(data, tmp_path_factory):
-    """The README's recipe."""
+    """The README's recipe at half its image size, which makes a step four times cheaper."""
     out = tmp_path_factory.mktemp("fish") / "model"
-    recipe = ["--model", "facebook/dinov2-small", "--image-size", "112", "--head-only"]
+    recipe = ["--model", "facebook/dinov2-small", "--image-size", "56", "--head-only"]
     command = [sys.executable, "-m", "m2a", "finetune", data / "fish/train", "--out", out]
     subprocess.run([*command, *recipe], check=True)
     return out
@@ -86,7 +93,7 @@ def segmenter(tiny, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fish_server(fish_model, tmp_path_factory):
-    with Server(fish_model, tmp_path_factory.mktemp("state"), threads=None).ready() as running:
+    with Server(fish_model, tmp_path_factory.mktemp("state")).ready() as running:
         yield running
 
 

@@ -37,10 +37,10 @@ def measure(subject: Subject, batch_size: int, rounds: int, budgets: Sequence[fl
         *((f"guarded, budget {budget}", (("budget", budget),)) for budget in budgets),
     ]
     results: dict[str, list[tuple[float, int]]] = {name: [] for name, _ in contenders}
+    processes = get_context("forkserver" if subject.device == "cpu" else "spawn")  # GPUs can't fork
+    processes.set_forkserver_preload([__name__])
     with ExitStack() as stack:
-        pools = [
-            stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for _ in contenders
-        ]
+        pools = [stack.enter_context(ProcessPoolExecutor(1, processes)) for _ in contenders]
         for number in range(1 + rounds):
             for pool, contender in zip(pools, contenders, strict=True):
                 result = pool.submit(_one_batch, subject, contender, batch_size, number).result()

@@ -78,7 +78,7 @@ def test_sigterm_loses_nothing_and_each_model_finds_its_own_state(tiny, tmp_path
         stream = server.stream("tank", guard=False, steps=16, views=8)
         stream.predict(scenes(3))
         stream.predict(scenes(32))  # still being learned from
-        server.process.terminate()
+        server.process.send_signal(signal.SIGTERM)
         eventually(lambda: server.http.get("/readyz").status_code == 503)
         assert server.http.get("/healthz").is_success
         assert server.process.wait(90) == 0

@@ -48,7 +48,8 @@ def test_prometheus_sees_a_stream_turn_from_clean_to_corrupted(fish_server, data
     stream = fish_server.stream("turning")
     paths = [sample.path for sample in find_samples(data / "fish/stream/frames.csv")]
     drifted = 'max_over_time(ALERTS{alertname="M2ADrift", stream="turning"%s}[1h])'
-    with Process(component("prometheus"), f"--web.listen-address={address}", cwd=tmp_path):
+    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=series"]
+    with Process(component("prometheus"), *flags, f"--web.listen-address={address}", cwd=tmp_path):
         eventually(lambda: query("up == 1"))
         for start in range(0, 256, 16):
             stream.predict([path.read_bytes() for path in paths[start : start + 16]])

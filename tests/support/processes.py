@@ -14,6 +14,8 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.forking import Forked
+
 ROOT = Path(__file__).parents[2]
 _given_ports = set()
 
@@ -51,11 +53,13 @@ def python(*arguments, **options):
 
 
 class Process:
+    start = subprocess.Popen
+
     def __init__(self, *command, env=None, **options):
         self._folder = tempfile.TemporaryDirectory()
         self._out, self._err = (Path(self._folder.name) / name for name in ("out", "err"))
         with self._out.open("w") as out, self._err.open("w") as err:
-            self.process = subprocess.Popen(
+            self.process = self.start(
                 list(map(str, command)),
                 stdout=out,
                 stderr=err,
@@ -110,10 +114,11 @@ class Site:
 
 
 class Server(Process, Site):
-    def __init__(self, model, state, *flags, port=None, env=None, threads=1):
-        env = (env or {}) | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
-        Site.__init__(self, port or free_port(), env.get("M2A_API_KEY"))
-        precision = ["--precision", "fp32", "--device", "cpu"] if threads else []
+    start = Forked
+
+    def __init__(self, model, state, *flags, port=None, env=None):
+        Site.__init__(self, port or free_port(), (env or {}).get("M2A_API_KEY"))
+        precision = ["--precision", "fp32", "--device", "cpu"]
         options = ["--model", model, "--state", state, "--port", self.port, *precision, *flags]
         Process.__init__(self, sys.executable, "-m", "service", *options, env=env)
 

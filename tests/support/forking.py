@@ -1,0 +1,43 @@
+"""Real processes, forked from one that has imported torch, which is most of a server's start."""
+
+import multiprocessing
+import os
+import runpy
+import sys
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["fastapi", "timm", "uvicorn"])
+
+
+class Forked:
+    """`python -m MODULE`, with as much of `subprocess.Popen` as the tests use."""
+
+    def __init__(self, command, stdout, stderr, env):
+        arguments = (command[2:], stdout.name, stderr.name, env)
+        self._process = _context.Process(target=_run_module, args=arguments, daemon=True)
+        self._process.start()
+        self.pid = self._process.pid
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, seconds):
+        self._process.join(seconds)
+        assert self.poll() is not None, f"still running after {seconds} s"
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+
+def _run_module(arguments, stdout, stderr, env):
+    import torch
+
+    for descriptor, path in ((1, stdout), (2, stderr)):
+        os.dup2(os.open(path, os.O_WRONLY), descriptor)
+    os.environ.clear()
+    os.environ.update(env)
+    torch.set_num_threads(1)
+    sys.argv = arguments
+    runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
