@@ -85,9 +85,10 @@ async function showStream() {
   ]);
   if (query.stream !== stream) return;
   const { verdict, explanation, events } = state.guard;
+  const badge = health({ verdict, drift: state.drift, changed: state.last_frame });
   const texts = {
     stream,
-    verdict: verdict === "off" ? "unguarded" : verdict,
+    verdict: badge,
     explanation,
     step: state.step.toLocaleString(),
     frames: state.frames.toLocaleString(),
@@ -96,7 +97,7 @@ async function showStream() {
     distance: percent(state.distance, 1),
   };
   for (const [id, text] of Object.entries(texts)) $(id).textContent = text;
-  $("verdict").className = `badge ${verdict}`;
+  $("verdict").className = `badge ${badge}`;
   for (const button of $("families").children) {
     button.ariaPressed = button.textContent === state.settings.family;
   }
@@ -146,7 +147,7 @@ async function tryFrame(file) {
   const answer = await call("POST", "predict", { stream, adapt: false, top_k: 3 }, file);
   const { views } = await call("POST", "views", { stream }, file);
   const [{ top, mask, shares }] = answer.predictions;
-  const pictures = views.map((png, view) => [png, view ? `masked view ${view}` : "as the model sees it"]);
+  const pictures = views.map((png, view) => [png, view ? `masked view ${view}` : "unmasked"]);
   if (mask) pictures.splice(1, 0, [mask, "its answer"]);
   $("views").replaceChildren(...pictures.map(([png, caption]) => element("figure", {},
     element("img", { src: `data:image/png;base64,${png}`, alt: caption }),
