@@ -75,6 +75,7 @@ def _stepping(
     batch = Batch(
         model, chosen.frames, settings, random_of(state), answers=chosen.logits if cheap else None
     )
+    batch.prior_frames = prevent.prior_frames(settings)
     if state.guarded and settings.guards_with("range"):
         batch.amend_views = prevent.within_range
     for _ in range(settings.steps):

@@ -5,7 +5,7 @@ can answer between two passes of a learning step, and can merge passes of differ
 """
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import torch
@@ -77,7 +77,7 @@ def run(model: Model, passes: Sequence[Pass]) -> list[Outcome]:
 
 
 def _view_by_view(model: Model, job: Pass, norms: Tensor) -> tuple[Sequence[Tensor], Tensor]:
-    results = [model.measure(view, Weights(norms, job.weights.statistics)) for view in job.views]
+    results = [model.measure(view, replace(job.weights, norms=norms)) for view in job.views]
     return [logits for logits, _ in results], results[0][1]
 
 

@@ -8,7 +8,16 @@ from m2a.errors import SettingsError
 Family = Literal["patch", "pixel", "all-freq", "low-freq", "high-freq"]
 MethodName = Literal["m2a", "source"]
 GuardPart = Literal[
-    "none", "sift", "choice", "range", "stride", "pull", "hesitation", "takeover", "rollback"
+    "none",
+    "sift",
+    "choice",
+    "range",
+    "stride",
+    "pull",
+    "blend",
+    "hesitation",
+    "takeover",
+    "rollback",
 ]
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from m2a.errors import DataError
+from m2a.guard.prevent import prior_frames
 from m2a.guard.state import Evidence, Guard
 from m2a.intake import Answered, Intake
 from m2a.methods import METHODS, change_settings
@@ -84,5 +85,7 @@ def adapted_weights(state: State, frames: int) -> Weights:
     """For a batch of that many frames. One of at least `min_batch` sets its own statistics."""
     own_statistics = state.method.adapts and frames >= state.settings.min_batch
     return Weights(
-        state.method.weights(state.tensors), None if own_statistics else state.statistics
+        state.method.weights(state.tensors),
+        None if own_statistics else state.statistics,
+        prior_frames(state.settings),
     )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from m2a.guard.state import THUMBNAIL, Guard
 from m2a.monitor import confidence
+from m2a.settings import Settings
 
 FLAT_LEVELS = 0.5  # grey levels of 255
 LEAST_STRUCTURE = 0.2  # correlation of neighbouring thumbnail cells; noise has none
@@ -15,6 +16,7 @@ LEARNED_SHARE = 3 / 4  # what it saves pays for the frozen model's pass
 PULL_PER_FRAME = 0.005 / 16
 STRIDE_PER_FRAME = 1e-3 / 16  # root mean square of an update
 LONGEST_STRIDE = 1e-3
+PRIOR_FRAMES = 32
 
 
 def sift(guard: Guard, frames: Tensor) -> tuple[Guard, list[int]]:
@@ -55,6 +57,11 @@ def within_range(views: Sequence[Tensor]) -> list[Tensor]:
     """
     darkest, brightest = views[0].amin((2, 3), keepdim=True), views[0].amax((2, 3), keepdim=True)
     return [views[0], *(view.clamp(darkest, brightest) for view in views[1:])]
+
+
+def prior_frames(settings: Settings) -> int:
+    """A few frames' BatchNorm statistics can be worse than the source's, so the two are blended."""
+    return PRIOR_FRAMES if settings.guards_with("blend") else 0
 
 
 def shortened(before: Tensor, after: Tensor, frames: int) -> Tensor:

@@ -28,6 +28,7 @@ class Batch:
     random: Generator
     answers: Tensor | None = None  # given these logits, the step is the cheap one
     amend_views: Callable[[Sequence[Tensor]], Sequence[Tensor]] = list
+    prior_frames: int = 0  # as in `Weights`
     losses: Losses = field(default_factory=dict)
     statistics: Tensor | None = None
 
@@ -42,14 +43,15 @@ class Batch:
         The cheap step runs only the most masked view, with the answer as the unmasked one.
         """
         total, self.losses, start = torch.zeros_like(weights), {}, 0
-        for part in slices(self.model, self.frames, Weights(weights), self.settings.views):
+        handed = Weights(weights, prior_frames=self.prior_frames)
+        for part in slices(self.model, self.frames, handed, self.settings.views):
             images, known = self.amend_views(views(self.model.normalise(part))), []
             if self.answers is not None and len(images) > 1:
                 images, known = (
                     images[-1:],
                     [self.answers[start : start + len(part)].to(weights.device)],
                 )
-            outcome = yield Pass(images, Weights(weights), partial(_total, loss, known))
+            outcome = yield Pass(images, handed, partial(_total, loss, known))
             share, start = len(part) / len(self.frames), start + len(part)
             total += share * outcome.gradient
             for name, term in loss([*known, *outcome.logits])[1].items():

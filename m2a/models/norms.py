@@ -25,6 +25,7 @@ class Weights:
 
     norms: Tensor  # (values,) or (rows, values)
     statistics: Tensor | None = None  # BatchNorm's means and variances; None takes the batch's own
+    prior_frames: int = 0  # the source's statistics count as this many frames beside the batch's
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class _Pass:
     norms: tuple[Tensor, ...]  # scale, shift, scale, shift, …
     statistics: tuple[Tensor, ...]  # mean, variance, mean, variance, …
     measuring: bool
+    prior_frames: int
 
 
 _current: ContextVar[_Pass] = ContextVar("pass")
@@ -87,7 +89,11 @@ class HandedNorm(nn.Module):
             return F.group_norm(x.float(), layer.num_groups, scale, shift, layer.eps)
         mean, variance = now.statistics[self.statistics_place : self.statistics_place + 2]
         measuring = now.measuring and x.numel() > x.shape[1]  # one value has no variance
-        # With a momentum of 1, torch leaves the batch's statistics in `mean` and `variance`.
+        # Torch moves `mean` and `variance` toward the batch's by the momentum, in place.
+        if measuring and now.prior_frames:
+            own_share = len(x) / (len(x) + now.prior_frames)
+            F.batch_norm(x.detach(), mean, variance, training=True, momentum=own_share)
+            measuring = False
         return F.batch_norm(x, mean, variance, scale, shift, measuring, 1.0, layer.eps)
 
 
@@ -147,7 +153,9 @@ class Norms:
         statistics = vector.split(self.statistics_sizes) if len(vector) else ()
         if measuring:
             statistics = tuple(part.clone() for part in statistics)
-        token = _current.set(_Pass(self.split(weights.norms), statistics, measuring))
+        token = _current.set(
+            _Pass(self.split(weights.norms), statistics, measuring, weights.prior_frames)
+        )
         try:
             yield statistics
         finally:

@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw, ImageEnhance
 from m2a import Settings, Stream, load_model
 from m2a.guard import detect, prevent, recover
 from m2a.guard.state import Evidence, Guard
+from m2a.state import adapted_weights
 from tests.support.scenes import scene, scenes
 
 LABELS = list("abcdefghij")
@@ -112,3 +113,15 @@ def test_a_segmenter_is_guarded_too(tiny):
     for step in range(4):
         stream.predict(scenes(16, 16 * step))
     assert stream.figures.guard.verdict == "doubtful"
+
+
+@pytest.mark.parametrize(("settings", "own_share"), [({}, 1 / 3), ({"guard": False}, 1)])
+def test_batch_norm_blends_16_frames_with_32_of_the_source(resnet, settings, own_share):
+    images = torch.randn(16, 3, 64, 64, generator=torch.Generator().manual_seed(0)) + 2
+    weights = adapted_weights(Stream(resnet, **settings).state, len(images))
+    logits, statistics = resnet.measure(images, weights)
+    own_means = resnet.network.conv1(images).mean((0, 2, 3))
+    expected = resnet.source.statistics[: len(own_means)].lerp(own_means, own_share)
+    assert torch.allclose(statistics[: len(own_means)], expected, atol=1e-4)
+    if own_share < 1:
+        assert torch.allclose(logits, resnet(images, replace(weights, statistics=statistics)))
