@@ -14,6 +14,8 @@ import tritonclient.http as triton
 from tests.support.processes import ROOT, Process, Server, Site, component, eventually, free_port
 from tests.support.scenes import scene, scenes
 
+pytestmark = pytest.mark.xdist_group("cluster")  # one worker, so one S3 server at a time
+
 
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
