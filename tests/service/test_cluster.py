@@ -55,7 +55,11 @@ def s3(tmp_path_factory):
         try:
             if not client.list_buckets().get("Buckets"):
                 client.create_bucket(Bucket="farm")
-            return client.put_object(Bucket="farm", Key="probe", Body=b"x" * 5000)
+            # SeaweedFS takes one write at once, and holds the next until it has grown volumes.
+            return all(
+                client.put_object(Bucket="farm", Key=f"probe-{n}", Body=b"x" * 5000)
+                for n in range(8)
+            )
         except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
             return False
 
@@ -98,15 +102,17 @@ def cluster(s3, tiny, tmp_path_factory):
 
 def owner(cluster, stream):
     """The pod that the proxy sends a stream to now."""
-    id = stream.call("POST", "/predict", content=b"").headers.get("X-Request-ID")
-    return next((pod for pod in cluster.pods if id and id in pod.errors), None)
+    id = eventually(
+        lambda: stream.call("POST", "/predict", content=b"").headers.get("X-Request-ID")
+    )
+    # A request is logged after its answer has left.
+    return eventually(lambda: next((pod for pod in cluster.pods if id in pod.errors), None))
 
 
 def stored_step(cluster, stream):
     """As a pod that isn't the owner finds it."""
-    other = next(
-        p for p in cluster.pods if p is not owner(cluster, stream) and p.process.poll() is None
-    )
+    its_own = owner(cluster, stream)
+    other = next(pod for pod in cluster.pods if pod is not its_own and pod.process.poll() is None)
     return other.stream(stream.name).call("POST", "/snapshots").json().get("step")
 
 
@@ -114,7 +120,7 @@ def test_a_killed_pods_cameras_go_on_and_come_back(cluster):
     streams = [cluster.stream(f"camera-{n}") for n in range(12)]
     for stream in streams:
         stream.predict(scenes(4))
-    owners = {stream.name: eventually(lambda s=stream: owner(cluster, s)) for stream in streams}
+    owners = {stream.name: owner(cluster, stream) for stream in streams}
     assert set(owners.values()) == set(cluster.pods)
     victim = cluster.pods[0]
     moved = [stream for stream in streams if owners[stream.name] is victim]
