@@ -13,7 +13,7 @@ from m2a.state import State
 WATCHED_SHARE = 1 / 4  # for the metrics; the guard watches every frame that it can
 CHEAP_STEP = 2  # one masked view, forward and backward; the answer stands in for the unmasked one
 SPENT_ON_LEARNING = 0.6
-MOST_CREDIT = 2 * CHEAP_STEP
+SAVED_STEPS = 2  # of one frame; credit past that is lost
 
 
 @dataclass(frozen=True)
@@ -25,30 +25,28 @@ class Plan:
     credit: float = 0.0  # left for the next batch
 
 
+def step_cost(state: State) -> float:
+    """What the budget allows for each frame."""
+    settings = state.settings
+    full_step = state.method.adapts * state.method.cost(settings) * settings.steps
+    return full_step * (1 if settings.budget == "auto" else settings.budget)
+
+
 def plan(state: State, frames: int) -> Plan:
     settings = state.settings
-    if not state.method.adapts:
-        return Plan(
-            frames, watched=frames, learned=0
-        )  # the answer is the frozen model's, so it is free
+    if not state.method.adapts:  # the answer is the frozen model's, so watching is free
+        return Plan(frames, watched=frames, learned=0)
     watched = frames if state.guarded else math.ceil(WATCHED_SHARE * frames)
     learned = math.ceil(LEARNED_SHARE * frames) if state.guarded else frames
     if settings.budget in ("auto", 1):
         return Plan(frames, watched, learned)
 
-    full_step = 2 * settings.views * settings.steps * frames
-    credit = state.credit + float(settings.budget) * full_step
-    each = CHEAP_STEP * settings.steps
+    credit, cheap = state.credit + step_cost(state) * frames, state.method.has_cheap_step
+    each = settings.steps * (CHEAP_STEP if cheap else state.method.cost(settings))
     # Learning rounds up into what watching would get, but at least one frame is watched with it.
     learned = min(
         learned, round(SPENT_ON_LEARNING * credit / each), max(int((credit - 1) / each), 0)
     )
     credit -= learned * each
     watched = min(watched, int(credit)) if learned else 0
-    return Plan(
-        frames,
-        watched,
-        learned,
-        cheap=True,
-        credit=min(credit - watched, MOST_CREDIT * settings.steps),
-    )
+    return Plan(frames, watched, learned, cheap, credit=min(credit - watched, SAVED_STEPS * each))

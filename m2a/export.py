@@ -13,13 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from m2a.cli import names, plain_console
+from m2a.cli import plain_console
 from m2a.errors import DataError, ModelError
+from m2a.guard.contrast import restored
+from m2a.models.arguments import add_model_arguments, model_arguments
 from m2a.models.checkpoint import Checkpoint
-from m2a.models.loading import DEFAULT_MODEL, prepare_checkpoint
+from m2a.models.loading import prepare_checkpoint
 from m2a.models.model import Model
 from m2a.models.norms import Weights
-from m2a.models.preprocessing import parse_size
 from m2a.snapshot import read_snapshot
 from m2a.stream import serving
 
@@ -28,63 +29,55 @@ TOLERANCE = 1e-3  # of a probability
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--model", default=DEFAULT_MODEL, help="a name or a folder (%(default)s)")
-    add("--snapshot", type=Path, help="a stream's snapshot; without it, the frozen model")
-    add("--out", type=Path, required=True, help="the .onnx file to write")
-    add("--overwrite", action="store_true", help="replace an existing --out")
-    served = parser.add_argument_group("as given to the server").add_argument
-    served("--weights", type=Path)
-    served("--labels", type=names)
-    served("--image-size", type=parse_size, dest="size")
-    served("--mean", type=_colour)
-    served("--std", type=_colour)
-    served("--crop", type=float)
-    served("--interpolation")
+    add_model_arguments(parser)
+    parser.add_argument("--out", type=Path, required=True, help="the .onnx file to write")
+    parser.add_argument("--overwrite", action="store_true", help="replace an existing --out")
 
 
 def run(options: argparse.Namespace) -> None:
     console, out = plain_console(), options.out
     if out.exists() and not options.overwrite:
         raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
-    served = ("weights", "labels", "size", "mean", "std", "crop", "interpolation")
-    given = {name: value for name in served if (value := getattr(options, name)) is not None}
-    checkpoint = prepare_checkpoint(options.model, **given)
+    checkpoint = prepare_checkpoint(options.model, **model_arguments(options))
     model = Model(deepcopy(checkpoint), "cpu", "fp32")
-    weights, step = model.source, 0
+    weights, step, murky = model.source, 0, False
     if options.snapshot:
         state = read_snapshot(model, options.snapshot.read_bytes())
         (weights, served_by), step = serving(model, state, frames=0), state.step
+        murky = state.guard.murky and served_by == "adapted"
         if served_by == "source":
             console.print("This stream is served by the frozen model, and so is its export.")
-    model.norms.write(weights, checkpoint.network)
+    model.write(weights, checkpoint.network)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         file = Path(scratch) / out.name
-        _write_onnx(checkpoint, file, {"fingerprint": model.fingerprint, "step": str(step)})
-        gap = _check(file, model, weights)
+        _write_onnx(checkpoint, murky, file, {"fingerprint": model.fingerprint, "step": str(step)})
+        gap = _check(file, model, weights, murky)
         for written in Path(scratch).iterdir():  # over 2 GB, the weights are a second file
             written.replace(out.parent / written.name)
     console.print(f"Wrote {out}. In onnxruntime, its probabilities are within {gap:.1e} of m2a's.")
 
 
 class _FromPixels(nn.Module):
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, murky: bool) -> None:
         super().__init__()
+        self.murky = murky
         self.network, self.preprocessing = checkpoint.network, checkpoint.preprocessing
 
     def forward(self, pixels: Tensor) -> Tensor:
-        logits: Tensor = self.network(self.preprocessing.normalise(pixels.permute(0, 3, 1, 2)))
+        frames = pixels.permute(0, 3, 1, 2)
+        frames = restored(frames) if self.murky else frames
+        logits: Tensor = self.network(self.preprocessing.normalise(frames))
         return logits
 
 
-def _write_onnx(checkpoint: Checkpoint, file: Path, metadata: dict[str, str]) -> None:
+def _write_onnx(checkpoint: Checkpoint, murky: bool, file: Path, metadata: dict[str, str]) -> None:
     example = torch.zeros(2, *checkpoint.preprocessing.size, 3, dtype=torch.uint8)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program: Any = torch.onnx.export(
-                _FromPixels(checkpoint).eval(),
+                _FromPixels(checkpoint, murky).eval(),
                 (example,),
                 input_names=["pixels"],
                 output_names=["logits"],
@@ -104,21 +97,19 @@ def _write_onnx(checkpoint: Checkpoint, file: Path, metadata: dict[str, str]) ->
     program.save(file)
 
 
-def _check(file: Path, model: Model, weights: Weights) -> float:
+def _check(file: Path, model: Model, weights: Weights, murky: bool) -> float:
     """The largest gap in probability, at batch sizes other than the one that was traced."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
     gap, random = 0.0, torch.Generator().manual_seed(0)
-    for batch in (1, 3):
-        frames = torch.randint(256, (batch, 3, *model.preprocessing.size), generator=random).byte()
+    for batch, levels in ((1, 256), (3, 32)):
+        frames = torch.randint(
+            levels, (batch, 3, *model.preprocessing.size), generator=random
+        ).byte()
         (logits,) = session.run(None, {"pixels": frames.permute(0, 2, 3, 1).numpy()})
-        expected = model(model.normalise(frames), weights).softmax(1)
+        expected = model(model.normalise(restored(frames) if murky else frames), weights).softmax(1)
         gap = max((torch.from_numpy(logits).softmax(1) - expected).abs().max().item(), gap)
     if not gap <= TOLERANCE:
         raise ModelError(f"the export differs from the model by {gap:.1e}, so it wasn't written")
     return gap
-
-
-def _colour(text: str) -> tuple[float, ...]:
-    return tuple(map(float, text.split(",")))

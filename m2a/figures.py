@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from m2a.budget import step_cost
 from m2a.guard.explain import GuardReport, explain
 from m2a.models.model import Model
 from m2a.state import State
@@ -18,6 +19,10 @@ class Figures:
     waiting_frames: int
     unlearned_frames: int
     rejected_updates: int
+    trained_values: int
+    step_cost: float  # the most passes that learning may take for a frame
+    forward_passes: int  # of single frames, after their answers
+    backward_passes: int
     distance: float  # from the source weights, relative to their size
     losses: dict[str, float]
     entropy: float | None
@@ -34,7 +39,7 @@ class Figures:
 def figures(model: Model, state: State) -> Figures:
     intake, monitor = state.intake, state.monitor
     weights = state.method.weights(state.tensors).cpu().double()
-    source = model.source.norms[: len(weights)].cpu().double()
+    source = model.source_like(weights).cpu().double()
     classes = len(model.labels)
     shares, indices = intake.class_shares.topk(
         classes if classes <= MOST_CLASSES else LARGEST_SHARES
@@ -43,7 +48,7 @@ def figures(model: Model, state: State) -> Figures:
         *state.tensors.values(),
         state.statistics,
         *vars(intake.waiting).values(),
-        *[intake.class_shares] * 5,  # the guard's evidence has four of this size
+        *[intake.class_shares] * 8,  # the guard has seven of this size
     )
     return Figures(
         step=state.step,
@@ -51,6 +56,10 @@ def figures(model: Model, state: State) -> Figures:
         waiting_frames=len(intake.waiting),
         unlearned_frames=intake.frames - len(intake.waiting) - state.learned_frames,
         rejected_updates=state.rejected_updates,
+        trained_values=len(weights) if state.method.adapts else 0,
+        step_cost=step_cost(state),
+        forward_passes=state.forward_passes,
+        backward_passes=state.backward_passes,
         distance=((weights - source).norm() / source.norm()).item(),
         losses=state.losses if state.learned_frames else {},
         entropy=intake.entropy if intake.frames else None,

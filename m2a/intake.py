@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from m2a.guard.continuity import Continuity
 from m2a.losses import entropy
 from m2a.monitor import weight_of
 
@@ -13,7 +14,7 @@ DARK_LEVEL = 32  # of 255
 
 @dataclass(frozen=True)
 class Answered:
-    """Frames with the logits that they were answered with, all on the CPU."""
+    """Frames with the logits of the model that answered them, all on the CPU."""
 
     frames: Tensor  # uint8 (frames, 3, height, width)
     logits: Tensor
@@ -43,18 +44,20 @@ def is_dark(frames: Tensor) -> Tensor:
 class Intake:
     waiting: Answered
     class_shares: Tensor
+    continuity: Continuity
     frames: int = 0
     last_batch: int = 0  # its size
     entropy: float = 0.0
     dark_share: float = 0.0
 
-    def adding(self, new: Answered, keep: int | None = None) -> "Intake":
-        """With `keep`, only that many of the newest frames go on waiting."""
-        weight, classes = weight_of(len(new), self.frames), new.logits.argmax(1).flatten()
+    def adding(self, new: Answered, served: Tensor, keep: int | None = None) -> "Intake":
+        """`served` are the logits as they left. With `keep`, only the newest frames wait on."""
+        weight, classes = weight_of(len(new), self.frames), served.argmax(1).flatten()
         shares = classes.bincount(minlength=len(self.class_shares)) / len(classes)
         dark = is_dark(new.frames).float().mean().item()
         waiting = self.waiting + new
-        return Intake(
+        return replace(
+            self,
             waiting=waiting[-keep:] if keep else waiting,
             class_shares=self.class_shares.lerp(shares, weight),
             frames=self.frames + len(new),

@@ -7,12 +7,12 @@ import torch
 from torch import Generator
 
 from m2a.budget import plan
-from m2a.guard import detect, prevent, recover
+from m2a.guard import contrast, detect, prevent, recover
 from m2a.intake import Answered, is_dark
-from m2a.methods.base import Batch
+from m2a.methods.batch import Batch
 from m2a.models.model import Model
-from m2a.passes import Work, infer
-from m2a.state import State, adapted_weights, rolled_back
+from m2a.passes import Work, counting, infer
+from m2a.state import State, adapted_weights, as_adapted, rolled_back
 
 STATISTICS_MOMENTUM = 0.1
 
@@ -22,18 +22,29 @@ def is_due(state: State) -> bool:
 
 
 def learning(model: Model, state: State) -> Work[State]:
-    waiting, settings = state.intake.waiting, state.settings
+    waiting = state.intake.waiting
+    murky = state.guards_with("contrast") and contrast.mostly_murky(waiting.frames)
     state = replace(state, intake=state.intake.after(state.intake))
-    if state.guarded and settings.guards_with("sift"):
+    if state.guards_with("sift"):
         guard, kept = prevent.sift(state.guard, waiting.frames)
         state, waiting = replace(state, guard=guard), waiting[kept]
+    state, forward, backward = yield from counting(_learning_from(model, state, waiting))
+    return replace(
+        state,  # these frames were learned from as they were answered, so `murky` changes last
+        guard=replace(state.guard, murky=murky),
+        forward_passes=state.forward_passes + forward,
+        backward_passes=state.backward_passes + backward,
+    )
+
+
+def _learning_from(model: Model, state: State, waiting: Answered) -> Work[State]:
     allowed = plan(state, len(waiting))
     state = replace(state, credit=allowed.credit)
     if allowed.watched:
         state, watched = yield from _watching(model, state, waiting.spread(allowed.watched))
         if state.guarded:
             guard, roll_back = recover.judge(
-                state.guard, state.intake.frames, settings, model.labels
+                state.guard, state.intake.frames, state.settings, model.labels
             )
             state = replace(state, guard=guard)
             if roll_back:
@@ -44,7 +55,7 @@ def learning(model: Model, state: State) -> Work[State]:
         return state
     if allowed.learned >= len(waiting):
         chosen = waiting
-    elif state.guarded and settings.guards_with("choice"):
+    elif state.guards_with("choice"):
         chosen = waiting[prevent.surest_of_each_class(waiting.logits, allowed.learned)]
     else:
         chosen = waiting.spread(allowed.learned)
@@ -60,7 +71,8 @@ def _watching(model: Model, state: State, sample: Answered) -> Work[tuple[State,
         frozen = (yield from infer(model, sample.frames, model.source)).cpu().nan_to_num(0, 0, 0)
     if sample.by_source.any() and state.method.adapts:
         weights = adapted_weights(state, state.intake.last_batch)
-        adapted = (yield from infer(model, sample.frames, weights)).cpu().nan_to_num(0, 0, 0)
+        logits = yield from infer(model, as_adapted(state, sample.frames), weights)
+        adapted = logits.cpu().nan_to_num(0, 0, 0)
     state = replace(state, monitor=state.monitor.comparing(adapted, frozen, is_dark(sample.frames)))
     if state.guarded:
         evidence = detect.weigh(state.guard.evidence, adapted, frozen)
@@ -73,11 +85,15 @@ def _stepping(
 ) -> Work[State]:
     settings, tensors = state.settings, state.tensors
     batch = Batch(
-        model, chosen.frames, settings, random_of(state), answers=chosen.logits if cheap else None
+        model,
+        as_adapted(state, chosen.frames),
+        settings,
+        random_of(state),
+        answers=chosen.logits,
+        answered_by=state.method.weights(tensors),
+        cheap=cheap,
+        prior_frames=prevent.prior_frames(settings),
     )
-    batch.prior_frames = prevent.prior_frames(settings)
-    if state.guarded and settings.guards_with("range"):
-        batch.amend_views = prevent.within_range
     for _ in range(settings.steps):
         tensors = yield from state.method.step(tensors, batch)
     if state.guarded:
@@ -85,7 +101,7 @@ def _stepping(
         if settings.guards_with("stride"):
             weights = prevent.shortened(state.tensors["weights"], weights, standing_for)
         if settings.guards_with("pull"):
-            weights = prevent.pulled(weights, model.source.norms, standing_for)
+            weights = prevent.pulled(weights, model.source_like(weights), standing_for)
         tensors = tensors | {"weights": weights}
     statistics = state.statistics
     if batch.statistics is not None:
@@ -93,7 +109,7 @@ def _stepping(
 
     state = replace(state, draws=state.draws + 1)
     new_values = (*tensors.values(), statistics, *batch.losses.values())
-    if not torch.stack([value.isfinite().all() for value in new_values]).all():
+    if not torch.stack([value.isfinite().all().to(model.device) for value in new_values]).all():
         return replace(state, rejected_updates=state.rejected_updates + 1)
     return replace(
         state,

@@ -1,4 +1,4 @@
-"""Equations 1 and 2 of the paper.
+"""Equations 1 and 2 of the paper, and the terms that its ablations and rivals add.
 
 Logits are (frames, classes) or (frames, classes, height, width). Views run from the unmasked to
 the most masked. Each loss is a mean over frames, and over pixels where there are any.
@@ -22,8 +22,19 @@ def entropy_loss(views: Sequence[Tensor]) -> Tensor:
     return torch.stack([entropy(view).mean() for view in views]).mean()
 
 
+def ranking_loss(views: Sequence[Tensor]) -> Tensor:
+    """REM's hinge: no view should be less sure than a more masked one."""
+    pairs = combinations(map(entropy, views), 2)
+    terms = ((easy - hard.detach()).relu().mean() for easy, hard in pairs)
+    return sum(terms, start=views[0].new_zeros(()))
+
+
 def cross_entropy(logits: Tensor, target_logits: Tensor) -> Tensor:
     return -(target_logits.softmax(1) * logits.log_softmax(1)).sum(1)
+
+
+def symmetric_cross_entropy(logits: Tensor, other: Tensor) -> Tensor:
+    return (cross_entropy(logits, other) + cross_entropy(other, logits)) / 2
 
 
 def entropy(logits: Tensor) -> Tensor:

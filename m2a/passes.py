@@ -11,7 +11,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from m2a.models.model import Model
+from m2a.models.model import Model, Route
 from m2a.models.norms import Weights
 
 T = TypeVar("T")
@@ -22,6 +22,7 @@ class Pass:
     views: Sequence[Tensor]  # each (frames, 3, height, width), normalised
     weights: Weights
     loss: Callable[[Sequence[Tensor]], Tensor] | None = None  # of the views' logits
+    route: Route | None = None
 
     @property
     def rows(self) -> int:
@@ -35,7 +36,7 @@ class Pass:
 @dataclass(frozen=True)
 class Outcome:
     logits: Sequence[Tensor]  # one for each view
-    gradient: Tensor  # of the loss by `weights.norms`; empty without a loss
+    gradient: Tensor  # of the loss by `weights.values`; empty without a loss
     statistics: Tensor  # BatchNorm's, in the first view
 
 
@@ -53,14 +54,24 @@ def finish(model: Model, work: Work[T]) -> T:
         return result
 
 
+def counting(work: Work[T]) -> Work[tuple[T, int, int]]:
+    """The work's result, and how many rows it ran forward and backward."""
+    forward = backward = 0
+    try:
+        current = next(work)
+        while True:
+            forward, backward = forward + current.rows, backward + current.rows * bool(current.loss)
+            current = work.send((yield current))
+    except StopIteration as end:
+        return end.value, forward, backward
+
+
 def run(model: Model, passes: Sequence[Pass]) -> list[Outcome]:
-    """Run passes as one, each row with its own weights. With BatchNorm, one view at a time."""
-    leaves = [p.weights.norms.detach().requires_grad_(p.loss is not None) for p in passes]
+    """Run passes as one, each row with its own weights. Those that can't share run in turn."""
+    leaves = [p.weights.values.detach().requires_grad_(p.loss is not None) for p in passes]
     with torch.enable_grad():
-        if model.has_batch_norm:
-            forward = [
-                _view_by_view(model, p, leaf) for p, leaf in zip(passes, leaves, strict=True)
-            ]
+        if model.has_batch_norm or any(p.route or model.is_whole(p.weights.values) for p in passes):
+            forward = [_alone(model, p, leaf) for p, leaf in zip(passes, leaves, strict=True)]
         else:
             forward = [(views, leaves[0].new_empty(0)) for views in _merged(model, passes, leaves)]
         losses = [p.loss(logits) for p, (logits, _) in zip(passes, forward, strict=True) if p.loss]
@@ -76,18 +87,23 @@ def run(model: Model, passes: Sequence[Pass]) -> list[Outcome]:
     ]
 
 
-def _view_by_view(model: Model, job: Pass, norms: Tensor) -> tuple[Sequence[Tensor], Tensor]:
-    results = [model.measure(view, replace(job.weights, norms=norms)) for view in job.views]
+def _alone(model: Model, job: Pass, values: Tensor) -> tuple[Sequence[Tensor], Tensor]:
+    """One view at a time, so that each has BatchNorm statistics of its own."""
+    weights = replace(job.weights, values=values)
+    if job.route:
+        with model.using(weights) as (network, _):
+            return job.route(network, job.views), model.norms.source_statistics
+    results = [model.measure(view, weights) for view in job.views]
     return [logits for logits, _ in results], results[0][1]
 
 
 def _merged(model: Model, passes: Sequence[Pass], leaves: list[Tensor]) -> list[Sequence[Tensor]]:
-    norms = leaves[0]
+    values = leaves[0]
     if len(passes) > 1:
-        source = model.source.norms[: max(len(leaf) for leaf in leaves)]
+        source = model.source.values[: max(len(leaf) for leaf in leaves)]
         padded = [torch.cat([leaf, source[len(leaf) :]]) for leaf in leaves]
-        norms = torch.cat([row.expand(p.rows, -1) for p, row in zip(passes, padded, strict=True)])
-    logits = model(torch.cat([view for p in passes for view in p.views]), Weights(norms))
+        values = torch.cat([row.expand(p.rows, -1) for p, row in zip(passes, padded, strict=True)])
+    logits = model(torch.cat([view for p in passes for view in p.views]), Weights(values))
     by_pass = logits.split([p.rows for p in passes])
     return [
         rows.split([len(view) for view in p.views]) for p, rows in zip(passes, by_pass, strict=True)

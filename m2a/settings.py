@@ -6,12 +6,15 @@ from typing import Any, Literal, Union, get_args, get_origin
 from m2a.errors import SettingsError
 
 Family = Literal["patch", "pixel", "all-freq", "low-freq", "high-freq"]
-MethodName = Literal["m2a", "source"]
+MethodName = Literal[
+    "m2a", "source", "pseudo-label", "tent", "sar", "deyo", "roid", "rem", "rdumb", "cotta", "rotta"
+]
 GuardPart = Literal[
     "none",
     "sift",
     "choice",
-    "range",
+    "contrast",
+    "continuity",
     "stride",
     "pull",
     "blend",
@@ -43,6 +46,7 @@ class Settings:
     cutoff: float = _setting(0.5, "radius between the low and the high band", ge=0, le=1)
     consistency_weight: float = _setting(1.0, "weight of equation 1; 0 is off", ge=0, le=100)
     entropy_weight: float = _setting(1.0, "weight λ of equation 2; 0 is off", ge=0, le=100)
+    ranking_weight: float = _setting(0.0, "weight of REM's ranking loss; 0 is off", ge=0, le=100)
     layers: Literal["early", "all"] = _setting(
         "early", "norm layers to train; `early` spares a ViT's last quarter or a CNN's last stage"
     )

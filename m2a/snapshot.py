@@ -28,9 +28,10 @@ MOST_WAITING = 1024
 
 
 def write_snapshot(model: Model, state: State, *, frames: bool = True) -> bytes:
-    """`frames=False` leaves out the footage that waits to be learned from."""
+    """`frames=False` leaves out the footage that is held to be learned from."""
     if not frames:
-        state = replace(state, intake=state.intake.after(state.intake))
+        intake, kept = state.intake.after(state.intake), state.method.without_frames(state.tensors)
+        state = replace(state, intake=intake, tensors=kept)
     tensors: dict[str, Tensor] = {}
     values = _take_apart(state, "", tensors)
     metadata = {

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from m2a.errors import DataError
+from m2a.errors import DataError, SettingsError
+from m2a.guard.continuity import Continuity
+from m2a.guard.contrast import restored
 from m2a.guard.prevent import prior_frames
 from m2a.guard.state import Evidence, Guard
 from m2a.intake import Answered, Intake
@@ -17,7 +19,7 @@ from m2a.models.model import Model
 from m2a.models.norms import Weights
 from m2a.monitor import Monitor
 from m2a.optimizers import Tensors
-from m2a.settings import Settings
+from m2a.settings import GuardPart, Settings
 
 RESTARTING = ("method", "layers", "optimizer")  # these shape the method's tensors
 
@@ -29,12 +31,14 @@ class State:
     statistics: Tensor  # BatchNorm's running means and variances
     intake: Intake
     guard: Guard
+    losses: dict[str, float]  # the last step's
     monitor: Monitor = field(default_factory=Monitor)
-    losses: dict[str, float] = field(default_factory=lambda: {"consistency": 0.0, "entropy": 0.0})
     step: int = 0  # updates in these weights
     draws: int = 0  # with the seed, where the stream's randomness stands
     learned_frames: int = 0
     rejected_updates: int = 0
+    forward_passes: int = 0  # of single frames, after their answers
+    backward_passes: int = 0
     credit: float = 0.0  # of the budget, in forward passes
 
     @property
@@ -45,8 +49,14 @@ class State:
     def guarded(self) -> bool:
         return self.settings.guard and self.method.adapts
 
+    def guards_with(self, part: GuardPart) -> bool:
+        return self.method.adapts and self.settings.guards_with(part)
+
 
 def fresh(model: Model, settings: Settings) -> State:
+    method, classes = METHODS[settings.method], len(model.labels)
+    if len(model.logits_shape) > 1 and not method.segments:
+        raise SettingsError(f"method {settings.method} needs a classifier, and this is a segmenter")
     nothing = Answered(
         torch.empty(0, 3, *model.preprocessing.size, dtype=torch.uint8),
         torch.empty(0, *model.logits_shape),
@@ -54,10 +64,11 @@ def fresh(model: Model, settings: Settings) -> State:
     )
     return State(
         settings=settings,
-        tensors=METHODS[settings.method].start(model, settings),
+        tensors=method.start(model, settings),
         statistics=model.norms.source_statistics,
-        intake=Intake(nothing, class_shares=torch.zeros(len(model.labels))),
-        guard=Guard(Evidence.none(len(model.labels))),
+        intake=Intake(nothing, torch.zeros(classes), Continuity.none(classes)),
+        guard=Guard(Evidence.none(classes)),
+        losses=dict.fromkeys(method.losses, 0.0),
     )
 
 
@@ -71,7 +82,8 @@ def with_settings(model: Model, state: State, changes: Mapping[str, Any]) -> Sta
     before, after = state.settings, change_settings(state.settings, changes)
     if any(getattr(before, name) != getattr(after, name) for name in RESTARTING):
         return fresh(model, after)
-    guard = state.guard if before.guard == after.guard else fresh(model, after).guard
+    same_guard = (before.guard, before.guard_without) == (after.guard, after.guard_without)
+    guard = state.guard if same_guard else fresh(model, after).guard
     return replace(state, settings=after, guard=guard)
 
 
@@ -79,6 +91,11 @@ def with_baseline(state: State) -> State:
     if not state.monitor.lit:
         raise DataError("the stream has no recent period yet; send it some frames that aren't dark")
     return replace(state, monitor=replace(state.monitor, baseline=state.monitor.recent))
+
+
+def as_adapted(state: State, frames: Tensor) -> Tensor:
+    """Frames as the adapted model is shown them. The frozen one sees them as they came."""
+    return restored(frames) if state.guard.murky else frames
 
 
 def adapted_weights(state: State, frames: int) -> Weights:

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from m2a.figures import Figures, figures
-from m2a.guard.prevent import within_range
+from m2a.guard.continuity import Continuity, in_context
 from m2a.images import ImageSource, read_image
 from m2a.intake import Answered
 from m2a.learning import is_due, learning, random_of
@@ -21,7 +21,7 @@ from m2a.models.norms import Weights
 from m2a.passes import Work, finish, infer
 from m2a.settings import Settings
 from m2a.snapshot import read_snapshot, write_snapshot
-from m2a.state import State, adapted_weights, fresh, with_settings
+from m2a.state import State, adapted_weights, as_adapted, fresh, with_settings
 from m2a.tasks import Prediction, Size
 
 ServedBy = Literal["adapted", "source"]
@@ -44,7 +44,7 @@ class Stream:
         if not pictures:
             return []
         frames = torch.stack([self.model.preprocessing.frame(picture) for picture in pictures])
-        answer = finish(self.model, answering(self.model, self.state, frames))
+        answer = finish(self.model, answering(self.model, self.state, frames, adapt=adapt))
         if adapt:
             state = taking(self.state, frames, answer)
             self.state = finish(self.model, learning(self.model, state)) if is_due(state) else state
@@ -71,7 +71,9 @@ class Stream:
 
 @dataclass(frozen=True)
 class Answer:
-    logits: Tensor  # on the CPU
+    logits: Tensor  # as they are served, on the CPU
+    own_logits: Tensor  # the model's, before any correction
+    continuity: Continuity  # after these frames
     served_by: ServedBy
     step: int
 
@@ -90,27 +92,32 @@ def serving(model: Model, state: State, frames: int) -> tuple[Weights, ServedBy]
     return adapted_weights(state, frames), "adapted"
 
 
-def answering(model: Model, state: State, frames: Tensor) -> Work[Answer]:
-    weights, served_by = serving(model, state, len(frames))
-    logits = (yield from infer(model, frames, weights)).cpu()
-    if not logits.isfinite().all():  # finite weights can still overflow
-        logits, served_by = (yield from infer(model, frames, model.source)).cpu(), "source"
-    return Answer(logits, served_by, state.step if served_by == "adapted" else 0)
+def answering(model: Model, state: State, frames: Tensor, *, adapt: bool = True) -> Work[Answer]:
+    """Frames that won't be adapted to aren't part of the camera's sequence."""
+    (weights, served_by), continuity = serving(model, state, len(frames)), state.intake.continuity
+    if served_by == "adapted":
+        own = (yield from infer(model, as_adapted(state, frames), weights)).cpu()
+        logits = state.method.corrected(own)
+        if adapt and state.guards_with("continuity") and logits.ndim == 2:
+            logits, continuity = in_context(continuity, logits)
+        if logits.isfinite().all():  # finite weights can still overflow
+            return Answer(logits, own, continuity, "adapted", state.step)
+    own = (yield from infer(model, frames, model.source)).cpu()
+    return Answer(own, own, state.intake.continuity, "source", 0)
 
 
 def taking(state: State, frames: Tensor, answer: Answer) -> State:
     """The state with these frames waiting to be learned from."""
     by_source = torch.full((len(frames),), answer.served_by == "source")
     keep = max(len(frames), state.settings.min_batch) if state.settings.budget == "auto" else None
-    return replace(
-        state, intake=state.intake.adding(Answered(frames, answer.logits, by_source), keep)
+    intake = state.intake.adding(
+        Answered(frames, answer.own_logits, by_source), answer.logits, keep
     )
+    return replace(state, intake=replace(intake, continuity=answer.continuity))
 
 
 def masked_views(model: Model, state: State, frame: Tensor) -> list[Image.Image]:
     """One frame as the stream's next step would see it."""
     masker = Masker(state.settings, random_of(state), model.token_size)
-    views = masker.views(model.preprocessing.normalise(frame[None]))
-    if state.guarded:
-        views = within_range(views)
+    views = masker.views(model.preprocessing.normalise(as_adapted(state, frame[None])))
     return [model.preprocessing.picture(view[0]) for view in views]

@@ -70,6 +70,9 @@ class ServerOptions(BaseSettings):
     max_pixels: int = Field(MAX_PIXELS, ge=1, le=89_000_000, description="largest image")
     max_files: int = Field(256, ge=1, description="most images in a request")
     max_streams: int = Field(20_000, ge=1, description="most streams, stored ones included")
+    whole_model_streams: int = Field(
+        2, ge=0, description="most streams that train all weights, as `cotta` does"
+    )
     queue_frames: int = Field(
         512, ge=1, description="most frames accepted and not yet learned from"
     )

@@ -47,9 +47,10 @@ class Engine:
         """Answer now. Learning follows, and takes over the request's place, which `held` has."""
         with self.metrics.stage("wait"):
             entry = await held.enter_async_context(self.streams.turn(place.stream, create=True))
+        self.streams.allow(entry.name, entry.state)
         with self.metrics.stage("answer"):
             answer = await self.worker.do(
-                answering(self.model, entry.state, frames), Urgency.ANSWER
+                answering(self.model, entry.state, frames, adapt=adapt), Urgency.ANSWER
             )
         entry.last_frame_at = time.time()
         self.metrics.frames.labels(answer.served_by).inc(len(frames))

@@ -20,6 +20,7 @@ class Streams:
         self.entries: dict[str, Entry] = {}
         self.stored: dict[str, float] = {}  # every stream that is known, and when it last changed
         self.crowded = False  # memory is past its cap, and no stream could leave it
+        self._whole_model: set[str] = set()  # streams whose state is as large as the model
         state = fresh(self.model, keeper.defaults)
         self._start = state, figures(self.model, state)
 
@@ -52,6 +53,7 @@ class Streams:
 
     async def install(self, entry: Entry, state: State) -> None:
         """Make a state the stream's own. Call it in the stream's turn."""
+        self.allow(entry.name, state)
         shown = await asyncio.to_thread(figures, self.model, state)
         for event in state.guard.journal.since(entry.state.guard.journal):
             log.warning(
@@ -60,6 +62,19 @@ class Streams:
         entry.show(state, shown)
         entry.exists = entry.unsaved = True
         self.stored[entry.name] = time.time()
+
+    def allow(self, name: str, state: State) -> None:
+        """Refuse one whole model too many."""
+        others = {
+            n for n in self._whole_model if n != name and (n in self.stored or n in self.entries)
+        }
+        if state.method.trains_whole_model and len(others) >= self.options.whole_model_streams:
+            raise Refusal(
+                409,
+                f"{state.settings.method} keeps whole models, and {len(others)} streams do "
+                "already; delete one or raise --whole-model-streams",
+            )
+        self._whole_model = others | {name} if state.method.trains_whole_model else others
 
     @asynccontextmanager
     async def changing(self, name: str, *, create: bool = True) -> AsyncIterator[Entry]:

@@ -35,26 +35,35 @@ def weigh(evidence: Evidence, adapted: Tensor, frozen: Tensor) -> Evidence:
         frozen_confidence=kept * evidence.frozen_confidence
         + per_vote * votes.bincount(confidences, minlength=classes),
         disagreement=evidence.disagreement + new * (disagreed - evidence.disagreement),
-        # Cumulative sums that stop at zero, so that good times long past can't hide a bad turn.
-        margin_lost=min(max(evidence.margin_lost - at_stake * gain, 0.0), MARGIN_LIMIT),
+        # Cumulative sums with a floor, so that good times long past can't hide a bad turn.
+        margin_lost=min(max(evidence.margin_lost - at_stake * gain, -MARGIN_LIMIT), MARGIN_LIMIT),
         margin_won=min(max(evidence.margin_won + gain, 0.0), MARGIN_LIMIT),
     )
 
 
 def hesitation(evidence: Evidence) -> float:
     """From 1 on, adapting has pushed the borders between classes into the frames."""
-    return evidence.margin_lost / MARGIN_LIMIT * min(evidence.disagreement / LEAST_DISAGREEMENT, 1)
+    return (
+        max(evidence.margin_lost, 0)
+        / MARGIN_LIMIT
+        * min(evidence.disagreement / LEAST_DISAGREEMENT, 1)
+    )
 
 
-def takeover(evidence: Evidence) -> tuple[float, int]:
+def takeover(evidence: Evidence, murky: bool) -> tuple[float, int]:
     """From 1 on, this class is swallowing the others' frames.
 
     Growth counts past the frozen model's share and past an even one. It counts for more in a class
-    that the frozen model answers unsurely, which is where it puts what it can't make out.
+    that the frozen model answers unsurely, which is where it puts what it can't make out. In
+    murky frames it is unsure of all, and its shares are a poor yardstick, so growth counts least.
     """
     usual = evidence.frozen_shares.clamp(min=1 / len(evidence.frozen_shares))
     sureness = (evidence.frozen_confidence + 0.5) / (evidence.frozen_votes + 1)
-    weight = (2 * (1 - sureness)).square().clamp(LEAST_TAKEOVER_WEIGHT, 1)
+    weight = (
+        (2 * (1 - sureness))
+        .square()
+        .clamp(LEAST_TAKEOVER_WEIGHT, LEAST_TAKEOVER_WEIGHT if murky else 1)
+    )
     growth, index = ((evidence.adapted_shares - usual) * weight).max(0)
     return max(growth.item(), 0) / TAKEOVER_LIMIT, int(index)
 

@@ -28,6 +28,8 @@ def explain(state: State) -> GuardReport:
         sentences = ["The frozen model answers while adapting is tried again.", *causes[-1:]]
     else:
         sentences = ["The adapted model answers, and shows no sign of harm."]
+    if guard.murky and not guard.doubtful:
+        sentences.append("The frames are murky, so their contrast is restored for it.")
     if guard.labelled.overrules:
         left = max(guard.labelled.until_frame - state.intake.frames, 0)
         sentences.append(f"Labelled feedback decides for {left} more frames.")
@@ -38,6 +40,9 @@ def explain(state: State) -> GuardReport:
     return GuardReport(
         verdict="doubtful" if guard.doubtful else "healthy",
         explanation=" ".join(sentences),
-        signals={"hesitation": hesitation(guard.evidence), "takeover": takeover(guard.evidence)[0]},
+        signals={
+            "hesitation": hesitation(guard.evidence),
+            "takeover": takeover(guard.evidence, guard.murky)[0],
+        },
         events=guard.journal.events,
     )

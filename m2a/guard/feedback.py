@@ -12,7 +12,7 @@ from m2a.errors import DataError
 from m2a.guard.state import Labelled
 from m2a.models.model import Model
 from m2a.passes import Work, infer
-from m2a.state import State, adapted_weights
+from m2a.state import State, adapted_weights, as_adapted
 
 HOLDS_FOR_FRAMES = 1000
 CHANCE = 1 / 8  # of so lopsided a result between equal models; three to none is enough
@@ -32,7 +32,7 @@ def weighing(
     if len(model.logits_shape) > 1:
         raise DataError("feedback takes one label for each frame, so it needs a classifier")
     truth, seen, guard = torch.tensor(truths), state.intake.frames, state.guard
-    logits = yield from infer(model, frames, adapted_weights(state, len(frames)))
+    logits = yield from infer(model, as_adapted(state, frames), adapted_weights(state, len(frames)))
     ours = logits.argmax(1).cpu() == truth
     theirs = (yield from infer(model, frames, model.source)).argmax(1).cpu() == truth
 

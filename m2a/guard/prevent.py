@@ -1,6 +1,5 @@
 """Choosing what is learned from, and holding the weights near the source."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import torch.nn.functional as F
@@ -50,15 +49,6 @@ def surest_of_each_class(logits: Tensor, count: int) -> list[int]:
     return sorted((rank - sureness / 100).argsort()[:count].tolist())
 
 
-def within_range(views: Sequence[Tensor]) -> list[Tensor]:
-    """No mask is brighter or darker than anything in its frame.
-
-    In murky water, the model's mean colour would be the sharpest thing in sight.
-    """
-    darkest, brightest = views[0].amin((2, 3), keepdim=True), views[0].amax((2, 3), keepdim=True)
-    return [views[0], *(view.clamp(darkest, brightest) for view in views[1:])]
-
-
 def prior_frames(settings: Settings) -> int:
     """A few frames' BatchNorm statistics can be worse than the source's, so the two are blended."""
     return PRIOR_FRAMES if settings.guards_with("blend") else 0
@@ -72,4 +62,4 @@ def shortened(before: Tensor, after: Tensor, frames: int) -> Tensor:
 
 
 def pulled(weights: Tensor, source: Tensor, frames: int) -> Tensor:
-    return weights.lerp(source[: len(weights)], 1 - (1 - PULL_PER_FRAME) ** frames)
+    return weights.lerp(source, 1 - (1 - PULL_PER_FRAME) ** frames)

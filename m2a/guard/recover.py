@@ -20,7 +20,9 @@ def judge(
     if guard.labelled.overrules:
         return guard, False
     evidence = guard.evidence
-    growth, index = takeover(evidence) if settings.guards_with("takeover") else (0.0, 0)
+    growth, index = (
+        takeover(evidence, guard.murky) if settings.guards_with("takeover") else (0.0, 0)
+    )
     if not guard.doubtful:
         if growth >= 1:
             reason = (

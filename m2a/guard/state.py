@@ -74,6 +74,7 @@ class Guard:
     evidence: Evidence
     last_thumbnail: Tensor = field(default_factory=lambda: torch.zeros(THUMBNAIL, THUMBNAIL))
     blank_in_a_row: int = 0  # or repeated
+    murky: bool = False  # most of the last batch was
     doubtful: bool = False
     trying_since: int = 0  # the frame of the last fall-back or rollback
     labelled: Labelled = Labelled()

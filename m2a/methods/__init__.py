@@ -7,10 +7,31 @@ from typing import Any
 from m2a.errors import SettingsError
 from m2a.methods.base import Method
 from m2a.methods.m2a import M2A
+from m2a.methods.rivals.cotta import CoTTA
+from m2a.methods.rivals.deyo import DeYO
+from m2a.methods.rivals.pseudo_label import PseudoLabel
+from m2a.methods.rivals.rdumb import RDumb
+from m2a.methods.rivals.rem import REM
+from m2a.methods.rivals.roid import ROID
+from m2a.methods.rivals.rotta import RoTTA
+from m2a.methods.rivals.sar import SAR
+from m2a.methods.rivals.tent import Tent
 from m2a.methods.source import Source
 from m2a.settings import SETTINGS, MethodName, Settings
 
-METHODS: dict[MethodName, Method] = {"m2a": M2A(), "source": Source()}
+METHODS: dict[MethodName, Method] = {
+    "m2a": M2A(),
+    "source": Source(),
+    "pseudo-label": PseudoLabel(),
+    "tent": Tent(),
+    "sar": SAR(),
+    "deyo": DeYO(),
+    "roid": ROID(),
+    "rem": REM(),
+    "rdumb": RDumb(),
+    "cotta": CoTTA(),
+    "rotta": RoTTA(),
+}
 
 
 def change_settings(settings: Settings, changes: Mapping[str, Any]) -> Settings:

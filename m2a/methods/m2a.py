@@ -1,25 +1,43 @@
 """Mask to Adapt: algorithm 1 of the paper."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from torch import Tensor
 
-from m2a.losses import consistency_loss, entropy_loss
+from m2a.losses import consistency_loss, entropy_loss, ranking_loss
 from m2a.masks import Masker
-from m2a.methods.base import Batch, Losses, Method
+from m2a.methods.base import Method
+from m2a.methods.batch import Batch, Losses
 from m2a.optimizers import Tensors, descend
 from m2a.passes import Work
+from m2a.settings import Settings
 
 
 class M2A(Method):
+    losses = ("consistency", "entropy", "ranking")
+    has_cheap_step = True
+
     def step(self, tensors: Tensors, batch: Batch) -> Work[Tensors]:
-        settings = batch.settings
-        masker = Masker(settings, batch.random, batch.model.token_size)
+        masker = Masker(batch.settings, batch.random, batch.model.token_size)
+        gradient = yield from batch.gradient(
+            tensors["weights"], masker.views, partial(objective, batch.settings)
+        )
+        return descend(tensors, gradient, batch.settings)
 
-        def loss(views: Sequence[Tensor]) -> tuple[Tensor, Losses]:
-            consistency, entropy = consistency_loss(views), entropy_loss(views)
-            total = settings.consistency_weight * consistency + settings.entropy_weight * entropy
-            return total, {"consistency": consistency, "entropy": entropy}
+    def cost(self, settings: Settings) -> int:
+        return 2 * settings.views
 
-        gradient = yield from batch.gradient(tensors["weights"], masker.views, loss)
-        return descend(tensors, gradient, settings)
+
+def objective(settings: Settings, views: Sequence[Tensor]) -> tuple[Tensor, Losses]:
+    consistency, entropy, ranking = (
+        consistency_loss(views),
+        entropy_loss(views),
+        ranking_loss(views),
+    )
+    total = (
+        settings.consistency_weight * consistency
+        + settings.entropy_weight * entropy
+        + settings.ranking_weight * ranking
+    )
+    return total, {"consistency": consistency, "entropy": entropy, "ranking": ranking}

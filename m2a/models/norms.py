@@ -1,7 +1,8 @@
 """Norm layers that are handed their values for each pass, so the shared model is never written.
 
 All scales and shifts of a network form one vector, the early layers' first. A pass may bring just
-a prefix of that vector, and may bring one for each row of the batch.
+a prefix of that vector, and may bring one for each row of the batch. A longer vector goes on with
+the network's other weights.
 """
 
 import math
@@ -23,7 +24,7 @@ from m2a.errors import ModelError
 class Weights:
     """What a stream hands to the model for one pass."""
 
-    norms: Tensor  # (values,) or (rows, values)
+    values: Tensor  # (values,) or (rows, values)
     statistics: Tensor | None = None  # BatchNorm's means and variances; None takes the batch's own
     prior_frames: int = 0  # the source's statistics count as this many frames beside the batch's
 
@@ -122,20 +123,20 @@ class Norms:
         self.source = torch.cat(values).detach()
         self.source_statistics = torch.cat([self.source[:0], *statistics])
 
-    def split(self, norms: Tensor) -> tuple[Tensor, ...]:
-        """A whole vector or its early prefix, as each layer's scale and shift."""
-        sizes, left = [], norms.shape[-1]
+    def split(self, values: Tensor) -> tuple[Tensor, ...]:
+        """Each layer's scale and shift, as far as the vector reaches."""
+        sizes, left = [], values.shape[-1]
         for size in self.sizes:
             if left > 0:
                 sizes.append(size)
             left -= size
-        return norms.split_with_sizes(sizes, dim=-1)
+        return values[..., : sum(sizes)].split_with_sizes(sizes, dim=-1)
 
     def write(self, weights: Weights, network: nn.Module) -> None:
-        """Fold values into an ordinary copy of the network."""
+        """Fold norm values into an ordinary copy of the network."""
         layers: list[Any] = [network.get_submodule(name) for name in self.names]
         targets = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
-        for target, values in zip(targets, self.split(weights.norms), strict=False):
+        for target, values in zip(targets, self.split(weights.values), strict=False):
             target.data.copy_(values)
         batch_norms = (layer for layer in layers if isinstance(layer, nn.BatchNorm2d))
         targets = [t for layer in batch_norms for t in (layer.running_mean, layer.running_var)]
@@ -154,7 +155,7 @@ class Norms:
         if measuring:
             statistics = tuple(part.clone() for part in statistics)
         token = _current.set(
-            _Pass(self.split(weights.norms), statistics, measuring, weights.prior_frames)
+            _Pass(self.split(weights.values), statistics, measuring, weights.prior_frames)
         )
         try:
             yield statistics

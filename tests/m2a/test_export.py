@@ -1,5 +1,6 @@
 import base64
 import json
+from dataclasses import replace
 from io import BytesIO
 
 import numpy as np
@@ -13,7 +14,7 @@ from m2a.images import encode_png
 from m2a.tasks import TASKS
 from tests.support.models import LABELS
 from tests.support.processes import Server, python
-from tests.support.scenes import scene, scenes
+from tests.support.scenes import murky_scenes, scene, scenes
 
 
 @pytest.mark.parametrize("kind", ["vit", "resnet", "segmenter"])
@@ -45,3 +46,19 @@ def test_an_export_answers_as_the_server_does(tiny, tmp_path, kind):
         assert np.array_equal(exported.mask, Image.open(BytesIO(base64.b64decode(served["mask"]))))
     (frozen,) = Stream(model, method="source").predict([frame])
     assert abs(frozen.confidence - exported.confidence) > 1e-3
+
+
+def test_an_export_holds_a_whole_model_and_restores_contrast(tiny, vit, tmp_path):
+    stream, frames = Stream(vit, method="cotta", learning_rate=1.0), murky_scenes(4)
+    stream.predict(frames)
+    teacher = stream.state.tensors["weights"]  # which it would take a thousand steps to reach
+    stream.state = replace(stream.state, tensors=stream.state.tensors | {"teacher": teacher})
+    stream.save(snapshot := tmp_path / "snapshot")
+    out = tmp_path / "model.onnx"
+    done = python("m2a", "export", "--model", tiny["vit"], "--snapshot", snapshot, "--out", out)
+    assert done.returncode == 0, done.stderr
+    (logits,) = onnxruntime.InferenceSession(out).run(None, {"pixels": np.stack(frames)})
+    assert stream.state.guard.murky
+    assert torch.from_numpy(logits).softmax(1).amax(1).tolist() == pytest.approx(
+        [answer.confidence for answer in stream.predict(frames, adapt=False)], abs=1e-4
+    )

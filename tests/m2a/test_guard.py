@@ -3,13 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageDraw, ImageEnhance
+from PIL import Image, ImageDraw
 
 from m2a import Settings, Stream, load_model
-from m2a.guard import detect, prevent, recover
+from m2a.guard import contrast, detect, prevent, recover
+from m2a.guard.continuity import Continuity, in_context
 from m2a.guard.state import Evidence, Guard
 from m2a.state import adapted_weights
-from tests.support.scenes import scene, scenes
+from tests.support.scenes import murky_scenes, scene, scenes
 
 LABELS = list("abcdefghij")
 
@@ -83,7 +84,7 @@ def test_useless_frames_are_answered_and_not_learned_from(vit, frame):
     assert len(stream.predict([frame(n) for n in range(32)])) == 32
     assert stream.state.step == 1
     assert "learning is paused" in stream.figures.guard.explanation
-    stream.predict([ImageEnhance.Contrast(scene(n)).enhance(0.05) for n in range(8)])
+    stream.predict(murky_scenes(8))
     assert stream.state.step == 2  # a murky scene is still a scene
 
 
@@ -92,10 +93,37 @@ def test_the_choice_keeps_the_mix_of_classes():
     assert prevent.surest_of_each_class(answers, 9) == [2, 3, 4, 5, 6, 7, 9, 10, 11]
 
 
-def test_a_mask_stays_within_its_frames_range():
-    murky = 2 + torch.rand(1, 3, 8, 8)
-    _, masked = prevent.within_range([murky, torch.zeros_like(murky)])
-    assert torch.equal(masked.amax((2, 3)), murky.amin((2, 3)))
+def test_only_murky_frames_get_their_contrast_back():
+    stripes = torch.tensor([-1, 1]).repeat(3, 8, 4)
+    frames = torch.stack([100 + spread * stripes for spread in (0, 1, 8, 30)]).byte()
+    expected = torch.stack([100 + spread * stripes for spread in (0, 16, 48, 30)])
+    assert torch.equal(contrast.restored(frames), expected.byte())
+
+
+def test_contrast_is_restored_while_a_stream_is_murky(vit):
+    stream = Stream(vit, guard_without="hesitation")
+    stream.predict(murky_scenes(8))
+    assert "contrast is restored" in stream.figures.guard.explanation
+    stream.predict(scenes(8))
+    assert "contrast" not in stream.figures.guard.explanation
+
+
+def errors_alone_and_in_context(classes, batch_size):
+    noise = torch.randn(len(classes), 10, generator=torch.Generator().manual_seed(0))
+    answers, seen, voted = noise + 2 * torch.eye(10)[classes], Continuity.none(10), []
+    for batch in answers.split(batch_size):
+        logits, seen = in_context(seen, batch)
+        voted.append(logits)
+    return [(each.argmax(1) != classes).sum().item() for each in (answers, torch.cat(voted))]
+
+
+@pytest.mark.parametrize("batch_size", [1, 16])
+def test_neighbours_vote_for_a_camera_and_not_for_unrelated_images(batch_size):
+    classes = torch.randint(10, (600,), generator=torch.Generator().manual_seed(1))
+    alone, in_company = errors_alone_and_in_context(classes[:30].repeat_interleave(20), batch_size)
+    assert in_company < 0.8 * alone
+    alone, in_company = errors_alone_and_in_context(classes, batch_size)
+    assert in_company == alone
 
 
 def test_a_wild_learning_rate_moves_no_further_than_the_usual_one(vit):

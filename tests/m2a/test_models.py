@@ -62,12 +62,15 @@ def test_each_family_of_networks_answers_as_timm_does_and_adapts(architecture, a
     expected = network(images)
     model = as_model(network)
     assert torch.allclose(model(images, model.source), expected, atol=1e-5)
-    assert 0 < model.norms.early < len(model.source.norms)
+    assert 0 < model.norms.early < len(model.source.values)
     stream = Stream(model, guard=False)
     stream.predict(scenes(4))
     assert stream.figures.distance > 0
 
-    jobs = [Pass([images[:1]], model.source), Pass([images[1:]], Weights(1.1 * model.source.norms))]
+    jobs = [
+        Pass([images[:1]], model.source),
+        Pass([images[1:]], Weights(1.1 * model.source.values)),
+    ]
     if not model.has_batch_norm:
         for job, shared in zip(jobs, run(model, jobs), strict=True):
             assert torch.allclose(shared.logits[0], run(model, [job])[0].logits[0], atol=1e-5)

@@ -80,7 +80,7 @@ def blocking(gate):
 
 def test_a_hung_worker_shows_and_shared_passes_keep_streams_apart(vit):
     frames = torch.randint(256, (1, 3, 32, 32), dtype=torch.uint8)
-    streams = [type(vit.source)(vit.source.norms * (1 + n / 10)) for n in range(5)]
+    streams = [type(vit.source)(vit.source.values * (1 + n / 10)) for n in range(5)]
 
     def broken():
         yield Pass([torch.zeros(1, 3, 5, 5)], vit.source)
@@ -112,7 +112,7 @@ def test_a_hung_worker_fails_healthz(tiny, tmp_path):
 
 def test_a_spare_pass_gives_way_to_an_answer_and_neither_changes(vit):
     images = torch.randn(2, 3, 32, 32)
-    own, other = (type(vit.source)(vit.source.norms * scale) for scale in (1.1, 0.9))
+    own, other = (type(vit.source)(vit.source.values * scale) for scale in (1.1, 0.9))
     order, reached, queued = [], threading.Event(), threading.Event()
 
     def loss(views):

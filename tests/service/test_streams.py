@@ -89,3 +89,18 @@ def test_the_log_ties_a_request_to_its_id_and_stream(server, stream):
     stream.ok("GET", "/settings")
     (line,) = [line for line in server.logged("request") if line["request_id"] == "camera-7.42"]
     assert (line["stream"], line["status"]) == (stream.name, 400)
+
+
+def test_few_streams_may_keep_whole_models(server):
+    first, second, third = (
+        server.stream(method="cotta"),
+        server.stream(method="cotta"),
+        server.stream(seed=1),
+    )
+    refused = third.call("PATCH", "/settings", json={"method": "cotta"})
+    assert (refused.status_code, third.state()["settings"]["method"]) == (409, "m2a")
+    assert "--whole-model-streams" in refused.json()["error"]
+    first.call("DELETE", "/streams")
+    third.ok("PATCH", "/settings", json={"method": "cotta"})
+    for stream in (second, third):
+        stream.call("DELETE", "/streams")

@@ -1,5 +1,5 @@
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageEnhance
 
 from m2a.images import encode_png
 
@@ -12,6 +12,10 @@ def scene(seed, size=(32, 32)):
 
 def scenes(count, start=0, size=(32, 32)):
     return [encode_png(scene(start + number, size)) for number in range(count)]
+
+
+def murky_scenes(count):
+    return [ImageEnhance.Contrast(scene(number)).enhance(0.05) for number in range(count)]
 
 
 def write_class_folders(folder, names, each=6):

@@ -1,0 +1,33 @@
+"""The flags by which a command opens a model as the server had it, and a stream's snapshot."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from m2a.cli import names
+from m2a.models.loading import DEFAULT_MODEL
+from m2a.models.preprocessing import parse_size
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", default=DEFAULT_MODEL, help="a name or a folder (%(default)s)")
+    add("--snapshot", type=Path, help="a stream's snapshot; without it, the frozen model")
+    served = parser.add_argument_group("as given to the server").add_argument
+    served("--weights", type=Path)
+    served("--labels", type=names)
+    served("--image-size", type=parse_size, dest="size")
+    served("--mean", type=_colour)
+    served("--std", type=_colour)
+    served("--crop", type=float)
+    served("--interpolation")
+
+
+def model_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """For `load_model` and `prepare_checkpoint`."""
+    served = ("weights", "labels", "size", "mean", "std", "crop", "interpolation")
+    return {name: value for name in served if (value := getattr(options, name)) is not None}
+
+
+def _colour(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.split(",")))
