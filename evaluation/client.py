@@ -26,7 +26,7 @@ class Client:
         )
         self.model = self.call("GET", "/model")
 
-    def call(self, method: str, route: str, **arguments: Any) -> Any:
+    def call(self, method: str, route: str, *, raw: bool = False, **arguments: Any) -> Any:
         deadline = time.monotonic() + PATIENCE_SECONDS
         try:
             while True:
@@ -34,9 +34,9 @@ class Client:
                 if "Retry-After" not in response.headers or time.monotonic() > deadline:
                     break
                 time.sleep(float(response.headers["Retry-After"]))
-            body = response.json()
+            body = response.content if raw and response.is_success else response.json()
             if response.is_error:
-                raise ServerError(f"{method} {route} was refused: {body['error']}")
+                raise ServerError(f"{method} {route} was refused: {response.json()['error']}")
         except (httpx.TransportError, httpx.InvalidURL) as error:
             raise ServerError(
                 f"no server answers at {self.url}; start one with `make serve` or "
@@ -67,6 +67,14 @@ class RemoteStream:
 
     def call(self, method: str, route: str, query: Mapping[str, Any] = {}, **arguments: Any) -> Any:
         return self.client.call(method, route, params={"stream": self.name, **query}, **arguments)
+
+    def snapshot(self) -> bytes:
+        """The file, which the server doesn't keep."""
+        route = f"/snapshots/{self.call('POST', '/snapshots')['id']}"
+        try:
+            return bytes(self.call("GET", route, raw=True))
+        finally:
+            self.call("DELETE", route)
 
     def predict(self, images: Sequence[bytes], **query: bool) -> Any:
         # The files are numbered, so that their names can't tell the server anything.

@@ -1,9 +1,11 @@
 """Sending stages to a stream, and reading the answers beside the truth."""
 
 import base64
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -25,24 +27,64 @@ class Answered:
     place: int  # within the stage
     truth: np.ndarray  # a class, or one for each pixel; negative where there is none
     predicted: np.ndarray
+    confidence: float
     served_by: str
+
+    @property
+    def error(self) -> float:
+        """In percent: 0 or 100, or the share of its labelled pixels."""
+        labelled = self.truth >= 0
+        return float(
+            100 * ((self.predicted != self.truth) & labelled).sum() / max(labelled.sum(), 1)
+        )
+
+
+@dataclass(frozen=True)
+class AnsweredBatch:
+    frames: list[Answered]
+    seconds: float  # from sending it until it was learned from
+    passes: tuple[int, int]  # forward and backward, after the answer
 
 
 def play(
-    stream: RemoteStream, stages: Sequence[Stage], batch_size: int, *, crop: bool = False
-) -> Iterator[Answered]:
-    classes = len(stream.client.model["labels"])
-    for stage in stages:
-        if stage.reset:
+    stream: RemoteStream,
+    stages: Sequence[Stage],
+    batch_size: int,
+    *,
+    crop: bool = False,
+    skip: int = 0,
+) -> Iterator[AnsweredBatch]:
+    """`skip` counts the batches that the stream has had already."""
+    classes, before = len(stream.client.model["labels"]), _passes(stream)
+    starts = ((s, start) for s in stages for start in range(0, len(s.frames), batch_size))
+    for stage, start in islice(starts, skip, None):
+        if stage.reset and not start:
             stream.call("POST", "/reset")
-        if stage.settings:
+            before = 0, 0
+        if stage.settings and not start:
             stream.call("PATCH", "/settings", json=stage.settings)
-        for start in range(0, len(stage.frames), batch_size):
-            frames = stage.frames[start : start + batch_size]
-            reply = stream.predict([frame.read() for frame in frames], adapt=stage.adapt, crop=crop)
-            for offset, prediction in enumerate(reply["predictions"]):
-                truth, predicted = _paired(frames[offset], prediction, classes)
-                yield Answered(stage, start + offset, truth, predicted, reply["served_by"])
+        frames = stage.frames[start : start + batch_size]
+        images, started = [frame.read() for frame in frames], time.monotonic()
+        reply = stream.predict(images, adapt=stage.adapt, crop=crop)
+        after = _passes(stream)  # which waits for the step
+        seconds, passes = time.monotonic() - started, (after[0] - before[0], after[1] - before[1])
+        answered = [
+            Answered(
+                stage,
+                start + n,
+                *_paired(frames[n], p, classes),
+                p["confidence"],
+                reply["served_by"],
+            )
+            for n, p in enumerate(reply["predictions"])
+        ]
+        yield AnsweredBatch(answered, seconds, passes)
+        before = after
+
+
+def _passes(stream: RemoteStream) -> tuple[int, int]:
+    state = stream.call("GET", "/state")
+    return state["forward_passes"], state["backward_passes"]
 
 
 def _paired(

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import attrgetter
 from random import Random
 from typing import Any
 
+from evaluation.benchmarks import base
 from evaluation.benchmarks.base import Domain, Frame
 from m2a.errors import DataError
 
@@ -76,6 +78,18 @@ def severities(domains: Domains, random: Random) -> list[Stage]:
     ]
 
 
+def by_class(frames: Sequence[Frame]) -> list[Frame]:
+    if not all(isinstance(frame.truth, int) for frame in frames):
+        raise DataError("frames with masks have no class to be sorted by")
+    return sorted(frames, key=attrgetter("truth"))
+
+
+# Of the frames within each domain.
+ORDERS: dict[str, Callable[[Sequence[Frame]], list[Frame]]] = {
+    "given": list,
+    "shuffled": base.shuffled,
+    "sorted": by_class,
+}
 PROTOCOLS = {
     protocol.__name__: protocol
     for protocol in (continual, separate, lifelong, generalisation, dynamic, shuffled, severities)

@@ -5,20 +5,32 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, get_args
 
 from m2a.cli import commas
+from m2a.settings import MethodName
 
 Sweep = tuple[str, list[Any]]
 
 
 @dataclass(frozen=True)
 class Variant:
-    name: str
-    settings: dict[str, Any]
+    method: str
+    changes: dict[str, Any]  # to its published settings, or to the batch size
+
+    @property
+    def name(self) -> str:
+        words = [f"{key}={str(value).lower()}" for key, value in self.changes.items()]
+        return " ".join(["frozen" if self.method == "source" else self.method, *words])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"method": self.method} | {
+            k: v for k, v in self.changes.items() if k != "batch_size"
+        }
 
 
-FROZEN = Variant("frozen", {"method": "source"})
+FROZEN = Variant("source", {})
 
 
 def sweep(text: str) -> Sweep:
@@ -30,13 +42,24 @@ def sweep(text: str) -> Sweep:
 
 
 def variants(methods: Sequence[str], sweeps: Mapping[str, list[Any]]) -> list[Variant]:
-    """Every combination, named by what it changes."""
-    found = []
-    for method, *values in product([m for m in methods if m != "source"], *sweeps.values()):
-        changes = dict(zip(sweeps, values, strict=True))
-        words = [f"{key}={str(value).lower()}" for key, value in changes.items()]
-        found.append(Variant(" ".join([method, *words]), {"method": method, **changes}))
-    return found
+    """Every combination, once. Only M2A has a family."""
+    sweeps = dict(sweeps)
+    methods = [m for name in sweeps.pop("method", methods) for m in _spelled_out(str(name).lower())]
+    found = {}
+    for text, *values in product(methods, *sweeps.values()):
+        method, *additions = text.split("+")
+        changes = {
+            k: v for k, v in zip(sweeps, values, strict=True) if k != "family" or method == "m2a"
+        }
+        for addition in additions:
+            changes |= {"guard": True} if addition == "guard" else {"family": addition}
+        if method != "source":
+            found[Variant(method, changes).name] = Variant(method, changes)
+    return list(found.values())
+
+
+def _spelled_out(method: str) -> list[str]:
+    return ["m2a+guard", *get_args(MethodName)] if method == "all" else [method]
 
 
 def _value(text: str) -> Any:

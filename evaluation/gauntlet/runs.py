@@ -40,13 +40,12 @@ def run(
 ) -> Outcome:
     errors, served_frozen = [], []
     with client.stream(settings) as stream:
-        for answered in play(stream, stages, batch_size):
-            if answered.stage.scored:
-                labelled = answered.truth >= 0
-                wrong = (answered.predicted != answered.truth) & labelled
-                errors.append(float(100 * wrong.sum() / max(labelled.sum(), 1)))
-                served_frozen.append(answered.served_by == "source")
-            advance(1)
+        for batch in play(stream, stages, batch_size):
+            for answered in batch.frames:
+                if answered.stage.scored:
+                    errors.append(answered.error)
+                    served_frozen.append(answered.served_by == "source")
+            advance(len(batch.frames))
     return Outcome(errors, 100 * float(np.mean(served_frozen)))
 
 

@@ -1,6 +1,7 @@
 import json
 from io import BytesIO
 from random import Random
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -55,7 +56,7 @@ def test_a_replay_scores_what_the_published_method_answers(server, vit, tmp_path
         error = pytest.approx(100 * np.mean(answers != truths))
         assert (run["mean_error"], run["domains"]) == (
             error,
-            [{"name": "none", "error": error, "samples": 60}],
+            [{"name": "none", "error": error, "samples": 60, "calibration_error": ANY}],
         )
     assert len({run["mean_error"] for run in results["runs"]}) > 1
     assert "±" in table

@@ -16,7 +16,7 @@ def save_overlay(answered: Answered, run: str, folder: Path) -> None:
     """For a few frames of each stage: the frame, the truth and the answer, side by side."""
     frames = answered.stage.frames
     chosen = np.linspace(0, len(frames) - 1, FOR_EACH_DOMAIN + 1)[1:].round()
-    if answered.truth.ndim == 0 or answered.place not in chosen:
+    if answered.truth.ndim == 0 or not answered.stage.scored or answered.place not in chosen:
         return
     frame = read_image(frames[answered.place].read()).resize(answered.truth.shape[::-1])
     panels = {"frame": frame}

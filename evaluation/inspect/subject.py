@@ -1,0 +1,92 @@
+"""What is inspected: a model before and after adapting, and corrupted frames."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+from evaluation.benchmarks.base import Frame
+from evaluation.corruptions import CLEAN
+from m2a.images import read_image
+from m2a.models.model import Model
+from m2a.models.norms import Weights
+from m2a.state import State, adapted_weights, as_adapted
+
+Side = Literal["frozen", "adapted"]
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: Model
+    state: State
+    domains: Mapping[str, Sequence[Frame]]  # the same images under each corruption, and clean
+
+    @property
+    def corruptions(self) -> list[str]:
+        return [name for name in self.domains if name != CLEAN]
+
+    @property
+    def sides(self) -> list[Side]:
+        return ["frozen", "adapted"] if self.state.step else ["frozen"]
+
+    @property
+    def truths(self) -> Tensor:
+        return torch.tensor([frame.truth for frame in self.domains[CLEAN]])
+
+    def frames(self, corruption: str, places: Sequence[int] | None = None) -> Tensor:
+        found = self.domains[corruption]
+        chosen = found if places is None else [found[place] for place in places]
+        images = (read_image(frame.read()) for frame in chosen)
+        return torch.stack([self.model.preprocessing.frame(image, crop=False) for image in images])
+
+    def answers(self, side: Side, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """The probabilities, and the features that the classifier reads."""
+        logits, features = [], []
+        for part in frames.split(self.model.pass_rows):
+            images, weights = self._inputs(side, part)
+            network: Any
+            with torch.no_grad(), self.model.using(weights) as (network, _):
+                pooled = network.forward_features(images)
+                features.append(network.forward_head(pooled, pre_logits=True).float().cpu())
+                logits.append(network.forward_head(pooled).float().cpu())
+        return torch.cat(logits).softmax(1), torch.cat(features)
+
+    def activation_map(self, side: Side, frame: Tensor) -> Tensor:
+        """Grad-CAM (Selvaraju et al., 2017) of the answered class, from 0 to 1."""
+        images, weights = self._inputs(side, frame[None])
+        seen: list[Tensor] = []
+        network: Any
+        with (
+            self.model.using(weights) as (network, _),
+            _last_spatial(network).register_forward_hook(lambda *call: seen.append(call[-1])),
+        ):
+            best = network(images.requires_grad_()).max()
+        maps, slopes = seen[0], torch.autograd.grad(best, seen[0])[0]
+        if maps.ndim == 3:
+            grid = network.patch_embed.grid_size
+            maps, slopes = (
+                tokens[:, network.num_prefix_tokens :].mT.unflatten(2, grid)
+                for tokens in (maps, slopes)
+            )
+        heat = (slopes.mean((2, 3), keepdim=True) * maps).sum(1, keepdim=True).relu()
+        heat = F.interpolate(heat.detach().float().cpu(), frame.shape[1:], mode="bilinear")[0, 0]
+        return heat / heat.max().clamp(min=torch.finfo().tiny)
+
+    def _inputs(self, side: Side, frames: Tensor) -> tuple[Tensor, Weights]:
+        if side == "frozen":
+            return self.model.normalise(frames), self.model.source
+        images = self.model.normalise(as_adapted(self.state, frames))
+        return images, adapted_weights(self.state, frames=0)
+
+
+def _last_spatial(network: Any) -> nn.Module:
+    """After a ViT's last attention, only the class token bears on the answer."""
+    if isinstance(network, VisionTransformer):
+        last = network.blocks[-1]
+        return getattr(last, "block", last).get_submodule("norm1")
+    layer: nn.Module = network.get_submodule(network.feature_info[-1]["module"])
+    return layer

@@ -1,0 +1,1 @@
+"""`python -m evaluation.replay`: score a running server on a benchmark, beside its frozen model."""

@@ -1,0 +1,108 @@
+"""The replay from start to end: plan the runs, score each, and report."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+
+from evaluation.benchmarks import BENCHMARKS
+from evaluation.client import Client
+from evaluation.play import play
+from evaluation.replay.arguments import parse_arguments
+from evaluation.replay.bookmark import Bookmark
+from evaluation.replay.overlays import save_overlay
+from evaluation.replay.plan import Planned, plan
+from evaluation.replay.scorecard import Scorecard
+from evaluation.report import report
+from evaluation.results import Run, write_results
+from m2a.cli import errors_as_one_line, plain_console
+
+
+def replay(options: argparse.Namespace, console: Console) -> None:
+    client = Client(options.url)
+    runs, reading = plan(options, client, console)
+    description: dict[str, Any] = {
+        **{key: getattr(options, key) for key in ("benchmark", "protocol", "severity")},
+        "batch_size": runs[0].batch_size,
+        "data": reading.origin,
+        "published_layout": reading.published,
+        "id_list": bool(options.ids),
+        "model": {key: value for key, value in client.model.items() if key != "labels"},
+    }
+    console.print(f"{client.model['name']} on {reading.origin}; {options.protocol} protocol")
+    options.out.mkdir(parents=True, exist_ok=True)
+    bookmark = Bookmark(options.out, description, runs)
+    if bookmark.found:
+        console.print(f"Resuming from {bookmark.path}")
+    left = runs[len(bookmark.runs) :]
+    with Progress(console=plain_console(stderr=True), transient=True) as progress:
+        show = _shower(left, progress, console)
+        for planned in left:
+            bookmark.finish(_run(client, planned, options, bookmark, show))
+            write_results(options.out, description | {"runs": bookmark.runs})
+    report([description | {"runs": bookmark.runs}], options.out, console)
+    bookmark.path.unlink()
+
+
+def _run(
+    client: Client,
+    planned: Planned,
+    options: argparse.Namespace,
+    bookmark: Bookmark,
+    show: Callable[[Planned, Scorecard], None],
+) -> Run:
+    scorecard, crop = Scorecard(planned.stages, client.model), BENCHMARKS[options.benchmark].crop
+    with client.stream(planned.settings) as stream:
+        bookmark.resume(stream, scorecard)
+        for batch in play(
+            stream, planned.stages, planned.batch_size, crop=crop, skip=scorecard.batches
+        ):
+            scorecard.add(batch.frames, batch.seconds, batch.passes)
+            for answered in batch.frames:
+                save_overlay(answered, planned.variant.name, options.out / "overlays")
+            bookmark.mark_if_due(stream, scorecard)
+            show(planned, scorecard)
+        trained_values = stream.call("GET", "/state")["trained_values"]
+    return {
+        "name": planned.variant.name,
+        **{key: planned.settings[key] for key in ("method", "family", "seed")},
+        "changes": planned.variant.changes,
+        "order": planned.order,
+        "batch_size": planned.batch_size,
+        "trained_values": trained_values,
+        **scorecard.figures(),
+        "settings": planned.settings,
+    }
+
+
+def _shower(
+    runs: Sequence[Planned], progress: Progress, console: Console
+) -> Callable[[Planned, Scorecard], None]:
+    """The bar counts passes, so that it moves evenly. The first batch gives the estimate."""
+    costs = [planned.cost * planned.frames for planned in runs]
+    before = {id(planned): sum(costs[:place]) for place, planned in enumerate(runs)}
+    bar = progress.add_task("", total=sum(costs))
+
+    def show(planned: Planned, scorecard: Scorecard) -> None:
+        done = planned.cost * scorecard.frames
+        if not progress.tasks[bar].completed:
+            seconds = scorecard.seconds / done * (sum(costs) - done)
+            console.print(
+                f"Estimated time: about {_rounded(seconds)}, and more for new corruptions"
+            )
+        progress.update(bar, description=planned.variant.name, completed=before[id(planned)] + done)
+
+    return show
+
+
+def _rounded(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 2):.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"
+
+
+if __name__ == "__main__":
+    with errors_as_one_line():
+        replay(parse_arguments(), plain_console())

@@ -1,0 +1,60 @@
+"""The replay's command line."""
+
+import argparse
+from pathlib import Path
+
+from evaluation.benchmarks import BENCHMARKS
+from evaluation.protocols import ORDERS, PROTOCOLS
+from evaluation.variants import sweep
+from m2a.cli import DEFAULT_URL, commas, integers, positive
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m evaluation.replay",
+        description="Score a running server on a benchmark, beside its frozen model.",
+    )
+    add = parser.add_argument
+    add("benchmark", choices=list(BENCHMARKS))
+    add("--url", default=DEFAULT_URL, help="the server (%(default)s)")
+    add("--data", type=Path, help="the published layout, or clean labelled images to corrupt")
+    add("--download", action="store_true", help="without --data, fetch the official files unasked")
+    add("--corruptions", type=commas, help="a,b or none; for carla_tta, scenarios (all)")
+    add("--severity", type=int, choices=range(1, 6), default=5, help="(%(default)s)")
+    add("--samples", type=positive, help="images for each corruption")
+    add("--ids", type=Path, help="for imagenet_c, a list of wnid/filename, such as RobustBench's")
+    add("--batch-size", type=sizes, help="a,b; by default the benchmark's own")
+    add("--protocol", choices=list(PROTOCOLS), help="by default the benchmark's own")
+    add("--order", type=commas, default=["given"], help=f"some of {','.join(ORDERS)} (given)")
+    add(
+        "--method",
+        type=commas,
+        default=["m2a"],
+        help="a,b or all; also tent+guard, m2a+pixel (m2a)",
+    )
+    add("--family", type=commas, help="a,b (patch)")
+    add("--seeds", type=integers, default=[1], help="1,2,3 (1)")
+    add(
+        "--set",
+        type=sweep,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a stream setting; KEY=A,B,C runs each",
+    )
+    add("--out", type=Path, default=Path("results"), help="folder for the report (%(default)s)")
+    options = parser.parse_args()
+    benchmark = BENCHMARKS[options.benchmark]
+    options.batch_size = options.batch_size or [benchmark.batch_size]
+    options.protocol = options.protocol or benchmark.protocol
+    options.corruptions = [name.lower() for name in options.corruptions or benchmark.domains]
+    for flag, choices in (("corruptions", benchmark.choices), ("order", list(ORDERS))):
+        if unknown := [name for name in getattr(options, flag) or [""] if name not in choices]:
+            parser.error(f"--{flag} has no {unknown[0]!r}; there are {', '.join(choices)}")
+    if options.ids and options.benchmark != "imagenet_c":
+        parser.error("--ids is for imagenet_c")
+    return options
+
+
+def sizes(text: str) -> list[int]:
+    return [positive(part) for part in text.split(",")]

@@ -1,0 +1,95 @@
+"""From the command line to the runs that it asks for."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from random import Random
+from typing import Any
+
+from rich.console import Console
+
+from evaluation.benchmarks import BENCHMARKS
+from evaluation.benchmarks.base import Domain, Reading, Selection
+from evaluation.client import Client
+from evaluation.corruptions import cache_folder
+from evaluation.download import offer
+from evaluation.play import AS_PUBLISHED
+from evaluation.protocols import ORDERS, PROTOCOLS, Stage
+from evaluation.variants import FROZEN, Variant, variants
+from m2a.errors import DataError
+
+
+@dataclass(frozen=True)
+class Planned:
+    variant: Variant
+    order: str
+    batch_size: int
+    settings: dict[str, Any]  # all of them, as the server has them
+    cost: float  # of a frame, in passes
+    stages: list[Stage]
+
+    @property
+    def frames(self) -> int:
+        return sum(len(stage.frames) for stage in self.stages)
+
+
+def plan(
+    options: argparse.Namespace, client: Client, console: Console
+) -> tuple[list[Planned], Reading]:
+    """In each order, the frozen model and then every variant with every seed."""
+    sweeps = dict(options.set) | ({"family": options.family} if options.family else {})
+    sizes = sweeps.setdefault("batch_size", options.batch_size)
+    if not all(type(size) is int and size > 0 for size in sizes):
+        raise DataError("batch_size must be a whole number, 1 or more")
+    if len(sizes) == 1:
+        del sweeps["batch_size"]
+    wanted = [(FROZEN, options.seeds[0])]
+    wanted += [(v, seed) for v in variants(options.method, sweeps) for seed in options.seeds]
+    tried = [_tried(client, options, *each) for each in wanted]  # a mistake shows now
+    read = _reader(options, client.model["labels"], console)
+
+    @cache
+    def stages(order: str, seed: int) -> list[Stage]:
+        def domains(*severity: int) -> list[Domain]:
+            return [replace(d, frames=ORDERS[order](d.frames)) for d in read(*severity).domains]
+
+        return PROTOCOLS[options.protocol](domains, Random(seed))
+
+    return [
+        Planned(
+            variant,
+            order,
+            variant.changes.get("batch_size", max(sizes)),
+            state["settings"],
+            1 + state["step_cost"],
+            stages(order, seed),
+        )
+        for order in dict.fromkeys(options.order)
+        for (variant, seed), state in zip(wanted, tried, strict=True)
+    ], read()
+
+
+def _tried(client: Client, options: argparse.Namespace, variant: Variant, seed: int) -> Any:
+    own = BENCHMARKS[options.benchmark].settings
+    with client.stream({**AS_PUBLISHED, **own, "seed": seed, **variant.settings}) as stream:
+        return stream.call("GET", "/state")
+
+
+def _reader(
+    options: argparse.Namespace, labels: list[str], console: Console
+) -> Callable[..., Reading]:
+    benchmark, data = BENCHMARKS[options.benchmark], options.data
+    if data is None:
+        archives = [a for a in benchmark.archives if set(a.corruptions) & set(options.corruptions)]
+        if not archives:
+            raise DataError(
+                f"there is nothing to download for this {options.benchmark}; pass --data"
+            )
+        data = offer(archives, cache_folder() / options.benchmark, console, agreed=options.download)
+    selection = Selection(
+        data, options.corruptions, options.severity, labels, options.samples, options.ids
+    )
+    return cache(
+        lambda severity=options.severity: benchmark.read(replace(selection, severity=severity))
+    )

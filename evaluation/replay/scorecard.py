@@ -1,0 +1,103 @@
+"""One run's scores so far."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from evaluation.play import Answered
+from evaluation.protocols import Stage
+from evaluation.results import Run
+from m2a.data.scores import Tally
+
+CALIBRATION_BINS = 15
+
+
+class DomainScore:
+    def __init__(self, classes: int) -> None:
+        self.tally = Tally(classes)
+        self.overconfidence = np.zeros(CALIBRATION_BINS)  # confidence less correctness, summed
+        self.frame_errors = bytearray()  # in percent
+
+    def add(self, answered: Answered) -> None:
+        self.tally.add(answered.truth, answered.predicted)
+        self.frame_errors.append(round(answered.error))
+        place = min(int(answered.confidence * CALIBRATION_BINS), CALIBRATION_BINS - 1)
+        self.overconfidence[place] += answered.confidence - (1 - answered.error / 100)
+
+    def figures(self, model: Mapping[str, Any]) -> dict[str, Any]:
+        samples = len(self.frame_errors)
+        figures = {"error": self.tally.error, "samples": samples}
+        if model["task"] == "segmentation":
+            ious = {model["labels"][i]: iou for i, iou in self.tally.class_ious.items()}
+            return figures | {"mean_iou": self.tally.mean_iou, "class_iou": ious}
+        return figures | {"calibration_error": 100 * abs(self.overconfidence).sum() / samples}
+
+    def stored(self) -> list[Any]:
+        counts = [row.tolist() for row in vars(self.tally).values()]
+        return [counts, self.overconfidence.tolist(), self.frame_errors.hex()]
+
+    def restore(self, counts: list[list[int]], overconfidence: list[float], errors: str) -> None:
+        for row, stored in zip(vars(self.tally).values(), counts, strict=True):
+            row[:] = stored
+        self.overconfidence[:] = overconfidence
+        self.frame_errors = bytearray.fromhex(errors)
+
+
+@dataclass
+class Scorecard:
+    stages: Sequence[Stage]
+    model: Mapping[str, Any]
+    batches: int = 0
+    frames: int = 0
+    seconds: float = 0.0
+    passes: list[int] = field(default_factory=lambda: [0, 0])  # forward and backward
+
+    def __post_init__(self) -> None:
+        classes = len(self.model["labels"])
+        self.domains = {stage.name: DomainScore(classes) for stage in self.stages if stage.scored}
+
+    def add(self, batch: Sequence[Answered], seconds: float, passes: tuple[int, int]) -> None:
+        self.batches += 1
+        self.frames += len(batch)
+        self.seconds += seconds
+        self.passes = [self.passes[0] + len(batch) + passes[0], self.passes[1] + passes[1]]
+        for answered in batch:
+            if answered.stage.scored:
+                self.domains[answered.stage.name].add(answered)
+
+    def figures(self) -> Run:
+        """Means weigh every domain alike."""
+        domains = [{"name": name, **d.figures(self.model)} for name, d in self.domains.items()]
+        means = {
+            "mean_error": "error",
+            "mean_iou": "mean_iou",
+            "calibration_error": "calibration_error",
+        }
+        return {
+            **{
+                mean: fmean(d[key] for d in domains)
+                for mean, key in means.items()
+                if key in domains[0]
+            },
+            "domains": domains,
+            "seconds": round(self.seconds, 3),
+            "forward_passes": self.passes[0] / self.frames,
+            "backward_passes": self.passes[1] / self.frames,
+            "stages": [{"name": s.name, "frames": len(s.frames)} for s in self.stages if s.scored],
+            "frame_errors": {name: d.frame_errors.hex() for name, d in self.domains.items()},
+        }
+
+    def stored(self) -> dict[str, Any]:
+        domains = {name: domain.stored() for name, domain in self.domains.items()}
+        return {
+            "counts": [self.batches, self.frames, self.seconds, self.passes],
+            "domains": domains,
+        }
+
+    def restore(self, stored: Mapping[str, Any]) -> None:
+        self.batches, self.frames, self.seconds, self.passes = stored["counts"]
+        for name, domain in self.domains.items():
+            domain.restore(*stored["domains"][name])

@@ -1,0 +1,19 @@
+"""Merge replays' results into one report, as when comparing models."""
+
+import argparse
+from pathlib import Path
+
+from evaluation.report import report
+from evaluation.results import read_results
+from m2a.cli import errors_as_one_line, plain_console
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m evaluation.report", description=__doc__)
+    add = parser.add_argument
+    add("results", type=Path, nargs="+", help="replays' --out folders")
+    add("--out", type=Path, default=Path("results/merged"), help="folder to write (%(default)s)")
+    options = parser.parse_args()
+    with errors_as_one_line():
+        results = [read_results(path) for path in options.results]
+        options.out.mkdir(parents=True, exist_ok=True)
+        report(results, options.out, plain_console())

@@ -1,0 +1,33 @@
+"""The report as one page that needs no other file."""
+
+import base64
+from collections.abc import Sequence
+from io import BytesIO
+
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+from evaluation.charts import styled
+from evaluation.report.entries import Comparison
+from evaluation.report.formats import grid
+from evaluation.report.plots import figures
+from evaluation.report.tables import Table
+
+
+def page(compared: Sequence[Comparison], tables: Sequence[Table]) -> str:
+    with styled():
+        pictures = [(chart.get_suptitle(), _embedded(chart)) for chart in figures(compared)]
+    templates = Environment(loader=PackageLoader("evaluation.report", ""), autoescape=True)
+    return templates.get_template("page.html").render(
+        setups={comparison.label: comparison.results for comparison in compared}.values(),
+        tables=[
+            (table, grid(table)) for table in sorted(tables, key=lambda t: t.name != "summary")
+        ],
+        pictures=pictures,
+    )
+
+
+def _embedded(chart: Figure) -> str:
+    svg = BytesIO()
+    chart.savefig(svg, format="svg", bbox_inches="tight")
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

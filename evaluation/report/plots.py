@@ -1,0 +1,134 @@
+"""The report's figures."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from evaluation.charts import COLOURS, FROZEN_LINE, figure, line_style
+from evaluation.report.entries import Comparison, Entry, domain_figure, frame_errors
+from evaluation.results import Run
+
+LINES = 5  # in one chart, beside the frozen model's
+MOST_NAMED_STAGES = 45
+MOST_POINTS = 600
+ERROR = "error, %"
+LEGEND: dict[str, Any] = {"loc": "outside right center", "frameon": False}
+
+
+def figures(compared: Sequence[Comparison]) -> Iterator[Figure]:
+    for comparison in compared:
+        rest = comparison.entries[1:]
+        groups = [rest[start : start + LINES] for start in range(0, len(rest) or 1, LINES)]
+        if 3 <= len(comparison.domains) <= MOST_NAMED_STAGES:
+            yield from (radar(comparison, group) for group in groups)
+        yield from (along_the_stream(comparison, group) for group in groups)
+        yield from sweeps(comparison)
+    for order in dict.fromkeys(comparison.order for comparison in compared):
+        yield against_cost([c for c in compared if c.order == order])
+
+
+def radar(comparison: Comparison, entries: Sequence[Entry]) -> Figure:
+    names, chart = comparison.domains, figure(comparison.titled("Error by domain, %"), 9, 5.5)
+    axes: Any = chart.add_subplot(projection="polar", theta_offset=np.pi / 2, theta_direction=-1)
+    angles = np.linspace(0, 2 * np.pi, len(names) + 1)
+    for entry, style in _styled(comparison, entries):
+        errors = [np.mean([domain_figure(run, name) for run in entry.runs]) for name in names]
+        axes.plot(angles, [*errors, errors[0]], label=entry.name, **style)
+    axes.set_xticks(angles[:-1], names)
+    for label, across in zip(axes.get_xticklabels(), np.sin(angles[:-1]).round(1), strict=True):
+        label.set_horizontalalignment("left" if across > 0 else "right" if across < 0 else "center")
+    axes.set_rlabel_position(180 / len(names))
+    axes.set_ylim(0)
+    chart.legend(**LEGEND)
+    return chart
+
+
+def along_the_stream(comparison: Comparison, entries: Sequence[Entry]) -> Figure:
+    """Of the first seed, since another may meet the domains in another order."""
+    stages = [stage for stage in comparison.frozen.runs[0]["stages"] if stage["frames"]]
+    starts = [0, *accumulate(stage["frames"] for stage in stages)]
+    window = min(max(starts[-1] // 30, 20), max(starts[-1] // 2, 1))
+    chart = figure(comparison.titled("Error along the stream"), 11, 4.6)
+    axes = chart.add_subplot(
+        xlabel="frame", ylabel=f"{ERROR}, over {window} frames", xlim=(0, starts[-1])
+    )
+    for entry, style in _styled(comparison, entries):
+        sums = np.concatenate([[0], _in_stream_order(entry.runs[0]).cumsum()])
+        firsts = np.arange(0, starts[-1] - window + 1, max(1, starts[-1] // MOST_POINTS))
+        errors = (sums[firsts + window] - sums[firsts]) / window
+        axes.plot(firsts + window / 2, errors, label=entry.name, **style, markevery=0.1)
+    axes.grid(False, axis="x")
+    axes.set_ylim(0)
+    axes.vlines(starts[1:-1], 0, 1, "0.75", linewidth=0.6, transform=axes.get_xaxis_transform())
+    if len(stages) <= MOST_NAMED_STAGES:
+        top = axes.secondary_xaxis("top")
+        top.set_xticks(starts[:-1], [s["name"] for s in stages], rotation=40, ha="left", size=8)
+    chart.legend(**LEGEND)
+    return chart
+
+
+def sweeps(comparison: Comparison) -> Iterator[Figure]:
+    """For each swept setting, a line through the variants that differ in nothing else."""
+    lines: dict[str, dict[str, dict[str, Entry]]] = defaultdict(lambda: defaultdict(dict))
+    keys = dict.fromkeys(key for entry in comparison.entries for key in entry.runs[0]["changes"])
+    for key in keys:
+        for entry in comparison.entries[1:]:
+            run = entry.runs[0]
+            others = " ".join(word for word in entry.name.split() if not word.startswith(f"{key}="))
+            lines[key][others][str((run["settings"] | run["changes"])[key]).lower()] = entry
+    for key, found in lines.items():
+        swept = [(name, points) for name, points in found.items() if len(points) > 1]
+        for start in range(0, len(swept), LINES):
+            yield _sweep(comparison, key, dict(swept[start : start + LINES]))
+
+
+def _sweep(comparison: Comparison, key: str, lines: dict[str, dict[str, Entry]]) -> Figure:
+    chart = figure(comparison.titled(f"Error by {key}"), 7.5, 3.6)
+    axes = chart.add_subplot(xlabel=key, ylabel=ERROR)
+    axes.axhline(comparison.frozen.mean("mean_error"), label="frozen", **FROZEN_LINE)
+    for place, (name, points) in enumerate(lines.items()):
+        errors = [entry.over_seeds(lambda run: run["mean_error"]) for entry in points.values()]
+        values, spreads = [e.value for e in errors], [e.spread or 0 for e in errors]
+        axes.errorbar(list(points), values, spreads, label=name, **line_style(place))
+    chart.legend(**LEGEND)
+    return chart
+
+
+def against_cost(compared: Sequence[Comparison]) -> Figure:
+    points = [(place, c, entry) for place, c in enumerate(compared) for entry in c.entries]
+    order = "" if compared[0].order == "given" else f", {compared[0].order}"
+    chart = figure(f"Accuracy against cost{order}", 11, max(4.2, 0.26 * len(points) + 1))
+    axes = chart.add_subplot(xlabel="time against the frozen model's", ylabel="accuracy, %")
+    for number, (place, comparison, entry) in enumerate(points, start=1):
+        at = entry.mean("time"), 100 - entry.mean("mean_error")
+        name = ", ".join(filter(None, [entry.name, comparison.label]))
+        passes = f"{entry.mean('forward_passes'):.1f} + {entry.mean('backward_passes'):.1f}"
+        label = f"{number}. {name}: {entry.runs[0]['trained_values']:,}; {passes}"
+        axes.plot(
+            *at,
+            marker=line_style(place)["marker"],
+            linestyle="",
+            color=COLOURS[place % len(COLOURS)],
+            label=label,
+        )
+        axes.annotate(str(number), at, (4, 4), textcoords="offset points")
+    axes.margins(0.1)
+    axes.set_xlim(0)
+    chart.legend(title="trained values; passes forward + backward", **LEGEND)
+    return chart
+
+
+def _styled(comparison: Comparison, entries: Sequence[Entry]) -> list[tuple[Entry, dict[str, Any]]]:
+    return [(comparison.frozen, FROZEN_LINE), *((e, line_style(n)) for n, e in enumerate(entries))]
+
+
+def _in_stream_order(run: Run) -> np.ndarray:
+    left, parts = frame_errors(run), []
+    for stage in run["stages"]:
+        part, left[stage["name"]] = np.split(left[stage["name"]], [stage["frames"]])
+        parts.append(part)
+    return np.concatenate(parts)

@@ -1,0 +1,127 @@
+import csv
+import json
+import re
+import signal
+import sys
+from io import StringIO
+
+import numpy as np
+import pytest
+
+from evaluation.play import Answered
+from evaluation.replay.scorecard import DomainScore
+from evaluation.report import formats
+from evaluation.report.entries import Entry, Estimate, comparisons
+from evaluation.report.tables import Table, tables
+from tests.support.processes import Process, eventually, python
+from tests.support.scenes import write_class_folders
+
+
+@pytest.fixture(scope="module")
+def replayed(server, tmp_path_factory):
+    out = tmp_path_factory.mktemp("replay")
+    data = write_class_folders(out / "<b>data", ["cod", "tench"])
+    done = python(
+        *("evaluation.replay", "folder", "--url", server.url, "--data", data, "--out", out),
+        *("--corruptions", "contrast,pixelate,brightness", "--order", "shuffled,sorted"),
+        *("--method", "tent,m2a+guard", "--batch-size", "3,6"),
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Estimated time" in done.stdout
+    return out
+
+
+def test_a_replay_leaves_tables_and_a_page_that_needs_no_other_file(replayed):
+    runs = json.loads((replayed / "results.json").read_bytes())["runs"]
+    rows = list(csv.DictReader((replayed / "error.csv").read_text().splitlines()))
+    assert [row["name"] for row in rows[:2]] == ["frozen, shuffled", "tent batch_size=3, shuffled"]
+    means = [float(row["mean"]) for row in rows]
+    assert means == pytest.approx([run["mean_error"] for run in runs], abs=1e-3)
+    assert (runs[1]["forward_passes"], runs[1]["backward_passes"]) == pytest.approx((7 / 3, 1))
+    page = (replayed / "report.html").read_text()
+    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+    assert set(re.findall(r'alt="([\w ]+)', page)) == {
+        "Error by domain",
+        "Error along the stream",
+        "Error by batch_size",
+        "Accuracy against cost",
+    }
+    assert "&lt;b&gt;data" in page
+    assert "Published" not in page
+
+
+def test_two_models_merge_into_one_report(replayed, tmp_path):
+    other = json.loads((replayed / "results.json").read_bytes())
+    other["model"]["name"] = "other"
+    (tmp_path / "results.json").write_text(json.dumps(other))
+    done = python("evaluation.report", replayed, tmp_path, "--out", tmp_path / "merged")
+    assert done.returncode == 0, done.stderr
+    names = [
+        row[0]
+        for row in csv.reader((tmp_path / "merged/summary.csv").read_text().split("\n"))
+        if row
+    ]
+    assert (len(names), names[6]) == (11, "frozen, other")
+
+
+def test_published_figures_stand_only_beside_the_published_files(replayed):
+    results = json.loads((replayed / "results.json").read_bytes()) | {"benchmark": "imagenet_c"}
+    assert len(list(tables(comparisons([results])))) == 2
+    table = list(tables(comparisons([results | {"published_layout": True}])))[-1]
+    assert table.rows["m2a"] == {"published error, %": Estimate(37.4)}
+    assert "had 5,000 images a corruption, not 12" in table.note
+
+
+def test_an_interrupted_replay_goes_on_to_the_same_result(server, tmp_path):
+    data = write_class_folders(tmp_path / "data", ["cod", "tench"], each=15)
+    command = ["evaluation.replay", "folder", "--url", server.url, "--data", data]
+    command += ["--protocol", "lifelong", "--batch-size", 5, "--set", "learning_rate=0.02", "--out"]
+    assert python(*command, tmp_path / "whole").returncode == 0
+
+    def halfway():
+        path = tmp_path / "cut/unfinished.json"
+        mark = json.loads(path.read_bytes()) if path.exists() else {}
+        return mark.get("runs") and mark["current"]
+
+    marking_often = (
+        "import runpy, evaluation.replay.bookmark as b;"
+        "b.LEAST_SECONDS_APART = b.WORK_PER_MARK = 0;"
+        "runpy.run_module('evaluation.replay', run_name='__main__')"
+    )
+    with Process(sys.executable, "-c", marking_often, *command[1:], tmp_path / "cut") as replay:
+        eventually(halfway)
+        assert replay.stop(signal.SIGINT) == 130
+    before = server.metric("m2a_answered_frames_total")
+    assert "Resuming" in python(*command, tmp_path / "cut").stdout
+    assert server.metric("m2a_answered_frames_total") - before < 300
+    whole, cut = (
+        json.loads((tmp_path / o / "results.json").read_bytes()) for o in ("whole", "cut")
+    )
+    assert [run | {"seconds": 0} for run in cut["runs"]] == [
+        run | {"seconds": 0} for run in whole["runs"]
+    ]
+
+
+def test_an_interval_is_paired():
+    def entry(errors):
+        return Entry(
+            "", [{"mean_error": np.mean(errors), "frame_errors": {"": bytes(errors).hex()}}]
+        )
+
+    gap = entry([100, 0, 100, 0]).against(entry([100, 0, 0, 0]))
+    assert (gap.value, gap.spread) == pytest.approx((25, 3.18 * 50 / 2))
+
+
+def test_calibration_error_is_the_gap_in_each_bin():
+    score = DomainScore(2)
+    for confidence, predicted in [(0.9, 0), (0.9, 1), (0.55, 0), (0.55, 0)]:
+        score.add(Answered(None, 0, np.array(0), np.array(predicted), confidence, "adapted"))
+    figures = score.figures({"task": "classification"})
+    assert figures["calibration_error"] == pytest.approx((40 + 45) / 2)
+
+
+def test_names_stay_text_in_every_format():
+    table = Table("t", "Title", {"=a_b|<i>": {"50% & \\x": Estimate(-1.0)}})
+    assert list(csv.reader(StringIO(formats.as_csv(table))))[1] == ["'=a_b|<i>", "-1.0"]
+    assert r"| =a\_b\|\<i\> | -1.0 |" in formats.as_markdown(table)
+    assert r" & 50\% \& \textbackslash{}x \\" in formats.as_latex(table)
