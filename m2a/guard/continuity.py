@@ -15,7 +15,7 @@ from m2a.monitor import weight_of
 WINDOW = 160  # frames
 LEAST_CORRELATION = 0.1  # past two standard errors
 MOST_STAYING = 0.95
-TRUST = 2 / 3  # neighbours share their mistakes, so their votes aren't independent
+TRUST = 1 / 2  # neighbours share their mistakes, so their votes aren't independent
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,8 @@ def in_context(seen: Continuity, logits: Tensor) -> tuple[Tensor, Continuity]:
     answers, staying = logits.softmax(1), seen.staying
     belief = answers[-1]
     if staying:
-        # Against the usual answer, so that a class which the model favours anyway gains nothing.
-        usual = seen.usual.clamp(min=0) + 0.1 / len(seen.usual)
-        usual /= usual.sum()
-        earlier, belief = _votes(answers, seen.belief.clamp(min=0), usual, staying)
-        later, _ = _votes(answers.flip(0), usual, usual, staying)
+        earlier, belief = _votes(answers, seen.belief.clamp(min=0), staying)
+        later, _ = _votes(answers.flip(0), torch.zeros_like(belief), staying)
         logits = logits + TRUST * (earlier * later.flip(0)).log()
     weight = weight_of(len(answers), seen.frames, WINDOW)
 
@@ -70,10 +67,10 @@ def in_context(seen: Continuity, logits: Tensor) -> tuple[Tensor, Continuity]:
     )
 
 
-def _votes(answers: Tensor, belief: Tensor, usual: Tensor, staying: float) -> tuple[Tensor, Tensor]:
+def _votes(answers: Tensor, belief: Tensor, staying: float) -> tuple[Tensor, Tensor]:
     """The factor by which the frames before each one make a class likelier, and the last belief."""
     votes = []
     for answer in answers:
-        votes.append(staying * belief / usual + 1 - staying)
+        votes.append(staying * belief * len(belief) + 1 - staying)
         belief = answer * votes[-1] / (answer @ votes[-1])
     return torch.stack(votes), belief
