@@ -41,7 +41,7 @@ def plan(state: State, frames: int) -> Plan:
     if settings.budget in ("auto", 1):
         return Plan(frames, watched, learned)
 
-    credit, cheap = state.credit + step_cost(state) * frames, state.method.has_cheap_step
+    credit, cheap = state.credit + step_cost(state) * frames, state.method.masks
     each = settings.steps * (CHEAP_STEP if cheap else state.method.cost(settings))
     # Learning rounds up into what watching would get, but at least one frame is watched with it.
     learned = min(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Generator
+from torch import Generator, Tensor
 
 from m2a.budget import plan
 from m2a.guard import contrast, detect, prevent, recover
@@ -21,23 +21,42 @@ def is_due(state: State) -> bool:
     return len(state.intake.waiting) >= state.settings.min_batch
 
 
-def learning(model: Model, state: State) -> Work[State]:
+def can_step_first(state: State, frames: int) -> bool:
+    """Whether the step is on just these frames, whatever the answer, and runs them unmasked."""
+    settings = state.settings
+    whole_batch = settings.budget == 1 and not settings.guard and not state.intake.waiting
+    return state.method.masks and whole_batch and frames >= settings.min_batch
+
+
+def stepping_first(model: Model, state: State, frames: Tensor) -> Work[tuple[State, Tensor]]:
+    """The state after a step, and the logits from before it, which so cost no pass."""
+    batch = Batch(model, frames, state.settings, random_of(state))
+    state = yield from _counted(_stepping(state, batch, len(frames)))
+    return state, torch.cat(batch.unmasked)[: len(frames)].cpu()
+
+
+def learning(model: Model, state: State, *, stepped: bool = False) -> Work[State]:
     waiting = state.intake.waiting
     murky = state.guards_with("contrast") and contrast.mostly_murky(waiting.frames)
     state = replace(state, intake=state.intake.after(state.intake))
     if state.guards_with("sift"):
         guard, kept = prevent.sift(state.guard, waiting.frames)
         state, waiting = replace(state, guard=guard), waiting[kept]
-    state, forward, backward = yield from counting(_learning_from(model, state, waiting))
+    state = yield from _counted(_learning_from(model, state, waiting, stepped))
+    # These frames were learned from as they were answered, so `murky` changes last.
+    return replace(state, guard=replace(state.guard, murky=murky))
+
+
+def _counted(work: Work[State]) -> Work[State]:
+    state, forward, backward = yield from counting(work)
     return replace(
-        state,  # these frames were learned from as they were answered, so `murky` changes last
-        guard=replace(state.guard, murky=murky),
+        state,
         forward_passes=state.forward_passes + forward,
         backward_passes=state.backward_passes + backward,
     )
 
 
-def _learning_from(model: Model, state: State, waiting: Answered) -> Work[State]:
+def _learning_from(model: Model, state: State, waiting: Answered, stepped: bool) -> Work[State]:
     allowed = plan(state, len(waiting))
     state = replace(state, credit=allowed.credit)
     if allowed.watched:
@@ -51,7 +70,7 @@ def _learning_from(model: Model, state: State, waiting: Answered) -> Work[State]
                 return rolled_back(model, state)
             if waiting.by_source.any():  # only of these do we know the adapted model's opinion
                 waiting = watched
-    if not allowed.learned:
+    if stepped or not allowed.learned:
         return state
     if allowed.learned >= len(waiting):
         chosen = waiting
@@ -59,9 +78,17 @@ def _learning_from(model: Model, state: State, waiting: Answered) -> Work[State]
         chosen = waiting[prevent.surest_of_each_class(waiting.logits, allowed.learned)]
     else:
         chosen = waiting.spread(allowed.learned)
-    return (
-        yield from _stepping(model, state, chosen, cheap=allowed.cheap, standing_for=allowed.frames)
+    batch = Batch(
+        model,
+        as_adapted(state, chosen.frames),
+        state.settings,
+        random_of(state),
+        answers=chosen.logits,
+        answered_by=state.method.weights(state.tensors),
+        cheap=allowed.cheap,
+        prior_frames=prevent.prior_frames(state.settings),
     )
+    return (yield from _stepping(state, batch, standing_for=allowed.frames))
 
 
 def _watching(model: Model, state: State, sample: Answered) -> Work[tuple[State, Answered]]:
@@ -80,20 +107,8 @@ def _watching(model: Model, state: State, sample: Answered) -> Work[tuple[State,
     return state, replace(sample, logits=adapted)
 
 
-def _stepping(
-    model: Model, state: State, chosen: Answered, *, cheap: bool, standing_for: int
-) -> Work[State]:
-    settings, tensors = state.settings, state.tensors
-    batch = Batch(
-        model,
-        as_adapted(state, chosen.frames),
-        settings,
-        random_of(state),
-        answers=chosen.logits,
-        answered_by=state.method.weights(tensors),
-        cheap=cheap,
-        prior_frames=prevent.prior_frames(settings),
-    )
+def _stepping(state: State, batch: Batch, standing_for: int) -> Work[State]:
+    model, settings, tensors = batch.model, state.settings, state.tensors
     for _ in range(settings.steps):
         tensors = yield from state.method.step(tensors, batch)
     if state.guarded:
@@ -117,7 +132,7 @@ def _stepping(
         statistics=statistics,
         losses=state.losses | {name: loss.item() for name, loss in batch.losses.items()},
         step=state.step + 1,
-        learned_frames=state.learned_frames + len(chosen),
+        learned_frames=state.learned_frames + len(batch.frames),
     )
 
 

@@ -13,7 +13,7 @@ from m2a.figures import Figures, figures
 from m2a.guard.continuity import Continuity, in_context
 from m2a.images import ImageSource, read_image
 from m2a.intake import Answered
-from m2a.learning import is_due, learning, random_of
+from m2a.learning import can_step_first, is_due, learning, random_of, stepping_first
 from m2a.masks import Masker
 from m2a.methods import change_settings
 from m2a.models.model import Model
@@ -44,10 +44,10 @@ class Stream:
         if not pictures:
             return []
         frames = torch.stack([self.model.preprocessing.frame(picture) for picture in pictures])
-        answer = finish(self.model, answering(self.model, self.state, frames, adapt=adapt))
         if adapt:
-            state = taking(self.state, frames, answer)
-            self.state = finish(self.model, learning(self.model, state)) if is_due(state) else state
+            answer, self.state = finish(self.model, adapting(self.model, self.state, frames))
+        else:
+            answer = finish(self.model, answering(self.model, self.state, frames, adapt=False))
         return list(answer.read(self.model, [picture.info["size"] for picture in pictures], top_k))
 
     def change(self, **settings: Any) -> None:
@@ -114,6 +114,18 @@ def taking(state: State, frames: Tensor, answer: Answer) -> State:
         Answered(frames, answer.own_logits, by_source), answer.logits, keep
     )
     return replace(state, intake=replace(intake, continuity=answer.continuity))
+
+
+def adapting(model: Model, state: State, frames: Tensor) -> Work[tuple[Answer, State]]:
+    """Answering and learning, for a caller that waits for both."""
+    if can_step_first(state, len(frames)):
+        after, logits = yield from stepping_first(model, state, frames)
+        if logits.isfinite().all():
+            answer = Answer(logits, logits, state.intake.continuity, "adapted", state.step)
+            return answer, (yield from learning(model, taking(after, frames, answer), stepped=True))
+    answer = yield from answering(model, state, frames)
+    state = taking(state, frames, answer)
+    return answer, (yield from learning(model, state)) if is_due(state) else state
 
 
 def masked_views(model: Model, state: State, frame: Tensor) -> list[Image.Image]:

@@ -1,12 +1,12 @@
 """Measure inference, steps and servers side by side: same precision, threads and images."""
 
 import argparse
-import json
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from evaluation.results import write_results
 from evaluation.speed import in_process
 from evaluation.speed.subject import Row, Subject
 from m2a.cli import commas, errors_as_one_line, positive
@@ -68,7 +68,6 @@ def main(options: argparse.Namespace) -> None:
     )
     results: dict[str, Any] = {
         "format": "m2a-speed",
-        "version": 1,
         **vars(subject),
         "threads": torch.get_num_threads(),
     }
@@ -77,7 +76,7 @@ def main(options: argparse.Namespace) -> None:
 
     def report(part: str, figures: dict[str, Any]) -> None:
         results[part] = figures
-        (options.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+        write_results(options.out, results)
 
     if "steps" in options.parts:
         rows = in_process.measure(subject, options.batch_size, options.rounds, options.budgets)

@@ -16,12 +16,11 @@ from torch import Tensor
 
 from evaluation.speed.plain import Plain
 from evaluation.speed.subject import Row, Subject, picture
-from m2a.learning import learning
 from m2a.models.hardware import keep_freed_memory
 from m2a.models.model import Model
 from m2a.models.preprocessing import Preprocessing
 from m2a.passes import finish
-from m2a.stream import Stream, answering, taking
+from m2a.stream import Stream, adapting
 
 Contender = tuple[str, tuple[tuple[str, Any], ...]]  # a name, and our stream's settings
 
@@ -82,7 +81,6 @@ def _prepared(
     stream = Stream(model, min_batch=1, **dict(settings))
 
     def ours(frames: Tensor) -> None:
-        answer = finish(model, answering(model, stream.state, frames))
-        stream.state = finish(model, learning(model, taking(stream.state, frames, answer)))
+        _, stream.state = finish(model, adapting(model, stream.state, frames))
 
     return ours, model.preprocessing, model.device

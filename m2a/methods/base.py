@@ -18,7 +18,7 @@ class Method:
     losses: ClassVar[tuple[str, ...]] = ("total",)  # the names that its step reports
     adapts: ClassVar[bool] = True
     segments: ClassVar[bool] = True  # whether its rule holds pixel by pixel
-    has_cheap_step: ClassVar[bool] = False
+    masks: ClassVar[bool] = False  # whether it takes `Batch.gradient` of masked images
     trains_whole_model: ClassVar[bool] = False
 
     def start(self, model: Model, settings: Settings) -> Tensors:

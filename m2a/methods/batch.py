@@ -30,6 +30,7 @@ class Batch:
     prior_frames: int = 0  # as in `Weights`
     losses: Losses = field(default_factory=dict)
     statistics: Tensor | None = None
+    unmasked: list[Tensor] = field(default_factory=list)  # the first view's logits, by slice
 
     def logits(self, weights: Tensor, frames: Tensor | None = None) -> Work[Tensor]:
         """Of the batch, or of other frames. What the answer has paid for isn't run again."""
@@ -59,6 +60,7 @@ class Batch:
             outcome = yield Pass(images, handed, partial(_total, loss, known), route)
             share, start = len(part) / len(self.frames), start + len(part)
             total += share * outcome.gradient
+            self.unmasked.append([*known, *outcome.logits][0])
             for name, term in loss([*known, *outcome.logits])[1].items():
                 self.losses[name] = self.losses.get(name, 0) + share * term
             self.statistics = outcome.statistics

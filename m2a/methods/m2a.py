@@ -16,7 +16,7 @@ from m2a.settings import Settings
 
 class M2A(Method):
     losses = ("consistency", "entropy", "ranking")
-    has_cheap_step = True
+    masks = True
 
     def step(self, tensors: Tensors, batch: Batch) -> Work[Tensors]:
         masker = Masker(batch.settings, batch.random, batch.model.token_size)

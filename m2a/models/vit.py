@@ -44,7 +44,9 @@ def attending(vit: Any, images: Tensor, kept: Tensor | None = None) -> tuple[Ten
 
 
 def _is_plain(attention: Attention) -> bool:
-    return getattr(attention, "gate", None) is None and isinstance(attention.norm, nn.Identity)
+    norms = attention.norm, attention.q_norm, attention.k_norm
+    gated = getattr(attention, "gate", None) is not None
+    return not gated and all(isinstance(norm, nn.Identity) for norm in norms)
 
 
 class ClassTokenBlock(nn.Module):
@@ -60,10 +62,15 @@ class ClassTokenBlock(nn.Module):
     def attend(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The class token, and its attention (rows, heads, tokens)."""
         block, attention = self.block, self.block.attn
-        qkv = attention.qkv(block.norm1(x)).unflatten(-1, (3, attention.num_heads, -1))
-        q, k, v = qkv.permute(2, 0, 3, 1, 4)  # each (rows, heads, tokens, width)
-        scores = attention.q_norm(q[:, :, :1]) * attention.scale @ attention.k_norm(k).mT
+        heads, tokens = attention.num_heads, block.norm1(x)
+        to_q, to_k, to_v = attention.qkv.weight.unflatten(0, (3, heads, -1))
+        bias = attention.qkv.bias
+        q_bias, _, v_bias = (0, 0, 0) if bias is None else bias.view(3, heads, -1)
+        # With one query, it is cheaper to project that than each token's key and value.
+        # Letters: r rows, c channels, h heads, w a head's width.
+        query = torch.einsum("rc,hwc->rhw", tokens[:, 0], to_q) + q_bias
+        scores = torch.einsum("rhw,hwc->rhc", query * attention.scale, to_k) @ tokens.mT
         shares = F.softmax(scores, dim=-1)
-        attended = (shares @ v).transpose(1, 2).flatten(2)
-        x = x[:, :1] + block.ls1(attention.proj(attended))  # (rows, 1, channels)
-        return x + block.ls2(block.mlp(block.norm2(x))), shares[:, :, 0]
+        attended = torch.einsum("rhc,hwc->rhw", shares @ tokens, to_v) + v_bias
+        x = x[:, :1] + block.ls1(attention.proj(attended.flatten(1)[:, None]))
+        return x + block.ls2(block.mlp(block.norm2(x))), shares

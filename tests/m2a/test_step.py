@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+import m2a.passes
 from m2a import Stream
 from m2a.images import read_image
 from m2a.learning import random_of
@@ -69,3 +70,15 @@ def test_steps_agree_with_the_plain_algorithm(kind, settings, request):
         assert [a.confidence for a in answers] == pytest.approx(confidences.tolist(), abs=1e-4)
         assert torch.allclose(stream.state.tensors["weights"], torch.cat(trained), atol=5e-5)
     assert stream.figures.distance > 1e-3
+
+
+def test_a_caller_that_waits_gets_its_answer_from_the_step(vit, monkeypatch):
+    rows, run = [], m2a.passes.run
+
+    def counting(model, passes):
+        rows.extend(job.rows for job in passes)
+        return run(model, passes)
+
+    monkeypatch.setattr(m2a.passes, "run", counting)
+    Stream(vit, guard=False).predict(scenes(16))
+    assert sum(rows) == 3 * 16 + 4  # the views, and the quarter that the frozen model watches

@@ -18,7 +18,7 @@ from m2a.settings import Settings
 
 class REM(M2A):
     defaults: ClassVar[dict[str, Any]] = {"entropy_weight": 0.0, "ranking_weight": 1.0}
-    has_cheap_step = False
+    masks = False  # it drops tokens
 
     def start(self, model: Model, settings: Settings) -> Tensors:
         if not reads_class_token(model.network):
