@@ -102,7 +102,7 @@ def _watching(model: Model, state: State, sample: Answered) -> Work[tuple[State,
         adapted = logits.cpu().nan_to_num(0, 0, 0)
     state = replace(state, monitor=state.monitor.comparing(adapted, frozen, is_dark(sample.frames)))
     if state.guarded:
-        evidence = detect.weigh(state.guard.evidence, adapted, frozen)
+        evidence = detect.weigh(state.guard.evidence, adapted, frozen, coupled=model.has_batch_norm)
         state = replace(state, guard=replace(state.guard, evidence=evidence))
     return state, replace(sample, logits=adapted)
 

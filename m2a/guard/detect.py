@@ -19,13 +19,17 @@ SHARES_WINDOW = 48  # frames
 CONFIDENCE_WINDOW = 160
 
 
-def weigh(evidence: Evidence, adapted: Tensor, frozen: Tensor) -> Evidence:
+def weigh(
+    evidence: Evidence, adapted: Tensor, frozen: Tensor, *, coupled: bool = False
+) -> Evidence:
+    """`coupled` frames shared BatchNorm's statistics, so a lucky batch wins only as one frame."""
     frames, classes = adapted.shape[:2]
     new, kept = 1 - (1 - 1 / SHARES_WINDOW) ** frames, (1 - 1 / CONFIDENCE_WINDOW) ** frames
     confidences, votes = (values.flatten() for values in frozen.softmax(1).max(1))
     per_vote = frames / len(votes)  # a frame counts once, however many pixels it has
     disagreed = (adapted.argmax(1) != frozen.argmax(1)).float().mean().item()
     gain = per_frame((_margins(adapted) - _margins(frozen)).clamp(-1.5, 1.5)).sum().item()
+    gain = min(gain, 1.0) if coupled else gain
     # Lost margin is no loss where the frozen model is guessing.
     at_stake = min(confidences.mean().item() / SURE, 1) ** 2
     return Evidence(

@@ -63,6 +63,13 @@ def test_lost_margin_raises_doubt_however_good_the_past_was(guard):
     assert guard.doubtful
 
 
+def test_one_lucky_batch_doesnt_bring_a_batch_norm_model_back(guard):
+    mixed = [n % 10 for n in range(16)]
+    sure, torn = logits(mixed, 5), logits(mixed, 5) + logits([(n + 1) % 10 for n in mixed], 4)
+    assert detect.weigh(guard.evidence, sure, torn).margin_won == detect.MARGIN_LIMIT
+    assert detect.weigh(guard.evidence, sure, torn, coupled=True).margin_won == 1
+
+
 def night_with_a_clock(number):
     frame = Image.new("RGB", (320, 240))
     ImageDraw.Draw(frame).text((4, 4), f"03:{number:02d}")
