@@ -21,6 +21,7 @@ from m2a.monitor import Monitor
 from m2a.optimizers import Tensors
 from m2a.settings import GuardPart, Settings
 
+TRIAL_FRAMES = 64
 RESTARTING = ("method", "layers", "optimizer")  # these shape the method's tensors
 
 
@@ -48,6 +49,12 @@ class State:
     @property
     def guarded(self) -> bool:
         return self.settings.guard and self.method.adapts
+
+    @property
+    def on_trial(self) -> bool:
+        """With BatchNorm, the adapted model differs before any step, so it is watched first."""
+        unwatched = self.monitor.compared < TRIAL_FRAMES and not self.guard.labelled.overrules
+        return self.guarded and len(self.statistics) > 0 and unwatched
 
     def guards_with(self, part: GuardPart) -> bool:
         return self.method.adapts and self.settings.guards_with(part)

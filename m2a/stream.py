@@ -87,7 +87,7 @@ class Answer:
 
 
 def serving(model: Model, state: State, frames: int) -> tuple[Weights, ServedBy]:
-    if not state.method.adapts or (state.guarded and state.guard.doubtful):
+    if not state.method.adapts or state.on_trial or (state.guarded and state.guard.doubtful):
         return model.source, "source"
     return adapted_weights(state, frames), "adapted"
 

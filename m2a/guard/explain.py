@@ -26,9 +26,11 @@ def explain(state: State) -> GuardReport:
     if guard.doubtful:
         causes = [e.reason for e in guard.journal.events if e.kind in ("fell_back", "feedback")]
         sentences = ["The frozen model answers while adapting is tried again.", *causes[-1:]]
+    elif state.on_trial:
+        sentences = ["The frozen model answers until the adapted one has been watched for a while."]
     else:
         sentences = ["The adapted model answers, and shows no sign of harm."]
-    if guard.murky and not guard.doubtful:
+    if guard.murky and not (guard.doubtful or state.on_trial):
         sentences.append("The frames are murky, so their contrast is restored for it.")
     if guard.labelled.overrules:
         left = max(guard.labelled.until_frame - state.intake.frames, 0)

@@ -70,6 +70,14 @@ def test_one_lucky_batch_doesnt_bring_a_batch_norm_model_back(guard):
     assert detect.weigh(guard.evidence, sure, torn, coupled=True).margin_won == 1
 
 
+def test_a_batch_norm_model_is_watched_before_it_answers(resnet):
+    stream, frozen = Stream(resnet), Stream(resnet, method="source")
+    for start in range(0, 64, 16):
+        assert stream.state.on_trial
+        assert stream.predict(scenes(16, start)) == frozen.predict(scenes(16, start))
+    assert (stream.state.on_trial, stream.state.step) == (False, 4)
+
+
 def night_with_a_clock(number):
     frame = Image.new("RGB", (320, 240))
     ImageDraw.Draw(frame).text((4, 4), f"03:{number:02d}")
