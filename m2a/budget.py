@@ -12,7 +12,7 @@ from m2a.state import State
 
 WATCHED_SHARE = 1 / 4  # for the metrics; the guard watches every frame that it can
 CHEAP_STEP = 2  # one masked view, forward and backward; the answer stands in for the unmasked one
-SPENT_ON_LEARNING = 0.6
+SPENT_ON_LEARNING = 0.8
 SAVED_STEPS = 2  # of one frame; credit past that is lost
 
 

@@ -39,8 +39,8 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--budgets",
         type=lambda text: list(map(float, commas(text))),
-        default=[0.08],
-        help="a,b (0.08)",
+        default=[0.09],
+        help="a,b (0.09)",
     )
     add("--cameras", type=positive, default=32, help="(%(default)s)")
     add("--seconds", type=positive, default=30, help="of each load (%(default)s)")
