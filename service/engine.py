@@ -30,11 +30,11 @@ MARK_USE_SECONDS = 600  # a stream that only predicts is saved this often, so it
 
 class Engine:
     def __init__(
-        self, model: Model, store: Store, options: Options, metrics: ServerMetrics
+        self, model: Model, store: Store, options: Options, metrics: ServerMetrics, threads: int
     ) -> None:
         self.model, self.options, self.metrics = model, options, metrics
         self.queue = Queue(options.queue_frames, int(BODIES_AT_ONCE * options.max_request_mb * MB))
-        self.worker = Worker(model)
+        self.worker = Worker(model, threads)
         self.keeper = Keeper(store, model, options, metrics)
         self.streams = Streams(self.keeper, options)
         self.snapshots = Snapshots(store)

@@ -5,6 +5,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
+import torch
 from fastapi import Depends, Query, Request
 
 from m2a.cli import STREAM_NAME
@@ -30,10 +31,13 @@ class Server:
 
     async def load(self) -> None:
         log.info("loading", extra={"model": self.options.model})
+        # Only the worker gets a team. With more OpenMP threads than cores, they sleep between ops.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
         model = await asyncio.to_thread(
             load_model, self.options.model, **self.options.model_arguments()
         )
-        self.engine = Engine(model, self.store, self.options, self.metrics)
+        self.engine = Engine(model, self.store, self.options, self.metrics, threads)
         self.metrics.registry.register(EngineCollector(self.engine))
         url = f"http://{self.options.host}:{self.options.port}"
         log.info("ready", extra={"url": url, "device": model.device, "precision": model.precision})

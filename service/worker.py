@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, TypeVar
 
+import torch
+
 from m2a.models.model import Model
 from m2a.models.norms import pausing
 from m2a.passes import Outcome, Pass, Work, run
@@ -33,15 +35,19 @@ class _Job:
 
 
 class Worker:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, threads: int = 1) -> None:
         self.model = model
         self.busy_seconds = dict.fromkeys(Urgency, 0.0)
         self._lines: dict[Urgency, deque[_Job]] = {urgency: deque() for urgency in Urgency}
         self._arrived = threading.Condition()
         self._busy_since: float | None = None
         self._answers_in_a_row = 0
-        self._thread = threading.Thread(target=self._serve, name="worker", daemon=True)
+        self._started = threading.Event()
+        self._thread = threading.Thread(None, self._serve, "worker", [threads], daemon=True)
+        others = torch.get_num_threads()
         self._thread.start()
+        self._started.wait()
+        torch.set_num_threads(others)  # new threads take the count that was set last
 
     async def do(self, work: Work[T], urgency: Urgency) -> T:
         """The work's result. Cancelling the caller drops the work at its next pass."""
@@ -58,7 +64,10 @@ class Worker:
             since is None or time.monotonic() - since < hung_seconds
         )
 
-    def _serve(self) -> None:
+    def _serve(self, threads: int) -> None:
+        torch.get_num_threads()  # a thread's first call sets its count, so it can't come later
+        torch.set_num_threads(threads)
+        self._started.set()
         while True:
             with self._arrived:
                 self._arrived.wait_for(lambda: any(self._lines.values()))

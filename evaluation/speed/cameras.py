@@ -12,6 +12,7 @@ from evaluation.speed.servers import Running, litserve, our_server
 from evaluation.speed.subject import Row, Subject, picture
 
 PICTURES = 64
+FRAMES_FOR_A_STEP = 32  # at half load, so many of a camera's frames leave time for a step on four
 
 
 def jpegs(size: tuple[int, int]) -> list[bytes]:
@@ -49,16 +50,11 @@ def measure(subject: Subject, cameras: int, seconds: float) -> tuple[list[Row], 
         set_budget(0)
         rows = [_load("our server, learning off", server, streams, frames, seconds)]
         interval = 2 * cameras / rows[0].frames_per_second
-        # Long enough for each camera to gather a few batches.
-        seconds_at_half = max(seconds, 12 * interval)
-        rows.append(
-            _load("half load, learning off", server, streams, frames, seconds_at_half, interval)
-        )
+        rows.append(_load("half load, learning off", server, streams, frames, seconds, interval))
         set_budget("auto")
         before, started = _work_done(server), time.monotonic()
-        rows.append(
-            _load("half load, budget auto", server, streams, frames, seconds_at_half, interval)
-        )
+        longer = max(seconds, FRAMES_FOR_A_STEP * interval)
+        rows.append(_load("half load, budget auto", server, streams, frames, longer, interval))
         elapsed, done = (
             time.monotonic() - started,
             {k: v - before[k] for k, v in _work_done(server).items()},

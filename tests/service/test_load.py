@@ -140,3 +140,17 @@ def test_a_spare_pass_gives_way_to_an_answer_and_neither_changes(vit):
     assert order == ["answer", "spare"]
     assert torch.equal(learned.gradient, run(vit, [spare])[0].gradient)
     assert torch.equal(answered.logits[0], run(vit, [answer])[0].logits[0])
+
+
+def test_only_the_worker_computes_with_a_team_of_threads(vit):
+    def team():
+        return torch.get_num_threads()
+        yield
+
+    async def teams():
+        worker = Worker(vit, threads=usual + 1)
+        newcomer = await asyncio.to_thread(torch.get_num_threads)
+        return await worker.do(team(), Urgency.ANSWER), newcomer
+
+    usual = torch.get_num_threads()
+    assert asyncio.run(teams()) == (usual + 1, usual)
