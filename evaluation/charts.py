@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-MARKERS = "os^DvPX"
+MARKERS = "os^DvPX*<>pd1+x_|"
 DASHES = ("-", "--", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 FROZEN_LINE: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.6}
 
@@ -55,3 +55,9 @@ def line_style(place: int) -> dict[str, Any]:
         "marker": MARKERS[place % len(MARKERS)],
         "linestyle": DASHES[place % len(DASHES)],
     }
+
+
+def point_style(place: int) -> dict[str, Any]:
+    """Hollow, so that points which overlap can still be told apart."""
+    hollow = {"linestyle": "", "fillstyle": "none", "markersize": 9, "markeredgewidth": 1.5}
+    return line_style(place) | hollow

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from evaluation.charts import COLOURS, FROZEN_LINE, figure, line_style
+from evaluation.charts import FROZEN_LINE, figure, line_style, point_style
 from evaluation.report.entries import Comparison, Entry, domain_figure, frame_errors
 from evaluation.results import Run
 
@@ -32,7 +32,7 @@ def figures(compared: Sequence[Comparison]) -> Iterator[Figure]:
 
 
 def radar(comparison: Comparison, entries: Sequence[Entry]) -> Figure:
-    names, chart = comparison.domains, figure(comparison.titled("Error by domain, %"), 9, 5.5)
+    names, chart = comparison.domains, figure(comparison.titled("Error by domain, %"), 10, 5.5)
     axes: Any = chart.add_subplot(projection="polar", theta_offset=np.pi / 2, theta_direction=-1)
     angles = np.linspace(0, 2 * np.pi, len(names) + 1)
     for entry, style in _styled(comparison, entries):
@@ -99,25 +99,20 @@ def _sweep(comparison: Comparison, key: str, lines: dict[str, dict[str, Entry]])
 
 
 def against_cost(compared: Sequence[Comparison]) -> Figure:
-    points = [(place, c, entry) for place, c in enumerate(compared) for entry in c.entries]
+    points = [(comparison, entry) for comparison in compared for entry in comparison.entries]
     order = "" if compared[0].order == "given" else f", {compared[0].order}"
-    chart = figure(f"Accuracy against cost{order}", 11, max(4.2, 0.26 * len(points) + 1))
+    chart = figure(f"Accuracy against cost{order}", 11, max(4.2, 0.32 * len(points) + 1))
     axes = chart.add_subplot(xlabel="time against the frozen model's", ylabel="accuracy, %")
-    for number, (place, comparison, entry) in enumerate(points, start=1):
-        at = entry.mean("time"), 100 - entry.mean("mean_error")
+    for place, (comparison, entry) in enumerate(points):
         name = ", ".join(filter(None, [entry.name, comparison.label]))
         passes = f"{entry.mean('forward_passes'):.1f} + {entry.mean('backward_passes'):.1f}"
-        label = f"{number}. {name}: {entry.runs[0]['trained_values']:,}; {passes}"
-        axes.plot(
-            *at,
-            marker=line_style(place)["marker"],
-            linestyle="",
-            color=COLOURS[place % len(COLOURS)],
-            label=label,
-        )
-        axes.annotate(str(number), at, (4, 4), textcoords="offset points")
+        label = f"{name}: {entry.runs[0]['trained_values']:,}; {passes}"
+        accuracy = 100 - entry.mean("mean_error")
+        axes.plot(entry.mean("time"), accuracy, label=label, **point_style(place))
+    axes.set_xscale("log", base=2)  # CoTTA takes ten times as long as the others
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(0.1)
-    axes.set_xlim(0)
+    axes.set_xlim(right=max(axes.get_xlim()[1], 2))  # a scale needs two ticks
     chart.legend(title="trained values; passes forward + backward", **LEGEND)
     return chart
 
