@@ -10,6 +10,7 @@ WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY m2a m2a
 COPY service service
+COPY evaluation evaluation
 RUN pip install ".[s3,video]"
 
 FROM python:3.11-slim
@@ -19,4 +20,4 @@ USER 10001
 WORKDIR /data
 ENV PATH=/opt/m2a/bin:$PATH M2A_HOST=0.0.0.0 M2A_STATE=/data/state HF_HOME=/data/huggingface
 EXPOSE 8000
-CMD ["python", "-m", "service"]
+CMD ["m2a", "serve"]

@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: serve setup test lint generated
 
 serve: .venv/.all
-	$(BIN)/python -m service $(ARGS)
+	$(BIN)/m2a serve $(ARGS)
 
 setup: .venv/.all
 

@@ -40,7 +40,7 @@ class Client:
         except (httpx.TransportError, httpx.InvalidURL) as error:
             raise ServerError(
                 f"no server answers at {self.url}; start one with `make serve` or "
-                "`python -m service`, or pass --url"
+                "`m2a serve`, or pass --url"
             ) from error
         except (ValueError, KeyError) as error:
             raise ServerError(

@@ -1,25 +1,40 @@
-"""`python -m m2a finetune` and `python -m m2a export`."""
+"""The `m2a` command. It imports a subcommand only to run it, so that `--help` is instant."""
 
 import argparse
+import sys
+from importlib import import_module
+from importlib.metadata import version
 
-from m2a import export
 from m2a.cli import errors_as_one_line
-from m2a.finetune import command as finetune
 
+# Each module has a `main()`, which reads its own flags from `sys.argv`.
 COMMANDS = {
-    "finetune": (finetune, "train a model on your own labelled frames"),
-    "export": (export, "write a model, with a stream's snapshot folded in, as ONNX"),
+    "serve": ("service.__main__", "serve a model that adapts to its cameras"),
+    "feed": ("service.feed.__main__", "send a video, a folder or cameras to the server"),
+    "finetune": ("m2a.finetune.command", "train a model on your own labelled frames"),
+    "export": ("m2a.export", "write a model, with a stream's snapshot folded in, as ONNX"),
+    "replay": ("evaluation.replay.__main__", "score a running server on a benchmark"),
+    "gauntlet": ("evaluation.gauntlet.__main__", "score a running server on 19 hard streams"),
+    "speed": ("evaluation.speed.__main__", "measure what inference, adapting and serving cost"),
+    "inspect": ("evaluation.inspect.__main__", "draw the paper's diagnostic figures"),
+    "report": ("evaluation.report.__main__", "merge several replays into one report"),
 }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m m2a")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, (module, summary) in COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    parser = argparse.ArgumentParser(
+        prog="m2a",
+        description="Test-time adaptation for cameras: a vision model that learns as it serves.",
+        epilog="`m2a COMMAND --help` lists a command's flags.",
+    )
+    parser.add_argument("--version", action="version", version=f"m2a {version('m2a')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    module, _ = COMMANDS[parser.parse_args(sys.argv[1:2]).command]
+    del sys.argv[1]
     with errors_as_one_line():
-        options = parser.parse_args()
-        COMMANDS[options.command][0].run(options)
+        import_module(module).main()
 
 
 if __name__ == "__main__":

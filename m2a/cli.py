@@ -19,6 +19,7 @@ STREAM_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 
 @contextmanager
 def errors_as_one_line() -> Iterator[None]:
+    """End the process on an expected error, without a traceback. It also decorates a `main`."""
     try:
         yield
     except (M2AError, OSError) as error:

@@ -1,4 +1,4 @@
-"""`python -m m2a export`: a model with a stream's snapshot folded in, as ONNX."""
+"""Write a model, with a stream's snapshot folded in, as ONNX."""
 
 import argparse
 import json
@@ -32,6 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument("--out", type=Path, required=True, help="the .onnx file to write")
     parser.add_argument("--overwrite", action="store_true", help="replace an existing --out")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="m2a export", description=__doc__)
+    add_arguments(parser)
+    run(parser.parse_args())
 
 
 def run(options: argparse.Namespace) -> None:

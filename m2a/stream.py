@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from m2a.figures import Figures, figures
 from m2a.guard.continuity import Continuity, in_context
 from m2a.images import ImageSource, read_image
 from m2a.intake import Answered
@@ -22,6 +21,7 @@ from m2a.passes import Work, finish, infer
 from m2a.settings import Settings
 from m2a.snapshot import read_snapshot, write_snapshot
 from m2a.state import State, adapted_weights, as_adapted, fresh, with_settings
+from m2a.stats import Stats, stream_stats
 from m2a.tasks import Prediction, Size
 
 ServedBy = Literal["adapted", "source"]
@@ -65,8 +65,8 @@ class Stream:
         self.state = read_snapshot(self.model, Path(path).read_bytes())
 
     @property
-    def figures(self) -> Figures:
-        return figures(self.model, self.state)
+    def figures(self) -> Stats:
+        return stream_stats(self.model, self.state)
 
 
 @dataclass(frozen=True)

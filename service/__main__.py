@@ -1,4 +1,4 @@
-"""`python -m service`: serve a model that adapts to its cameras."""
+"""`m2a serve`: serve a model that adapts to its cameras."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ from m2a.errors import SettingsError
 from m2a.models.hardware import keep_freed_memory
 from service.app import create_app
 from service.config import Options
-from service.logs import log, start_logging
+from service.monitoring.logs import log, start_logging
 from service.server import Server
 
 LAST_REQUESTS_SECONDS = 5
@@ -83,9 +83,13 @@ def read_options() -> Options:
     return options
 
 
+@errors_as_one_line()
+def main() -> None:
+    options = read_options()
+    start_logging(options.log_level)
+    keep_freed_memory()
+    asyncio.run(serve(options))
+
+
 if __name__ == "__main__":
-    with errors_as_one_line():
-        options = read_options()
-        start_logging(options.log_level)
-        keep_freed_memory()
-        asyncio.run(serve(options))
+    main()

@@ -23,7 +23,7 @@ class ServerOptions(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="M2A_",
         env_ignore_empty=True,
-        cli_prog_name="python -m service",
+        cli_prog_name="m2a serve",
         cli_kebab_case=True,
         cli_implicit_flags=True,
         cli_hide_none_type=True,
@@ -83,7 +83,7 @@ class ServerOptions(BaseSettings):
     hung_seconds: float = Field(600, gt=0, description="time in one pass that fails /healthz")
 
     @model_validator(mode="after")
-    def _guard_the_door(self) -> "ServerOptions":
+    def _require_a_key(self) -> "ServerOptions":
         if self.camera_key and (not self.api_key or self.camera_key == self.api_key):
             raise ValueError("M2A_CAMERA_KEY needs a different M2A_API_KEY beside it")
         if not (self.api_key or self.insecure or self.on_loopback):

@@ -1,4 +1,4 @@
-"""What happens around every request: its id, the door, the body's limit, the log and the count."""
+"""What happens around every request: its id, auth, the body's limit, the log and the count."""
 
 import asyncio
 import logging
@@ -11,16 +11,16 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from service.auth import authorize
 from service.config import MB, Options
-from service.door import check_entry
 from service.errors import CLIENT_LEFT, Refusal, as_response
-from service.logs import log, request_fields
-from service.metrics import ServerMetrics
+from service.monitoring.logs import log, request_fields
+from service.monitoring.metrics import ServerMetrics
 
 CALLERS_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 UPLOADS = re.compile(r"/predict|/feedback|/restore|/views|/v2/.*/infer")
 OTHER_BODY_BYTES = 64 << 10
-BODY_SECONDS = 300  # a stalled upload mustn't keep its place in the queue
+BODY_SECONDS = 300  # a stalled upload mustn't keep its slot in the queue
 
 
 @dataclass
@@ -48,7 +48,7 @@ class EveryRequest:
             await send(message)
 
         try:
-            check_entry(request, self.options)
+            authorize(request, self.options)
             await self.app(scope, self._limited(request, receive), sending)
         except Exception as error:
             if not isinstance(error, Refusal):

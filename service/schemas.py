@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from m2a.figures import Figures
 from m2a.settings import SETTINGS, Family, Settings, allowed_values
+from m2a.stats import Stats
 from m2a.tasks import Guess
 
 
@@ -58,7 +58,7 @@ class Predictions(BaseModel):
 
 
 @dataclass(frozen=True)
-class StreamState(Figures):
+class StreamState(Stats):
     stream: str
     settings: Settings
     last_frame: datetime | None

@@ -11,12 +11,12 @@ from fastapi import Depends, Query, Request
 from m2a.cli import STREAM_NAME
 from m2a.models.loading import load_model
 from service.config import Options
-from service.engine import Engine
 from service.errors import Refusal
-from service.logs import log, request_fields
-from service.metrics import ServerMetrics
+from service.monitoring.logs import log, request_fields
+from service.monitoring.metrics import ServerMetrics
+from service.monitoring.stream_metrics import EngineCollector
+from service.runtime.engine import Engine
 from service.storage import open_store
-from service.stream_metrics import EngineCollector
 
 DECODERS = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "decode")
 

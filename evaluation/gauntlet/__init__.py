@@ -1,1 +1,1 @@
-"""`python -m evaluation.gauntlet`: hard streams, for the frozen model, plain M2A and the guard."""
+"""`m2a gauntlet`: hard streams, for the frozen model, plain M2A and the guard."""

@@ -30,7 +30,7 @@ COLUMNS = {
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m evaluation.gauntlet", description=__doc__)
+    parser = argparse.ArgumentParser(prog="m2a gauntlet", description=__doc__)
     add = parser.add_argument
     add("--data", type=Path, required=True, help="a CSV in camera order, class folders, or masks")
     add("--url", default=DEFAULT_URL, help="the server (%(default)s)")
@@ -60,7 +60,9 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def main(options: argparse.Namespace) -> None:
+@errors_as_one_line()
+def main() -> None:
+    options = parse_arguments()
     client, console = Client(options.url), plain_console()
     footage = Footage(
         options.data, client.model["labels"], options.frames, options.conditions, options.seed
@@ -141,5 +143,4 @@ def _table(rows: list[dict[str, Any]], title: str) -> Table:
 
 
 if __name__ == "__main__":
-    with errors_as_one_line():
-        main(parse_arguments())
+    main()

@@ -1,1 +1,1 @@
-"""`python -m evaluation.inspect`: the paper's diagnostic figures, from a model and a snapshot."""
+"""`m2a inspect`: the paper's diagnostic figures, from a model and a snapshot."""

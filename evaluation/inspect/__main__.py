@@ -16,7 +16,7 @@ FEWEST_SAMPLES = 5
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m evaluation.inspect", description=__doc__)
+    parser = argparse.ArgumentParser(prog="m2a inspect", description=__doc__)
     add_model_arguments(parser)
     add = parser.add_argument
     add("--data", type=Path, required=True, help="clean labelled images, to be corrupted")
@@ -33,7 +33,9 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def main(options: argparse.Namespace) -> None:
+@errors_as_one_line()
+def main() -> None:
+    options = parse_arguments()
     try:
         from evaluation.charts import styled
         from evaluation.inspect import answers, masking
@@ -59,5 +61,4 @@ def main(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    with errors_as_one_line():
-        main(parse_arguments())
+    main()

@@ -1,1 +1,1 @@
-"""`python -m evaluation.replay`: score a running server on a benchmark, beside its frozen model."""
+"""`m2a replay`: score a running server on a benchmark, beside its frozen model."""

@@ -20,7 +20,9 @@ from evaluation.results import Run, write_results
 from m2a.cli import errors_as_one_line, plain_console
 
 
-def replay(options: argparse.Namespace, console: Console) -> None:
+@errors_as_one_line()
+def main() -> None:
+    options, console = parse_arguments(), plain_console()
     client = Client(options.url)
     runs, reading = plan(options, client, console)
     description: dict[str, Any] = {
@@ -104,5 +106,4 @@ def _rounded(seconds: float) -> str:
 
 
 if __name__ == "__main__":
-    with errors_as_one_line():
-        replay(parse_arguments(), plain_console())
+    main()

@@ -11,7 +11,7 @@ from m2a.cli import DEFAULT_URL, commas, integers, positive
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="python -m evaluation.replay",
+        prog="m2a replay",
         description="Score a running server on a benchmark, beside its frozen model.",
     )
     add = parser.add_argument

@@ -7,13 +7,18 @@ from evaluation.report import report
 from evaluation.results import read_results
 from m2a.cli import errors_as_one_line, plain_console
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m evaluation.report", description=__doc__)
+
+@errors_as_one_line()
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="m2a report", description=__doc__)
     add = parser.add_argument
     add("results", type=Path, nargs="+", help="replays' --out folders")
     add("--out", type=Path, default=Path("results/merged"), help="folder to write (%(default)s)")
     options = parser.parse_args()
-    with errors_as_one_line():
-        results = [read_results(path) for path in options.results]
-        options.out.mkdir(parents=True, exist_ok=True)
-        report(results, options.out, plain_console())
+    results = [read_results(path) for path in options.results]
+    options.out.mkdir(parents=True, exist_ok=True)
+    report(results, options.out, plain_console())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,1 +1,1 @@
-"""`python -m evaluation.speed`: what adapting costs, side by side in one run."""
+"""`m2a speed`: what adapting costs, side by side in one run."""

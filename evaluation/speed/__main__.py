@@ -18,7 +18,7 @@ PARTS = ("steps", "cameras", "streams", "requests")
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m evaluation.speed", description=__doc__)
+    parser = argparse.ArgumentParser(prog="m2a speed", description=__doc__)
     add = parser.add_argument
     add("--model", default=DEFAULT_MODEL, help="a name or a folder (%(default)s)")
     add(
@@ -58,7 +58,9 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def main(options: argparse.Namespace) -> None:
+@errors_as_one_line()
+def main() -> None:
+    options = parse_arguments()
     device = choose_device(options.device)
     subject = Subject(
         options.model,
@@ -120,5 +122,4 @@ def _listed(figures: dict[str, Any]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    with errors_as_one_line():
-        main(parse_arguments())
+    main()

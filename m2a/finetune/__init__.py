@@ -1,1 +1,1 @@
-"""`python -m m2a finetune`: from labelled frames to a folder that the server loads."""
+"""`m2a finetune`: from labelled frames to a folder that the server loads."""

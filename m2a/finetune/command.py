@@ -1,4 +1,4 @@
-"""The fine-tuning command: its flags, and its steps in order."""
+"""Train a model on your own labelled frames, and write a folder that the server loads."""
 
 import argparse
 import tempfile
@@ -54,6 +54,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--precision", default="auto", choices=["auto", "bf16", "fp32"])
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="m2a finetune", description=__doc__)
+    add_arguments(parser)
+    run(parser.parse_args())
+
+
 def run(options: argparse.Namespace) -> None:
     console, out = plain_console(), options.out
     if out.is_file() or (out.exists() and any(out.iterdir()) and not options.overwrite):
@@ -81,7 +87,7 @@ def run(options: argparse.Namespace) -> None:
         for file in Path(scratch).iterdir():
             file.replace(out / file.name)
     console.print(_by_class(tally, data))
-    console.print(f"Serve it with: python -m service --model {out}")
+    console.print(f"Serve it with: m2a serve --model {out}")
 
 
 def _with_new_head(source: Checkpoint, data: Data, size: tuple[int, int] | None) -> Checkpoint:

@@ -50,7 +50,7 @@ def prepare_checkpoint(
 ) -> Checkpoint:
     checkpoint = read_checkpoint(str(name), weights)
     if not checkpoint.labels:
-        raise ModelError(f"{name} has no classifier; give it one with `python -m m2a finetune`")
+        raise ModelError(f"{name} has no classifier; give it one with `m2a finetune`")
     if labels is not None:
         if len(labels) != len(checkpoint.labels):
             raise ModelError(f"{name} has {len(checkpoint.labels)} classes, not {len(labels)}")

@@ -45,7 +45,7 @@ def read_transformers(
         )
     tensors = _renamed(tensors)
     if kind == "dinov2" and "head.weight" in tensors:
-        raise ModelError(f"{name} has Transformers' two-part head; use `python -m m2a finetune`")
+        raise ModelError(f"{name} has Transformers' two-part head; use `m2a finetune`")
     width, side = config["hidden_size"], config["image_size"]
     arguments = {
         "img_size": [side, side] if isinstance(side, int) else side,

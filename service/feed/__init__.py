@@ -1,1 +1,1 @@
-"""`python -m service.feed`: from video files, folders and cameras to streams."""
+"""`m2a feed`: from video files, folders and cameras to streams."""

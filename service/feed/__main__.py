@@ -21,8 +21,12 @@ def frame_rate(text: str) -> float:
     return float(text)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m service.feed", description=__doc__)
+@errors_as_one_line()
+def main() -> None:
+    # Every line is flushed as it is printed, and a decoder's thread can't be interrupted.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda number, _: os._exit(128 + number))
+    parser = argparse.ArgumentParser(prog="m2a feed", description=__doc__)
     what = parser.add_mutually_exclusive_group(required=True).add_argument
     what("source", nargs="?", help="a video file, a folder of images, or rtsp://…")
     what("--cameras", type=Path, help="a CSV of stream,source and optionally fps,batch_size")
@@ -69,12 +73,8 @@ def main() -> int:
         thread.start()
     for thread in threads:
         thread.join()
-    return len(finished) < len(cameras)
+    sys.exit(int(len(finished) < len(cameras)))
 
 
 if __name__ == "__main__":
-    # Every line is flushed as it is printed, and a decoder's thread can't be interrupted.
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, lambda number, _: os._exit(128 + number))
-    with errors_as_one_line():
-        sys.exit(int(main()))
+    main()

@@ -10,15 +10,15 @@ from fastapi import APIRouter, Depends, Header, Request, Response
 
 from m2a.cli import STREAM_NAME
 from service.config import MB
-from service.engine import Engine
 from service.errors import Refusal
-from service.logs import request_fields
+from service.monitoring.logs import request_fields
 from service.routes import operations
 from service.routes.predict import answer_uploads, read_answer
+from service.routes.tensors import InferRequest, Output, inflate, parse_request, write_response
+from service.routes.uploads import admit
+from service.runtime.engine import Engine
 from service.schemas import FramePrediction
 from service.server import Ready, StreamName
-from service.tensors import InferRequest, Output, inflate, parse_request, write_response
-from service.uploads import admit
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 VERSION = "1"
@@ -96,12 +96,12 @@ async def infer(
         body = await asyncio.to_thread(
             inflate, body, content_encoding.lower(), int(options.max_request_mb * MB)
         )
-        admitted.place.hold(bytes=len(body))
+        admitted.slot.hold(bytes=len(body))
         asked, uploads = await asyncio.to_thread(
             parse_request, body, inference_header_content_length, options.max_files
         )
         del body
-        stream = admitted.place.stream = request_fields.get()["stream"] = _stream(
+        stream = admitted.slot.stream = request_fields.get()["stream"] = _stream(
             request, asked, stream
         )
         outputs = _asked_outputs(engine, asked)

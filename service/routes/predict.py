@@ -13,13 +13,13 @@ from m2a.guard.feedback import FeedbackReport, weighing
 from m2a.images import encode_png
 from m2a.stream import Answer, masked_views
 from m2a.tasks import Segmentation
-from service.engine import Engine
 from service.errors import Refusal
 from service.routes.streams import require
+from service.routes.uploads import Admitted, Frames, Upload, admit, documented_body
+from service.runtime.engine import Engine
+from service.runtime.worker import Priority
 from service.schemas import FramePrediction, Predictions, Views
 from service.server import DECODERS, Ready, StreamName
-from service.uploads import Admitted, Frames, Upload, admit, documented_body
-from service.worker import Urgency
 
 router = APIRouter(tags=["frames"])
 LABELS = {"type": "array", "items": {"type": "string"}}
@@ -52,7 +52,7 @@ async def answer_uploads(
         frames = await admitted.decode(uploads, crop=crop)
         uploads.clear()  # their bytes no longer count in the queue
         return frames, await admitted.engine.predict(
-            admitted.place, frames.pixels, admitted.held, adapt=adapt
+            admitted.slot, frames.pixels, admitted.held, adapt=adapt
         )
 
     return await admitted.unless_client_leaves(work())
@@ -85,13 +85,13 @@ async def feedback(request: Request, engine: Ready, stream: StreamName) -> Feedb
             )
         indices = await asyncio.to_thread(match_labels, labels, engine.model.labels)
         frames = await admitted.decode(uploads)
-        async with engine.streams.changing(stream, create=False) as entry:
-            require(entry)
+        async with engine.sessions.editing(stream, create=False) as session:
+            require(session)
             work = weighing(
-                engine.model, entry.state, frames.pixels, [indices[label] for label in labels]
+                engine.model, session.state, frames.pixels, [indices[label] for label in labels]
             )
-            state, report = await engine.worker.do(work, Urgency.ANSWER)
-            await engine.streams.install(entry, state)
+            state, report = await engine.worker.do(work, Priority.ANSWER)
+            await engine.sessions.install(session, state)
     return report
 
 
@@ -100,8 +100,8 @@ async def views(request: Request, engine: Ready, stream: StreamName) -> Views:
     """The first image as the stream would mask it. The stream doesn't change."""
     async with admit(request, engine, stream) as admitted:
         frames = await admitted.decode((await admitted.uploads())[:1])
-        async with engine.streams.turn(stream) as entry:
-            state = entry.state
+        async with engine.sessions.locked(stream) as session:
+            state = session.state
         images = await asyncio.to_thread(masked_views, engine.model, state, frames.pixels[0])
         return Views(views=await asyncio.to_thread(lambda: list(map(_base64_png, images))))
 

@@ -9,9 +9,9 @@ from m2a.cli import STREAM_NAME
 from m2a.snapshot import read_snapshot, write_snapshot
 from service.errors import Refusal
 from service.routes.streams import describe, require
+from service.routes.uploads import admit
 from service.schemas import Deleted, SnapshotInfo, SnapshotList, StreamState
 from service.server import Ready, StreamName
-from service.uploads import admit
 
 router = APIRouter(tags=["snapshots"])
 FILE = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
@@ -24,11 +24,13 @@ async def take_snapshot(
     frames: Annotated[bool, Query(description="false leaves out the footage that it holds")] = True,
 ) -> SnapshotInfo:
     """Save the stream's whole state, until you delete it."""
-    async with engine.streams.turn(stream, recheck=True) as entry:
-        require(entry)
-        state = entry.state
+    async with engine.sessions.locked(stream, recheck=True) as session:
+        require(session)
+        state = session.state
     data = await asyncio.to_thread(write_snapshot, engine.model, state, frames=frames)
-    return await engine.keeper.ask("snapshot", engine.snapshots.add, stream, state.step, data)
+    return await engine.persistence.call_store(
+        "snapshot", engine.snapshots.add, stream, state.step, data
+    )
 
 
 @router.get("/snapshots")
@@ -36,21 +38,21 @@ async def list_snapshots(
     engine: Ready, stream: Annotated[str | None, Query(pattern=STREAM_NAME)] = None
 ) -> SnapshotList:
     """One stream's snapshots or, without `stream`, everyone's. Oldest first."""
-    snapshots = await engine.keeper.ask("list", engine.snapshots.all)
+    snapshots = await engine.persistence.call_store("list", engine.snapshots.all)
     return SnapshotList(snapshots=[info for info in snapshots if stream in (None, info.stream)])
 
 
 @router.get("/snapshots/{id}", response_class=Response, responses={200: FILE})
 async def download_snapshot(id: str, engine: Ready) -> Response:
     """The safetensors file."""
-    data = await engine.keeper.ask("snapshot", engine.snapshots.read, id)
+    data = await engine.persistence.call_store("snapshot", engine.snapshots.read, id)
     headers = {"Content-Disposition": f'attachment; filename="{id}.safetensors"'}
     return Response(data, headers=headers, media_type="application/octet-stream")
 
 
 @router.delete("/snapshots/{id}")
 async def delete_snapshot(id: str, engine: Ready) -> Deleted:
-    await engine.keeper.ask("delete", engine.snapshots.delete, id)
+    await engine.persistence.call_store("delete", engine.snapshots.delete, id)
     return Deleted(deleted=id)
 
 
@@ -64,8 +66,8 @@ async def restore(
         if bool(data) == bool(snapshot):
             raise Refusal(400, "give either ?snapshot=ID or a snapshot file as the body")
         if snapshot:
-            data = await engine.keeper.ask("snapshot", engine.snapshots.read, snapshot)
+            data = await engine.persistence.call_store("snapshot", engine.snapshots.read, snapshot)
         state = await asyncio.to_thread(read_snapshot, engine.model, data)
-        async with engine.streams.changing(stream) as entry:
-            await engine.streams.install(entry, state)
-            return describe(entry)
+        async with engine.sessions.editing(stream) as session:
+            await engine.sessions.install(session, state)
+            return describe(session)

@@ -8,9 +8,8 @@ from fastapi import APIRouter, Query
 
 from m2a.settings import Settings
 from m2a.state import fresh, with_baseline, with_settings
-from service.engine import Engine
-from service.entry import Entry
 from service.errors import Refusal, StoreError
+from service.runtime.engine import Engine
 from service.schemas import (
     Deleted,
     FamilyChoice,
@@ -21,7 +20,8 @@ from service.schemas import (
     StreamSummary,
 )
 from service.server import Ready, StreamName
-from service.upkeep import take_stock
+from service.sessions.maintenance import sync_listing
+from service.sessions.session import Session
 
 router = APIRouter(tags=["streams"])
 
@@ -29,23 +29,23 @@ router = APIRouter(tags=["streams"])
 @router.get("/state")
 async def get_state(engine: Ready, stream: StreamName) -> StreamState:
     """How far the stream has adapted, how it is doing, and the guard's verdict."""
-    async with engine.streams.turn(stream) as entry:
-        require(entry)
-        return describe(entry)
+    async with engine.sessions.locked(stream) as session:
+        require(session)
+        return describe(session)
 
 
 @router.get("/history")
 async def get_history(engine: Ready, stream: StreamName) -> History:
     """The last few minutes of confidence and drift, for the live page."""
-    entry = engine.streams.entries.get(stream)
-    return History(history=list(entry.history) if entry else [])
+    session = engine.sessions.in_memory.get(stream)
+    return History(history=list(session.history) if session else [])
 
 
 @router.get("/settings")
 async def get_settings(engine: Ready, stream: StreamName) -> Settings:
     """For a stream that doesn't exist yet, what it would start with."""
-    async with engine.streams.turn(stream) as entry:
-        return entry.state.settings
+    async with engine.sessions.locked(stream) as session:
+        return session.state.settings
 
 
 @router.patch("/settings")
@@ -69,19 +69,19 @@ async def set_family(choice: FamilyChoice, engine: Ready, stream: StreamName) ->
 @router.post("/reset")
 async def reset(engine: Ready, stream: StreamName) -> StreamState:
     """Back to the source weights, a fresh optimiser and the seed's start. Settings stay."""
-    async with engine.streams.changing(stream, create=False) as entry:
-        if entry.exists:
-            await engine.streams.install(entry, fresh(engine.model, entry.state.settings))
-        return describe(entry)
+    async with engine.sessions.editing(stream, create=False) as session:
+        if session.exists:
+            await engine.sessions.install(session, fresh(engine.model, session.state.settings))
+        return describe(session)
 
 
 @router.post("/baseline")
 async def set_baseline(engine: Ready, stream: StreamName) -> StreamState:
     """Take the recent period as normal. Drift is measured against it."""
-    async with engine.streams.changing(stream, create=False) as entry:
-        require(entry)
-        await engine.streams.install(entry, with_baseline(entry.state))
-        return describe(entry)
+    async with engine.sessions.editing(stream, create=False) as session:
+        require(session)
+        await engine.sessions.install(session, with_baseline(session.state))
+        return describe(session)
 
 
 @router.get("/streams")
@@ -92,8 +92,8 @@ async def list_streams(
 ) -> StreamPage:
     """Every server's streams, by name. While the store is down, those that this one knows."""
     with suppress(StoreError):
-        await take_stock(engine.streams)
-    names = sorted(name for name in engine.streams.stored if name > after)
+        await sync_listing(engine.sessions)
+    names = sorted(name for name in engine.sessions.stored if name > after)
     page = [_summary(engine, name) for name in names[:limit]]
     return StreamPage(streams=page, next=names[limit - 1] if len(names) > limit else None)
 
@@ -101,42 +101,44 @@ async def list_streams(
 @router.delete("/streams")
 async def delete_stream(engine: Ready, stream: StreamName) -> Deleted:
     """Forget a stream. Its snapshots stay."""
-    if not await engine.streams.delete(stream):
+    if not await engine.sessions.delete(stream):
         raise Refusal(404, f"there is no stream {stream}; GET /streams lists them")
     return Deleted(deleted=stream)
 
 
-def describe(entry: Entry) -> StreamState:
-    last_frame = datetime.fromtimestamp(entry.last_frame_at, UTC) if entry.last_frame_at else None
+def describe(session: Session) -> StreamState:
+    last_frame = (
+        datetime.fromtimestamp(session.last_frame_at, UTC) if session.last_frame_at else None
+    )
     return StreamState(
-        **vars(entry.figures),
-        stream=entry.name,
-        settings=entry.state.settings,
+        **vars(session.stats),
+        stream=session.name,
+        settings=session.state.settings,
         last_frame=last_frame,
     )
 
 
-def require(entry: Entry) -> None:
+def require(session: Session) -> None:
     """The default stream is always there to look at."""
-    if not entry.exists and entry.provisional:
-        raise Refusal(503, f"the store can't supply {entry.name} now; retry shortly")
-    if not entry.exists and entry.name != "default":
-        raise Refusal(404, f"there is no stream {entry.name}; it begins with its first frame")
+    if not session.exists and session.provisional:
+        raise Refusal(503, f"the store can't supply {session.name} now; retry shortly")
+    if not session.exists and session.name != "default":
+        raise Refusal(404, f"there is no stream {session.name}; it begins with its first frame")
 
 
 def _summary(engine: Engine, name: str) -> StreamSummary:
     summary = StreamSummary(
-        stream=name, changed=datetime.fromtimestamp(engine.streams.stored[name], UTC)
+        stream=name, changed=datetime.fromtimestamp(engine.sessions.stored[name], UTC)
     )
-    entry = engine.streams.entries.get(name)
-    if entry and entry.exists:
-        figures = entry.figures
-        summary.step, summary.frames = figures.step, figures.frames
-        summary.drift, summary.verdict = figures.drift, figures.guard.verdict
+    session = engine.sessions.in_memory.get(name)
+    if session and session.exists:
+        stats = session.stats
+        summary.step, summary.frames = stats.step, stats.frames
+        summary.drift, summary.verdict = stats.drift, stats.guard.verdict
     return summary
 
 
 async def _change(engine: Engine, stream: str, changes: dict[str, Any]) -> Settings:
-    async with engine.streams.changing(stream) as entry:
-        await engine.streams.install(entry, with_settings(engine.model, entry.state, changes))
-        return entry.state.settings
+    async with engine.sessions.editing(stream) as session:
+        await engine.sessions.install(session, with_settings(engine.model, session.state, changes))
+        return session.state.settings

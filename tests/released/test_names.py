@@ -1,6 +1,7 @@
 """A program that was written against the release cb32e94 finds all that it names."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -19,8 +20,10 @@ def test_python_names_keep_their_parameters(vit):
 
 
 @pytest.mark.parametrize("command", NAMES["flags"])
-def test_a_command_keeps_its_flags(command):
-    assert set(NAMES["flags"][command]) - set(scenarios.flags(command)) == set()
+def test_a_command_keeps_its_flags_in_its_old_form_and_under_m2a(command):
+    subcommand = "serve" if command == "service" else re.split("[. ]", command)[1]
+    for form in {command, f"m2a {subcommand}"}:
+        assert set(NAMES["flags"][command]) - set(scenarios.flags(form)) == set(), form
 
 
 def test_the_server_keeps_its_routes_and_metrics(server):

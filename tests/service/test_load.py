@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from m2a.passes import Pass, infer, run
-from service.worker import Urgency, Worker
+from service.runtime.worker import Priority, Worker
 from tests.support.processes import Server, eventually
 from tests.support.scenes import scenes
 
@@ -89,7 +89,7 @@ def test_a_hung_worker_shows_and_shared_passes_keep_streams_apart(vit):
         worker, gate = Worker(vit), threading.Event()
         works = [blocking(gate), broken(), *(infer(vit, frames, weights) for weights in streams)]
         jobs = asyncio.gather(
-            *(worker.do(work, Urgency.ANSWER) for work in works), return_exceptions=True
+            *(worker.do(work, Priority.ANSWER) for work in works), return_exceptions=True
         )
         await asyncio.to_thread(eventually, lambda: not worker.is_well(hung_seconds=0.1))
         gate.set()
@@ -129,9 +129,9 @@ def test_a_spare_pass_gives_way_to_an_answer_and_neither_changes(vit):
 
     async def main():
         worker = Worker(vit)
-        learning = asyncio.create_task(worker.do(work("spare", spare), Urgency.SPARE))
+        learning = asyncio.create_task(worker.do(work("spare", spare), Priority.SPARE))
         await asyncio.to_thread(reached.wait)
-        answering = asyncio.create_task(worker.do(work("answer", answer), Urgency.ANSWER))
+        answering = asyncio.create_task(worker.do(work("answer", answer), Priority.ANSWER))
         await asyncio.sleep(0)
         queued.set()
         return await learning, await answering
@@ -150,7 +150,7 @@ def test_only_the_worker_computes_with_a_team_of_threads(vit):
     async def teams():
         worker = Worker(vit, threads=usual + 1)
         newcomer = await asyncio.to_thread(torch.get_num_threads)
-        return await worker.do(team(), Urgency.ANSWER), newcomer
+        return await worker.do(team(), Priority.ANSWER), newcomer
 
     usual = torch.get_num_threads()
     assert asyncio.run(teams()) == (usual + 1, usual)

@@ -14,50 +14,50 @@ from prometheus_client.registry import Collector
 
 from m2a.guard.state import EVENT_KINDS, VERDICTS
 from m2a.monitor import BINS
-from service.engine import Engine
-from service.entry import Entry
+from service.runtime.engine import Engine
+from service.sessions.session import Session
 
-Reading = Callable[[Entry], float | None]
-Readings = Callable[[Entry], Mapping[str, float | None]]
+Reading = Callable[[Session], float | None]
+Readings = Callable[[Session], Mapping[str, float | None]]
 
 GAUGES: dict[str, tuple[str, Reading]] = {
     "drift": (
         "How far the frozen model's confidence is from its baseline, 0 to 1",
-        lambda e: e.figures.drift,
+        lambda s: s.stats.drift,
     ),
     "agreement": (
         "Share of recent frames on which adapted and frozen agree",
-        lambda e: e.figures.agreement,
+        lambda s: s.stats.agreement,
     ),
-    "entropy_nats": ("Mean entropy of recent answers", lambda e: e.figures.entropy),
+    "entropy_nats": ("Mean entropy of recent answers", lambda s: s.stats.entropy),
     "dark_ratio": (
         "Share of recent frames that are too dark to judge",
-        lambda e: e.figures.dark_share,
+        lambda s: s.stats.dark_share,
     ),
     "source_distance": (
         "Distance from the source weights, relative to their size",
-        lambda e: e.figures.distance,
+        lambda s: s.stats.distance,
     ),
 }
 COUNTERS: dict[str, tuple[str, Reading]] = {
-    "steps": ("Updates in the stream's weights", lambda e: e.figures.step),
-    "frames": ("Frames sent for the stream to adapt to", lambda e: e.figures.frames),
+    "steps": ("Updates in the stream's weights", lambda s: s.stats.step),
+    "frames": ("Frames sent for the stream to adapt to", lambda s: s.stats.frames),
     "unlearned_frames": (
         "Frames that the guard or the budget left out",
-        lambda e: e.figures.unlearned_frames,
+        lambda s: s.stats.unlearned_frames,
     ),
-    "rejected_updates": ("Updates that weren't finite", lambda e: e.figures.rejected_updates),
+    "rejected_updates": ("Updates that weren't finite", lambda s: s.stats.rejected_updates),
 }
 LABELLED_GAUGES: dict[str, tuple[str, str, Readings]] = {
-    "loss": ("The last step's losses", "term", lambda e: e.figures.losses),
-    "class_share": ("Share of recent answers by class", "class", lambda e: e.figures.class_shares),
-    "family": ("1 for the masking family in use", "family", lambda e: {e.state.settings.family: 1}),
+    "loss": ("The last step's losses", "term", lambda s: s.stats.losses),
+    "class_share": ("Share of recent answers by class", "class", lambda s: s.stats.class_shares),
+    "family": ("1 for the masking family in use", "family", lambda s: {s.state.settings.family: 1}),
     "guard_verdict": (
         "1 for the guard's verdict",
         "verdict",
-        lambda e: {verdict: int(verdict == e.figures.guard.verdict) for verdict in VERDICTS},
+        lambda s: {verdict: int(verdict == s.stats.guard.verdict) for verdict in VERDICTS},
     ),
-    "guard_signal": ("The figures behind the verdict", "signal", lambda e: e.figures.guard.signals),
+    "guard_signal": ("The signals behind the verdict", "signal", lambda s: s.stats.guard.signals),
 }
 
 
@@ -67,38 +67,38 @@ class EngineCollector(Collector):
         self._shown: list[str] = []
 
     def collect(self) -> Iterator[Metric]:
-        entries = {e.name: e for e in list(self.engine.streams.entries.values()) if e.exists}
+        sessions = {s.name: s for s in list(self.engine.sessions.in_memory.values()) if s.exists}
         # A stream keeps its series while it stays in memory, so that graphs don't flicker.
-        ranked = dict.fromkeys([*(name for name in self._shown if name in entries), *entries])
+        ranked = dict.fromkeys([*(name for name in self._shown if name in sessions), *sessions])
         self._shown = list(ranked)[: self.engine.options.metric_streams]
-        shown = [entries[name] for name in self._shown]
-        yield from self._server(list(entries.values()))
-        yield self._last_frames(shown, entries)
-        yield from _figures(shown)
+        shown = [sessions[name] for name in self._shown]
+        yield from self._server(list(sessions.values()))
+        yield self._last_frames(shown, sessions)
+        yield from _stats(shown)
         yield _confidence(shown)
         yield _guard_events(shown)
 
-    def _server(self, entries: list[Entry]) -> Iterator[Metric]:
-        queue, streams = self.engine.queue, self.engine.streams
+    def _server(self, sessions: list[Session]) -> Iterator[Metric]:
+        queue, memory = self.engine.queue, self.engine.sessions.memory_bytes
         yield GaugeMetricFamily(
             "m2a_queue_frames", "Frames accepted and not yet learned from", queue.frames
         )
         yield GaugeMetricFamily("m2a_queue_limit_frames", "The queue's size", queue.max_frames)
-        yield GaugeMetricFamily("m2a_stream_memory_bytes", "Streams' states", streams.memory_bytes)
+        yield GaugeMetricFamily("m2a_stream_memory_bytes", "Streams' states", memory)
         busy = CounterMetricFamily("m2a_worker_busy_seconds", "The worker's time", labels=["work"])
-        for urgency, seconds in self.engine.worker.busy_seconds.items():
-            busy.add_metric([urgency.name.lower()], seconds)
+        for priority, seconds in self.engine.worker.busy_seconds.items():
+            busy.add_metric([priority.name.lower()], seconds)
         yield busy
         fleet = GaugeMetricFamily("m2a_streams", "Streams in memory by verdict", labels=["verdict"])
-        verdicts = Counter(entry.figures.guard.verdict for entry in entries)
+        verdicts = Counter(session.stats.guard.verdict for session in sessions)
         for verdict in VERDICTS:
             fleet.add_metric([verdict], verdicts[verdict])
         yield fleet
 
-    def _last_frames(self, shown: list[Entry], entries: dict[str, Entry]) -> Metric:
+    def _last_frames(self, shown: list[Session], sessions: dict[str, Session]) -> Metric:
         """Stored streams too, or a camera that died during a restart would go unnoticed."""
-        stored = dict(self.engine.streams.stored)
-        absent = sorted(stored.keys() - entries.keys())[
+        stored = dict(self.engine.sessions.stored)
+        absent = sorted(stored.keys() - sessions.keys())[
             : self.engine.options.metric_streams - len(shown)
         ]
         family = GaugeMetricFamily(
@@ -106,50 +106,50 @@ class EngineCollector(Collector):
             "When the stream last sent a frame",
             labels=["stream"],
         )
-        for entry in shown:
+        for session in shown:
             family.add_metric(
-                [entry.name], entry.last_frame_at or stored.get(entry.name, entry.used_at)
+                [session.name], session.last_frame_at or stored.get(session.name, session.used_at)
             )
         for name in absent:
             family.add_metric([name], stored[name])
         return family
 
 
-def _figures(entries: list[Entry]) -> Iterator[Metric]:
+def _stats(sessions: list[Session]) -> Iterator[Metric]:
     for kind, table in ((GaugeMetricFamily, GAUGES), (CounterMetricFamily, COUNTERS)):
         for name, (description, read) in table.items():
             family = kind(f"m2a_{name}", description, labels=["stream"])
-            for entry in entries:
-                if (value := read(entry)) is not None:
-                    family.add_metric([entry.name], value)
+            for session in sessions:
+                if (value := read(session)) is not None:
+                    family.add_metric([session.name], value)
             yield family
     for name, (description, label, read_all) in LABELLED_GAUGES.items():
         family = GaugeMetricFamily(f"m2a_{name}", description, labels=["stream", label])
-        for entry in entries:
-            for key, value in read_all(entry).items():
+        for session in sessions:
+            for key, value in read_all(session).items():
                 if value is not None:
-                    family.add_metric([entry.name, key], value)
+                    family.add_metric([session.name, key], value)
         yield family
 
 
-def _confidence(entries: list[Entry]) -> Metric:
+def _confidence(sessions: list[Session]) -> Metric:
     family = HistogramMetricFamily(
         "m2a_confidence", "Confidence of both models on the same frames", labels=["stream", "model"]
     )
     edges = [str((place + 1) / BINS) for place in range(BINS)]
-    for entry in entries:
-        for model, histogram in entry.state.monitor.histograms.items():
+    for session in sessions:
+        for model, histogram in session.state.monitor.histograms.items():
             counts = list(accumulate(histogram.counts))
             buckets = [*zip(edges, counts, strict=True), ("+Inf", counts[-1])]
-            family.add_metric([entry.name, model], buckets, histogram.total)
+            family.add_metric([session.name, model], buckets, histogram.total)
     return family
 
 
-def _guard_events(entries: list[Entry]) -> Metric:
+def _guard_events(sessions: list[Session]) -> Metric:
     family = CounterMetricFamily(
         "m2a_guard_events", "What the guard did", labels=["stream", "event"]
     )
-    for entry in entries:
+    for session in sessions:
         for kind in EVENT_KINDS:
-            family.add_metric([entry.name, kind], entry.state.guard.journal.counts[kind])
+            family.add_metric([session.name, kind], session.state.guard.journal.counts[kind])
     return family

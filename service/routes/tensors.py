@@ -13,7 +13,7 @@ from PIL import Image
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from service.errors import Refusal
-from service.uploads import Upload
+from service.routes.uploads import Upload
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 DATATYPES = {"O": "BYTES", "i": "INT64", "f": "FP32"}  # by NumPy's kind

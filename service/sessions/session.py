@@ -1,12 +1,12 @@
-"""One stream in memory: its state, and what the server notes beside it."""
+"""A session is one stream in memory: its state, and what the server notes beside it."""
 
 import asyncio
 import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from m2a.figures import Figures
 from m2a.state import State
+from m2a.stats import Stats
 from service.schemas import Moment
 
 MOMENTS = 120
@@ -14,14 +14,14 @@ SECONDS_BETWEEN_MOMENTS = 1
 
 
 @dataclass(eq=False)
-class Entry:
+class Session:
     name: str
     state: State
-    figures: Figures
+    stats: Stats
     exists: bool = False  # until then, the state is what the stream would start with
 
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # first come, first served
-    users: int = 0  # requests and tasks that hold this entry or wait for its turn
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # first come, first served
+    users: int = 0  # requests and tasks that hold this session or wait for its lock
     used_at: float = 0
     last_frame_at: float | None = None
     history: deque[Moment] = field(default_factory=lambda: deque(maxlen=MOMENTS))
@@ -34,9 +34,9 @@ class Entry:
     unsaved: bool = False
     saved_at: float = 0
 
-    def show(self, state: State, figures: Figures) -> None:
-        self.state, self.figures = state, figures
-        if figures.frozen_confidence is None:
+    def update(self, state: State, stats: Stats) -> None:
+        self.state, self.stats = state, stats
+        if stats.frozen_confidence is None:
             return
         if (
             len(self.history) > 1
@@ -46,9 +46,9 @@ class Entry:
         self.history.append(
             Moment(
                 time.time(),
-                figures.adapted_confidence or 0,
-                figures.frozen_confidence,
-                figures.drift,
+                stats.adapted_confidence or 0,
+                stats.frozen_confidence,
+                stats.drift,
             )
         )
 

@@ -13,7 +13,7 @@ BOOKKEEPING_BYTES = 48 << 10  # of a stream's Python objects, its history in the
 
 
 @dataclass(frozen=True)
-class Figures:
+class Stats:
     step: int
     frames: int
     waiting_frames: int
@@ -36,7 +36,7 @@ class Figures:
     memory_bytes: int
 
 
-def figures(model: Model, state: State) -> Figures:
+def stream_stats(model: Model, state: State) -> Stats:
     intake, monitor = state.intake, state.monitor
     weights = state.method.weights(state.tensors).cpu().double()
     source = model.source_like(weights).cpu().double()
@@ -50,7 +50,7 @@ def figures(model: Model, state: State) -> Figures:
         *vars(intake.waiting).values(),
         *[intake.class_shares] * 8,  # the guard has seven of this size
     )
-    return Figures(
+    return Stats(
         step=state.step,
         frames=intake.frames,
         waiting_frames=len(intake.waiting),

@@ -1,4 +1,4 @@
-"""Who may come in: keys, and keeping other sites' pages out."""
+"""API keys, and refusing requests that another site's page makes."""
 
 import ipaddress
 import re
@@ -15,7 +15,7 @@ OPEN = re.compile(r"/|/page/[\w.-]+|/healthz|/readyz|/v2/health/(live|ready)")
 FOR_CAMERAS = re.compile(r"/predict|/v2/models/[^/]+(/versions/[^/]+)?/infer")
 
 
-def check_entry(request: Request, options: Options) -> None:
+def authorize(request: Request, options: Options) -> None:
     path = request.scope["path"]
     if OPEN.fullmatch(path):
         return

@@ -17,9 +17,9 @@ from torch import Tensor
 
 from m2a.images import read_image
 from m2a.tasks import Size
-from service.admission import Place
-from service.engine import Engine
 from service.errors import Refusal
+from service.runtime.admission import Slot
+from service.runtime.engine import Engine
 from service.server import DECODERS
 
 T = TypeVar("T")
@@ -42,20 +42,20 @@ class Frames:
 
 @dataclass
 class Admitted:
-    """A request that has its place in the queue. Leaving `held` gives the place up."""
+    """A request that has its slot in the queue. Leaving `held` gives the slot up."""
 
     request: Request
     engine: Engine
-    place: Place
+    slot: Slot
     held: AsyncExitStack
     fields: list[tuple[str, str]] = field(default_factory=list)  # a form's, besides its files
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        self.place.hold(bytes=int(self.request.headers.get("content-length", 0)))
+        self.slot.hold(bytes=int(self.request.headers.get("content-length", 0)))
         received = 0
         async for chunk in self.request.stream():
             received += len(chunk)
-            self.place.hold(bytes=max(received, self.place.bytes))
+            self.slot.hold(bytes=max(received, self.slot.bytes))
             yield chunk
 
     async def body(self) -> bytes:
@@ -111,7 +111,7 @@ class Admitted:
         options, preprocessing = self.engine.options, self.engine.model.preprocessing
         if len(uploads) > options.max_files:
             raise Refusal(413, f"a request takes at most {options.max_files} images; send fewer")
-        self.place.hold(frames=len(uploads))
+        self.slot.hold(frames=len(uploads))
 
         def decode(upload: Upload) -> tuple[Tensor, Size]:
             image = read_image(
@@ -128,7 +128,7 @@ class Admitted:
 
         with self.engine.metrics.stage("decode"):
             frames = await asyncio.get_running_loop().run_in_executor(DECODERS, decode_all)
-        self.place.hold(bytes=0)
+        self.slot.hold(bytes=0)
         return frames
 
     async def unless_client_leaves(self, work: Awaitable[T]) -> T:
@@ -151,9 +151,9 @@ class Admitted:
 @asynccontextmanager
 async def admit(request: Request, engine: Engine, stream: str) -> AsyncIterator[Admitted]:
     async with AsyncExitStack() as held:
-        place = engine.queue.enter(stream)
-        held.callback(place.leave)
-        yield Admitted(request, engine, place, held)
+        slot = engine.queue.enter(stream)
+        held.callback(slot.leave)
+        yield Admitted(request, engine, slot, held)
 
 
 def documented_body(*, raw: bool = True, **fields: Any) -> dict[str, Any]:

@@ -21,7 +21,7 @@ T = TypeVar("T")
 ANSWERS_IN_A_ROW = 4  # then learning that is owed gets a pass, or the queue would only fill
 
 
-class Urgency(IntEnum):
+class Priority(IntEnum):
     ANSWER = 0
     LEARN = 1
     SPARE = 2  # only when nothing else waits
@@ -37,8 +37,8 @@ class _Job:
 class Worker:
     def __init__(self, model: Model, threads: int = 1) -> None:
         self.model = model
-        self.busy_seconds = dict.fromkeys(Urgency, 0.0)
-        self._lines: dict[Urgency, deque[_Job]] = {urgency: deque() for urgency in Urgency}
+        self.busy_seconds = dict.fromkeys(Priority, 0.0)
+        self._lines: dict[Priority, deque[_Job]] = {priority: deque() for priority in Priority}
         self._arrived = threading.Condition()
         self._busy_since: float | None = None
         self._answers_in_a_row = 0
@@ -49,11 +49,11 @@ class Worker:
         self._started.wait()
         torch.set_num_threads(others)  # new threads take the count that was set last
 
-    async def do(self, work: Work[T], urgency: Urgency) -> T:
+    async def do(self, work: Work[T], priority: Priority) -> T:
         """The work's result. Cancelling the caller drops the work at its next pass."""
         job = _Job(work)
         with self._arrived:
-            self._lines[urgency].append(job)
+            self._lines[priority].append(job)
             self._arrived.notify()
         result: T = await asyncio.wrap_future(job.future)
         return result
@@ -74,32 +74,32 @@ class Worker:
             self._work(self._whose_turn())
             self._busy_since = None
 
-    def _work(self, urgency: Urgency) -> None:
-        line, earlier = self._lines[urgency], sum(self.busy_seconds.values())
+    def _work(self, priority: Priority) -> None:
+        line, earlier = self._lines[priority], sum(self.busy_seconds.values())
         self._busy_since = started = time.monotonic()
         taken = self._take(line)
-        with pausing(self._give_way if urgency is Urgency.SPARE else None):
+        with pausing(self._give_way if priority is Priority.SPARE else None):
             unfinished = [job for job in self._run(taken) if job.next_pass]
         # Answers take turns, so that a large batch can't hold up a single frame. Learning
         # finishes what it began, so that few steps are half done at a time.
-        if urgency is Urgency.ANSWER:
+        if priority is Priority.ANSWER:
             line.extend(unfinished)
         else:
             line.extendleft(reversed(unfinished))
         given_way = sum(self.busy_seconds.values()) - earlier
-        self.busy_seconds[urgency] += time.monotonic() - started - given_way
+        self.busy_seconds[priority] += time.monotonic() - started - given_way
 
     def _give_way(self) -> None:
         """Answer in the middle of a spare pass, unless owed learning is waiting for it to end."""
-        while self._lines[Urgency.ANSWER] and not self._lines[Urgency.LEARN]:
-            self._work(Urgency.ANSWER)
+        while self._lines[Priority.ANSWER] and not self._lines[Priority.LEARN]:
+            self._work(Priority.ANSWER)
 
-    def _whose_turn(self) -> Urgency:
-        urgency = next(urgency for urgency, line in self._lines.items() if line)
-        if self._lines[Urgency.LEARN] and self._answers_in_a_row >= ANSWERS_IN_A_ROW:
-            urgency = Urgency.LEARN
-        self._answers_in_a_row = self._answers_in_a_row + 1 if urgency is Urgency.ANSWER else 0
-        return urgency
+    def _whose_turn(self) -> Priority:
+        priority = next(priority for priority, line in self._lines.items() if line)
+        if self._lines[Priority.LEARN] and self._answers_in_a_row >= ANSWERS_IN_A_ROW:
+            priority = Priority.LEARN
+        self._answers_in_a_row = self._answers_in_a_row + 1 if priority is Priority.ANSWER else 0
+        return priority
 
     def _take(self, line: deque[_Job]) -> list[tuple[_Job, Pass]]:
         """The first job's pass, with those behind it that are small enough to gain by sharing."""
