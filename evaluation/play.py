@@ -1,21 +1,18 @@
 """Sending stages to a stream, and reading the answers beside the truth."""
 
-import base64
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from io import BytesIO
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
 
-from evaluation.benchmarks.base import Frame
 from evaluation.client import RemoteStream
 from evaluation.protocols import Stage
-from m2a.data.samples import VOID, Mask
-from m2a.errors import DataError
+
+if TYPE_CHECKING:
+    from m2a.tasks import Task
 
 # What makes a method's name mean the published method.
 AS_PUBLISHED = {"guard": False, "budget": 1, "min_batch": 1}
@@ -56,6 +53,7 @@ def play(
 ) -> Iterator[AnsweredBatch]:
     """`skip` counts the batches that the stream has had already."""
     classes, before = len(stream.client.model["labels"]), _passes(stream)
+    task = task_of(stream.client.model)
     starts = ((s, start) for s in stages for start in range(0, len(s.frames), batch_size))
     for stage, start in islice(starts, skip, None):
         if stage.reset and not start:
@@ -72,7 +70,7 @@ def play(
             Answered(
                 stage,
                 start + n,
-                *_paired(frames[n], p, classes),
+                *task.pair(frames[n].truth, p, classes),
                 p["confidence"],
                 reply["served_by"],
             )
@@ -87,17 +85,8 @@ def _passes(stream: RemoteStream) -> tuple[int, int]:
     return state["forward_passes"], state["backward_passes"]
 
 
-def _paired(
-    frame: Frame, prediction: dict[str, Any], classes: int
-) -> tuple[np.ndarray, np.ndarray]:
-    if isinstance(frame.truth, Mask) != ("mask" in prediction):
-        raise DataError("a segmenter is scored on images with masks, and a classifier on classes")
-    if not isinstance(frame.truth, Mask):
-        return np.array(frame.truth), np.array(prediction["index"])
-    truth = frame.truth.read().astype(np.int16)
-    truth[truth == VOID] = -1
-    if truth.max() >= classes:
-        raise DataError(f"{frame.truth.path} holds class {truth.max()}; the model has {classes}")
-    mask = Image.open(BytesIO(base64.b64decode(prediction["mask"])))
-    # Small frames are enlarged before they are corrupted.
-    return truth, np.asarray(mask.resize(truth.shape[::-1], Image.Resampling.NEAREST))
+def task_of(model: Mapping[str, Any]) -> "Task":
+    """The task of a server's model, which knows how to score its replies."""
+    from m2a.tasks import TASKS  # it imports torch, which `--help` shouldn't wait for
+
+    return TASKS[model["task"]]

@@ -5,10 +5,9 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, get_args
+from typing import Any
 
 from m2a.cli import commas
-from m2a.settings import MethodName
 
 Sweep = tuple[str, list[Any]]
 
@@ -44,7 +43,7 @@ def sweep(text: str) -> Sweep:
 def variants(methods: Sequence[str], sweeps: Mapping[str, list[Any]]) -> list[Variant]:
     """Every combination, once. Only M2A has a family."""
     sweeps = dict(sweeps)
-    methods = [m for name in sweeps.pop("method", methods) for m in _spelled_out(str(name).lower())]
+    methods = [m for name in sweeps.pop("method", methods) for m in _expand(str(name).lower())]
     found = {}
     for text, *values in product(methods, *sweeps.values()):
         method, *additions = text.split("+")
@@ -58,8 +57,12 @@ def variants(methods: Sequence[str], sweeps: Mapping[str, list[Any]]) -> list[Va
     return list(found.values())
 
 
-def _spelled_out(method: str) -> list[str]:
-    return ["m2a+guard", *get_args(MethodName)] if method == "all" else [method]
+def _expand(method: str) -> list[str]:
+    if method != "all":
+        return [method]
+    from m2a.methods import METHODS  # it takes seconds to import, and only this case needs it
+
+    return ["m2a+guard", *METHODS]
 
 
 def _value(text: str) -> Any:

@@ -1,19 +1,24 @@
-"""Mask to Adapt: one frozen model, and streams that keep adapting to their cameras."""
+"""Test-time adaptation: one frozen model, and streams that keep adapting to their cameras."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from m2a.errors import M2AError
-from m2a.settings import Settings
 
 if TYPE_CHECKING:
     from m2a.models.loading import load_model
     from m2a.models.model import Model
+    from m2a.settings import Settings
     from m2a.stream import Stream
 
 __all__ = ["M2AError", "Model", "Settings", "Stream", "load_model"]
 
-_NEED_TORCH = {"load_model": "models.loading", "Model": "models.model", "Stream": "stream"}
+_NEED_TORCH = {
+    "load_model": "models.loading",
+    "Model": "models.model",
+    "Settings": "settings",
+    "Stream": "stream",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,11 +5,11 @@ backward pass costs about one more.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from m2a.guard.prevent import LEARNED_SHARE
 from m2a.state import State
 
+LEARNED_SHARE = 3 / 4  # under the guard; what it saves pays for the frozen model's pass
 WATCHED_SHARE = 1 / 4  # for the metrics; the guard watches every frame that it can
 CHEAP_STEP = 2  # one masked view, forward and backward; the answer stands in for the unmasked one
 SPENT_ON_LEARNING = 0.8
@@ -22,7 +22,6 @@ class Plan:
     watched: int  # frames that the frozen and the adapted model both see
     learned: int
     cheap: bool = False
-    credit: float = 0.0  # left for the next batch
 
 
 def step_cost(state: State) -> float:
@@ -32,14 +31,15 @@ def step_cost(state: State) -> float:
     return full_step * (1 if settings.budget == "auto" else settings.budget)
 
 
-def plan(state: State, frames: int) -> Plan:
+def plan(state: State, frames: int) -> tuple[Plan, State]:
+    """The plan for a batch, and the state with the credit that is left for the next."""
     settings = state.settings
     if not state.method.adapts:  # the answer is the frozen model's, so watching is free
-        return Plan(frames, watched=frames, learned=0)
+        return Plan(frames, watched=frames, learned=0), replace(state, credit=0.0)
     watched = frames if state.guarded else math.ceil(WATCHED_SHARE * frames)
     learned = math.ceil(LEARNED_SHARE * frames) if state.guarded else frames
     if settings.budget in ("auto", 1):
-        return Plan(frames, watched, learned)
+        return Plan(frames, watched, learned), replace(state, credit=0.0)
 
     credit, cheap = state.credit + step_cost(state) * frames, state.method.masks
     each = settings.steps * (CHEAP_STEP if cheap else state.method.cost(settings))
@@ -49,4 +49,5 @@ def plan(state: State, frames: int) -> Plan:
     )
     credit -= learned * each
     watched = min(watched, int(credit)) if learned else 0
-    return Plan(frames, watched, learned, cheap, credit=min(credit - watched, SAVED_STEPS * each))
+    credit = min(credit - watched, SAVED_STEPS * each)
+    return Plan(frames, watched, learned, cheap), replace(state, credit=credit)

@@ -5,6 +5,7 @@ import json
 import logging
 import tempfile
 import warnings
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
@@ -15,17 +16,19 @@ from torch import Tensor, nn
 
 from m2a.cli import plain_console
 from m2a.errors import DataError, ModelError
-from m2a.guard.contrast import restored
+from m2a.guard.policy import serves_adapted
 from m2a.models.arguments import add_model_arguments, model_arguments
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.loading import prepare_checkpoint
 from m2a.models.model import Model
-from m2a.models.norms import Weights
+from m2a.models.parameters import Weights
 from m2a.snapshot import read_snapshot
-from m2a.stream import serving
+from m2a.state.stream import adapted_weights
 
 FORMAT = {"format": "m2a-onnx", "version": "1"}
 TOLERANCE = 1e-3  # of a probability
+
+Enhance = Callable[[Tensor], Tensor]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,44 +49,50 @@ def run(options: argparse.Namespace) -> None:
         raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
     checkpoint = prepare_checkpoint(options.model, **model_arguments(options))
     model = Model(deepcopy(checkpoint), "cpu", "fp32")
-    weights, step, murky = model.source, 0, False
+    weights, step = model.source, 0
+    enhance: Enhance = nn.Identity()
     if options.snapshot:
         state = read_snapshot(model, options.snapshot.read_bytes())
-        (weights, served_by), step = serving(model, state, frames=0), state.step
-        murky = state.guard.murky and served_by == "adapted"
-        if served_by == "source":
+        step = state.step
+        if serves_adapted(state):
+            weights, enhance = adapted_weights(state, frames=0), state.stages.enhance
+        else:
             console.print("This stream is served by the frozen model, and so is its export.")
     model.write(weights, checkpoint.network)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         file = Path(scratch) / out.name
-        _write_onnx(checkpoint, murky, file, {"fingerprint": model.fingerprint, "step": str(step)})
-        gap = _check(file, model, weights, murky)
+        metadata = {"fingerprint": model.fingerprint, "step": str(step)}
+        _write_onnx(_FromPixels(checkpoint, weights, enhance), checkpoint, file, metadata)
+        gap = _check(file, model, weights, enhance)
         for written in Path(scratch).iterdir():  # over 2 GB, the weights are a second file
             written.replace(out.parent / written.name)
     console.print(f"Wrote {out}. In onnxruntime, its probabilities are within {gap:.1e} of m2a's.")
 
 
 class _FromPixels(nn.Module):
-    def __init__(self, checkpoint: Checkpoint, murky: bool) -> None:
+    def __init__(self, checkpoint: Checkpoint, weights: Weights, enhance: Enhance) -> None:
         super().__init__()
-        self.murky = murky
+        self.weights, self.enhance = weights, enhance
         self.network, self.preprocessing = checkpoint.network, checkpoint.preprocessing
 
     def forward(self, pixels: Tensor) -> Tensor:
-        frames = pixels.permute(0, 3, 1, 2)
-        frames = restored(frames) if self.murky else frames
-        logits: Tensor = self.network(self.preprocessing.normalise(frames))
+        images = self.preprocessing.normalise(self.enhance(pixels.permute(0, 3, 1, 2)))
+        if self.weights.forward:
+            return self.weights.forward(self.network, images, self.weights.parameters)
+        logits: Tensor = self.network(images)
         return logits
 
 
-def _write_onnx(checkpoint: Checkpoint, murky: bool, file: Path, metadata: dict[str, str]) -> None:
+def _write_onnx(
+    module: nn.Module, checkpoint: Checkpoint, file: Path, metadata: dict[str, str]
+) -> None:
     example = torch.zeros(2, *checkpoint.preprocessing.size, 3, dtype=torch.uint8)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program: Any = torch.onnx.export(
-                _FromPixels(checkpoint, murky).eval(),
+                module.eval(),
                 (example,),
                 input_names=["pixels"],
                 output_names=["logits"],
@@ -103,7 +112,7 @@ def _write_onnx(checkpoint: Checkpoint, murky: bool, file: Path, metadata: dict[
     program.save(file)
 
 
-def _check(file: Path, model: Model, weights: Weights, murky: bool) -> float:
+def _check(file: Path, model: Model, weights: Weights, enhance: Enhance) -> float:
     """The largest gap in probability, at batch sizes other than the one that was traced."""
     import onnxruntime
 
@@ -114,8 +123,9 @@ def _check(file: Path, model: Model, weights: Weights, murky: bool) -> float:
             levels, (batch, 3, *model.preprocessing.size), generator=random
         ).byte()
         (logits,) = session.run(None, {"pixels": frames.permute(0, 2, 3, 1).numpy()})
-        expected = model(model.normalise(restored(frames) if murky else frames), weights).softmax(1)
-        gap = max((torch.from_numpy(logits).softmax(1) - expected).abs().max().item(), gap)
+        found = model.task.probabilities(torch.from_numpy(logits))
+        expected = model.task.probabilities(model(model.normalise(enhance(frames)), weights))
+        gap = max((found - expected).abs().max().item(), gap)
     if not gap <= TOLERANCE:
         raise ModelError(f"the export differs from the model by {gap:.1e}, so it wasn't written")
     return gap

@@ -1,5 +1,6 @@
 """From a file, as cameras and people save them, to upright RGB pixels."""
 
+import base64
 from io import BytesIO
 from os import PathLike
 
@@ -70,3 +71,7 @@ def encode_png(image: Image.Image) -> bytes:
     file = BytesIO()
     image.save(file, "PNG", compress_level=1)
     return file.getvalue()
+
+
+def base64_png(image: Image.Image) -> str:
+    return base64.b64encode(encode_png(image)).decode()

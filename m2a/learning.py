@@ -1,134 +1,121 @@
-"""Learning from the waiting frames: watch, judge, choose, and take the method's step."""
+"""The parts of a frame's way after its answer. `pipeline.py` puts them in order."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from m2a.budget import plan
-from m2a.guard import contrast, detect, prevent, recover
-from m2a.intake import Answered, is_dark
 from m2a.methods.batch import Batch
 from m2a.models.model import Model
-from m2a.passes import Work, counting, infer
-from m2a.state import State, adapted_weights, as_adapted, rolled_back
+from m2a.optimizers import Tensors
+from m2a.runtime.passes import Work, infer
+from m2a.state.monitor import Comparison
+from m2a.state.pending import PendingFrames
+from m2a.state.stream import State, adapted_weights
 
 STATISTICS_MOMENTUM = 0.1
 
 
+@dataclass(frozen=True)
+class Update:
+    """What a method's step proposes."""
+
+    tensors: Tensors
+    batch: Batch[Any]  # with the losses, the statistics and the passes of the step
+
+
 def is_due(state: State) -> bool:
-    return len(state.intake.waiting) >= state.settings.min_batch
+    return len(state.pending) >= state.settings.min_batch
 
 
-def can_step_first(state: State, frames: int) -> bool:
-    """Whether the step is on just these frames, whatever the answer, and runs them unmasked."""
-    settings = state.settings
-    whole_batch = settings.budget == 1 and not settings.guard and not state.intake.waiting
-    return state.method.masks and whole_batch and frames >= settings.min_batch
+def filter_pending(state: State) -> tuple[PendingFrames, State]:
+    """The pending frames that the stages keep, and the state with none pending."""
+    kept, stages = state.stages.filter(state.pending.frames)
+    return state.pending[kept], replace(state, pending=state.pending[:0], stages=stages)
 
 
-def stepping_first(model: Model, state: State, frames: Tensor) -> Work[tuple[State, Tensor]]:
-    """The state after a step, and the logits from before it, which so cost no pass."""
-    batch = Batch(model, frames, state.settings, random_of(state))
-    state = yield from _counted(_stepping(state, batch, len(frames)))
-    return state, torch.cat(batch.unmasked)[: len(frames)].cpu()
+def compare(
+    model: Model, state: State, batch: PendingFrames, count: int
+) -> Work[tuple[Comparison, PendingFrames, State]]:
+    """Show `count` frames to whichever model didn't answer them.
+
+    It also returns the frames that can be learned from. A step needs the adapted model's logits, so
+    if the frozen model answered, those are only the compared ones.
+    """
+    sample, passes = batch.evenly_spaced(count), 0
+    frozen = adapted = sample.logits
+    if not sample.by_frozen.all():
+        output = yield from infer(model, sample.frames, model.source)
+        frozen, passes = output.logits.cpu().nan_to_num(0, 0, 0), passes + count
+    if sample.by_frozen.any() and state.method.adapts:
+        weights = adapted_weights(state, state.answers.last_batch)
+        output = yield from infer(model, state.stages.enhance(sample.frames), weights)
+        adapted, passes = output.logits.cpu().nan_to_num(0, 0, 0), passes + count
+    if state.guarded and batch.by_frozen.any():
+        batch = replace(sample, logits=adapted)
+    state = replace(state, forward_passes=state.forward_passes + passes)
+    return Comparison(sample.frames, adapted, frozen), batch, state
 
 
-def learning(model: Model, state: State, *, stepped: bool = False) -> Work[State]:
-    waiting = state.intake.waiting
-    murky = state.guards_with("contrast") and contrast.mostly_murky(waiting.frames)
-    state = replace(state, intake=state.intake.after(state.intake))
-    if state.guards_with("sift"):
-        guard, kept = prevent.sift(state.guard, waiting.frames)
-        state, waiting = replace(state, guard=guard), waiting[kept]
-    state = yield from _counted(_learning_from(model, state, waiting, stepped))
-    # These frames were learned from as they were answered, so `murky` changes last.
-    return replace(state, guard=replace(state.guard, murky=murky))
+def monitor(model: Model, state: State, comparison: Comparison) -> State:
+    return replace(state, monitor=state.monitor.update(model.task, comparison))
 
 
-def _counted(work: Work[State]) -> Work[State]:
-    state, forward, backward = yield from counting(work)
-    return replace(
-        state,
-        forward_passes=state.forward_passes + forward,
-        backward_passes=state.backward_passes + backward,
-    )
+def select(state: State, batch: PendingFrames, count: int) -> PendingFrames:
+    if count >= len(batch):
+        return batch
+    rows = state.stages.select(batch.logits, count)
+    return batch[rows] if rows else batch.evenly_spaced(count)
 
 
-def _learning_from(model: Model, state: State, waiting: Answered, stepped: bool) -> Work[State]:
-    allowed = plan(state, len(waiting))
-    state = replace(state, credit=allowed.credit)
-    if allowed.watched:
-        state, watched = yield from _watching(model, state, waiting.spread(allowed.watched))
-        if state.guarded:
-            guard, roll_back = recover.judge(
-                state.guard, state.intake.frames, state.settings, model.labels
-            )
-            state = replace(state, guard=guard)
-            if roll_back:
-                return rolled_back(model, state)
-            if waiting.by_source.any():  # only of these do we know the adapted model's opinion
-                waiting = watched
-    if stepped or not allowed.learned:
-        return state
-    if allowed.learned >= len(waiting):
-        chosen = waiting
-    elif state.guards_with("choice"):
-        chosen = waiting[prevent.surest_of_each_class(waiting.logits, allowed.learned)]
-    else:
-        chosen = waiting.spread(allowed.learned)
+def step(
+    model: Model, state: State, frames: Tensor, logits: Tensor | None = None, cheap: bool = False
+) -> Work[Update]:
+    """The method's steps on these frames. `logits` are the adapted model's, if they are known."""
     batch = Batch(
         model,
-        as_adapted(state, chosen.frames),
+        state.stages.enhance(frames),
         state.settings,
-        random_of(state),
-        answers=chosen.logits,
+        random_generator(state),
+        state.groups,
+        replace(adapted_weights(state, len(frames)), statistics=None),
+        answers=logits,
         answered_by=state.method.weights(state.tensors),
-        cheap=allowed.cheap,
-        prior_frames=prevent.prior_frames(state.settings),
+        cheap=cheap,
     )
-    return (yield from _stepping(state, batch, standing_for=allowed.frames))
-
-
-def _watching(model: Model, state: State, sample: Answered) -> Work[tuple[State, Answered]]:
-    """Ask whichever model didn't answer. The sample returns with the adapted one's logits."""
-    frozen = adapted = sample.logits
-    if not sample.by_source.all():
-        frozen = (yield from infer(model, sample.frames, model.source)).cpu().nan_to_num(0, 0, 0)
-    if sample.by_source.any() and state.method.adapts:
-        weights = adapted_weights(state, state.intake.last_batch)
-        logits = yield from infer(model, as_adapted(state, sample.frames), weights)
-        adapted = logits.cpu().nan_to_num(0, 0, 0)
-    state = replace(state, monitor=state.monitor.comparing(adapted, frozen, is_dark(sample.frames)))
-    if state.guarded:
-        evidence = detect.weigh(state.guard.evidence, adapted, frozen, coupled=model.has_batch_norm)
-        state = replace(state, guard=replace(state.guard, evidence=evidence))
-    return state, replace(sample, logits=adapted)
-
-
-def _stepping(state: State, batch: Batch, standing_for: int) -> Work[State]:
-    model, settings, tensors = batch.model, state.settings, state.tensors
-    for _ in range(settings.steps):
+    tensors = state.tensors
+    for _ in range(state.settings.steps):
         tensors = yield from state.method.step(tensors, batch)
-    if state.guarded:
-        weights = tensors["weights"]
-        if settings.guards_with("stride"):
-            weights = prevent.shortened(state.tensors["weights"], weights, standing_for)
-        if settings.guards_with("pull"):
-            weights = prevent.pulled(weights, model.source_like(weights), standing_for)
-        tensors = tensors | {"weights": weights}
-    statistics = state.statistics
+    return Update(tensors, batch)
+
+
+def constrain(state: State, update: Update, frames: int) -> Update:
+    """A method's reset is not an update to be limited, so what follows it starts at the source."""
+    source = state.groups.source
+    before = source if update.batch.was_reset else state.tensors["weights"]
+    weights = state.stages.constrain(update.tensors["weights"], before, source, frames)
+    return replace(update, tensors=update.tensors | {"weights": weights})
+
+
+def install(state: State, update: Update) -> State:
+    """The state with the update, unless it holds a value that isn't finite."""
+    batch, statistics = update.batch, state.statistics
     if batch.statistics is not None:
         statistics = statistics.lerp(batch.statistics, STATISTICS_MOMENTUM)
-
-    state = replace(state, draws=state.draws + 1)
-    new_values = (*tensors.values(), statistics, *batch.losses.values())
-    if not torch.stack([value.isfinite().all().to(model.device) for value in new_values]).all():
+    state = replace(
+        state,
+        draws=state.draws + 1,
+        forward_passes=state.forward_passes + batch.forward_passes,
+        backward_passes=state.backward_passes + batch.backward_passes,
+    )
+    values = (*update.tensors.values(), statistics, *batch.losses.values())
+    if not torch.stack([value.isfinite().all().to(batch.model.device) for value in values]).all():
         return replace(state, rejected_updates=state.rejected_updates + 1)
     return replace(
         state,
-        tensors=tensors,
+        tensors=update.tensors,
         statistics=statistics,
         losses=state.losses | {name: loss.item() for name, loss in batch.losses.items()},
         step=state.step + 1,
@@ -136,7 +123,7 @@ def _stepping(state: State, batch: Batch, standing_for: int) -> Work[State]:
     )
 
 
-def random_of(state: State) -> Generator:
+def random_generator(state: State) -> Generator:
     """On the CPU and from two numbers, so that a stream draws the same masks on any device."""
     seed = np.random.SeedSequence([state.settings.seed, state.draws]).generate_state(1)
     return Generator().manual_seed(int(seed[0]))

@@ -8,20 +8,43 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import Literal, Self
 
 import torch
+from pydantic import model_validator
 from torch import Generator, Tensor
 
-from m2a.settings import Family, Settings
+from m2a.base_settings import CoreSettings, setting
 
+Family = Literal["patch", "pixel", "all-freq", "low-freq", "high-freq"]
 PLACEMENT_TRIES = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskSettings(CoreSettings):
+    family: Family = setting("patch", "what a mask removes")
+    views: int = setting(3, "views of each frame, the unmasked one included", ge=1, le=8)
+    mask_step: float = setting(0.1, "share that each further view masks", ge=0, le=1)
+    patches: int = setting(1, "squares in a `patch` mask", ge=1, le=256)
+    aligned: bool = setting(False, "`patch` masks whole tokens instead of `patches` squares")
+    fill: Literal["model-mean", "frame-mean"] = setting("model-mean", "colour of masked pixels")
+    cutoff: float = setting(0.5, "radius between the low and the high band", ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _leave_something_unmasked(self) -> Self:
+        if (self.views - 1) * self.mask_step >= 1:
+            raise ValueError(
+                f"{self.views} views at a mask_step of {self.mask_step} would mask the whole "
+                "frame; lower views or mask_step"
+            )
+        return self
 
 
 @dataclass(frozen=True)
 class Masker:
     """Draws masks as a stream's settings ask."""
 
-    settings: Settings
+    settings: MaskSettings
     random: Generator
     token_size: int = 16
 

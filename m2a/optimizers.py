@@ -7,13 +7,13 @@ The arithmetic is torch.optim's.
 import torch
 from torch import Tensor
 
-from m2a.settings import Settings
+from m2a.base_settings import CoreSettings
 
 Tensors = dict[str, Tensor]
 ADAM_EPSILON = 1e-8
 
 
-def at_rest(weights: Tensor, settings: Settings) -> Tensors:
+def init_state(weights: Tensor, settings: CoreSettings) -> Tensors:
     """Weights with a fresh optimiser."""
     tensors = {"weights": weights, "momentum": torch.zeros_like(weights)}
     if settings.optimizer == "adam":
@@ -21,7 +21,7 @@ def at_rest(weights: Tensor, settings: Settings) -> Tensors:
     return tensors
 
 
-def descend(tensors: Tensors, gradient: Tensor, settings: Settings) -> Tensors:
+def step(tensors: Tensors, gradient: Tensor, settings: CoreSettings) -> Tensors:
     """One update of `tensors["weights"]`."""
     weights = tensors["weights"]
     gradient = gradient + settings.weight_decay * weights

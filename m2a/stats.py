@@ -1,15 +1,23 @@
-"""A stream's state in figures, for people and for metrics."""
+"""A stream's state in numbers, for people and for metrics."""
 
+import math
 from dataclasses import dataclass
 
+from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
+
 from m2a.budget import step_cost
-from m2a.guard.explain import GuardReport, explain
+from m2a.guard.report import GuardReport, guard_report
 from m2a.models.model import Model
 from m2a.state import State
+from m2a.stored import leaves
 
 MOST_CLASSES = 32  # with more, only the largest shares are given
 LARGEST_SHARES = 10
-BOOKKEEPING_BYTES = 48 << 10  # of a stream's Python objects, its history in the server included
+BOOKKEEPING_BYTES = 47 << 10  # of a stream's Python objects, its history in the server included
+CHUNK = 1 << 18  # values
+
+_distances = WeakTensorKeyDictionary()  # weights never change in place, so each is measured once
 
 
 @dataclass(frozen=True)
@@ -37,41 +45,47 @@ class Stats:
 
 
 def stream_stats(model: Model, state: State) -> Stats:
-    intake, monitor = state.intake, state.monitor
-    weights = state.method.weights(state.tensors).cpu().double()
-    source = model.source_like(weights).cpu().double()
-    classes = len(model.labels)
-    shares, indices = intake.class_shares.topk(
+    answers, monitor, classes = state.answers, state.monitor, len(model.labels)
+    weights = state.method.weights(state.tensors)
+    shares, indices = answers.class_shares.topk(
         classes if classes <= MOST_CLASSES else LARGEST_SHARES
     )
-    tensors = (
-        *state.tensors.values(),
-        state.statistics,
-        *vars(intake.waiting).values(),
-        *[intake.class_shares] * 8,  # the guard has seven of this size
-    )
+    tensors = (value for _, value in leaves(state) if isinstance(value, Tensor))
     return Stats(
         step=state.step,
-        frames=intake.frames,
-        waiting_frames=len(intake.waiting),
-        unlearned_frames=intake.frames - len(intake.waiting) - state.learned_frames,
+        frames=answers.frames,
+        waiting_frames=len(state.pending),
+        unlearned_frames=answers.frames - len(state.pending) - state.learned_frames,
         rejected_updates=state.rejected_updates,
         trained_values=len(weights) if state.method.adapts else 0,
         step_cost=step_cost(state),
         forward_passes=state.forward_passes,
         backward_passes=state.backward_passes,
-        distance=((weights - source).norm() / source.norm()).item(),
+        distance=_distance(weights, state.groups.source),
         losses=state.losses if state.learned_frames else {},
-        entropy=intake.entropy if intake.frames else None,
+        entropy=answers.entropy if answers.frames else None,
         class_shares={
             model.labels[i]: share
             for i, share in zip(indices.tolist(), shares.tolist(), strict=True)
         },
-        dark_share=intake.dark_share,
+        dark_share=answers.dark_share,
         adapted_confidence=monitor.adapted_confidence if monitor.compared else None,
         frozen_confidence=monitor.frozen_confidence if monitor.compared else None,
         agreement=monitor.agreement if monitor.compared else None,
         drift=monitor.drift,
-        guard=explain(state),
+        guard=guard_report(state),
         memory_bytes=BOOKKEEPING_BYTES + sum(tensor.nbytes for tensor in tensors),
     )
+
+
+def _distance(weights: Tensor, source: Tensor) -> float:
+    """Summed chunk by chunk, since the weights may be a whole model's."""
+    if weights not in _distances:
+        gap = size = 0.0
+        for ours, theirs in zip(weights.split(CHUNK), source.split(CHUNK), strict=True):
+            reference = theirs.cpu().double()  # large weights would overflow a float32 square
+            gap += (ours.cpu() - reference).square().sum().item()
+            size += reference.square().sum().item()
+        _distances[weights] = math.sqrt(gap / (size or 1))  # a method's own may start at zero
+    distance: float = _distances[weights]
+    return distance

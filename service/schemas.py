@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
@@ -12,10 +12,11 @@ from m2a.tasks import Guess
 
 
 def settings_fields() -> dict[str, Any]:
-    """`Settings`' fields, for pydantic. `Settings` itself checks the bounds."""
+    """Each setting as an optional field. Bounds are checked once they are put together."""
+    types = get_type_hints(Settings)
     return {
         name: (
-            setting.type,
+            types[name],
             Field(
                 setting.default,
                 description=f"{setting.metadata['description']}: {allowed_values(name)}",
@@ -41,7 +42,7 @@ class FamilyChoice(BaseModel, extra="forbid"):
     family: Family
 
 
-class FramePrediction(BaseModel):
+class FramePrediction(BaseModel, extra="allow"):  # a task may add fields
     label: str
     index: int
     confidence: float

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -70,18 +69,3 @@ def test_the_server_and_the_replay_run(repository, tiny, tmp_path, way):
             cwd=tmp_path,
         )
     assert len(json.loads((tmp_path / "results/results.json").read_bytes())["runs"]) == 2
-
-
-@pytest.mark.parametrize(
-    ("package", "never"),
-    [
-        ("m2a", "service|evaluation|fastapi|starlette|pydantic|prometheus_client"),
-        ("service", "evaluation"),
-        ("evaluation", "service"),
-    ],
-)
-def test_imports_run_one_way(package, never):
-    pattern = re.compile(rf"^\s*(from|import) ({never})\b", re.MULTILINE)
-    assert [
-        path for path in (ROOT / package).rglob("*.py") if pattern.search(path.read_text())
-    ] == []

@@ -51,7 +51,7 @@ def main() -> None:
         raise DataError(f"the figures need at least {FEWEST_SAMPLES} images")
     subject = Subject(stream.model, stream.state, {d.name: d.frames for d in reading.domains})
     drawings = [masking.views, masking.spectra, masking.radial_spectra, masking.removed_shares]
-    if stream.model.task.name == "classification":
+    if stream.model.task.one_class_per_frame:
         drawings += [answers.activation_maps, answers.features, answers.least_confident]
     options.out.mkdir(parents=True, exist_ok=True)
     for draw in drawings:

@@ -13,8 +13,10 @@ from evaluation.benchmarks.base import Frame
 from evaluation.corruptions import CLEAN
 from m2a.images import read_image
 from m2a.models.model import Model
-from m2a.models.norms import Weights
-from m2a.state import State, adapted_weights, as_adapted
+from m2a.models.parameters import Weights
+from m2a.runtime.passes import infer
+from m2a.runtime.runner import run_sync
+from m2a.state.stream import State, adapted_weights
 
 Side = Literal["frozen", "adapted"]
 
@@ -45,19 +47,15 @@ class Subject:
 
     def answers(self, side: Side, frames: Tensor) -> tuple[Tensor, Tensor]:
         """The probabilities, and the features that the classifier reads."""
-        logits, features = [], []
-        for part in frames.split(self.model.pass_rows):
-            images, weights = self._inputs(side, part)
-            network: Any
-            with torch.no_grad(), self.model.using(weights) as (network, _):
-                pooled = network.forward_features(images)
-                features.append(network.forward_head(pooled, pre_logits=True).float().cpu())
-                logits.append(network.forward_head(pooled).float().cpu())
-        return torch.cat(logits).softmax(1), torch.cat(features)
+        work = infer(self.model, *self._inputs(side, frames), features=True)
+        output = run_sync(self.model, work).cpu()
+        assert output.features is not None  # every timm classifier names its head
+        return self.model.task.probabilities(output.logits), output.features.flatten(1)
 
     def activation_map(self, side: Side, frame: Tensor) -> Tensor:
         """Grad-CAM (Selvaraju et al., 2017) of the answered class, from 0 to 1."""
-        images, weights = self._inputs(side, frame[None])
+        frames, weights = self._inputs(side, frame[None])
+        images = self.model.normalise(frames)
         seen: list[Tensor] = []
         network: Any
         with (
@@ -78,9 +76,8 @@ class Subject:
 
     def _inputs(self, side: Side, frames: Tensor) -> tuple[Tensor, Weights]:
         if side == "frozen":
-            return self.model.normalise(frames), self.model.source
-        images = self.model.normalise(as_adapted(self.state, frames))
-        return images, adapted_weights(self.state, frames=0)
+            return frames, self.model.source
+        return self.state.stages.enhance(frames), adapted_weights(self.state, frames=0)
 
 
 def _last_spatial(network: Any) -> nn.Module:

@@ -74,7 +74,7 @@ def _run(
         "order": planned.order,
         "batch_size": planned.batch_size,
         "trained_values": trained_values,
-        **scorecard.figures(),
+        **scorecard.scores(),
         "settings": planned.settings,
     }
 

@@ -19,6 +19,14 @@ FORMAT = {"format": "m2a-bookmark", "version": 1}
 LEAST_SECONDS_APART = 5
 WORK_PER_MARK = 50  # times what a mark took, so that marks cost at most 2 %
 
+# The digest covers only these, in this order, so a release that adds more still finds its bookmark.
+DIGESTED_MODEL = "name task input_size device precision fingerprint trained_values"
+DIGESTED_SETTINGS = (
+    "method guard budget family views mask_step patches aligned fill cutoff consistency_weight "
+    "entropy_weight ranking_weight layers optimizer learning_rate beta1 beta2 weight_decay steps "
+    "min_batch seed guard_without"
+)
+
 
 class Bookmark:
     def __init__(
@@ -27,7 +35,11 @@ class Bookmark:
         self.path = folder / "unfinished.json"
         self._header = FORMAT | {"plan": _digest(description, plan)}
         stored = json.loads(self.path.read_bytes()) if self.path.exists() else {}
-        if any(stored.get(key) != value for key, value in self._header.items()):
+        self._settings = [planned.settings for planned in plan]
+        # Settings outside the digest are compared by name, as far as the bookmark has them.
+        pairs = zip(stored.get("settings", []), self._settings, strict=False)
+        same_settings = all(then.items() <= now.items() for then, now in pairs)
+        if not (same_settings and self._header.items() <= stored.items()):
             stored = {}
         self.runs: list[Run] = stored.get("runs", [])
         self._current: dict[str, Any] | None = stored.get("current")
@@ -59,15 +71,16 @@ class Bookmark:
 
     def _write(self, current: dict[str, Any] | None) -> None:
         self._current = current
-        write_json(self.path, self._header | {"runs": self.runs, "current": current})
+        content = {"settings": self._settings, "runs": self.runs, "current": current}
+        write_json(self.path, self._header | content)
 
 
 def _digest(description: Mapping[str, Any], plan: Sequence[Planned]) -> str:
-    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+    model = {key: description["model"][key] for key in DIGESTED_MODEL.split()}
+    digest = hashlib.sha256(json.dumps({**description, "model": model}, sort_keys=True).encode())
     for planned in plan:
-        digest.update(
-            repr((planned.variant, planned.order, planned.batch_size, planned.settings)).encode()
-        )
+        settings = {key: planned.settings[key] for key in DIGESTED_SETTINGS.split()}
+        digest.update(repr((planned.variant, planned.order, planned.batch_size, settings)).encode())
     for stage in plan[0].stages:
         digest.update(repr((stage.name, [frame.truth for frame in stage.frames])).encode())
     return digest.hexdigest()

@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 
 from evaluation.play import Answered
 from m2a.data.palette import coloured
+from m2a.data.samples import Mask
 from m2a.images import read_image
 
 FOR_EACH_DOMAIN = 3
@@ -16,7 +17,8 @@ def save_overlay(answered: Answered, run: str, folder: Path) -> None:
     """For a few frames of each stage: the frame, the truth and the answer, side by side."""
     frames = answered.stage.frames
     chosen = np.linspace(0, len(frames) - 1, FOR_EACH_DOMAIN + 1)[1:].round()
-    if answered.truth.ndim == 0 or not answered.stage.scored or answered.place not in chosen:
+    has_mask = isinstance(frames[answered.place].truth, Mask)
+    if not has_mask or not answered.stage.scored or answered.place not in chosen:
         return
     frame = read_image(frames[answered.place].read()).resize(answered.truth.shape[::-1])
     panels = {"frame": frame}

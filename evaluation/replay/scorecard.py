@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evaluation.play import Answered
+from evaluation.play import Answered, task_of
 from evaluation.protocols import Stage
 from evaluation.results import Run
 from m2a.data.scores import Tally
@@ -27,13 +27,11 @@ class DomainScore:
         place = min(int(answered.confidence * CALIBRATION_BINS), CALIBRATION_BINS - 1)
         self.overconfidence[place] += answered.confidence - (1 - answered.error / 100)
 
-    def figures(self, model: Mapping[str, Any]) -> dict[str, Any]:
+    def scores(self, model: Mapping[str, Any]) -> dict[str, Any]:
         samples = len(self.frame_errors)
-        figures = {"error": self.tally.error, "samples": samples}
-        if model["task"] == "segmentation":
-            ious = {model["labels"][i]: iou for i, iou in self.tally.class_ious.items()}
-            return figures | {"mean_iou": self.tally.mean_iou, "class_iou": ious}
-        return figures | {"calibration_error": 100 * abs(self.overconfidence).sum() / samples}
+        calibration_error = 100 * abs(self.overconfidence).sum() / samples
+        own = task_of(model).results(self.tally, model["labels"], calibration_error)
+        return {"error": self.tally.error, "samples": samples} | own
 
     def stored(self) -> list[Any]:
         counts = [row.tolist() for row in vars(self.tally).values()]
@@ -68,9 +66,9 @@ class Scorecard:
             if answered.stage.scored:
                 self.domains[answered.stage.name].add(answered)
 
-    def figures(self) -> Run:
+    def scores(self) -> Run:
         """Means weigh every domain alike."""
-        domains = [{"name": name, **d.figures(self.model)} for name, d in self.domains.items()]
+        domains = [{"name": name, **d.scores(self.model)} for name, d in self.domains.items()]
         means = {
             "mean_error": "error",
             "mean_iou": "mean_iou",

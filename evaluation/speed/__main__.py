@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
         "--parts",
         type=commas,
         default=PARTS[:2],
-        help=f"of {','.join(PARTS)} (the first two); steps needs only torch and timm",
+        help=f"of {','.join(PARTS)} (the first two); steps needs no server",
     )
     add("--batch-size", type=positive, default=16, help="of a step (%(default)s)")
     add("--rounds", type=positive, default=5, help="timed steps of each contender (%(default)s)")
@@ -76,8 +76,8 @@ def main() -> None:
     print(f"{subject.model} on {device}, {subject.precision}, {results['threads']} threads")
     options.out.mkdir(parents=True, exist_ok=True)
 
-    def report(part: str, figures: dict[str, Any]) -> None:
-        results[part] = figures
+    def report(part: str, stats: dict[str, Any]) -> None:
+        results[part] = stats
         write_results(options.out, results)
 
     if "steps" in options.parts:
@@ -103,22 +103,22 @@ def main() -> None:
 def _table(title: str, rows: list[Row]) -> dict[str, Any]:
     """With each row's time for a frame, against the first row's."""
     table = {
-        row.name: row.figures() | {"× time": rows[0].frames_per_second / row.frames_per_second}
+        row.name: row.stats() | {"× time": rows[0].frames_per_second / row.frames_per_second}
         for row in rows
     }
     print(f"\n{title:28}", *(f"{column:>9}" for column in table[rows[0].name]))
-    for name, figures in table.items():
+    for name, stats in table.items():
         print(
             f"{name:28}",
-            *(f"{value:9.{0 if value >= 100 else 2}f}" for value in figures.values()),
+            *(f"{value:9.{0 if value >= 100 else 2}f}" for value in stats.values()),
             flush=True,
         )
     return table
 
 
-def _listed(figures: dict[str, Any]) -> dict[str, Any]:
-    print("", *(f"{name}: {value:.5g}" for name, value in figures.items()), sep="\n", flush=True)
-    return figures
+def _listed(stats: dict[str, Any]) -> dict[str, Any]:
+    print("", *(f"{name}: {value:.5g}" for name, value in stats.items()), sep="\n", flush=True)
+    return stats
 
 
 if __name__ == "__main__":

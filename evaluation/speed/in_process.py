@@ -1,4 +1,4 @@
-"""Inference and steps without a server. It needs only torch and timm."""
+"""Inference and steps without a server. It needs only torch, timm and pydantic."""
 
 import resource
 import sys
@@ -19,8 +19,9 @@ from evaluation.speed.subject import Row, Subject, picture
 from m2a.models.hardware import keep_freed_memory
 from m2a.models.model import Model
 from m2a.models.preprocessing import Preprocessing
-from m2a.passes import finish
-from m2a.stream import Stream, adapting
+from m2a.pipeline import predict_and_learn
+from m2a.runtime.runner import run_sync
+from m2a.stream import Stream
 
 Contender = tuple[str, tuple[tuple[str, Any], ...]]  # a name, and our stream's settings
 
@@ -81,6 +82,6 @@ def _prepared(
     stream = Stream(model, min_batch=1, **dict(settings))
 
     def ours(frames: Tensor) -> None:
-        _, stream.state = finish(model, adapting(model, stream.state, frames))
+        _, stream.state = run_sync(model, predict_and_learn(model, stream.state, frames))
 
     return ours, model.preprocessing, model.device

@@ -12,7 +12,7 @@ CAMERAS = 16
 
 def of_streams(subject: Subject, streams: int) -> dict[str, float]:
     """Each is guarded, adapted, and holds as many frames as it can: one short of `min_batch`."""
-    figures = {}
+    stats = {}
     with our_server(subject) as server, connect(server) as http:
         frames = jpegs(http.get("/model").json()["input_size"])
         for batch in (frames[:4], frames[4:7]):
@@ -21,15 +21,15 @@ def of_streams(subject: Subject, streams: int) -> dict[str, float]:
         for count in range(1, streams + 1):
             http.post("/restore", params={"stream": f"camera-{count}", "snapshot": snapshot})
             if count in (streams // 10, streams):
-                figures[f"MB added by {count:,} streams"] = (server.memory() - before) / MB
-                figures[f"of those {count:,}, in memory"] = (
+                stats[f"MB added by {count:,} streams"] = (server.memory() - before) / MB
+                stats[f"of those {count:,}, in memory"] = (
                     sum(server.metric("m2a_streams", "verdict").values()) - 1
                 )
-    return figures
+    return stats
 
 
 def over_requests(subject: Subject, requests: int) -> dict[str, float]:
-    figures = {}
+    stats = {}
     with (
         our_server(subject, "--budget", "0.1") as server,
         connect(server) as http,
@@ -43,5 +43,5 @@ def over_requests(subject: Subject, requests: int) -> dict[str, float]:
 
         for quarter in range(1, 5):
             list(threads.map(send, range(requests // 4)))
-            figures[f"MB after {quarter * (requests // 4):,} requests"] = server.memory() / MB
-    return figures
+            stats[f"MB after {quarter * (requests // 4):,} requests"] = server.memory() / MB
+    return stats

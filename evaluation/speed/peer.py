@@ -13,6 +13,7 @@ from evaluation.speed.plain import Plain
 from evaluation.speed.subject import Subject
 from m2a.images import read_image
 from m2a.models.hardware import keep_freed_memory
+from m2a.tasks.classification import CLASSIFICATION
 
 BATCH = 16
 
@@ -34,7 +35,7 @@ class Frozen(litserve.LitAPI):  # type: ignore[misc]
         return torch.stack(frames)
 
     def predict(self, frames: Tensor) -> Tensor:
-        return self.plain.infer(frames).softmax(1)
+        return CLASSIFICATION.probabilities(self.plain.infer(frames))
 
     def encode_response(self, probabilities: Tensor) -> dict[str, float]:
         confidence, index = probabilities.max(0)

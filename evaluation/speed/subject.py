@@ -45,7 +45,7 @@ class Row:
     seconds: list[float] = field(repr=False)  # of each batch or request
     peak_bytes: int
 
-    def figures(self) -> dict[str, float]:
+    def stats(self) -> dict[str, float]:
         p50, p95 = 1000 * np.percentile(self.seconds, [50, 95])
         return {
             "frames/s": self.frames_per_second,

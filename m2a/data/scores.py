@@ -3,9 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+UNLABELLED = -1
+
 
 class Tally:
-    """Counts right and wrong answers by class. A negative truth is passed over."""
+    """Counts right and wrong answers by class. An `UNLABELLED` truth is passed over."""
 
     def __init__(self, classes: int) -> None:
         self.right, self.true, self.predicted = np.zeros((3, classes), np.int64)

@@ -2,16 +2,14 @@
 
 import argparse
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
-from torch import Tensor, nn
 
 from m2a.cli import names, plain_console, positive
 from m2a.data.scores import Tally
@@ -92,16 +90,11 @@ def run(options: argparse.Namespace) -> None:
 
 def _with_new_head(source: Checkpoint, data: Data, size: tuple[int, int] | None) -> Checkpoint:
     if source.task != "classification":
-        raise ModelError(f"{source.name} is a segmenter; start from its backbone instead")
+        raise ModelError(f"{source.name} is a {source.task} model; start from its backbone instead")
     source.resize(size or source.preprocessing.size)
-    backbone: Any = source.network
-    if data.task == "classification":
-        backbone.reset_classifier(len(data.labels))
-        network = backbone
-    else:
-        backbone.reset_classifier(0)
-        network = TASKS[data.task].network(source.architecture, source.arguments, len(data.labels))
-        network.get_submodule("backbone").load_state_dict(backbone.state_dict())
+    network = TASKS[data.task].with_new_head(
+        source.network, source.architecture, source.arguments, len(data.labels)
+    )
     whole_frames = replace(source.preprocessing, crop=0.0)
     return replace(
         source, task=data.task, labels=data.labels, preprocessing=whole_frames, network=network
@@ -111,7 +104,7 @@ def _with_new_head(source: Checkpoint, data: Data, size: tuple[int, int] | None)
 def _train(
     checkpoint: Checkpoint, data: Data, options: argparse.Namespace, console: Console
 ) -> Tally:
-    device = choose_device(options.device)
+    task, device = TASKS[data.task], choose_device(options.device)
     precision = choose_precision(device, options.precision)
     network = checkpoint.network.to(device).eval()
     choose_attention(network, device, precision)
@@ -121,10 +114,11 @@ def _train(
     validation = Examples(data.validation, data.labels, checkpoint.preprocessing)
     with Progress(console=console, transient=True) as progress:
         trainer = Trainer(
+            task=task,
             classes=len(data.labels),
             epochs=options.epochs,
             patience=options.patience,
-            batch_size=options.batch_size or (32 if data.task == "classification" else 4),
+            batch_size=options.batch_size or task.training_batch_size,
             learning_rate=options.learning_rate or (1e-3 if options.head_only else 1e-4),
             device=device,
             bf16=precision == "bf16",
@@ -132,36 +126,20 @@ def _train(
         )
         if not options.head_only:
             return trainer.fit(network, training, validation)
-        features, head = _features_and_head(network)
+        features, head = partial(task.features, network), task.head(network)
+        if head is None:
+            raise ModelError(f"the head of {checkpoint.name} isn't known; leave out --head-only")
         return trainer.fit(
             head, trainer.cache(features, training), trainer.cache(features, validation)
         )
 
 
-def _features_and_head(network: Any) -> tuple[Callable[[Tensor], Tensor], nn.Module]:
-    if hasattr(network, "backbone"):
-        return network.features, network.head
-    return (
-        lambda images: network.forward_head(network.forward_features(images), pre_logits=True),
-        network.get_classifier(),
-    )
-
-
 def _by_class(tally: Tally, data: Data) -> Table:
-    by_pixel = data.task == "segmentation"
-    table = Table(
-        "class",
-        "pixels" if by_pixel else "frames",
-        "IoU %" if by_pixel else "error %",
-        title="Validation",
-    )
-    figures = tally.class_ious if by_pixel else tally.class_errors
+    score = TASKS[data.task].score(tally)
+    table = Table("class", score.unit, f"{score.name} %", title="Validation")
     for index, label in enumerate(data.labels):
-        table.add_row(
-            label, str(tally.true[index]), f"{figures[index]:.1f}" if index in figures else "-"
-        )
+        shown = f"{score.by_class[index]:.1f}" if index in score.by_class else "-"
+        table.add_row(label, str(tally.true[index]), shown)
     table.add_section()
-    table.add_row(
-        "all", str(tally.true.sum()), f"{tally.mean_iou if by_pixel else tally.error:.1f}"
-    )
+    table.add_row("all", str(tally.true.sum()), f"{score.overall:.1f}")
     return table

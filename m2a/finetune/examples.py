@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from m2a.data.samples import VOID, Sample
+from m2a.data.scores import UNLABELLED
 from m2a.images import read_image
 from m2a.models.preprocessing import Preprocessing
 
-UNLABELLED = -1
 SCALES = (0.75, 2.0)  # of the paper's segmentation recipe
 
 
@@ -43,9 +43,8 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
         if isinstance(sample.truth, str):
             target = torch.tensor(self.indices[sample.truth.casefold()])
             return image.flip(-1) if flip else image, target
-        mask = _resized(torch.from_numpy(sample.truth.read())[None], size, "nearest-exact")[
-            0
-        ].long()
+        mask = torch.from_numpy(sample.truth.read())
+        mask = _resized(mask[None], size, "nearest-exact")[0].short()
         mask[mask == VOID] = UNLABELLED
         if self.augment:
             image, mask = _scaled_and_cropped(image, mask)
@@ -65,4 +64,4 @@ def _scaled_and_cropped(image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         before = round(torch.rand(()).item() * (wanted - side))
         padding += [before, wanted - side - before]
     mask = F.pad(_resized(mask[None], scaled, "nearest-exact")[0], padding, value=UNLABELLED)
-    return F.pad(_resized(image, scaled, "bilinear"), padding), mask.long()
+    return F.pad(_resized(image, scaled, "bilinear"), padding), mask.short()

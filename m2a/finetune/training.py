@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from rich.progress import Progress
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from m2a.data.scores import Tally
 from m2a.errors import DataError
-from m2a.finetune.examples import UNLABELLED
+from m2a.tasks import Task
 
 Examples = Dataset[Any]
 
 
 @dataclass(frozen=True)
 class Trainer:
+    task: Task
     classes: int
     epochs: int
     patience: int
@@ -44,14 +44,16 @@ class Trainer:
                 self._loss(network, inputs, targets)[0].backward()
                 optimizer.step()
                 self.progress.advance(bar)
-            tally, loss, by_pixel = self._validate(network, validation)
+            tally, loss = self._validate(network, validation)
             if not torch.tensor(loss).isfinite():
                 raise DataError("training diverged; lower --learning-rate")
-            score = (-tally.mean_iou if by_pixel else tally.error, loss)
-            figure = f"mean IoU {tally.mean_iou:.1f}" if by_pixel else f"error {tally.error:.1f}"
-            self.progress.console.print(f"epoch {epoch}: validation {figure} %, loss {loss:.3f}")
-            if best is None or score < best[0]:
-                best = (score, epoch, tally, deepcopy(network.state_dict()))
+            score = self.task.score(tally)
+            self.progress.console.print(
+                f"epoch {epoch}: validation {score.name} {score.overall:.1f} %, loss {loss:.3f}"
+            )
+            rank = (-score.overall if score.higher_is_better else score.overall, loss)
+            if best is None or rank < best[0]:
+                best = (rank, epoch, tally, deepcopy(network.state_dict()))
             if epoch - best[1] >= self.patience:
                 break
         assert best is not None
@@ -67,18 +69,18 @@ class Trainer:
         for images, target in self.progress.track(batches, description="features"):
             with self._autocast():
                 outputs.append(features(images.to(self.device)).to("cpu", torch.bfloat16))
-            targets.append(target.to(torch.int16) if target.ndim > 1 else target)
+            targets.append(target)
         return TensorDataset(torch.cat(outputs), torch.cat(targets))
 
     @torch.no_grad()
-    def _validate(self, network: nn.Module, examples: Examples) -> tuple[Tally, float, bool]:
+    def _validate(self, network: nn.Module, examples: Examples) -> tuple[Tally, float]:
         network.eval()
         tally, total, count = Tally(self.classes), 0.0, 0
         for inputs, targets in DataLoader(examples, self.batch_size):
-            loss, logits = self._loss(network, inputs, targets)
-            tally.add(targets.numpy(), logits.max(1).indices.cpu().numpy())
+            loss, answered = self._loss(network, inputs, targets)
+            tally.add(targets.numpy(), answered.cpu().numpy())
             total, count = total + loss.item() * len(inputs), count + len(inputs)
-        return tally, total / count, targets.ndim > 1
+        return tally, total / count
 
     def _loss(self, network: nn.Module, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         inputs, targets = inputs.to(self.device).float(), targets.to(self.device).long()
@@ -86,10 +88,7 @@ class Trainer:
             inputs = inputs.contiguous(memory_format=torch.channels_last)
         with self._autocast():
             logits = network(inputs).float()
-        if targets.ndim > 1:
-            logits = F.interpolate(logits.contiguous(), targets.shape[1:], mode="bilinear")
-        total = F.cross_entropy(logits, targets, ignore_index=UNLABELLED, reduction="sum")
-        return total / (targets != UNLABELLED).sum().clamp(min=1), logits
+        return self.task.supervised_loss(logits, targets)
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)

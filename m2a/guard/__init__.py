@@ -1,6 +1,5 @@
-"""A layer around a method's step that keeps a stream from getting worse than the frozen model.
+"""The guard watches the adapted and the frozen model, and says which of them answers.
 
-`prevent` chooses what is learned from and holds the weights near the source. `detect` weighs the
-adapted model against the frozen one, without labels. `recover` decides which of them answers.
-`feedback` lets labels overrule all that, and `explain` puts it into words.
+`signals` looks for harm without labels. `policy` serves, falls back or rolls back. `feedback` lets
+labels overrule the signals, and `report` puts the verdict into words.
 """

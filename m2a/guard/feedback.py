@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from m2a.errors import DataError
-from m2a.guard.state import Labelled
 from m2a.models.model import Model
-from m2a.passes import Work, infer
-from m2a.state import State, adapted_weights, as_adapted
+from m2a.runtime.passes import Work, infer
+from m2a.state.guard import Feedback
+from m2a.state.stream import State, adapted_weights
 
 HOLDS_FOR_FRAMES = 1000
-CHANCE = 1 / 8  # of so lopsided a result between equal models; three to none is enough
+SIGNIFICANCE = 1 / 8  # of the sign test; three frames to none are enough
 
 
 @dataclass(frozen=True)
@@ -26,30 +26,31 @@ class FeedbackReport:
     better: Literal["adapted", "frozen", "undecided"]  # counting earlier feedback that still holds
 
 
-def weighing(
+def apply_feedback(
     model: Model, state: State, frames: Tensor, truths: Sequence[int]
 ) -> Work[tuple[State, FeedbackReport]]:
-    if len(model.logits_shape) > 1:
+    if not model.task.one_class_per_frame:
         raise DataError("feedback takes one label for each frame, so it needs a classifier")
-    truth, seen, guard = torch.tensor(truths), state.intake.frames, state.guard
-    logits = yield from infer(model, as_adapted(state, frames), adapted_weights(state, len(frames)))
-    ours = logits.argmax(1).cpu() == truth
-    theirs = (yield from infer(model, frames, model.source)).argmax(1).cpu() == truth
+    truth, seen, guard = torch.tensor(truths), state.answers.frames, state.guard
+    weights = adapted_weights(state, len(frames))
+    adapted = yield from infer(model, state.stages.enhance(frames), weights)
+    frozen = yield from infer(model, frames, model.source)
+    ours, theirs = (model.task.classes(each.logits).cpu() == truth for each in (adapted, frozen))
 
-    earlier = guard.labelled if seen < guard.labelled.until_frame else Labelled()
+    earlier = guard.feedback if seen < guard.feedback.until_frame else Feedback()
     wins = earlier.adapted_only + int((ours & ~theirs).sum())
     losses = earlier.frozen_only + int((theirs & ~ours).sum())
-    clear = _sign_test(wins, losses) <= CHANCE
+    clear = _sign_test(wins, losses) <= SIGNIFICANCE
     better: Literal["adapted", "frozen"] = "adapted" if wins > losses else "frozen"
     # Feedback on which they agree says nothing new, so it doesn't keep an old result alive.
     until = seen + HOLDS_FOR_FRAMES if (ours != theirs).any() else earlier.until_frame
-    guard = replace(guard, labelled=Labelled(wins, losses, until, overrules=clear))
+    guard = replace(guard, feedback=Feedback(wins, losses, until, overrules=clear))
     if clear:
         reason = (
             f"Labels favour the {better} model: of the frames that only one got right, "
             f"adapted has {wins} and frozen {losses}."
         )
-        guard = guard.noting(
+        guard = guard.with_event(
             "feedback", seen, reason, doubtful=better == "frozen", trying_since=seen
         )
     report = FeedbackReport(

@@ -1,45 +1,38 @@
-"""The methods, by name."""
+"""The adaptation methods, by name."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import fields, replace
+from pkgutil import resolve_name
+from typing import Any, TypeVar
 
-from m2a.errors import SettingsError
 from m2a.methods.base import Method
-from m2a.methods.m2a import M2A
-from m2a.methods.rivals.cotta import CoTTA
-from m2a.methods.rivals.deyo import DeYO
-from m2a.methods.rivals.pseudo_label import PseudoLabel
-from m2a.methods.rivals.rdumb import RDumb
-from m2a.methods.rivals.rem import REM
-from m2a.methods.rivals.roid import ROID
-from m2a.methods.rivals.rotta import RoTTA
-from m2a.methods.rivals.sar import SAR
-from m2a.methods.rivals.tent import Tent
-from m2a.methods.source import Source
-from m2a.settings import SETTINGS, MethodName, Settings
 
-METHODS: dict[MethodName, Method] = {
-    "m2a": M2A(),
-    "source": Source(),
-    "pseudo-label": PseudoLabel(),
-    "tent": Tent(),
-    "sar": SAR(),
-    "deyo": DeYO(),
-    "roid": ROID(),
-    "rem": REM(),
-    "rdumb": RDumb(),
-    "cotta": CoTTA(),
-    "rotta": RoTTA(),
+S = TypeVar("S", bound=Any)
+
+METHODS: dict[str, Method] = {
+    "m2a": resolve_name("m2a.methods.m2a:M2A")(),
+    "source": resolve_name("m2a.methods.source:Source")(),
+    "pseudo-label": resolve_name("m2a.methods.baselines.pseudo_label:PseudoLabel")(),
+    "tent": resolve_name("m2a.methods.baselines.tent:Tent")(),
+    "sar": resolve_name("m2a.methods.baselines.sar:SAR")(),
+    "deyo": resolve_name("m2a.methods.baselines.deyo:DeYO")(),
+    "roid": resolve_name("m2a.methods.baselines.roid:ROID")(),
+    "rem": resolve_name("m2a.methods.baselines.rem:REM")(),
+    "rdumb": resolve_name("m2a.methods.baselines.rdumb:RDumb")(),
+    "cotta": resolve_name("m2a.methods.baselines.cotta:CoTTA")(),
+    "rotta": resolve_name("m2a.methods.baselines.rotta:RoTTA")(),
 }
+# Each class can be imported from here, as in `from m2a.methods import Tent`.
+globals().update({type(method).__name__: type(method) for method in METHODS.values()})
 
 
-def change_settings(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+def change_settings(settings: S, changes: Mapping[str, Any]) -> S:
     """Apply changes. A new method brings its own defaults, for whatever the changes leave open."""
-    if unknown := sorted(changes.keys() - SETTINGS.keys()):
-        raise SettingsError(f"unknown setting {unknown[0]!r}; there are {', '.join(SETTINGS)}")
     method = replace(settings, method=changes.get("method", settings.method)).method
-    if method == settings.method:
-        return replace(settings, **changes)
-    usual = {name: SETTINGS[name].default for name in METHODS[settings.method].defaults}
-    return replace(settings, **{**usual, **METHODS[method].defaults, **changes})
+    if method != settings.method:
+        overridden = METHODS[settings.method].defaults
+        usual = {
+            field.name: field.default for field in fields(settings) if field.name in overridden
+        }
+        changes = {**usual, **METHODS[method].defaults, **changes}
+    return replace(settings, **changes)

@@ -4,34 +4,49 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
+from m2a import optimizers
+from m2a.base_settings import CoreSettings
 from m2a.methods.batch import Batch
 from m2a.models.model import Model
-from m2a.optimizers import Tensors, at_rest
-from m2a.passes import Work
-from m2a.settings import Settings
+from m2a.models.parameters import ALL_GROUPS, EARLY_NORMS, NORM_GROUPS, Forward, ParameterGroups
+from m2a.optimizers import Tensors
+from m2a.runtime.passes import Work
 
 
 class Method:
-    """A way to adapt. It owns named tensors; the stream and the snapshot only carry them."""
+    """A way to adapt. It owns its settings and its named tensors; the stream only carries them.
 
-    defaults: ClassVar[dict[str, Any]] = {}  # where they differ from `Settings`' own
+    `tensors["weights"]` holds the groups of `parameters`, packed end to end.
+    """
+
+    Settings: ClassVar[type[CoreSettings]] = CoreSettings  # a subclass adds the method's own
+    defaults: ClassVar[dict[str, Any]] = {}  # for shared settings, where its paper has others
     losses: ClassVar[tuple[str, ...]] = ("total",)  # the names that its step reports
     adapts: ClassVar[bool] = True
-    segments: ClassVar[bool] = True  # whether its rule holds pixel by pixel
+    needs_classifier: ClassVar[bool] = False  # whether its rule needs one class for each frame
     masks: ClassVar[bool] = False  # whether it takes `Batch.gradient` of masked images
     trains_whole_model: ClassVar[bool] = False
+    forward: Forward | None = None  # how the network takes parameters that the method adds
 
-    def start(self, model: Model, settings: Settings) -> Tensors:
+    def parameters(self, model: Model, settings: Any) -> ParameterGroups:
+        """The groups that it trains, with their starting values."""
         if self.trains_whole_model:
-            return at_rest(model.whole_source, settings)
-        trained = model.norms.early if settings.layers == "early" else None
-        return at_rest(model.source.values[:trained], settings)
+            return model.parameter_groups(*ALL_GROUPS)
+        return model.parameter_groups(*(NORM_GROUPS if settings.layers == "all" else [EARLY_NORMS]))
 
-    def step(self, tensors: Tensors, batch: Batch) -> Work[Tensors]:
+    def start(self, model: Model, settings: Any) -> Tensors:
+        return optimizers.init_state(self.parameters(model, settings).source, settings)
+
+    def step(self, tensors: Tensors, batch: Batch[Any]) -> Work[Tensors]:
         """New tensors after one gradient step. The old ones stay as they are."""
         raise NotImplementedError
 
-    def cost(self, settings: Settings) -> int:
+    def reset(self, batch: Batch[Any]) -> Tensors:
+        """What a step returns to start again from the source. No stage limits that."""
+        batch.was_reset = True
+        return self.start(batch.model, batch.settings)
+
+    def cost(self, settings: Any) -> int:
         """The most passes, forward and backward, that a step takes for a frame."""
         return 2
 
@@ -46,3 +61,8 @@ class Method:
     def without_frames(self, tensors: Tensors) -> Tensors:
         """The tensors without any footage that they hold."""
         return tensors
+
+    @property
+    def segments(self) -> bool:
+        """`needs_classifier`, as the first release put it."""
+        return not self.needs_classifier

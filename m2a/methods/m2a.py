@@ -1,40 +1,50 @@
 """Mask to Adapt: algorithm 1 of the paper."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from torch import Tensor
 
-from m2a.losses import consistency_loss, entropy_loss, ranking_loss
-from m2a.masks import Masker
+from m2a import optimizers
+from m2a.base_settings import setting
+from m2a.masks import Masker, MaskSettings
 from m2a.methods.base import Method
 from m2a.methods.batch import Batch, Losses
-from m2a.optimizers import Tensors, descend
-from m2a.passes import Work
-from m2a.settings import Settings
+from m2a.optimizers import Tensors
+from m2a.runtime.passes import Work
+from m2a.tasks import Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class M2ASettings(MaskSettings):
+    consistency_weight: float = setting(1.0, "weight of equation 1; 0 is off", ge=0, le=100)
+    entropy_weight: float = setting(1.0, "weight λ of equation 2; 0 is off", ge=0, le=100)
+    ranking_weight: float = setting(0.0, "weight of REM's ranking loss; 0 is off", ge=0, le=100)
 
 
 class M2A(Method):
+    Settings = M2ASettings
     losses = ("consistency", "entropy", "ranking")
     masks = True
 
-    def step(self, tensors: Tensors, batch: Batch) -> Work[Tensors]:
-        masker = Masker(batch.settings, batch.random, batch.model.token_size)
+    def step(self, tensors: Tensors, batch: Batch[M2ASettings]) -> Work[Tensors]:
+        settings = batch.settings
+        masker = Masker(settings, batch.random, batch.model.token_size)
+        loss = partial(objective, batch.model.task, settings)
         gradient = yield from batch.gradient(
-            tensors["weights"], masker.views, partial(objective, batch.settings)
+            tensors["weights"], masker.views, loss, view_count=settings.views
         )
-        return descend(tensors, gradient, batch.settings)
+        return optimizers.step(tensors, gradient, settings)
 
-    def cost(self, settings: Settings) -> int:
+    def cost(self, settings: M2ASettings) -> int:
         return 2 * settings.views
 
 
-def objective(settings: Settings, views: Sequence[Tensor]) -> tuple[Tensor, Losses]:
-    consistency, entropy, ranking = (
-        consistency_loss(views),
-        entropy_loss(views),
-        ranking_loss(views),
-    )
+def objective(task: Task, settings: M2ASettings, views: Sequence[Tensor]) -> tuple[Tensor, Losses]:
+    consistency = task.consistency_loss(views)  # equation 1
+    entropy = task.entropy_loss(views)  # equation 2
+    ranking = task.ranking_loss(views)
     total = (
         settings.consistency_weight * consistency
         + settings.entropy_weight * entropy

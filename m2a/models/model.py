@@ -1,10 +1,11 @@
 """The frozen model. One instance serves every stream."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from copy import deepcopy
-from functools import cached_property
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -12,15 +13,25 @@ from torch import Tensor, nn
 from m2a.errors import ModelError
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.hardware import PRECISIONS, choose_device, choose_precision
-from m2a.models.norms import Norms, Weights, find_norms
+from m2a.models.layouts import find_norms
+from m2a.models.norms import Norms
+from m2a.models.parameters import ALL_GROUPS, OTHER_WEIGHTS, ParameterGroups, Weights
 from m2a.models.vit import choose_attention, skip_unread_tokens
 from m2a.tasks import TASKS
 
 # Pixels in one pass. The CPU's figure keeps activations near its caches; a GPU needs filling.
 PASS_PIXELS = {"cpu": 6 * 224 * 224, "mps": 24 * 224 * 224, "cuda": 96 * 224 * 224}
 
-# A method's own way through the network, from views to their logits.
-Route = Callable[[nn.Module, Sequence[Tensor]], Sequence[Tensor]]
+_head_inputs: ContextVar[list[Tensor]] = ContextVar("head_inputs")
+
+
+@dataclass(frozen=True)
+class Output:
+    logits: Tensor  # fp32; the model's task says what they mean
+    features: Tensor | None = None  # what the network's head was given
+
+    def cpu(self) -> "Output":
+        return Output(self.logits.cpu(), None if self.features is None else self.features.cpu())
 
 
 class Model:
@@ -39,13 +50,16 @@ class Model:
 
         self.network = checkpoint.network.eval().requires_grad_(False).to(self.device)
         self.norms = Norms(self.network)
-        self.source = Weights(self.norms.source, self.norms.source_statistics)
+        self.source = Weights(self.norms.groups, self.norms.source_statistics)
         self.has_batch_norm = len(self.norms.source_statistics) > 0
         embeddings = (m for m in self.network.modules() if type(m).__name__ == "PatchEmbed")
         self.token_size: int = getattr(next(embeddings, None), "patch_size", (16,))[0]
         height, width = self.preprocessing.size
         self.pass_rows = max(1, PASS_PIXELS.get(self.device.type, 0) // max(height * width, 112**2))
+        self._groups: dict[tuple[str, ...], ParameterGroups] = {}
 
+        if (head := self.task.head(self.network)) is not None:
+            head.register_forward_pre_hook(lambda _, inputs: _head_inputs.get([]).append(inputs[0]))
         choose_attention(self.network, self.device, self.precision)
         skip_unread_tokens(self.network)
         for module in self.network.modules():
@@ -65,61 +79,78 @@ class Model:
         return self.preprocessing.normalise(frames.to(self.device, non_blocking=True))
 
     def __call__(self, images: Tensor, weights: Weights) -> Tensor:
-        """The fp32 logits of normalised images."""
-        return self.measure(images, weights)[0]
+        """The logits of normalised images."""
+        return self.forward(images, weights)[0].logits
 
-    def measure(self, images: Tensor, weights: Weights) -> tuple[Tensor, Tensor]:
-        """The logits, and the BatchNorm statistics that produced them."""
-        with self.using(weights) as (network, statistics):
-            # oneDNN and cuDNN both convolve fastest in this layout.
-            logits = network(images.contiguous(memory_format=torch.channels_last))
-        return logits.float(), torch.cat([self.norms.source[:0], *statistics])
+    def forward(self, images: Tensor, weights: Weights) -> tuple[Output, Tensor]:
+        """One pass, as a pure function. It also returns the BatchNorm statistics that it used."""
+        # oneDNN and cuDNN both convolve fastest in this layout.
+        images, seen = images.contiguous(memory_format=torch.channels_last), list[Tensor]()
+        token = _head_inputs.set(seen)
+        try:
+            with self.using(weights) as (network, statistics):
+                own = weights.forward
+                logits = own(network, images, weights.parameters) if own else network(images)
+        finally:
+            _head_inputs.reset(token)
+        output = Output(logits.float(), seen[0].detach() if seen else None)
+        return output, torch.cat([self.norms.source[:0], *statistics])
 
     @contextmanager
     def using(self, weights: Weights) -> Iterator[tuple[nn.Module, tuple[Tensor, ...]]]:
         """A network that has these weights inside the block, and its BatchNorm statistics."""
+        others = weights.parameters.get(OTHER_WEIGHTS)
         with (
-            self.norms.handed(weights) as statistics,
+            self.norms.bind(weights) as statistics,
             torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"),
         ):
-            yield (
-                self._twin(weights.values) if self.is_whole(weights.values) else self.network,
-                statistics,
-            )
+            yield self.network if others is None else self._network_with(others), statistics
 
-    def is_whole(self, values: Tensor) -> bool:
-        """Whether they go on past the norms', with all other weights."""
-        return values.shape[-1] > len(self.norms.source)
-
-    @cached_property
-    def whole_source(self) -> Tensor:
-        others = _other_weights(self.network)
-        return torch.cat([self.norms.source, *(weight.float().flatten() for weight in others)])
-
-    def source_like(self, values: Tensor) -> Tensor:
-        """The source's values in the same places."""
-        return self.whole_source if self.is_whole(values) else self.norms.source[: len(values)]
+    def parameter_groups(self, *names: str) -> ParameterGroups:
+        """Some of the model's groups. Streams share the result, since it may be very large."""
+        if names not in self._groups:
+            groups = dict(self.norms.groups)
+            if OTHER_WEIGHTS in names:
+                others = _other_weights(self.network)
+                groups[OTHER_WEIGHTS] = torch.cat([weight.float().flatten() for weight in others])
+            self._groups[names] = ParameterGroups.of({name: groups[name] for name in names})
+        return self._groups[names]
 
     def write(self, weights: Weights, network: nn.Module) -> None:
         """Fold weights into an ordinary copy of the network."""
         self.norms.write(weights, network)
-        if self.is_whole(weights.values):
-            for weight, part in self._beside_others(weights.values, network):
-                weight.data.copy_(part)
+        if OTHER_WEIGHTS in weights.parameters:
+            for weight, values in _pair_other_weights(network, weights.parameters[OTHER_WEIGHTS]):
+                weight.data.copy_(values)
 
-    def _beside_others(self, values: Tensor, network: nn.Module) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each of the network's other weights, with a whole vector's values for it."""
-        others = _other_weights(network)
-        parts = values[len(self.norms.source) :].split([weight.numel() for weight in others])
-        return ((w, part.view(w.shape)) for w, part in zip(others, parts, strict=True))
-
-    def _twin(self, values: Tensor) -> nn.Module:
+    def _network_with(self, others: Tensor) -> nn.Module:
         """A copy of the modules around other tensors, so that the shared ones stay as they are."""
-        stand_ins = {
-            id(tensor): tensor for tensor in self.network.state_dict(keep_vars=True).values()
-        }
-        stand_ins |= {id(w): part for w, part in self._beside_others(values, self.network)}
+        stand_ins = {id(t): t for t in self.network.state_dict(keep_vars=True).values()}
+        stand_ins |= {id(w): values for w, values in _pair_other_weights(self.network, others)}
         return deepcopy(self.network, stand_ins)
+
+    # The first release offered these, and its users' programs may call them.
+
+    def measure(self, images: Tensor, weights: Weights) -> tuple[Tensor, Tensor]:
+        output, statistics = self.forward(images, weights)
+        return output.logits, statistics
+
+    @property
+    def whole_source(self) -> Tensor:
+        return self.parameter_groups(*ALL_GROUPS).source
+
+    def is_whole(self, values: Tensor) -> bool:
+        return values.shape[-1] > len(self.norms.source)
+
+    def source_like(self, values: Tensor) -> Tensor:
+        return self.whole_source if self.is_whole(values) else self.norms.source[: len(values)]
+
+
+def _pair_other_weights(network: nn.Module, group: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """Each of the network's other weights, with the group's values for it."""
+    others = _other_weights(network)
+    parts = group.split([weight.numel() for weight in others])
+    return [(weight, part.view(weight.shape)) for weight, part in zip(others, parts, strict=True)]
 
 
 def _other_weights(network: nn.Module) -> list[nn.Parameter]:

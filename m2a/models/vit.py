@@ -34,7 +34,9 @@ def reads_class_token(network: Any) -> bool:
     return type(network) is VisionTransformer and type(network.blocks[-1]) is ClassTokenBlock
 
 
-def attending(vit: Any, images: Tensor, kept: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def forward_with_attention(
+    vit: Any, images: Tensor, kept: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Logits from the `kept` patches, and how much the class token attends to each at the end."""
     x, prefix = vit._pos_embed(vit.patch_embed(images)), vit.num_prefix_tokens
     if kept is not None:

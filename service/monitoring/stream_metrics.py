@@ -12,8 +12,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from m2a.guard.state import EVENT_KINDS, VERDICTS
-from m2a.monitor import BINS
+from m2a.state.guard import EVENT_KINDS, VERDICTS
+from m2a.state.monitor import BINS
 from service.runtime.engine import Engine
 from service.sessions.session import Session
 

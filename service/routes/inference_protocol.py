@@ -117,7 +117,7 @@ async def infer(
     }
 
     def write() -> tuple[bytes, dict[str, str]]:
-        probabilities, tensors = answer.probabilities().numpy(), []
+        probabilities, tensors = engine.model.task.frame_probabilities(answer.logits).numpy(), []
         for output in outputs:
             binary = output.parameters.binary_data
             values = _values(output, predictions, probabilities, engine.model.labels)
@@ -141,7 +141,7 @@ def _outputs(engine: Engine) -> dict[str, tuple[str, list[int]]]:
         "confidence": ("FP32", [-1]),
         "probabilities": ("FP32", [-1, len(engine.model.labels)]),
     }
-    return outputs | ({"mask": ("BYTES", [-1])} if engine.model.task.name == "segmentation" else {})
+    return outputs | {name: ("BYTES", [-1]) for name in engine.model.task.text_outputs}
 
 
 def _asked_outputs(engine: Engine, asked: InferRequest) -> list[Output]:

@@ -1,23 +1,20 @@
 """Routes that take images."""
 
 import asyncio
-import base64
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
-from PIL import Image
 
+from m2a.answering import Answer
 from m2a.data.labels import match_labels
-from m2a.data.palette import coloured
-from m2a.guard.feedback import FeedbackReport, weighing
-from m2a.images import encode_png
-from m2a.stream import Answer, masked_views
-from m2a.tasks import Segmentation
+from m2a.guard.feedback import FeedbackReport, apply_feedback
+from m2a.images import base64_png
+from m2a.stream import masked_views
 from service.errors import Refusal
 from service.routes.streams import require
 from service.routes.uploads import Admitted, Frames, Upload, admit, documented_body
 from service.runtime.engine import Engine
-from service.runtime.worker import Priority
+from service.runtime.scheduler import Priority
 from service.schemas import FramePrediction, Predictions, Views
 from service.server import DECODERS, Ready, StreamName
 
@@ -62,13 +59,8 @@ async def read_answer(
     engine: Engine, frames: Frames, answer: Answer, top_k: int
 ) -> list[FramePrediction]:
     def read() -> list[FramePrediction]:
-        found = []
-        for prediction in answer.read(engine.model, frames.sizes, top_k):
-            fields = vars(prediction)
-            if isinstance(prediction, Segmentation):
-                fields = fields | {"mask": _base64_png(coloured(prediction.mask))}
-            found.append(FramePrediction(**fields))
-        return found
+        predictions = answer.read(engine.model, frames.sizes, top_k)
+        return [FramePrediction(**engine.model.task.reply(each)) for each in predictions]
 
     return await asyncio.get_running_loop().run_in_executor(DECODERS, read)
 
@@ -87,7 +79,7 @@ async def feedback(request: Request, engine: Ready, stream: StreamName) -> Feedb
         frames = await admitted.decode(uploads)
         async with engine.sessions.editing(stream, create=False) as session:
             require(session)
-            work = weighing(
+            work = apply_feedback(
                 engine.model, session.state, frames.pixels, [indices[label] for label in labels]
             )
             state, report = await engine.worker.do(work, Priority.ANSWER)
@@ -103,8 +95,4 @@ async def views(request: Request, engine: Ready, stream: StreamName) -> Views:
         async with engine.sessions.locked(stream) as session:
             state = session.state
         images = await asyncio.to_thread(masked_views, engine.model, state, frames.pixels[0])
-        return Views(views=await asyncio.to_thread(lambda: list(map(_base64_png, images))))
-
-
-def _base64_png(image: Image.Image) -> str:
-    return base64.b64encode(encode_png(image)).decode()
+        return Views(views=await asyncio.to_thread(lambda: list(map(base64_png, images))))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 
 from m2a.settings import Settings
-from m2a.state import fresh, with_baseline, with_settings
+from m2a.state.stream import initial_state, with_baseline, with_settings
 from service.errors import Refusal, StoreError
 from service.runtime.engine import Engine
 from service.schemas import (
@@ -71,7 +71,9 @@ async def reset(engine: Ready, stream: StreamName) -> StreamState:
     """Back to the source weights, a fresh optimiser and the seed's start. Settings stay."""
     async with engine.sessions.editing(stream, create=False) as session:
         if session.exists:
-            await engine.sessions.install(session, fresh(engine.model, session.state.settings))
+            await engine.sessions.install(
+                session, initial_state(engine.model, session.state.settings)
+            )
         return describe(session)
 
 

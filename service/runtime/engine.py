@@ -1,22 +1,24 @@
-"""A frame's way once it is decoded: its stream's turn, the answer, and then learning."""
+"""A frame's way once it is decoded: its stream's lock, the answer, and then learning."""
 
 import asyncio
 import time
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
-from m2a.learning import is_due, learning
+from m2a import pipeline
+from m2a.answering import Answer
+from m2a.learning import is_due
 from m2a.models.model import Model
-from m2a.stream import Answer, answering, taking
+from m2a.state.stream import State, merge_learning
 from service.config import MB, Options
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
 from service.runtime.admission import Queue, Slot
-from service.runtime.worker import Priority, Worker
+from service.runtime.scheduler import Priority
+from service.runtime.worker import Worker
 from service.sessions.maintenance import maintain, save_changed
 from service.sessions.persistence import Persistence
 from service.sessions.registry import Sessions
@@ -48,14 +50,18 @@ class Engine:
         with self.metrics.stage("wait"):
             session = await held.enter_async_context(self.sessions.locked(slot.stream, create=True))
         self.sessions.allow(session.name, session.state)
+        running = pipeline.process(self.model, session.state, frames)
         with self.metrics.stage("answer"):
-            answer = await self.worker.do(
-                answering(self.model, session.state, frames, adapt=adapt), Priority.ANSWER
-            )
+            if adapt:
+                reply = await self.worker.do(pipeline.until_reply(running), Priority.ANSWER)
+                answer = reply.answer
+            else:
+                work = pipeline.predict_only(self.model, session.state, frames)
+                answer = await self.worker.do(work, Priority.ANSWER)
         session.last_frame_at = time.time()
         self.metrics.frames.labels(answer.served_by).inc(len(frames))
         if adapt:
-            self._start(self._learn(session, frames, answer, held.pop_all()))
+            self._start(self._learn(session, running, reply.state, held.pop_all()))
         elif not session.exists or time.time() - session.saved_at > MARK_USE_SECONDS:
             await self.sessions.install(session, session.state)
         else:
@@ -71,14 +77,13 @@ class Engine:
             log.error("streams could not be saved", extra={"streams": lost})
 
     async def _learn(
-        self, session: Session, frames: Tensor, answer: Answer, held: AsyncExitStack
+        self, session: Session, running: pipeline.Process, state: State, held: AsyncExitStack
     ) -> None:
         async with held:
-            state = await asyncio.to_thread(taking, session.state, frames, answer)
             in_spare_time = state.settings.budget == "auto"
             if is_due(state) and not in_spare_time:
                 with self.metrics.stage("learn"):
-                    state = await self.worker.do(learning(self.model, state), Priority.LEARN)
+                    state = await self.worker.do(pipeline.after_reply(running), Priority.LEARN)
             await self.sessions.install(session, state)
             if in_spare_time and not session.spare_learning:
                 session.spare_learning = self._start(self._learn_in_spare_time(session.name))
@@ -88,10 +93,11 @@ class Engine:
         with self.sessions.pinned(name) as session:
             try:
                 while is_due(before := session.state):
-                    after = await self.worker.do(learning(self.model, before), Priority.SPARE)
+                    work = pipeline.learn_pending(self.model, before)
+                    learned = await self.worker.do(work, Priority.SPARE)
                     async with session.lock:
-                        intake = session.state.intake.after(before.intake)
-                        await self.sessions.install(session, replace(after, intake=intake))
+                        merged = merge_learning(before, learned, session.state)
+                        await self.sessions.install(session, merged)
             finally:
                 if session.spare_learning is asyncio.current_task():
                     session.spare_learning = None

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from m2a.models.model import Model
 from m2a.settings import Settings
 from m2a.snapshot import write_snapshot
-from m2a.state import fresh
+from m2a.state.stream import initial_state
 from m2a.stats import stream_stats
 from service.config import Options
 from service.errors import StoreError
@@ -67,7 +67,7 @@ class Persistence:
         loaded = await self.call_store("load", self.saves.load, session.name)
         stored = loaded.state is not None or loaded.settings is not None
         if stored or (session.exists and not session.provisional):
-            state = loaded.state or fresh(self.model, loaded.settings or self.defaults)
+            state = loaded.state or initial_state(self.model, loaded.settings or self.defaults)
             session.interrupt()
             session.update(state, await asyncio.to_thread(stream_stats, self.model, state))
             # A saved_at of 0 has the first change saved at once, which shuts out a former owner.
@@ -99,7 +99,7 @@ class Persistence:
         async with session.storing:
             await self.call_store("delete", self.saves.delete, session.name)
             session.interrupt()
-            state = fresh(self.model, self.defaults)
+            state = initial_state(self.model, self.defaults)
             session.update(state, stream_stats(self.model, state))
             session.history.clear()
             session.exists = session.unsaved = session.provisional = False

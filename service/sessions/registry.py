@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from m2a.state import State, fresh
+from m2a.state.stream import State, initial_state
 from m2a.stats import stream_stats
 from service.config import MB, Options
 from service.errors import Refusal
@@ -21,7 +21,7 @@ class Sessions:
         self.stored: dict[str, float] = {}  # every stream that is known, and when it last changed
         self.crowded = False  # memory is past its cap, and no stream could leave it
         self._whole_model: set[str] = set()  # streams whose state is as large as the model
-        state = fresh(self.model, persistence.defaults)
+        state = initial_state(self.model, persistence.defaults)
         self._start = state, stream_stats(self.model, state)
 
     @asynccontextmanager

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from m2a.state import State
+from m2a.state.stream import State
 from m2a.stats import Stats
 from service.schemas import Moment
 

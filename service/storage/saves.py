@@ -13,7 +13,7 @@ from m2a.errors import NewerSnapshotError, SnapshotError
 from m2a.models.model import Model
 from m2a.settings import Settings
 from m2a.snapshot import read_settings, read_snapshot
-from m2a.state import State
+from m2a.state.stream import State
 from service.errors import StoreError
 from service.storage.base import Item, Store
 

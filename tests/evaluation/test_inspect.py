@@ -1,17 +1,31 @@
 import math
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+from evaluation.benchmarks.base import Frame
+from evaluation.corruptions import CLEAN
+from evaluation.inspect import answers, masking
 from evaluation.inspect.masking import RINGS, radial, removed, spectrum
+from evaluation.inspect.subject import Subject
 from m2a import Settings, Stream, load_model
+from m2a.images import encode_png
 from m2a.masks import Masker
+from tests.support.models import tiny_checkpoint
 from tests.support.processes import python
-from tests.support.scenes import scenes, write_class_folders, write_masked_frames
+from tests.support.scenes import scene, scenes, write_class_folders, write_masked_frames
+
+FOR_ALL = {"views", "spectra", "radial_spectra", "removed_shares"}
+FOR_CLASSIFIERS = FOR_ALL | {"activation_maps", "features", "least_confident"}
 
 
-@pytest.mark.parametrize(("kind", "figures"), [("vit", 7), ("resnet", 7), ("segmenter", 4)])
+@pytest.mark.parametrize(
+    ("kind", "figures"),
+    [("vit", FOR_CLASSIFIERS), ("resnet", FOR_CLASSIFIERS), ("segmenter", FOR_ALL)],
+)
 def test_every_figure_is_drawn(tiny, tmp_path, kind, figures):
     data, stream = tmp_path / "data", Stream(load_model(tiny[kind]))
     write_masked_frames(data) if kind == "segmenter" else write_class_folders(
@@ -24,7 +38,66 @@ def test_every_figure_is_drawn(tiny, tmp_path, kind, figures):
         *("--data", data, "--corruptions", "contrast,Pixelate", "--out", tmp_path),
     )
     assert done.returncode == 0, done.stderr
-    assert [Image.open(path).entropy() > 1 for path in tmp_path.glob("*.png")] == [True] * figures
+    assert {path.stem for path in tmp_path.glob("*.png")} == figures
+
+
+@pytest.fixture(scope="module")
+def subject(vit):
+    """A stream that has adapted, and 12 frames that are clean, or have a dark left half."""
+    stream = Stream(vit, guard=False, learning_rate=0.1)
+    stream.predict(scenes(8))
+    shaded = [np.array(scene(n)) // np.uint8([4] * 16 + [1] * 16)[:, None] for n in range(12)]
+    images = {CLEAN: scenes(12), "shade": [encode_png(Image.fromarray(a)) for a in shaded]}
+    domains = {
+        name: [Frame(partial(bytes, image), n % 2) for n, image in enumerate(files)]
+        for name, files in images.items()
+    }
+    return Subject(vit, stream.state, domains)
+
+
+def predictions(subject, side):
+    stream = Stream(subject.model, method="source")
+    if side == "adapted":
+        stream.state = subject.state
+    return stream.predict([frame.read() for frame in subject.domains["shade"]], adapt=False)
+
+
+def pictures(chart):
+    return [np.asarray(axes.images[0].get_array()) for axes in chart.axes]
+
+
+def test_the_views_show_the_frame_and_its_masked_shares(subject):
+    shown = pictures(masking.views(subject))
+    frame = subject.frames("shade", [0])[0].permute(1, 2, 0).numpy()
+    patch, pixel = ([(view != frame).any(2).sum() for view in shown[f::5]] for f in (0, 1))
+    assert (patch, pixel) == ([0, 10**2, 14**2], [0, 102, 205])  # 10 and 20 % of 32 × 32
+
+
+def test_the_least_confident_frames_are_shown_with_their_answers(subject):
+    found = predictions(subject, "adapted")
+    order = sorted(range(12), key=lambda n: found[n].confidence)[:5]
+    chart = answers.least_confident(subject)
+    assert np.array_equal(pictures(chart), subject.frames("shade", order).permute(0, 2, 3, 1))
+    captions = [axes.get_xlabel().split()[-1] for axes in chart.axes]
+    assert captions == [f"{found[n].confidence:.0%}" for n in order]
+
+
+def test_the_feature_plot_gives_each_models_error_and_each_class_its_points(subject):
+    for side, axes in zip(["frozen", "adapted"], answers.features(subject).axes, strict=True):
+        error = np.mean([p.index != n % 2 for n, p in enumerate(predictions(subject, side))])
+        assert axes.get_title() == f"{side}: {error:.1%} error"
+        everything, *by_class = (points.get_offsets() for points in axes.collections)
+        assert np.array_equal(by_class, [everything[0::2], everything[1::2]])
+
+
+def test_an_activation_map_is_grad_cam_on_the_last_blocks_input(subject):
+    network, frame, seen = tiny_checkpoint("vit").network, subject.frames("shade", [3]), []
+    network.blocks[-1].norm1.register_forward_hook(lambda *call: seen.append(call[-1]))
+    (slopes,) = torch.autograd.grad(network(subject.model.normalise(frame)).max(), seen)
+    heat = (seen[0][0, 1:] @ slopes[0, 1:].mean(0)).relu().view(1, 1, 4, 4)
+    heat = torch.nn.functional.interpolate(heat, (32, 32), mode="bilinear")[0, 0]
+    assert heat.max() > 0
+    assert torch.allclose(subject.activation_map("frozen", frame[0]), heat / heat.max(), atol=1e-3)
 
 
 def test_a_fine_wave_is_in_the_high_band_and_only_its_masks_remove_it():

@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 
 from evaluation.play import Answered
+from evaluation.replay.bookmark import Bookmark
+from evaluation.replay.plan import Planned
 from evaluation.replay.scorecard import DomainScore
 from evaluation.report import formats
 from evaluation.report.entries import Entry, Estimate, comparisons
 from evaluation.report.tables import Table, tables
+from evaluation.variants import FROZEN
 from tests.support.processes import Process, eventually, python
 from tests.support.scenes import write_class_folders
 
@@ -102,6 +105,20 @@ def test_an_interrupted_replay_goes_on_to_the_same_result(server, tmp_path):
     ]
 
 
+def test_a_bookmark_survives_a_new_setting_but_not_a_changed_one(server, tmp_path):
+    description = {"model": server.http.get("/model").json()}
+    settings = server.stream().ok("GET", "/settings")
+
+    def bookmark(**changes):
+        planned = Planned(FROZEN, "given", 4, settings | changes, 1, stages=[])
+        return Bookmark(tmp_path, description, [planned])
+
+    bookmark().finish({"name": "frozen"})
+    assert bookmark(added_later=1).found
+    assert not bookmark(sar_radius=1.0).found
+    assert not bookmark(seed=9).found
+
+
 def test_an_interval_is_paired():
     def entry(errors):
         return Entry(
@@ -116,8 +133,8 @@ def test_calibration_error_is_the_gap_in_each_bin():
     score = DomainScore(2)
     for confidence, predicted in [(0.9, 0), (0.9, 1), (0.55, 0), (0.55, 0)]:
         score.add(Answered(None, 0, np.array(0), np.array(predicted), confidence, "adapted"))
-    figures = score.figures({"task": "classification"})
-    assert figures["calibration_error"] == pytest.approx((40 + 45) / 2)
+    scores = score.scores({"task": "classification", "labels": ["a", "b"]})
+    assert scores["calibration_error"] == pytest.approx((40 + 45) / 2)
 
 
 def test_names_stay_text_in_every_format():

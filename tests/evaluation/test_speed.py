@@ -7,7 +7,7 @@ import torch
 from evaluation.speed.plain import Plain
 from evaluation.speed.subject import Subject
 from m2a import Stream
-from m2a.learning import random_of
+from m2a.learning import random_generator
 from m2a.masks import Masker
 from tests.support.processes import python
 from tests.support.scenes import scene
@@ -17,7 +17,7 @@ def test_the_plain_loop_takes_the_same_steps_as_ours(tiny, vit):
     plain, stream = Plain(Subject(str(tiny["vit"]), False, "cpu", "fp32")), Stream(vit, guard=False)
     for step in range(3):
         images = [scene(10 * step + n) for n in range(10)]
-        plain.masker = Masker(stream.state.settings, random_of(stream.state))
+        plain.masker = Masker(stream.state.settings, random_generator(stream.state))
         plain.step(torch.stack([vit.preprocessing.frame(image) for image in images]))
         stream.predict(images)
     assert torch.allclose(torch.cat(plain.trained), stream.state.tensors["weights"], atol=5e-5)
@@ -54,8 +54,8 @@ def test_every_part_reports_its_figures(tiny, tmp_path):
     assert results["streams"]["of those 20, in memory"] == 20
 
 
-def test_the_in_process_part_needs_no_more_than_torch_and_timm():
-    absent = ["fastapi", "pydantic", "rich", "prometheus_client", "litserve", "psutil"]
+def test_the_in_process_part_needs_no_server_library():
+    absent = ["fastapi", "pydantic_settings", "rich", "prometheus_client", "litserve", "psutil"]
     program = (
         f"import sys; sys.modules.update(dict.fromkeys({absent})); import evaluation.speed.__main__"
     )

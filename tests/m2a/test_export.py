@@ -58,7 +58,7 @@ def test_an_export_holds_a_whole_model_and_restores_contrast(tiny, vit, tmp_path
     done = python("m2a", "export", "--model", tiny["vit"], "--snapshot", snapshot, "--out", out)
     assert done.returncode == 0, done.stderr
     (logits,) = onnxruntime.InferenceSession(out).run(None, {"pixels": np.stack(frames)})
-    assert stream.state.guard.murky
+    assert stream.state.stages.alter_frames
     assert torch.from_numpy(logits).softmax(1).amax(1).tolist() == pytest.approx(
         [answer.confidence for answer in stream.predict(frames, adapt=False)], abs=1e-4
     )

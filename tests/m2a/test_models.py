@@ -7,11 +7,13 @@ from m2a import Model, Stream, load_model
 from m2a.errors import ModelError
 from m2a.images import read_image
 from m2a.models.checkpoint import Checkpoint
+from m2a.models.layouts import early_norms, find_norms
 from m2a.models.loading import DEFAULT_MODEL
 from m2a.models.networks import create_network
-from m2a.models.norms import Weights
 from m2a.models.preprocessing import Preprocessing
-from m2a.passes import Pass, run
+from m2a.runtime.passes import Pass, infer
+from m2a.runtime.runner import run, run_sync
+from tests.support.models import scaled_norms, tiny_checkpoint
 from tests.support.scenes import scene, scenes
 
 SMALL = Preprocessing((64, 64), (0.5,) * 3, (0.5,) * 3)
@@ -65,15 +67,54 @@ def test_each_family_of_networks_answers_as_timm_does_and_adapts(architecture, a
     assert 0 < model.norms.early < len(model.source.values)
     stream = Stream(model, guard=False)
     stream.predict(scenes(4))
-    assert stream.figures.distance > 0
+    assert stream.stats.distance > 0
 
     jobs = [
         Pass([images[:1]], model.source),
-        Pass([images[1:]], Weights(1.1 * model.source.values)),
+        Pass([images[1:]], scaled_norms(model, 1.1)),
     ]
     if not model.has_batch_norm:
         for job, shared in zip(jobs, run(model, jobs), strict=True):
             assert torch.allclose(shared.logits[0], run(model, [job])[0].logits[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "first_late"),
+    [
+        ("vit_tiny_patch16_224", "blocks.9.norm1"),
+        ("resnet18", "layer4.0.bn1"),
+        ("convnext_atto", "stages.3.downsample.0"),
+        ("swin_tiny_patch4_window7_224", "layers.3.downsample.norm"),
+        ("regnety_002", "s4.b1.conv1.bn"),
+        ("densenet121", "features.transition3.norm"),
+    ],
+)
+def test_early_norms_end_before_the_last_stage_or_quarter(architecture, first_late):
+    with torch.device("meta"):
+        network = timm.create_model(architecture)
+    norms = list(find_norms(network))
+    assert early_norms(network) == norms[: norms.index(first_late)]
+
+
+@pytest.mark.parametrize(("norms", "early"), [(8, 6), (2, 1), (1, 1)])
+def test_a_network_of_unknown_layout_trains_three_quarters_of_its_norms(norms, early):
+    layers = [nn.GroupNorm(1, 3) for _ in range(norms)]
+    model = as_model(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten()))
+    for setting, trained in (("early", early), ("all", norms)):
+        stream = Stream(model, layers=setting)
+        stream.predict(scenes(4))
+        assert (stream.stats.trained_values, stream.stats.distance > 0) == (6 * trained, True)
+
+
+@pytest.mark.parametrize("kind", ["vit", "resnet", "segmenter"])
+def test_features_are_what_the_head_reads(kind):
+    model, network = Model(tiny_checkpoint(kind), "cpu", "fp32"), tiny_checkpoint(kind).network
+    shape = (30, 3, *model.preprocessing.size)  # more than one pass
+    frames = torch.randint(256, shape, generator=torch.Generator().manual_seed(0)).byte()
+    output = run_sync(model, infer(model, frames, model.source, features=True))
+    expected = model.task.features(network, model.normalise(frames))
+    assert torch.allclose(output.features, expected, atol=1e-4)
+    assert torch.allclose(model.task.head(network)(output.features), output.logits, atol=1e-4)
 
 
 def test_a_users_own_state_dict_loads_out_of_its_wrappers(tmp_path):

@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch import nn
 
-import m2a.passes
 from m2a import Stream
 from m2a.images import read_image
-from m2a.learning import random_of
+from m2a.learning import random_generator
 from m2a.masks import Masker
+from m2a.runtime import runner
 from tests.support.models import tiny_checkpoint
 from tests.support.scenes import scenes
 
@@ -55,7 +55,7 @@ def test_steps_agree_with_the_plain_algorithm(kind, settings, request):
 
     for step in range(4):
         batch = scenes(13, start=13 * step)  # more than one slice, of unequal sizes
-        masker = Masker(s, random_of(stream.state))
+        masker = Masker(s, random_generator(stream.state))
         images = model.normalise(
             torch.stack([model.preprocessing.frame(read_image(b)) for b in batch])
         )
@@ -69,16 +69,16 @@ def test_steps_agree_with_the_plain_algorithm(kind, settings, request):
         assert [a.index for a in answers] == indices.tolist()
         assert [a.confidence for a in answers] == pytest.approx(confidences.tolist(), abs=1e-4)
         assert torch.allclose(stream.state.tensors["weights"], torch.cat(trained), atol=5e-5)
-    assert stream.figures.distance > 1e-3
+    assert stream.stats.distance > 1e-3
 
 
 def test_a_caller_that_waits_gets_its_answer_from_the_step(vit, monkeypatch):
-    rows, run = [], m2a.passes.run
+    rows, run = [], runner.run
 
     def counting(model, passes):
         rows.extend(job.rows for job in passes)
         return run(model, passes)
 
-    monkeypatch.setattr(m2a.passes, "run", counting)
+    monkeypatch.setattr(runner, "run", counting)
     Stream(vit, guard=False).predict(scenes(16))
     assert sum(rows) == 3 * 16 + 4  # the views, and the quarter that the frozen model watches

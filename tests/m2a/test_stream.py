@@ -39,7 +39,7 @@ def test_snapshot_restore_and_continue_equals_never_stopping(model, sizes, guard
     feed(first, sizes)
     second.state = read_snapshot(model, write_snapshot(model, first.state))
     assert feed(second, [3, 1], 500) == feed(first, [3, 1], 500)
-    assert second.figures == first.figures
+    assert second.stats == first.stats
 
 
 def test_reset_equals_new(model):
@@ -79,9 +79,9 @@ def test_a_new_family_keeps_what_was_learned_and_a_new_method_doesnt(vit):
     stream = Stream(vit)
     stream.predict(scenes(4))
     stream.change(family="pixel")
-    assert stream.figures.distance > 0
+    assert stream.stats.distance > 0
     stream.change(method="source")
-    assert (stream.figures.distance, stream.state.settings.family) == (0, "pixel")
+    assert (stream.stats.distance, stream.state.settings.family) == (0, "pixel")
 
 
 @pytest.mark.parametrize(
@@ -94,6 +94,12 @@ def test_a_new_family_keeps_what_was_learned_and_a_new_method_doesnt(vit):
         {"budget": 1.5},
         {"learning_rate": float("nan")},
         {"mask_step": 0.5},
+        {"views": "3"},
+        {"budget": True},
+        {"guard": 1},
+        {"method": ["tent"]},
+        {"frame_filter": False},
+        {"sar_radius": -1},
     ],
 )
 def test_wrong_settings_are_named(vit, settings):
@@ -117,13 +123,17 @@ def altered(vit, change):
         (lambda t, s, m: t["tensors.weights"].fill_(torch.nan), "finite"),
         (lambda t, s, m: t["tensors.variance"].fill_(-1), "negative"),
         (lambda t, s, m: t.update({"tensors.weights": torch.ones(3)}), "must be"),
-        (lambda t, s, m: t.update({"intake.waiting.logits": torch.ones(9, 4)}), "must be"),
+        (lambda t, s, m: t.update({"pending.logits": torch.ones(9, 4)}), "must be"),
         (lambda t, s, m: t.pop("tensors.momentum"), "momentum"),
         (lambda t, s, m: s["settings"].update(views=99), "views"),
         (lambda t, s, m: s.update(step=-1), "step"),
         (lambda t, s, m: s.update(step="many"), "step"),
         (lambda t, s, m: s["monitor"].update(recent=[1.0]), "damaged"),
         (lambda t, s, m: s["monitor"].update(agreement=float("inf")), "agreement"),
+        (lambda t, s, m: s["groups"].update(early_norms=[3]), "group early_norms"),
+        (lambda t, s, m: s.update(stop=s.pop("step")), "damaged: it holds 'stop'"),
+        (lambda t, s, m: s["settings"].update(viewz=s["settings"].pop("views")), "damaged"),
+        (lambda t, s, m: m.update(version="0"), "damaged"),
         (lambda t, s, m: m.update(format="pt"), "isn't a whole m2a snapshot"),
     ],
 )
@@ -136,7 +146,33 @@ def test_snapshots_of_other_weights_or_a_later_format_are_told_apart(vit, tiny):
     with pytest.raises(WrongModelError):
         read_snapshot(load_model(tiny["retrained"]), write_snapshot(vit, Stream(vit).state))
     with pytest.raises(NewerSnapshotError):
-        read_snapshot(vit, altered(vit, lambda t, s, m: m.update(version="2")))
+        read_snapshot(vit, altered(vit, lambda t, s, m: m.update(version="3")))
+
+
+def test_a_snapshot_from_before_a_field_a_stage_or_a_setting_was_added_opens(vit):
+    def as_before(tensors, state, metadata):
+        del state["rejected_updates"], state["guard"]["trying_since"], state["stages"]["enhance"]
+        del state["settings"]["enhance"], state["settings"]["sar_radius"]
+
+    earlier, whole = Stream(vit), Stream(vit)
+    earlier.state = read_snapshot(vit, altered(vit, as_before))
+    feed(whole, [4, 1])
+    assert feed(earlier, [3, 5], 500) == feed(whole, [3, 5], 500)
+    assert earlier.stats == whole.stats
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [
+        lambda t, s, m: s["guard"].update(patience=3),
+        lambda t, s, m: t.update({"stages.equaliser.gains": torch.ones(3)}),
+        lambda t, s, m: s["settings"].update(roi=None),
+        lambda t, s, m: s["settings"].update(method="petal"),
+    ],
+)
+def test_what_a_later_release_adds_isnt_taken_for_damage(vit, addition):
+    with pytest.raises(NewerSnapshotError, match="upgrade"):
+        read_snapshot(vit, altered(vit, addition))
 
 
 @given(share=st.floats(0, 0.999))
@@ -149,6 +185,4 @@ def test_a_truncated_snapshot_is_refused(vit, share):
 def test_a_snapshot_can_leave_out_the_footage(vit):
     stream = Stream(vit)
     stream.predict(scenes(3))
-    assert (
-        len(read_snapshot(vit, write_snapshot(vit, stream.state, frames=False)).intake.waiting) == 0
-    )
+    assert len(read_snapshot(vit, write_snapshot(vit, stream.state, frames=False)).pending) == 0

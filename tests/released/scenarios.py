@@ -16,7 +16,8 @@ from PIL import ImageEnhance
 
 from m2a import Settings, Stream, load_model
 from m2a.images import encode_png
-from tests.support.processes import Process, Site, eventually, free_port, python
+from tests.support.forking import Forked
+from tests.support.processes import Process, Site, eventually, free_port
 from tests.support.scenes import scene
 
 METHODS = ["m2a", "source", "pseudo-label", "tent", "sar", "deyo"]
@@ -152,8 +153,14 @@ def python_names(model):
     }
 
 
+class Help(Process):
+    start = Forked
+
+
 def flags(command):
-    return sorted(set(re.findall(r"(?<![\w-])--[\w-]+", python(*command.split(), "-h").stdout)))
+    with Help(sys.executable, "-m", *command.split(), "--help") as run:
+        assert run.process.wait(90) == 0
+        return sorted(set(re.findall(r"(?<![\w-])--[\w-]+", run.output)))
 
 
 def http_names(site):

@@ -1,11 +1,16 @@
 """A program that was written against the release cb32e94 finds all that it names."""
 
+import dataclasses
 import json
+import pickle
 import re
 from pathlib import Path
 
 import pytest
 
+from m2a import Settings, Stream
+from m2a.errors import SettingsError
+from m2a.methods import METHODS
 from tests.released import scenarios
 from tests.support.scenes import scenes
 
@@ -24,6 +29,23 @@ def test_a_command_keeps_its_flags_in_its_old_form_and_under_m2a(command):
     subcommand = "serve" if command == "service" else re.split("[. ]", command)[1]
     for form in {command, f"m2a {subcommand}"}:
         assert set(NAMES["flags"][command]) - set(scenarios.flags(form)) == set(), form
+
+
+def test_settings_are_still_a_dataclass_that_raises_our_error():
+    settings = dataclasses.replace(Settings(views=2), family="pixel")
+    assert Settings(**dataclasses.asdict(settings)) == pickle.loads(pickle.dumps(settings))
+    assert (settings.views, settings.family) == (2, "pixel")
+    with pytest.raises(SettingsError, match="views must be a whole number from 1 to 8, not 0"):
+        dataclasses.replace(settings, views=0)
+
+
+def test_moved_modules_are_found_under_their_old_names(vit):
+    from m2a.methods.rivals.tent import Tent
+
+    from m2a.figures import Figures
+
+    assert isinstance(METHODS["tent"], Tent)
+    assert isinstance(Stream(vit).figures, Figures)
 
 
 def test_the_server_keeps_its_routes_and_metrics(server):

@@ -43,8 +43,11 @@ def test_a_snapshot_continues_as_it_would_have(name, tmp_path):
     direct.restore(RELEASE / "snapshots" / f"{name}.safetensors")
     direct.save(tmp_path / "again")
     saved_again.restore(tmp_path / "again")
+    released = ANSWERS["snapshots"][name]
+    if name == "swin":  # its `early` trained all norms, and the setting now says so
+        released = released | {"settings": released["settings"] | {"layers": "all"}}
     for stream in (direct, saved_again):
-        assert_as_released(scenarios.continued(stream, camera), ANSWERS["snapshots"][name])
+        assert_as_released(scenarios.continued(stream, camera), released)
 
 
 def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(tmp_path):

@@ -8,8 +8,11 @@ import psutil
 import pytest
 import torch
 
-from m2a.passes import Pass, infer, run
-from service.runtime.worker import Priority, Worker
+from m2a.runtime.passes import Pass, infer
+from m2a.runtime.runner import run
+from service.runtime.scheduler import Priority
+from service.runtime.worker import Worker
+from tests.support.models import scaled_norms
 from tests.support.processes import Server, eventually
 from tests.support.scenes import scenes
 
@@ -80,7 +83,7 @@ def blocking(gate):
 
 def test_a_hung_worker_shows_and_shared_passes_keep_streams_apart(vit):
     frames = torch.randint(256, (1, 3, 32, 32), dtype=torch.uint8)
-    streams = [type(vit.source)(vit.source.values * (1 + n / 10)) for n in range(5)]
+    streams = [scaled_norms(vit, 1 + n / 10) for n in range(5)]
 
     def broken():
         yield Pass([torch.zeros(1, 3, 5, 5)], vit.source)
@@ -99,9 +102,9 @@ def test_a_hung_worker_shows_and_shared_passes_keep_streams_apart(vit):
 
     _, failure, *answers = asyncio.run(main())
     assert isinstance(failure, Exception)
-    for weights, logits in zip(streams, answers, strict=True):
+    for weights, output in zip(streams, answers, strict=True):
         (alone,) = run(vit, [Pass([vit.normalise(frames)], weights)])
-        assert logits.numpy() == pytest.approx(alone.logits[0].numpy(), abs=1e-5)
+        assert output.logits.numpy() == pytest.approx(alone.logits[0].numpy(), abs=1e-5)
 
 
 def test_a_hung_worker_fails_healthz(tiny, tmp_path):
@@ -112,7 +115,7 @@ def test_a_hung_worker_fails_healthz(tiny, tmp_path):
 
 def test_a_spare_pass_gives_way_to_an_answer_and_neither_changes(vit):
     images = torch.randn(2, 3, 32, 32)
-    own, other = (type(vit.source)(vit.source.values * scale) for scale in (1.1, 0.9))
+    own, other = (scaled_norms(vit, scale) for scale in (1.1, 0.9))
     order, reached, queued = [], threading.Event(), threading.Event()
 
     def loss(views):
@@ -138,7 +141,7 @@ def test_a_spare_pass_gives_way_to_an_answer_and_neither_changes(vit):
 
     learned, answered = asyncio.run(main())
     assert order == ["answer", "spare"]
-    assert torch.equal(learned.gradient, run(vit, [spare])[0].gradient)
+    torch.testing.assert_close(learned.gradient, run(vit, [spare])[0].gradient, rtol=0, atol=0)
     assert torch.equal(answered.logits[0], run(vit, [answer])[0].logits[0])
 
 

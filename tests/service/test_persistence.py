@@ -105,7 +105,7 @@ def test_damage_is_reported_and_no_good_state_is_overwritten(tiny, tmp_path):
         newest = saves(state, name)[-1]
         whole = newest.read_bytes()
         newest.write_bytes(
-            whole[:-9] if name == "cut" else whole.replace(b'"version":"1"', b'"version":"9"')
+            whole[:-9] if name == "cut" else whole.replace(b'"version":"2"', b'"version":"9"')
         )
     from_the_future = {path: path.read_bytes() for path in saves(state, "newer")}
     folder = state / "streams/unreachable"

@@ -1,6 +1,7 @@
 import torch
 
 from m2a.models.checkpoint import Checkpoint
+from m2a.models.parameters import Weights
 from m2a.models.preprocessing import Preprocessing
 from m2a.tasks import TASKS
 
@@ -21,6 +22,10 @@ def tiny_checkpoint(kind):
     size = (64, 64) if kind == "resnet" else (32, 32)
     preprocessing = Preprocessing(size, (0.5, 0.4, 0.3), (0.2, 0.25, 0.3))
     return Checkpoint(kind, architecture, arguments, task, LABELS, preprocessing, network.eval())
+
+
+def scaled_norms(model, scale):
+    return Weights({name: scale * group for name, group in model.source.parameters.items()})
 
 
 def save_tiny_model(kind, folder):

@@ -1,0 +1,57 @@
+"""The parts of a frame's way up to its answer. `pipeline.py` puts them in order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from m2a.guard.policy import serves_adapted
+from m2a.models.model import Model, Output
+from m2a.runtime.passes import Work, infer
+from m2a.state.pending import PendingFrames
+from m2a.state.stream import State, adapted_weights
+from m2a.tasks import Prediction, Size
+
+
+@dataclass(frozen=True)
+class Answer:
+    logits: Tensor  # as they are served, on the CPU
+    output: Output  # the model's own, before any correction or smoothing
+    served_by: Literal["adapted", "source"]
+    step: int
+
+    def read(self, model: Model, sizes: Sequence[Size], top_k: int) -> Iterator[Prediction]:
+        for logits, size in zip(self.logits, sizes, strict=True):
+            yield model.task.read(logits, model.labels, size, top_k)
+
+
+def predict(model: Model, state: State, frames: Tensor, enhanced: Tensor) -> Work[Answer]:
+    """The adapted model's answer to the enhanced frames, or else the frozen one's to the frames."""
+    if serves_adapted(state):
+        weights = adapted_weights(state, len(frames))
+        features = any(stage.reads_features for stage in state.stages)
+        output = (yield from infer(model, enhanced, weights, features=features)).cpu()
+        logits = state.method.corrected(output.logits)
+        if logits.isfinite().all():  # finite weights can still overflow
+            return Answer(logits, output, "adapted", state.step)
+    output = (yield from infer(model, frames, model.source)).cpu()
+    return Answer(output.logits, output, "source", 0)
+
+
+def smooth(state: State, answer: Answer) -> tuple[Answer, State]:
+    if answer.served_by == "source":
+        return answer, state
+    logits, stages = state.stages.smooth(replace(answer.output, logits=answer.logits))
+    return replace(answer, logits=logits), replace(state, stages=stages)
+
+
+def enqueue(model: Model, state: State, frames: Tensor, answer: Answer) -> State:
+    """The state with these frames pending. A stream that learns in spare time keeps its newest."""
+    by_frozen = torch.full((len(frames),), answer.served_by == "source")
+    new = PendingFrames(frames, answer.output.logits, by_frozen)
+    pending, answers = state.pending + new, state.answers.update(model.task, new, answer.logits)
+    if state.settings.budget == "auto":
+        pending = pending[-max(len(frames), state.settings.min_batch) :]
+    return replace(state, pending=pending, answers=answers)

@@ -1,0 +1,53 @@
+"""The settings that every stream has. A method or a stage declares its own in a subclass."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+Switch = Literal["auto", "on", "off"]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+GuardPart = Literal[
+    "none",
+    "sift",
+    "choice",
+    "contrast",
+    "continuity",
+    "stride",
+    "pull",
+    "blend",
+    "hesitation",
+    "takeover",
+    "rollback",
+]
+
+
+def setting(default: Any, description: str, **bounds: float) -> Any:
+    """A field with pydantic's `ge` and `le`. Text or a bool is never taken for a number."""
+    strict = {"strict": True} if bounds or isinstance(default, bool) else {}
+    return field(default=default, metadata={"description": description, **strict, **bounds})
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoreSettings:
+    guard: bool = setting(True, "serve the frozen model when adapting seems to harm")
+    budget: Share | Literal["auto"] = setting(
+        1.0, "share of a full step's cost to spend on learning; `auto` takes spare time"
+    )
+    layers: Literal["early", "all"] = setting(
+        "early", "norm layers to train; `early` leaves out the network's last stage or quarter"
+    )
+    optimizer: Literal["adam", "sgd"] = setting("adam", "the update rule")
+    learning_rate: float = setting(1e-3, "size of an update", ge=0, le=1)
+    beta1: float = setting(0.9, "Adam's first decay, or SGD's momentum", ge=0, le=0.9999)
+    beta2: float = setting(0.999, "Adam's second decay", ge=0, le=0.999999)
+    weight_decay: float = setting(0.0, "L2 penalty on the trained values", ge=0, le=1)
+    steps: int = setting(1, "gradient steps for each batch", ge=1, le=16)
+    min_batch: int = setting(4, "frames to gather before learning", ge=1, le=256)
+    seed: int = setting(0, "start of the stream's randomness", ge=0, le=2**32 - 1)
+    guard_without: GuardPart = setting(
+        "none", "a stage or a part of the guard to leave out, for ablation"
+    )
+
+    def guards_with(self, part: GuardPart | None) -> bool:
+        return self.guard and self.guard_without != part

@@ -1,0 +1,85 @@
+"""From evidence to action: serve the adapted model, fall back to the frozen one, or roll back."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from m2a.base_settings import CoreSettings
+from m2a.guard.signals import MARGIN_LIMIT, class_collapse, margin_drop, update_evidence
+from m2a.models.model import Model
+from m2a.state.guard import Evidence, Feedback, GuardState
+from m2a.state.monitor import Comparison
+from m2a.state.stream import State
+
+TRIAL_FRAMES = 64
+PATIENCE_FRAMES = 320  # for doubtful weights to prove themselves while the frozen model answers
+COLLAPSE_TO_RESUME = 0.6
+
+
+def serves_adapted(state: State) -> bool:
+    return state.method.adapts and not (state.guarded and (state.guard.doubtful or on_trial(state)))
+
+
+def on_trial(state: State) -> bool:
+    """With BatchNorm, the adapted model differs before any step, so it is watched first."""
+    unwatched = state.monitor.compared < TRIAL_FRAMES and not state.guard.feedback.overrules
+    return len(state.statistics) > 0 and unwatched
+
+
+def check(model: Model, state: State, comparison: Comparison) -> tuple[State, bool]:
+    """The state with the guard's new verdict, and whether its weights were rolled back."""
+    evidence = update_evidence(
+        state.guard.evidence,
+        model.task,
+        comparison.adapted,
+        comparison.frozen,
+        batch_norm=model.has_batch_norm,
+    )
+    guard, frame = replace(state.guard, evidence=evidence), state.answers.frames
+    guard, roll_back = decide(guard, frame, state.settings, model.labels, state.stages.alter_frames)
+    if roll_back:
+        tensors = state.method.start(model, state.settings)
+        state = replace(state, tensors=tensors, statistics=model.norms.source_statistics, step=0)
+    return replace(state, guard=guard), roll_back
+
+
+def decide(
+    guard: GuardState, frame: int, settings: CoreSettings, labels: Sequence[str], enhanced: bool
+) -> tuple[GuardState, bool]:
+    """The guard after new evidence, and whether the weights go back to the source."""
+    if frame >= guard.feedback.until_frame:
+        guard = replace(guard, feedback=Feedback())
+    if guard.feedback.overrules:
+        return guard, False
+    evidence = guard.evidence
+    collapse, index = class_collapse(evidence, enhanced)
+    collapse = collapse if settings.guards_with("takeover") else 0
+
+    if not guard.doubtful:
+        if collapse >= 1:
+            reason = (
+                f"{labels[index][:60]!r} has grown to {evidence.adapted_shares[index]:.0%} of the "
+                f"answers, where the frozen model sees {evidence.frozen_shares[index]:.0%}."
+            )
+        elif margin_drop(evidence) >= 1 and settings.guards_with("hesitation"):
+            reason = (
+                "The adapted model has become less decisive than the frozen one, and differs from "
+                f"it on {evidence.disagreement:.0%} of its answers."
+            )
+        else:
+            return guard, False
+        guard = replace(guard, evidence=replace(evidence, margin_won=0.0), trying_since=frame)
+        return guard.with_event("fell_back", frame, reason, doubtful=True), False
+
+    if collapse >= COLLAPSE_TO_RESUME:
+        guard = replace(guard, evidence=replace(evidence, margin_won=0.0))
+    elif evidence.margin_won >= MARGIN_LIMIT:
+        reason = (
+            "The adapted model is more decisive than the frozen one, and no class is taking over."
+        )
+        guard = replace(guard, evidence=replace(evidence, margin_lost=0.0))
+        return guard.with_event("resumed", frame, reason, doubtful=False), False
+    if frame - guard.trying_since < PATIENCE_FRAMES or not settings.guards_with("rollback"):
+        return guard, False
+    reason = "The adapted model didn't recover, so it starts again from the source weights."
+    guard = replace(guard, evidence=Evidence.empty(len(labels)), trying_since=frame)
+    return guard.with_event("rolled_back", frame, reason), True

@@ -1,0 +1,66 @@
+"""Two signs of harm, from both models' logits on the same frames. Each raises doubt at 1.
+
+Confidence is not one of them, since self-training raises it either way. Nor is a narrow spread of
+classes by itself, since a camera may truly see only one.
+"""
+
+from torch import Tensor
+
+from m2a.state.guard import Evidence
+from m2a.tasks import Task
+
+MARGIN_LIMIT = 3.0
+LEAST_DISAGREEMENT = 0.03  # under it, there is no harm to speak of
+CONFIDENT = 0.5  # a mean confidence
+COLLAPSE_LIMIT = 0.06
+LEAST_COLLAPSE_WEIGHT = 0.2
+SHARES_WINDOW = 48  # frames
+CONFIDENCE_WINDOW = 160
+
+
+def update_evidence(
+    evidence: Evidence, task: Task, adapted: Tensor, frozen: Tensor, *, batch_norm: bool = False
+) -> Evidence:
+    frames = len(adapted)
+    new, kept = 1 - (1 - 1 / SHARES_WINDOW) ** frames, (1 - 1 / CONFIDENCE_WINDOW) ** frames
+    votes, confidence = task.votes(frozen)
+    disagreed = 1 - task.agreement(adapted, frozen).mean().item()
+    gains = (task.margins(adapted) - task.margins(frozen)).clamp(-1.5, 1.5)
+    gain = task.frame_mean(gains).sum().item()
+    # Frames that share BatchNorm statistics aren't independent, so in the adapted model's favour a
+    # batch counts as one observation.
+    gain = min(gain, 1.0) if batch_norm else gain
+    # A lost margin matters little where the frozen model is only guessing.
+    at_stake = min(task.confidence(frozen).mean().item() / CONFIDENT, 1) ** 2
+    return Evidence(
+        adapted_shares=evidence.adapted_shares.lerp(task.mean_probabilities(adapted), new),
+        frozen_shares=evidence.frozen_shares.lerp(task.mean_probabilities(frozen), new),
+        frozen_votes=kept * evidence.frozen_votes + votes,
+        frozen_confidence=kept * evidence.frozen_confidence + confidence,
+        disagreement=evidence.disagreement + new * (disagreed - evidence.disagreement),
+        # The cumulative sums are bounded, so that a long good period can't hide a bad turn.
+        margin_lost=min(max(evidence.margin_lost - at_stake * gain, -MARGIN_LIMIT), MARGIN_LIMIT),
+        margin_won=min(max(evidence.margin_won + gain, 0.0), MARGIN_LIMIT),
+    )
+
+
+def margin_drop(evidence: Evidence) -> float:
+    """How much less decisive between its two best classes the adapted model has been."""
+    disagreeing = min(evidence.disagreement / LEAST_DISAGREEMENT, 1)
+    return max(evidence.margin_lost, 0) / MARGIN_LIMIT * disagreeing
+
+
+def class_collapse(evidence: Evidence, enhanced: bool) -> tuple[float, int]:
+    """How far one class has taken over the others' answers, and which class.
+
+    Only growth past both the frozen model's share and an even share counts. It counts for more in
+    a class that the frozen model answers without confidence, since a model puts there what it
+    can't make out. It counts least when only the adapted model sees `enhanced` frames, because the
+    frozen model's shares are then a poor reference.
+    """
+    expected = evidence.frozen_shares.clamp(min=1 / len(evidence.frozen_shares))
+    confidence = (evidence.frozen_confidence + 0.5) / (evidence.frozen_votes + 1)
+    most_weight = LEAST_COLLAPSE_WEIGHT if enhanced else 1
+    weight = (2 * (1 - confidence)).square().clamp(LEAST_COLLAPSE_WEIGHT, most_weight)
+    growth, index = ((evidence.adapted_shares - expected) * weight).max(0)
+    return max(growth.item(), 0) / COLLAPSE_LIMIT, int(index)

@@ -1,0 +1,64 @@
+"""Finding a network's norm layers, and telling the early ones from the late."""
+
+import math
+from typing import Any
+
+from torch import nn
+
+
+def find_norms(network: nn.Module) -> dict[str, Any]:
+    return {
+        name: layer
+        for name, layer in network.named_modules()
+        if isinstance(layer, nn.LayerNorm | nn.GroupNorm | nn.BatchNorm2d)
+        and layer.weight is not None
+        and layer.bias is not None
+    }
+
+
+def early_norms(network: nn.Module) -> list[str]:
+    """The norm layers before a ViT's last quarter, or before another network's last stage.
+
+    If the network doesn't tell where that is, they are the first three quarters of its norm layers.
+    """
+    prefix = "backbone." if hasattr(network, "backbone") else ""
+    backbone, norms = network.get_submodule(prefix.rstrip(".")), list(find_norms(network))
+    modules = [name for name, _ in backbone.named_modules(prefix=prefix.rstrip("."))]
+
+    def outside(late: list[str]) -> list[str]:
+        return [name for name in norms if name not in late]
+
+    if first_late := _first_late_module(backbone):
+        late = [
+            f"{prefix}norm",
+            f"{prefix}fc_norm",
+        ]  # all there is, with too few blocks to spare one
+        if prefix + first_late in modules:
+            late = modules[modules.index(prefix + first_late) :]
+        if (early := outside(late)) != norms:
+            return early
+    if last_early := _last_early_stage(backbone):
+        inside = [
+            i for i, name in enumerate(modules) if f"{name}.".startswith(f"{prefix}{last_early}.")
+        ]
+        if inside and (early := outside(modules[inside[-1] + 1 :])) not in ([], norms):
+            return early
+    return norms[: max(1, len(norms) * 3 // 4)]
+
+
+def _first_late_module(backbone: Any) -> str | None:
+    """For the layouts of the paper's ResNets, ConvNeXts and ViTs."""
+    if hasattr(backbone, "layer4"):
+        return "layer4"
+    if hasattr(backbone, "stages"):
+        return f"stages.{list(backbone.stages._modules)[-1]}"
+    if hasattr(backbone, "blocks"):
+        return f"blocks.{math.ceil(len(backbone.blocks._modules) * 3 / 4)}"
+    return None
+
+
+def _last_early_stage(backbone: Any) -> str | None:
+    """From timm's list of stages: the last one that is above the final resolution."""
+    stages = list(getattr(backbone, "feature_info", ()))
+    earlier = [s["module"] for s in stages if s["reduction"] < stages[-1]["reduction"]]
+    return earlier[-1] if earlier else None

@@ -1,0 +1,71 @@
+"""A model's trainable parameters in named groups, and what a stream hands over for one pass."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from m2a.errors import SnapshotError
+from m2a.stored import Record, Stored
+
+# The groups that every model has. A method may add its own, such as prompts.
+EARLY_NORMS = "early_norms"  # the scales and shifts that M2A trains
+LATE_NORMS = "late_norms"
+OTHER_WEIGHTS = "other_weights"
+NORM_GROUPS = (EARLY_NORMS, LATE_NORMS)
+ALL_GROUPS = (*NORM_GROUPS, OTHER_WEIGHTS)
+
+Parameters = Mapping[str, Tensor]
+Forward = Callable[[nn.Module, Tensor, Parameters], Tensor]  # from normalised images to logits
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A group that isn't among the parameters keeps the frozen model's values."""
+
+    parameters: Parameters  # a group of norms is (values,), or (rows, values) in a merged pass
+    statistics: Tensor | None = None  # BatchNorm's means and variances; None takes the batch's own
+    prior_frames: int = 0  # the source's statistics count as this many frames beside the batch's
+    forward: Forward | None = None  # for a method that has parameters of its own
+
+    @property
+    def values(self) -> Tensor:
+        """All groups, end to end."""
+        return torch.cat([group.flatten() for group in self.parameters.values()])
+
+
+@dataclass(frozen=True)
+class ParameterGroups(Stored):
+    """The groups that a stream trains.
+
+    The stream keeps them packed end to end in one tensor. So an optimiser or a stage updates all of
+    them in a few operations, whichever groups they are.
+    """
+
+    shapes: dict[str, tuple[int, ...]]
+    source: Tensor  # their values before any adaptation, packed
+
+    @classmethod
+    def of(cls, parameters: Parameters) -> Self:
+        shapes = {name: tuple(group.shape) for name, group in parameters.items()}
+        return cls(shapes, Weights(parameters).values)
+
+    def pack(self, parameters: Parameters) -> Tensor:
+        return torch.cat([parameters[name].flatten() for name in self.shapes])
+
+    def unpack(self, packed: Tensor) -> Parameters:
+        """Each group as a view of the packed tensor."""
+        parts = iter(packed.split([math.prod(shape) for shape in self.shapes.values()]))
+        return {name: next(parts).view(shape) for name, shape in self.shapes.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.shapes
+
+    def load_state_dict(self, record: Record) -> Self:
+        for name, shape in self.shapes.items():
+            if record.take(name, shape) != shape:
+                raise SnapshotError(f"the snapshot's group {name} must have the shape {shape}")
+        return self

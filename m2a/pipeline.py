@@ -1,0 +1,108 @@
+"""A frame's way through a stream.
+
+enhance → predict → smooth → ANSWER → filter → monitor → guard → select → step → constrain → install
+"""
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from m2a import answering, budget, learning
+from m2a.answering import Answer
+from m2a.guard import policy as guard
+from m2a.models.model import Model, Output
+from m2a.runtime.passes import Pass, Work
+from m2a.state import State
+
+
+@dataclass(frozen=True)
+class Reply:
+    answer: Answer
+    state: State  # with the answered frames pending
+
+
+Process = Generator[Pass | Reply, Any, State]
+
+
+def process(model: Model, state: State, frames: Tensor | None) -> Process:
+    """Answer the frames, then learn from those that are pending, and return the new state.
+
+    It yields each pass of the model that it needs, and pauses once at the `Reply`, so that a server
+    can send the answer before learning starts. Without frames, it only learns.
+    """
+    if frames is not None:
+        enhanced = state.stages.enhance(frames)
+        answer = yield from answering.predict(model, state, frames, enhanced)
+        answer, state = answering.smooth(state, answer)
+        state = answering.enqueue(model, state, frames, answer)
+        yield Reply(answer, state)
+    if not learning.is_due(state):
+        return state
+
+    arrived, rolled_back = state.pending.frames, False
+    batch, state = learning.filter_pending(state)
+    plan, state = budget.plan(state, len(batch))
+    if plan.watched:
+        comparison, batch, state = yield from learning.compare(model, state, batch, plan.watched)
+        state = learning.monitor(model, state, comparison)
+        if state.guarded:
+            state, rolled_back = guard.check(model, state, comparison)
+    if plan.learned and not rolled_back:
+        selected = learning.select(state, batch, plan.learned)
+        update = yield from learning.step(
+            model, state, selected.frames, selected.logits, plan.cheap
+        )
+        update = learning.constrain(state, update, plan.frames)
+        state = learning.install(state, update)
+    # Stages observe last, so that the frames were learned from just as they were answered.
+    return replace(state, stages=state.stages.observe(arrived))
+
+
+def until_reply(running: Process) -> Work[Reply]:
+    request = next(running)
+    while isinstance(request, Pass):
+        request = running.send((yield request))
+    return request
+
+
+def after_reply(running: Process) -> Work[State]:
+    """The rest of a process, which yields only passes."""
+    return cast(Work[State], running)
+
+
+def learn_pending(model: Model, state: State) -> Work[State]:
+    return after_reply(process(model, state, None))
+
+
+def predict_only(model: Model, state: State, frames: Tensor) -> Work[Answer]:
+    """For frames that aren't part of the camera's sequence. The stream doesn't change."""
+    return answering.predict(model, state, frames, state.stages.enhance(frames))
+
+
+def predict_and_learn(model: Model, state: State, frames: Tensor) -> Work[tuple[Answer, State]]:
+    """For a caller that waits for both."""
+    if _step_gives_answer(state, len(frames)):
+        update = yield from learning.step(model, state, frames)
+        logits = torch.cat(update.batch.unmasked)[: len(frames)].cpu()
+        if logits.isfinite().all():
+            answer = Answer(logits, Output(logits), "adapted", state.step)
+            state = answering.enqueue(model, learning.install(state, update), frames, answer)
+            batch, state = learning.filter_pending(state)
+            plan, state = budget.plan(state, len(batch))
+            comparison, _, state = yield from learning.compare(model, state, batch, plan.watched)
+            return answer, learning.monitor(model, state, comparison)
+    running = process(model, state, frames)
+    reply = yield from until_reply(running)
+    return reply.answer, (yield from after_reply(running))
+
+
+def _step_gives_answer(state: State, frames: int) -> bool:
+    """The paper's step runs these very frames unmasked, so the answer needs no pass of its own."""
+    settings = state.settings
+    as_published = settings.budget == 1 and not settings.guard and not state.stages.on
+    return (
+        state.method.masks and as_published and not state.pending and frames >= settings.min_batch
+    )

@@ -1,0 +1,1 @@
+"""Passes of the model: how work asks for them, and how they are run."""

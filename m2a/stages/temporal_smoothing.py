@@ -1,0 +1,93 @@
+"""Letting a classifier's neighbouring frames vote on each answer.
+
+The classes are modelled as a Markov chain that tends to stay where it is. How strongly is estimated
+from the answers' own autocorrelation, so unrelated images are each answered alone.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from m2a.averages import moving_weight
+from m2a.base_settings import CoreSettings, Switch, setting
+from m2a.models.model import Model, Output
+from m2a.stages.base import Stage
+
+WINDOW = 160  # frames
+LEAST_CORRELATION = 0.1  # past two standard errors
+MOST_STAYING = 0.95
+VOTE_WEIGHT = 1 / 2  # neighbours share their mistakes, so their votes aren't independent
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmoothingSettings(CoreSettings):
+    temporal_smoothing: Switch = setting("auto", "let a classifier's neighbouring frames vote")
+
+
+@dataclass(frozen=True)
+class TemporalSmoothing(Stage):
+    name = "temporal_smoothing"
+    Settings = SmoothingSettings
+    guard_part = "continuity"
+    restarts_with_guard = False  # it describes the camera, whatever the guard does
+
+    mean: Tensor  # of the answers' probabilities
+    last: Tensor  # the last answer's
+    belief: Tensor  # in the last frame's class, given all frames before it
+    lagged_product: float = 0.0  # the mean dot product of an answer with the one before
+    own_product: float = 0.0  # and with itself
+    frames: int = 0
+
+    @classmethod
+    def start(cls, model: Model, settings: CoreSettings) -> Self:
+        return cls(settings, model.task, *torch.zeros(3, len(model.labels)))
+
+    @property
+    def is_on(self) -> bool:
+        return self.task.one_class_per_frame and super().is_on
+
+    @property
+    def stay_probability(self) -> float:
+        """The chance that a frame carries on the last one's class."""
+        by_chance = self.mean.square().sum().item()
+        correlation = (self.lagged_product - by_chance) / max(self.own_product - by_chance, 1e-3)
+        if correlation < LEAST_CORRELATION + 2 / math.sqrt(min(self.frames, WINDOW) or 1):
+            return 0.0
+        # The model's mistakes hide much of the classes' own correlation.
+        return min(math.sqrt(correlation), MOST_STAYING)
+
+    def smooth(self, output: Output) -> tuple[Tensor, Self]:
+        """Earlier frames vote, and so do the later ones of the same batch."""
+        logits, answers = output.logits, self.task.probabilities(output.logits)
+        belief = answers[-1]
+        if stay := self.stay_probability:
+            earlier, belief = _votes(answers, self.belief.clamp(min=0), stay)
+            later, _ = _votes(answers.flip(0), torch.zeros_like(belief), stay)
+            logits = logits + VOTE_WEIGHT * (earlier * later.flip(0)).log()
+        weight = moving_weight(len(answers), self.frames, WINDOW)
+
+        def mean_product(so_far: float, others: Tensor) -> float:
+            return so_far + weight * ((answers * others).sum(1).mean().item() - so_far)
+
+        previous = torch.cat([self.last[None], answers[:-1]])
+        return logits, replace(
+            self,
+            mean=self.mean.lerp(answers.mean(0), weight),
+            last=answers[-1].clone(),
+            belief=belief.clone(),
+            lagged_product=mean_product(self.lagged_product, previous),
+            own_product=mean_product(self.own_product, answers),
+            frames=self.frames + len(answers),
+        )
+
+
+def _votes(answers: Tensor, belief: Tensor, stay: float) -> tuple[Tensor, Tensor]:
+    """The factor by which the frames before each one make a class likelier, and the last belief."""
+    votes = []
+    for answer in answers:
+        votes.append(stay * belief * len(belief) + 1 - stay)
+        belief = answer * votes[-1] / (answer @ votes[-1])
+    return torch.stack(votes), belief

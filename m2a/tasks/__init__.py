@@ -1,0 +1,15 @@
+"""Tasks: what a model's output means. No code outside them interprets logits."""
+
+from pkgutil import resolve_name
+
+from m2a.tasks.base import Guess, Prediction, Size, Task
+from m2a.tasks.classification import read_class
+from m2a.tasks.segmentation import Segmentation, read_mask
+
+__all__ = ["TASKS", "Guess", "Prediction", "Segmentation", "Size", "Task"]
+__all__ += ["read_class", "read_mask"]
+
+TASKS: dict[str, Task] = {
+    "classification": resolve_name("m2a.tasks.classification:CLASSIFICATION"),
+    "segmentation": resolve_name("m2a.tasks.segmentation:SEGMENTATION"),
+}

@@ -1,0 +1,172 @@
+"""What a task must provide, with defaults for logits of shape (frames, classes, …).
+
+Each position in the trailing dimensions, such as a pixel, holds one answer.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from m2a import losses
+from m2a.data.samples import Mask
+from m2a.data.scores import UNLABELLED, Tally
+
+Size = tuple[int, int]  # width, height
+
+
+@dataclass(frozen=True)
+class Guess:
+    label: str
+    index: int
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Prediction(Guess):
+    """A frame's class. For a segmenter, the class that covers the most of it."""
+
+    top: list[Guess]
+
+
+@dataclass(frozen=True)
+class Score:
+    """A task's measure against the truth, in percent."""
+
+    name: str
+    unit: str  # what is counted
+    overall: float
+    by_class: dict[int, float]
+    higher_is_better: bool
+
+
+class Task(ABC):
+    name: ClassVar[str]
+    one_class_per_frame: ClassVar[bool] = False  # which smoothing, feedback and some methods need
+    text_outputs: ClassVar[tuple[str, ...]] = ()  # fields of its reply that /v2 offers as well
+    training_batch_size: ClassVar[int] = 32
+
+    # The network
+
+    @abstractmethod
+    def network(self, architecture: str, arguments: dict[str, Any], classes: int) -> nn.Module:
+        """An untrained network on a timm architecture."""
+
+    @abstractmethod
+    def with_new_head(
+        self, classifier: Any, architecture: str, arguments: dict[str, Any], classes: int
+    ) -> nn.Module:
+        """A network for this task with a trained classifier's backbone."""
+
+    @abstractmethod
+    def head(self, network: Any) -> nn.Module | None:
+        """The module that turns features into logits, if it is known."""
+
+    @abstractmethod
+    def features(self, network: Any, images: Tensor) -> Tensor:
+        """What the head takes."""
+
+    # The reply
+
+    @abstractmethod
+    def read(self, logits: Tensor, labels: list[str], size: Size, top_k: int) -> Prediction:
+        """One frame's prediction. `size` is that of the image as it came."""
+
+    def reply(self, prediction: Any) -> dict[str, Any]:
+        """A prediction's fields as they go over HTTP."""
+        return dict(vars(prediction))
+
+    # Scoring against the truth
+
+    @abstractmethod
+    def pair(self, truth: int | Mask, reply: dict[str, Any], classes: int) -> tuple[Any, Any]:
+        """A frame's true and answered classes, as NumPy arrays of the same shape."""
+
+    @abstractmethod
+    def score(self, tally: Tally) -> Score: ...
+
+    @abstractmethod
+    def results(self, tally: Tally, labels: list[str], calibration_error: float) -> dict[str, Any]:
+        """What a replay reports beside the error."""
+
+    def supervised_loss(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss for fine-tuning, and the answered classes in the shape of `targets`."""
+        total = F.cross_entropy(logits, targets, ignore_index=UNLABELLED, reduction="sum")
+        return total / (targets != UNLABELLED).sum().clamp(min=1), logits.max(1).indices
+
+    # For each answer
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(1)
+
+    def classes(self, logits: Tensor) -> Tensor:
+        return logits.argmax(1)
+
+    def cross_entropy(self, logits: Tensor, target_logits: Tensor) -> Tensor:
+        return losses.cross_entropy(logits, target_logits)
+
+    def entropy(self, logits: Tensor) -> Tensor:
+        return self.cross_entropy(logits, logits)
+
+    def pseudo_label_loss(self, logits: Tensor) -> Tensor:
+        """Cross-entropy to the answered class."""
+        return -logits.log_softmax(1).amax(1)
+
+    def margins(self, logits: Tensor) -> Tensor:
+        """The best class's lead over the next, on a scale that sharpening alone doesn't change."""
+        best = logits.topk(2, dim=1).values
+        scale = (logits - logits.mean(1, keepdim=True)).square().mean().sqrt()
+        return (best[:, 0] - best[:, 1]) / scale.clamp(min=torch.finfo().eps)
+
+    # For each frame
+
+    def frame_mean(self, values: Tensor) -> Tensor:
+        """From a value for each answer to their mean for each frame."""
+        return values.float().reshape(len(values), -1).mean(1)
+
+    def confidence(self, logits: Tensor) -> Tensor:
+        return self.frame_mean(self.probabilities(logits).amax(1))
+
+    def agreement(self, logits: Tensor, other: Tensor) -> Tensor:
+        return self.frame_mean(self.classes(logits) == self.classes(other))
+
+    def main_class(self, logits: Tensor) -> Tensor:
+        return self.classes(logits).reshape(len(logits), -1).mode(1).values
+
+    def frame_probabilities(self, logits: Tensor) -> Tensor:
+        """(frames, classes)."""
+        return self.probabilities(logits).reshape(*logits.shape[:2], -1).mean(2)
+
+    # For a batch, by class
+
+    def class_shares(self, logits: Tensor) -> Tensor:
+        """How often each class is answered."""
+        classes = self.classes(logits).flatten()
+        return classes.bincount(minlength=logits.shape[1]) / len(classes)
+
+    def mean_probabilities(self, logits: Tensor) -> Tensor:
+        return self.probabilities(logits).transpose(0, 1).flatten(1).mean(1)
+
+    def votes(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Each class's answers and their summed confidence. A frame's answers weigh 1 together."""
+        confidences, classes = (values.flatten() for values in self.probabilities(logits).max(1))
+        weight, count = len(logits) / len(classes), logits.shape[1]
+        return (
+            weight * classes.bincount(minlength=count),
+            weight * classes.bincount(confidences, minlength=count),
+        )
+
+    # Over a batch's views, from the unmasked to the most masked
+
+    def consistency_loss(self, views: Sequence[Tensor]) -> Tensor:
+        return losses.consistency_loss(views, self.cross_entropy)
+
+    def entropy_loss(self, views: Sequence[Tensor]) -> Tensor:
+        return losses.entropy_loss(views, self.entropy)
+
+    def ranking_loss(self, views: Sequence[Tensor]) -> Tensor:
+        return losses.ranking_loss(views, self.entropy)

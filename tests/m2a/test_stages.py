@@ -1,0 +1,139 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw
+
+from m2a import Settings, Stream
+from m2a.models.model import Output
+from m2a.pipeline import learn_pending, process, until_reply
+from m2a.runtime.runner import run_sync
+from m2a.stages import STAGES
+from m2a.stages.contrast import stretch_contrast
+from m2a.stages.sample_selection import SampleSelection
+from m2a.stages.temporal_smoothing import TemporalSmoothing
+from m2a.state.stream import adapted_weights, merge_learning
+from m2a.tasks.classification import CLASSIFICATION
+from tests.support.scenes import murky_scenes, scene, scenes
+
+
+@pytest.mark.parametrize("stage", STAGES, ids=lambda stage: stage.name)
+def test_a_stage_follows_the_guard_unless_its_own_setting_says_otherwise(vit, stage):
+    def on(**settings):
+        return set(Stream(vit, **settings).state.stages.on)
+
+    yes, no = ("contrast", "none") if stage.name == "enhance" else ("on", "off")
+    others = {other.name for other in STAGES} - {stage.name}
+    assert on(**{stage.name: no}) == on(guard_without=stage.guard_part) == others
+    assert on(guard=False, **{stage.name: yes}) == {stage.name}
+    assert on(guard=False) == on(method="source", **{stage.name: yes}) == set()
+
+
+def test_a_stage_works_without_the_guard_and_without_learning(vit):
+    stream, frames = Stream(vit, guard=False, budget=0, enhance="contrast"), murky_scenes(4)
+    frozen = Stream(vit, method="source")
+    assert stream.predict(frames) == frozen.predict(frames)
+    pixels = stretch_contrast(torch.stack([vit.preprocessing.frame(frame) for frame in frames]))
+    stretched = [Image.fromarray(frame.permute(1, 2, 0).numpy()) for frame in pixels]
+    assert stream.predict(frames) == frozen.predict(stretched) != frozen.predict(frames)
+
+
+def test_learning_in_spare_time_keeps_what_answering_changed_meanwhile(vit):
+    def answer(state, images):
+        frames = torch.stack([vit.preprocessing.frame(image) for image in images])
+        return run_sync(vit, until_reply(process(vit, state, frames))).state
+
+    before = answer(Stream(vit, budget="auto").state, murky_scenes(4))
+    learned, current = run_sync(vit, learn_pending(vit, before)), answer(before, [scene(9)])
+    merged = merge_learning(before, learned, current)
+    assert (merged.step, merged.answers.frames, len(merged.pending)) == (1, 5, 1)
+    assert merged.stages.by_name["enhance"].murky
+    assert merged.stages.by_name["temporal_smoothing"].frames == 5
+
+
+def night_with_a_clock(number):
+    frame = Image.new("RGB", (320, 240))
+    ImageDraw.Draw(frame).text((4, 4), f"03:{number:02d}")
+    return frame
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        night_with_a_clock,
+        lambda n: Image.fromarray(np.random.default_rng(n).integers(0, 80, (32, 32, 3), np.uint8)),
+        lambda n: scene(3),
+    ],
+    ids=["black", "noise", "stuck"],
+)
+def test_useless_frames_are_answered_and_not_learned_from(vit, frame):
+    stream = Stream(vit)
+    stream.predict(scenes(4))
+    assert len(stream.predict([frame(n) for n in range(32)])) == 32
+    assert stream.state.step == 1
+    assert "learning is paused" in stream.stats.guard.explanation
+    stream.predict(murky_scenes(8))
+    assert stream.state.step == 2  # a murky scene is still a scene
+
+
+def test_selection_keeps_the_mix_of_classes():
+    answers = torch.eye(10)[[0] * 8 + [1] * 4] * torch.arange(2, 14)[:, None]
+    stage = SampleSelection(Settings(), CLASSIFICATION)
+    assert stage.select(answers, 9) == [2, 3, 4, 5, 6, 7, 9, 10, 11]
+
+
+def test_only_murky_frames_get_their_contrast_back():
+    stripes = torch.tensor([-1, 1]).repeat(3, 8, 4)
+    frames = torch.stack([100 + spread * stripes for spread in (0, 1, 8, 30)]).byte()
+    expected = torch.stack([100 + spread * stripes for spread in (0, 16, 48, 30)])
+    assert torch.equal(stretch_contrast(frames), expected.byte())
+
+
+def test_contrast_is_restored_while_a_stream_is_murky(vit):
+    stream = Stream(vit, guard_without="hesitation")
+    stream.predict(murky_scenes(8))
+    assert "contrast is restored" in stream.stats.guard.explanation
+    stream.predict(scenes(8))
+    assert "contrast" not in stream.stats.guard.explanation
+
+
+def errors_alone_and_smoothed(classes, batch_size):
+    noise = torch.randn(len(classes), 10, generator=torch.Generator().manual_seed(0))
+    answers, seen, voted = (
+        noise + 2 * torch.eye(10)[classes],
+        TemporalSmoothing(Settings(), CLASSIFICATION, *torch.zeros(3, 10)),
+        [],
+    )
+    for batch in answers.split(batch_size):
+        logits, seen = seen.smooth(Output(batch))
+        voted.append(logits)
+    return [(each.argmax(1) != classes).sum().item() for each in (answers, torch.cat(voted))]
+
+
+@pytest.mark.parametrize("batch_size", [1, 16])
+def test_neighbours_vote_for_a_camera_and_not_for_unrelated_images(batch_size):
+    classes = torch.randint(10, (600,), generator=torch.Generator().manual_seed(1))
+    alone, smoothed = errors_alone_and_smoothed(classes[:30].repeat_interleave(20), batch_size)
+    assert smoothed < 0.8 * alone
+    alone, smoothed = errors_alone_and_smoothed(classes, batch_size)
+    assert smoothed == alone
+
+
+def test_a_wild_learning_rate_moves_no_further_than_the_usual_one(vit):
+    usual, wild = Stream(vit, guard=False), Stream(vit, learning_rate=1.0)
+    for stream in (usual, wild):
+        stream.predict(scenes(16))
+    assert wild.stats.distance == pytest.approx(usual.stats.distance, rel=0.05)
+
+
+@pytest.mark.parametrize(("settings", "own_share"), [({}, 1 / 3), ({"guard": False}, 1)])
+def test_batch_norm_blends_16_frames_with_32_of_the_source(resnet, settings, own_share):
+    images = torch.randn(16, 3, 64, 64, generator=torch.Generator().manual_seed(0)) + 2
+    weights = adapted_weights(Stream(resnet, **settings).state, len(images))
+    logits, statistics = resnet.measure(images, weights)
+    own_means = resnet.network.conv1(images).mean((0, 2, 3))
+    expected = resnet.source.statistics[: len(own_means)].lerp(own_means, own_share)
+    assert torch.allclose(statistics[: len(own_means)], expected, atol=1e-4)
+    if own_share < 1:
+        assert torch.allclose(logits, resnet(images, replace(weights, statistics=statistics)))
