@@ -14,7 +14,7 @@ DASHES = ("-", "--", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 FROZEN_LINE: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.6}
 
 
-def styled() -> AbstractContextManager[None]:
+def chart_style() -> AbstractContextManager[None]:
     """Figures are made and saved inside this block."""
     return matplotlib.rc_context(
         {

@@ -46,7 +46,7 @@ def corrupted_png(
     cached = cache_folder() / "corruptions" / corruption / f"{key[:32]}.png"
     if not cached.exists():
         image = read_image(clean, str(path))
-        image = _imagenet_crop(image) if imagenet_crop else _enlarged(image)
+        image = _imagenet_crop(image) if imagenet_crop else _enlarge(image)
         png = encode_png(corrupt(image, corruption, severity, seed=int(key[:8], 16)))
         write_cached(cached, png)
     return cached.read_bytes()
@@ -69,7 +69,7 @@ def corrupt(image: Image.Image, corruption: str, severity: int, seed: int) -> Im
     return Image.fromarray(pixels)
 
 
-def _enlarged(image: Image.Image) -> Image.Image:
+def _enlarge(image: Image.Image) -> Image.Image:
     scale = max(1, SIDE / min(image.size))
     size = round(image.width * scale), round(image.height * scale)
     return image.resize(size, Image.Resampling.BICUBIC)

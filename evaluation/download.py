@@ -29,7 +29,7 @@ class Archive:
 
 def offer(archives: Sequence[Archive], folder: Path, console: Console, *, agreed: bool) -> Path:
     """The folder that holds these archives' content, after fetching what it lacks."""
-    missing = [archive for archive in archives if not _unpacked(archive, folder).exists()]
+    missing = [archive for archive in archives if not _unpack(archive, folder).exists()]
     if missing and not agreed:
         size = sum(archive.gigabytes for archive in missing)
         question = f"the official files are a download of about {size:.1f} GB, into {folder}"
@@ -63,11 +63,11 @@ def fetch(archive: Archive, folder: Path, console: Console) -> None:
             tar.extractall(folder, filter="data")
     except tarfile.TarError as error:
         raise DataError(f"can't unpack {partial}: {error}") from error
-    _unpacked(archive, folder).touch()
+    _unpack(archive, folder).touch()
     partial.unlink()
 
 
-def _unpacked(archive: Archive, folder: Path) -> Path:
+def _unpack(archive: Archive, folder: Path) -> Path:
     return folder / f".{archive.file}.unpacked"
 
 

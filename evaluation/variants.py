@@ -32,6 +32,12 @@ class Variant:
 FROZEN = Variant("source", {})
 
 
+def add_set_flag(parser: argparse.ArgumentParser, help: str) -> None:
+    parser.add_argument(
+        "--set", type=sweep, action="append", default=[], metavar="KEY=VALUE", help=help
+    )
+
+
 def sweep(text: str) -> Sweep:
     """`views=2,3` as the setting's name and its values."""
     key, _, values = text.partition("=")

@@ -1,12 +1,13 @@
 """The settings that every stream has. A method or a stage declares its own in a subclass."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 Switch = Literal["auto", "on", "off"]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+# Stages and parts of the guard, under the names that `guard_without` was released with.
 GuardPart = Literal[
     "none",
     "sift",
@@ -51,3 +52,9 @@ class CoreSettings:
 
     def guards_with(self, part: GuardPart | None) -> bool:
         return self.guard and self.guard_without != part
+
+
+def switch(name: str, description: str) -> type[CoreSettings]:
+    """The settings of a stage that has only its switch."""
+    fields = [(name, Switch, setting("auto", description))]
+    return make_dataclass(name, fields, bases=(CoreSettings,), frozen=True, kw_only=True)

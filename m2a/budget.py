@@ -1,4 +1,4 @@
-"""How much of a batch is watched and learned from, within a stream's `budget`.
+"""How much of a batch is watched (shown to both models) and learned from, within the `budget`.
 
 Cost is counted in forward passes of one frame. Frozen weights need no gradient of their own, so a
 backward pass costs about one more.
@@ -43,7 +43,7 @@ def plan(state: State, frames: int) -> tuple[Plan, State]:
 
     credit, cheap = state.credit + step_cost(state) * frames, state.method.masks
     each = settings.steps * (CHEAP_STEP if cheap else state.method.cost(settings))
-    # Learning rounds up into what watching would get, but at least one frame is watched with it.
+    # Learning's share is rounded to whole steps, but always leaves one pass for watching.
     learned = min(
         learned, round(SPENT_ON_LEARNING * credit / each), max(int((credit - 1) / each), 0)
     )

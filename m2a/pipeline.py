@@ -51,10 +51,8 @@ def process(model: Model, state: State, frames: Tensor | None) -> Process:
         if state.guarded:
             state, rolled_back = guard.check(model, state, comparison)
     if plan.learned and not rolled_back:
-        selected = learning.select(state, batch, plan.learned)
-        update = yield from learning.step(
-            model, state, selected.frames, selected.logits, plan.cheap
-        )
+        chosen = learning.select(state, batch, plan.learned)
+        update = yield from learning.step(model, state, chosen.frames, chosen.logits, plan.cheap)
         update = learning.constrain(state, update, plan.frames)
         state = learning.install(state, update)
     # Stages observe last, so that the frames were learned from just as they were answered.
@@ -103,6 +101,5 @@ def _step_gives_answer(state: State, frames: int) -> bool:
     """The paper's step runs these very frames unmasked, so the answer needs no pass of its own."""
     settings = state.settings
     as_published = settings.budget == 1 and not settings.guard and not state.stages.on
-    return (
-        state.method.masks and as_published and not state.pending and frames >= settings.min_batch
-    )
+    whole_batch = not state.pending and frames >= settings.min_batch
+    return state.method.masks and as_published and whole_batch

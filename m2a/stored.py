@@ -70,7 +70,7 @@ class Record:
         elif isinstance(like, dict):
             value = {key: inner.take(key, part) for key, part in like.items()}
         else:
-            value = checked(self.pop(name), like, self.prefix + name)
+            value = validate(self.pop(name), like, self.prefix + name)
         return value  # type: ignore[no-any-return]
 
 
@@ -84,10 +84,10 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, value
 
 
-def checked(value: Any, like: Any, path: str) -> Any:
+def validate(value: Any, like: Any, path: str) -> Any:
     """A stored value, if it has the form of `like` and is in range."""
     if isinstance(like, tuple):
-        return tuple(checked(*pair, path) for pair in zip(value, like, strict=True))
+        return tuple(validate(*pair, path) for pair in zip(value, like, strict=True))
     if type(like) is float and type(value) is int:
         value = float(value)
     if type(value) is not type(like):

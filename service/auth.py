@@ -39,7 +39,7 @@ def _is(given: str, key: SecretStr | None) -> bool:
 
 def _refuse_other_sites(request: Request, options: Options) -> None:
     host, origin = request.headers.get("host", ""), request.headers.get("origin")
-    # The browser's own word holds behind a proxy that rewrites Host.
+    # Sec-Fetch-Site is set by the browser, so it holds even behind a proxy that rewrites Host.
     own_page = request.headers.get("sec-fetch-site") == "same-origin"
     if origin and not own_page and origin.partition("://")[2] != host:
         raise Refusal(403, "pages of other sites may not call this server")

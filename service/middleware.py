@@ -38,7 +38,7 @@ class EveryRequest:
         request_id = given if CALLERS_ID.fullmatch(given) else secrets.token_hex(8)
         request_fields.set({"request_id": request_id})
 
-        async def sending(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
@@ -49,16 +49,16 @@ class EveryRequest:
 
         try:
             authorize(request, self.options)
-            await self.app(scope, self._limited(request, receive), sending)
+            await self.app(scope, self._limit_body(request, receive), send_with_headers)
         except Exception as error:
             if not isinstance(error, Refusal):
                 log.exception("request failed")
             if not status:
-                await as_response(error)(scope, receive, sending)
+                await as_response(error)(scope, receive, send_with_headers)
         finally:
             self._record(request, status or CLIENT_LEFT, time.monotonic() - started)
 
-    def _limited(self, request: Request, receive: Receive) -> Receive:
+    def _limit_body(self, request: Request, receive: Receive) -> Receive:
         is_upload = UPLOADS.fullmatch(request.scope["path"])
         limit = int(self.options.max_request_mb * MB) if is_upload else OTHER_BODY_BYTES
         too_large = Refusal(
@@ -68,7 +68,7 @@ class EveryRequest:
             raise too_large
         received, deadline = 0, asyncio.get_running_loop().time() + BODY_SECONDS
 
-        async def receiving() -> Message:
+        async def receive_within_limits() -> Message:
             nonlocal received, deadline
             try:
                 async with asyncio.timeout_at(deadline):
@@ -82,7 +82,7 @@ class EveryRequest:
                 deadline = float("inf")
             return message
 
-        return receiving
+        return receive_within_limits
 
     def _record(self, request: Request, status: int, seconds: float) -> None:
         route = getattr(request.scope.get("route"), "path", "other")

@@ -31,7 +31,7 @@ class Server:
 
     async def load(self) -> None:
         log.info("loading", extra={"model": self.options.model})
-        # Only the worker gets a team. With more OpenMP threads than cores, they sleep between ops.
+        # Only the worker computes on several threads, since two OpenMP pools would slow each other.
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         model = await asyncio.to_thread(

@@ -30,14 +30,14 @@ def read_cifar_c(selection: Selection, classes: int) -> Reading:
     folder = next((place for place in places if (place / "labels.npy").is_file()), None)
     if folder is None:
         return read_folder(selection)
-    truths = _mapped(folder / "labels.npy")
+    truths = _memory_map(folder / "labels.npy")
     indices = _model_indices(selection, classes)
     if truths.max() >= classes:
         raise DataError(f"{folder} has more than {classes} classes; is it the other CIFAR set?")
     domains = []
     for name in selection.corruptions:
         path = folder / f"{name}.npy"
-        images = _mapped(path)
+        images = _memory_map(path)
         if images.dtype != np.uint8 or images.ndim != 4 or len(images) % SEVERITIES:
             raise DataError(f"{path} must hold uint8 images, equally many for each severity")
         each = len(images) // SEVERITIES
@@ -62,7 +62,7 @@ def _model_indices(selection: Selection, classes: int) -> list[int]:
     return list(range(classes))
 
 
-def _mapped(path: Path) -> np.ndarray:
+def _memory_map(path: Path) -> np.ndarray:
     try:
         array: np.ndarray = np.load(path, mmap_mode="r")
     except (OSError, ValueError, EOFError) as error:
@@ -71,4 +71,4 @@ def _mapped(path: Path) -> np.ndarray:
 
 
 def _png(path: Path, row: int) -> bytes:
-    return encode_png(Image.fromarray(np.array(_mapped(path)[row])))
+    return encode_png(Image.fromarray(np.array(_memory_map(path)[row])))

@@ -10,12 +10,12 @@ from rich.progress import Progress
 from rich.table import Column, Table
 
 from evaluation.client import Client
-from evaluation.gauntlet.runs import kept_run, run
+from evaluation.gauntlet.runs import cached_run, run
 from evaluation.gauntlet.streams import CONDITIONS, TRIALS, Footage
 from evaluation.play import AS_PUBLISHED
 from evaluation.protocols import Stage
 from evaluation.results import write_results
-from evaluation.variants import sweep
+from evaluation.variants import add_set_flag
 from m2a.cli import DEFAULT_URL, commas, errors_as_one_line, plain_console, positive
 
 OVERALL_POINTS = 1  # above the frozen model, that a guarded stream may be
@@ -38,20 +38,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--frames", type=positive, default=1200, help="in each stream (%(default)s)")
     add("--conditions", choices=list(CONDITIONS), default="usual", help="which corruptions to use")
     add("--seed", type=int, default=1, help="of the masks and the shuffles (%(default)s)")
-    add(
-        "--set",
-        type=sweep,
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="a setting of the guarded runs",
-    )
-    add(
-        "--out",
-        type=Path,
-        default=Path("results/gauntlet"),
-        help="folder for results.json (%(default)s)",
-    )
+    add_set_flag(parser, "a setting of the guarded runs")
+    add("--out", type=Path, default=Path("results/gauntlet"), help="folder to write (%(default)s)")
     options = parser.parse_args()
     if unknown := [name for name in options.streams if name not in TRIALS]:
         parser.error(f"--streams has no {unknown[0]!r}; there are {', '.join(TRIALS)}")
@@ -108,8 +96,8 @@ def _compare(
 ) -> dict[str, Any]:
     batch_size = TRIALS[name].batch_size
     scored = [Stage("", [frame for stage in stages if stage.scored for frame in stage.frames])]
-    frozen = kept_run(client, scored, 16, {"method": "source"}, advance)
-    plain = kept_run(
+    frozen = cached_run(client, scored, 16, {"method": "source"}, advance)
+    plain = cached_run(
         client,
         stages,
         batch_size,

@@ -49,7 +49,7 @@ def run(
     return Outcome(errors, 100 * float(np.mean(served_frozen)))
 
 
-def kept_run(
+def cached_run(
     client: Client,
     stages: Sequence[Stage],
     batch_size: int,

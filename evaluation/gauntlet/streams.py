@@ -104,7 +104,7 @@ def clean_again(footage: Footage) -> list[Stage]:
     ]
 
 
-def interrupted(picture: Callable[[Frame, int], bytes]) -> Trial:
+def interruption_trial(picture: Callable[[Frame, int], bytes]) -> Trial:
     """Half as many useless frames as real ones, after the first third. They aren't scored."""
 
     def stages(footage: Footage) -> list[Stage]:
@@ -132,7 +132,7 @@ def sensor_noise(last: Frame, number: int) -> bytes:
     return encode_png(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
 
 
-def switched(**settings: Any) -> Trial:
+def settings_change_trial(**settings: Any) -> Trial:
     return Trial(
         lambda footage: [
             footage.under("noise", footage.part(0, 1 / 8)),
@@ -153,12 +153,12 @@ TRIALS = {
     "one-class": Trial(one_class_then_all),
     "abrupt": Trial(abrupt_changes),
     "clean-again": Trial(clean_again),
-    "black-night": interrupted(black),
-    "noisy-night": interrupted(sensor_noise),
-    "stuck": interrupted(lambda last, number: last.read()),
+    "black-night": interruption_trial(black),
+    "noisy-night": interruption_trial(sensor_noise),
+    "stuck": interruption_trial(lambda last, number: last.read()),
     "single-frames": replace(steady("camera", "contrast"), batch_size=1),
-    "high-freq": switched(family="high-freq"),
-    "pixel": switched(family="pixel"),
-    "fast-rate": switched(learning_rate=1e-2),
+    "high-freq": settings_change_trial(family="high-freq"),
+    "pixel": settings_change_trial(family="pixel"),
+    "fast-rate": settings_change_trial(learning_rate=1e-2),
     "age": Trial(lambda footage: [footage.under("noise", footage.part(0, 1 / 4))] * PASSES),
 }

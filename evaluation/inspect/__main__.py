@@ -37,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     options = parse_arguments()
     try:
-        from evaluation.charts import styled
+        from evaluation.charts import chart_style
         from evaluation.inspect import answers, masking
     except ImportError as error:
         raise DataError(f"inspect needs the `evaluation` extra: {error}") from error
@@ -55,7 +55,7 @@ def main() -> None:
         drawings += [answers.activation_maps, answers.features, answers.least_confident]
     options.out.mkdir(parents=True, exist_ok=True)
     for draw in drawings:
-        with styled():
+        with chart_style():
             draw(subject).savefig(path := options.out / f"{draw.__name__}.png")
         print(f"Wrote {path}", flush=True)
 

@@ -71,7 +71,7 @@ def removed_shares(subject: Subject) -> Figure:
     names, settings = subject.corruptions, subject.state.settings
     share, clean = (settings.views - 1) * settings.mask_step, _some(subject, CLEAN)
     table = np.array([
-        [100 * removed(_masker(subject, family), change, share) for family in FAMILIES]
+        [100 * removed_energy(_masker(subject, family), change, share) for family in FAMILIES]
         for change in (_some(subject, name) - clean for name in names)
     ])  # fmt: skip
     title = f"Share of each corruption's energy that a {share:.0%} mask removes, %"
@@ -100,7 +100,7 @@ def radial(values: Tensor) -> Tensor:
     return rings.bincount(values.flatten(), RINGS) / rings.bincount(minlength=RINGS)
 
 
-def removed(masker: Masker, changes: Tensor, share: float) -> float:
+def removed_energy(masker: Masker, changes: Tensor, share: float) -> float:
     """A mask is linear, so it can be applied to the corruption's change alone."""
     left = torch.stack([masker.mask(change, share) for change in changes])
     return ((changes - left).square().sum() / changes.square().sum().clamp(min=1)).item()

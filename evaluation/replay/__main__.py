@@ -40,7 +40,7 @@ def main() -> None:
         console.print(f"Resuming from {bookmark.path}")
     left = runs[len(bookmark.runs) :]
     with Progress(console=plain_console(stderr=True), transient=True) as progress:
-        show = _shower(left, progress, console)
+        show = _progress_reporter(left, progress, console)
         for planned in left:
             bookmark.finish(_run(client, planned, options, bookmark, show))
             write_results(options.out, description | {"runs": bookmark.runs})
@@ -79,7 +79,7 @@ def _run(
     }
 
 
-def _shower(
+def _progress_reporter(
     runs: Sequence[Planned], progress: Progress, console: Console
 ) -> Callable[[Planned, Scorecard], None]:
     """The bar counts passes, so that it moves evenly. The first batch gives the estimate."""
@@ -92,14 +92,14 @@ def _shower(
         if not progress.tasks[bar].completed:
             seconds = scorecard.seconds / done * (sum(costs) - done)
             console.print(
-                f"Estimated time: about {_rounded(seconds)}, and more for new corruptions"
+                f"Estimated time: about {_rough_duration(seconds)}, and more for new corruptions"
             )
         progress.update(bar, description=planned.variant.name, completed=before[id(planned)] + done)
 
     return show
 
 
-def _rounded(seconds: float) -> str:
+def _rough_duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(seconds, 2):.0f} seconds"
     return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"

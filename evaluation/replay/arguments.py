@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evaluation.benchmarks import BENCHMARKS
 from evaluation.protocols import ORDERS, PROTOCOLS
-from evaluation.variants import sweep
+from evaluation.variants import add_set_flag
 from m2a.cli import DEFAULT_URL, commas, integers, positive
 
 
@@ -34,14 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--family", type=commas, help="a,b (patch)")
     add("--seeds", type=integers, default=[1], help="1,2,3 (1)")
-    add(
-        "--set",
-        type=sweep,
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="a stream setting; KEY=A,B,C runs each",
-    )
+    add_set_flag(parser, "a stream setting; KEY=A,B,C runs each")
     add("--out", type=Path, default=Path("results"), help="folder for the report (%(default)s)")
     options = parser.parse_args()
     benchmark = BENCHMARKS[options.benchmark]

@@ -61,7 +61,7 @@ class Bookmark:
             return
         with suppress(ServerError):  # a store that is down doesn't stop serving, nor a replay
             snapshot = base64.b64encode(stream.snapshot()).decode()
-            self._write({"snapshot": snapshot, "scorecard": scorecard.stored()})
+            self._write({"snapshot": snapshot, "scorecard": scorecard.to_json()})
         taken = time.monotonic() - started
         self._due = time.monotonic() + max(LEAST_SECONDS_APART, WORK_PER_MARK * taken)
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from evaluation.play import Answered
-from m2a.data.palette import coloured
+from m2a.data.palette import colourise
 from m2a.data.samples import Mask
 from m2a.images import read_image
 
@@ -23,7 +23,7 @@ def save_overlay(answered: Answered, run: str, folder: Path) -> None:
     frame = read_image(frames[answered.place].read()).resize(answered.truth.shape[::-1])
     panels = {"frame": frame}
     for title, classes in (("truth", answered.truth), (run, answered.predicted)):
-        colours = coloured(Image.fromarray(classes.astype(np.uint8))).convert("RGB")
+        colours = colourise(Image.fromarray(classes.astype(np.uint8))).convert("RGB")
         panels[title] = Image.composite(
             Image.blend(frame, colours, 0.6), frame, Image.fromarray(classes >= 0)
         )

@@ -46,7 +46,7 @@ def plan(
         del sweeps["batch_size"]
     wanted = [(FROZEN, options.seeds[0])]
     wanted += [(v, seed) for v in variants(options.method, sweeps) for seed in options.seeds]
-    tried = [_tried(client, options, *each) for each in wanted]  # a mistake shows now
+    tried = [_probe_state(client, options, *each) for each in wanted]  # a mistake shows now
     read = _reader(options, client.model["labels"], console)
 
     @cache
@@ -70,7 +70,7 @@ def plan(
     ], read()
 
 
-def _tried(client: Client, options: argparse.Namespace, variant: Variant, seed: int) -> Any:
+def _probe_state(client: Client, options: argparse.Namespace, variant: Variant, seed: int) -> Any:
     own = BENCHMARKS[options.benchmark].settings
     with client.stream({**AS_PUBLISHED, **own, "seed": seed, **variant.settings}) as stream:
         return stream.call("GET", "/state")

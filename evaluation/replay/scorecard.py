@@ -33,7 +33,7 @@ class DomainScore:
         own = task_of(model).results(self.tally, model["labels"], calibration_error)
         return {"error": self.tally.error, "samples": samples} | own
 
-    def stored(self) -> list[Any]:
+    def to_json(self) -> list[Any]:
         counts = [row.tolist() for row in vars(self.tally).values()]
         return [counts, self.overconfidence.tolist(), self.frame_errors.hex()]
 
@@ -88,8 +88,8 @@ class Scorecard:
             "frame_errors": {name: d.frame_errors.hex() for name, d in self.domains.items()},
         }
 
-    def stored(self) -> dict[str, Any]:
-        domains = {name: domain.stored() for name, domain in self.domains.items()}
+    def to_json(self) -> dict[str, Any]:
+        domains = {name: domain.to_json() for name, domain in self.domains.items()}
         return {
             "counts": [self.batches, self.frames, self.seconds, self.passes],
             "domains": domains,

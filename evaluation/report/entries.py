@@ -62,7 +62,7 @@ def frame_errors(run: Run) -> dict[str, np.ndarray]:
     return {name: np.frombuffer(bytes.fromhex(errors), np.uint8) for name, errors in stored}
 
 
-def domain_figure(run: Run, name: str, key: str = "error") -> float:
+def domain_score(run: Run, name: str, key: str = "error") -> float:
     return float(next(domain[key] for domain in run["domains"] if domain["name"] == name))
 
 
@@ -87,7 +87,7 @@ class Comparison:
     def domains(self) -> list[str]:
         return list(self.frozen.runs[0]["frame_errors"])
 
-    def titled(self, title: str) -> str:
+    def full_title(self, title: str) -> str:
         order = "" if self.order == "given" else self.order
         return ", ".join(filter(None, [title, self.label, order]))
 

@@ -79,26 +79,26 @@ def as_csv(table: Table) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    def escaped(text: str) -> str:
+    def escape(text: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
 
-    header, *rows = ("| " + " | ".join(map(escaped, row)) + " |" for row in grid(table))
+    header, *rows = ("| " + " | ".join(map(escape, row)) + " |" for row in grid(table))
     rule = "|---|" + "--:|" * len(table.columns)
     return "\n".join(
-        [f"## {escaped(table.title)}", "", header, rule, *rows, "", escaped(table.note), ""]
+        [f"## {escape(table.title)}", "", header, rule, *rows, "", escape(table.note), ""]
     )
 
 
 def as_latex(table: Table) -> str:
     """It needs the booktabs and graphicx packages."""
 
-    def escaped(text: str) -> str:
+    def escape(text: str) -> str:
         return " ".join(text.split()).translate(str.maketrans(LATEX))
 
-    header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in grid(table))
+    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in grid(table))
     return "\n".join([
         r"\begin{table}\centering",
-        rf"\caption{{{escaped(f'{table.title}. {table.note}')}}}",
+        rf"\caption{{{escape(f'{table.title}. {table.note}')}}}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
         r"\toprule", header, r"\midrule", *rows, r"\bottomrule",

@@ -7,7 +7,7 @@ from io import BytesIO
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from evaluation.charts import styled
+from evaluation.charts import chart_style
 from evaluation.report.entries import Comparison
 from evaluation.report.formats import grid
 from evaluation.report.plots import figures
@@ -15,8 +15,8 @@ from evaluation.report.tables import Table
 
 
 def page(compared: Sequence[Comparison], tables: Sequence[Table]) -> str:
-    with styled():
-        pictures = [(chart.get_suptitle(), _embedded(chart)) for chart in figures(compared)]
+    with chart_style():
+        pictures = [(chart.get_suptitle(), _data_uri(chart)) for chart in figures(compared)]
     templates = Environment(loader=PackageLoader("evaluation.report", ""), autoescape=True)
     return templates.get_template("page.html").render(
         setups={comparison.label: comparison.results for comparison in compared}.values(),
@@ -27,7 +27,7 @@ def page(compared: Sequence[Comparison], tables: Sequence[Table]) -> str:
     )
 
 
-def _embedded(chart: Figure) -> str:
+def _data_uri(chart: Figure) -> str:
     svg = BytesIO()
     chart.savefig(svg, format="svg", bbox_inches="tight")
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

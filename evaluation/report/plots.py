@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from evaluation.charts import FROZEN_LINE, figure, line_style, point_style
-from evaluation.report.entries import Comparison, Entry, domain_figure, frame_errors
+from evaluation.report.entries import Comparison, Entry, domain_score, frame_errors
 from evaluation.results import Run
 
 LINES = 5  # in one chart, beside the frozen model's
@@ -32,11 +32,11 @@ def figures(compared: Sequence[Comparison]) -> Iterator[Figure]:
 
 
 def radar(comparison: Comparison, entries: Sequence[Entry]) -> Figure:
-    names, chart = comparison.domains, figure(comparison.titled("Error by domain, %"), 10, 5.5)
+    names, chart = comparison.domains, figure(comparison.full_title("Error by domain, %"), 10, 5.5)
     axes: Any = chart.add_subplot(projection="polar", theta_offset=np.pi / 2, theta_direction=-1)
     angles = np.linspace(0, 2 * np.pi, len(names) + 1)
-    for entry, style in _styled(comparison, entries):
-        errors = [np.mean([domain_figure(run, name) for run in entry.runs]) for name in names]
+    for entry, style in _with_styles(comparison, entries):
+        errors = [np.mean([domain_score(run, name) for run in entry.runs]) for name in names]
         axes.plot(angles, [*errors, errors[0]], label=entry.name, **style)
     axes.set_xticks(angles[:-1], names)
     for label, across in zip(axes.get_xticklabels(), np.sin(angles[:-1]).round(1), strict=True):
@@ -52,11 +52,11 @@ def along_the_stream(comparison: Comparison, entries: Sequence[Entry]) -> Figure
     stages = [stage for stage in comparison.frozen.runs[0]["stages"] if stage["frames"]]
     starts = [0, *accumulate(stage["frames"] for stage in stages)]
     window = min(max(starts[-1] // 30, 20), max(starts[-1] // 2, 1))
-    chart = figure(comparison.titled("Error along the stream"), 11, 4.6)
+    chart = figure(comparison.full_title("Error along the stream"), 11, 4.6)
     axes = chart.add_subplot(
         xlabel="frame", ylabel=f"{ERROR}, over {window} frames", xlim=(0, starts[-1])
     )
-    for entry, style in _styled(comparison, entries):
+    for entry, style in _with_styles(comparison, entries):
         sums = np.concatenate([[0], _in_stream_order(entry.runs[0]).cumsum()])
         firsts = np.arange(0, starts[-1] - window + 1, max(1, starts[-1] // MOST_POINTS))
         errors = (sums[firsts + window] - sums[firsts]) / window
@@ -87,7 +87,7 @@ def sweeps(comparison: Comparison) -> Iterator[Figure]:
 
 
 def _sweep(comparison: Comparison, key: str, lines: dict[str, dict[str, Entry]]) -> Figure:
-    chart = figure(comparison.titled(f"Error by {key}"), 7.5, 3.6)
+    chart = figure(comparison.full_title(f"Error by {key}"), 7.5, 3.6)
     axes = chart.add_subplot(xlabel=key, ylabel=ERROR)
     axes.axhline(comparison.frozen.mean("mean_error"), label="frozen", **FROZEN_LINE)
     for place, (name, points) in enumerate(lines.items()):
@@ -117,7 +117,9 @@ def against_cost(compared: Sequence[Comparison]) -> Figure:
     return chart
 
 
-def _styled(comparison: Comparison, entries: Sequence[Entry]) -> list[tuple[Entry, dict[str, Any]]]:
+def _with_styles(
+    comparison: Comparison, entries: Sequence[Entry]
+) -> list[tuple[Entry, dict[str, Any]]]:
     return [(comparison.frozen, FROZEN_LINE), *((e, line_style(n)) for n, e in enumerate(entries))]
 
 

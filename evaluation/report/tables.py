@@ -6,7 +6,7 @@ from functools import partial
 from statistics import fmean
 
 from evaluation.report import published
-from evaluation.report.entries import Comparison, Entry, Estimate, domain_figure
+from evaluation.report.entries import Comparison, Entry, Estimate, domain_score
 
 Row = dict[str, Estimate]
 SEEDS = "± is the standard deviation over seeds."
@@ -31,11 +31,11 @@ def tables(compared: Sequence[Comparison]) -> Iterator[Table]:
         yield _by_class(segmenters)
     yield _summary(compared)
     for number, comparison in enumerate(filter(published.applies, compared)):
-        figures = published.errors(comparison).items()
+        scores = published.errors(comparison).items()
         yield Table(
             f"published-{number + 1}",
-            comparison.titled("Published in the paper, not measured here"),
-            {name: {"published error, %": Estimate(error)} for name, error in figures},
+            comparison.full_title("Published in the paper, not measured here"),
+            {name: {"published error, %": Estimate(error)} for name, error in scores},
             published.differences(comparison),
         )
 
@@ -43,11 +43,11 @@ def tables(compared: Sequence[Comparison]) -> Iterator[Table]:
 def _by_domain(key: str, title: str, compared: Sequence[Comparison]) -> Table:
     def row(comparison: Comparison, entry: Entry) -> Row:
         return {
-            name: entry.over_seeds(partial(domain_figure, name=name, key=key))
+            name: entry.over_seeds(partial(domain_score, name=name, key=key))
             for name in comparison.domains
         } | {"mean": entry.over_seeds(lambda run: fmean(d[key] for d in run["domains"]))}
 
-    rows = {c.titled(entry.name): row(c, entry) for c in compared for entry in c.entries}
+    rows = {c.full_title(entry.name): row(c, entry) for c in compared for entry in c.entries}
     seeded = any(len(entry.runs) > 1 for c in compared for entry in c.entries)
     return Table(key, title, rows, SEEDS if seeded else "")
 
@@ -64,7 +64,7 @@ def _by_class(compared: Sequence[Comparison]) -> Table:
         ]
         return {name: Estimate(fmean(ious[name] for ious in by_seed)) for name in by_seed[0]}
 
-    rows = {c.titled(entry.name): row(entry) for c in compared for entry in c.entries}
+    rows = {c.full_title(entry.name): row(entry) for c in compared for entry in c.entries}
     return Table("class_iou", "IoU by class, %", rows)
 
 
@@ -75,18 +75,16 @@ def _summary(compared: Sequence[Comparison]) -> Table:
     several_orders = len({comparison.order for comparison in compared}) > 1
     for comparison in compared:
         for entry in comparison.entries:
-            figures = {
+            scores = {
                 "error, %": entry.over_seeds(lambda run: run["mean_error"]),
                 "against frozen": entry.against(comparison.frozen),
                 "against the best": entry.against(comparison.best),
             }
             if "calibration_error" in entry.runs[0]:
-                figures["calibration error, %"] = Estimate(entry.mean("calibration_error"))
+                scores["calibration error, %"] = Estimate(entry.mean("calibration_error"))
             name = ", ".join(filter(None, [entry.name, comparison.label]))
             prefix = f"{comparison.order}: " if several_orders else ""
-            rows.setdefault(name, {}).update(
-                {prefix + key: value for key, value in figures.items()}
-            )
+            rows.setdefault(name, {}).update({prefix + key: value for key, value in scores.items()})
             costs.setdefault(name, []).append(entry)
     for name, entries in costs.items():
         for key in ("time", "forward_passes", "backward_passes"):

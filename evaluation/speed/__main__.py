@@ -46,12 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=positive, default=30, help="of each load (%(default)s)")
     add("--streams", type=positive, default=10_000, help="(%(default)s)")
     add("--requests", type=positive, default=20_000, help="(%(default)s)")
-    add(
-        "--out",
-        type=Path,
-        default=Path("results/speed"),
-        help="folder for results.json (%(default)s)",
-    )
+    add("--out", type=Path, default=Path("results/speed"), help="folder to write (%(default)s)")
     options = parser.parse_args()
     if set(options.parts) - set(PARTS):
         parser.error(f"--parts takes {', '.join(PARTS)}")
@@ -93,11 +88,13 @@ def main() -> None:
         ) from error
     if "cameras" in options.parts:
         rows, auto = cameras.measure(subject, options.cameras, options.seconds)
-        report("cameras", _table(f"{options.cameras} cameras, single frames", rows) | _listed(auto))
+        report(
+            "cameras", _table(f"{options.cameras} cameras, single frames", rows) | _print_list(auto)
+        )
     if "streams" in options.parts:
-        report("streams", _listed(memory.of_streams(subject, options.streams)))
+        report("streams", _print_list(memory.of_streams(subject, options.streams)))
     if "requests" in options.parts:
-        report("requests", _listed(memory.over_requests(subject, options.requests)))
+        report("requests", _print_list(memory.over_requests(subject, options.requests)))
 
 
 def _table(title: str, rows: list[Row]) -> dict[str, Any]:
@@ -116,7 +113,7 @@ def _table(title: str, rows: list[Row]) -> dict[str, Any]:
     return table
 
 
-def _listed(stats: dict[str, Any]) -> dict[str, Any]:
+def _print_list(stats: dict[str, Any]) -> dict[str, Any]:
     print("", *(f"{name}: {value:.5g}" for name, value in stats.items()), sep="\n", flush=True)
     return stats
 

@@ -12,7 +12,7 @@ from evaluation.speed.servers import Running, litserve, our_server
 from evaluation.speed.subject import Row, Subject, picture
 
 PICTURES = 64
-FRAMES_FOR_A_STEP = 32  # at half load, so many of a camera's frames leave time for a step on four
+FRAMES_FOR_A_STEP = 32  # at half load, this many frames leave spare time for one step on four
 
 
 def jpegs(size: tuple[int, int]) -> list[bytes]:

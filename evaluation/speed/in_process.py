@@ -55,7 +55,7 @@ def measure(subject: Subject, batch_size: int, rounds: int, budgets: Sequence[fl
 def _one_batch(
     subject: Subject, contender: Contender, batch_size: int, number: int
 ) -> tuple[float, int]:
-    work, preprocessing, device = _prepared(subject, contender)
+    work, preprocessing, device = _prepare(subject, contender)
     numbers = range(number * batch_size, (number + 1) * batch_size)
     frames = torch.stack([preprocessing.frame(picture(n, preprocessing.size)) for n in numbers])
     started = time.perf_counter()
@@ -70,7 +70,7 @@ def _one_batch(
 
 
 @cache
-def _prepared(
+def _prepare(
     subject: Subject, contender: Contender
 ) -> tuple[Callable[[Tensor], object], Preprocessing, torch.device]:
     keep_freed_memory()

@@ -47,29 +47,19 @@ def our_server(subject: Subject, *flags: str) -> Iterator[Running]:
             subject.checkpoint().save(Path(folder))
         model = ["--model", folder if subject.random_weights else subject.model]
         hardware = ["--device", subject.device, "--precision", subject.precision]
-        command = [
-            "service",
-            *model,
-            *hardware,
-            "--state",
-            folder,
-            "--log-level",
-            "error",
-            *flags,
-            "--port",
-        ]
-        with _started(command, "/readyz") as running:
+        command = ["service", *model, *hardware, "--state", folder, "--log-level", "error", *flags]
+        with _launch([*command, "--port"], "/readyz") as running:
             yield running
 
 
 @contextmanager
 def litserve(subject: Subject) -> Iterator[Running]:
-    with _started(["evaluation.speed.peer", json.dumps(asdict(subject))], "/health") as running:
+    with _launch(["evaluation.speed.peer", json.dumps(asdict(subject))], "/health") as running:
         yield running
 
 
 @contextmanager
-def _started(command: list[str], probe: str) -> Iterator[Running]:
+def _launch(command: list[str], probe: str) -> Iterator[Running]:
     """The port is the command's last argument."""
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]

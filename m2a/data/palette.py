@@ -14,7 +14,7 @@ PALETTE = [
 ]
 
 
-def coloured(mask: Image.Image) -> Image.Image:
+def colourise(mask: Image.Image) -> Image.Image:
     """The same class indices, in a palette image that shows them."""
     mask = mask.copy()
     mask.putpalette(PALETTE)

@@ -44,24 +44,24 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
             target = torch.tensor(self.indices[sample.truth.casefold()])
             return image.flip(-1) if flip else image, target
         mask = torch.from_numpy(sample.truth.read())
-        mask = _resized(mask[None], size, "nearest-exact")[0].short()
+        mask = _resize(mask[None], size, "nearest-exact")[0].short()
         mask[mask == VOID] = UNLABELLED
         if self.augment:
-            image, mask = _scaled_and_cropped(image, mask)
+            image, mask = _scale_and_crop(image, mask)
         return (image.flip(-1), mask.flip(-1)) if flip else (image, mask)
 
 
-def _resized(planes: Tensor, size: Sequence[int], mode: str) -> Tensor:
+def _resize(planes: Tensor, size: Sequence[int], mode: str) -> Tensor:
     resized: Tensor = F.interpolate(planes[None].float(), list(size), mode=mode)[0]
     return resized
 
 
-def _scaled_and_cropped(image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+def _scale_and_crop(image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     scale = torch.empty(()).uniform_(*SCALES).item()
     scaled = [math.ceil(side * scale) for side in mask.shape]
     padding = []  # a negative one crops
     for side, wanted in zip(reversed(scaled), reversed(mask.shape), strict=True):
         before = round(torch.rand(()).item() * (wanted - side))
         padding += [before, wanted - side - before]
-    mask = F.pad(_resized(mask[None], scaled, "nearest-exact")[0], padding, value=UNLABELLED)
-    return F.pad(_resized(image, scaled, "bilinear"), padding), mask.short()
+    mask = F.pad(_resize(mask[None], scaled, "nearest-exact")[0], padding, value=UNLABELLED)
+    return F.pad(_resize(image, scaled, "bilinear"), padding), mask.short()

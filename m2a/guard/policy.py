@@ -27,14 +27,9 @@ def on_trial(state: State) -> bool:
 
 def check(model: Model, state: State, comparison: Comparison) -> tuple[State, bool]:
     """The state with the guard's new verdict, and whether its weights were rolled back."""
-    evidence = update_evidence(
-        state.guard.evidence,
-        model.task,
-        comparison.adapted,
-        comparison.frozen,
-        batch_norm=model.has_batch_norm,
-    )
-    guard, frame = replace(state.guard, evidence=evidence), state.answers.frames
+    guard, logits = state.guard, (comparison.adapted, comparison.frozen)
+    evidence = update_evidence(guard.evidence, model.task, *logits, batch_norm=model.has_batch_norm)
+    guard, frame = replace(guard, evidence=evidence), state.answers.frames
     guard, roll_back = decide(guard, frame, state.settings, model.labels, state.stages.alter_frames)
     if roll_back:
         tensors = state.method.start(model, state.settings)

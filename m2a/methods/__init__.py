@@ -31,8 +31,6 @@ def change_settings(settings: S, changes: Mapping[str, Any]) -> S:
     method = replace(settings, method=changes.get("method", settings.method)).method
     if method != settings.method:
         overridden = METHODS[settings.method].defaults
-        usual = {
-            field.name: field.default for field in fields(settings) if field.name in overridden
-        }
+        usual = {each.name: each.default for each in fields(settings) if each.name in overridden}
         changes = {**usual, **METHODS[method].defaults, **changes}
     return replace(settings, **changes)

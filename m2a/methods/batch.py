@@ -42,10 +42,8 @@ class Batch(Generic[S]):
     backward_passes: int = 0
     was_reset: bool = False
 
-    def output(
-        self, weights: Tensor | None, frames: Tensor, features: bool = False
-    ) -> Work[Output]:
-        """Logits and, on request, features. Without weights, they are the frozen parameters'."""
+    def output(self, weights: Tensor | None, frames: Tensor, features: bool = True) -> Work[Output]:
+        """Logits and features. Without weights, the frozen model's parameters give them."""
         self.forward_passes += len(frames)
         return (yield from infer(self.model, frames, self._for_pass(weights), features=features))
 
@@ -53,7 +51,8 @@ class Batch(Generic[S]):
         """Of the batch, or of other frames. What the answer has paid for isn't run again."""
         if frames is None and weights is self.answered_by and self.answers is not None:
             return self.answers.to(self.model.device)
-        return (yield from self.output(weights, self.frames if frames is None else frames)).logits
+        frames = self.frames if frames is None else frames
+        return (yield from self.output(weights, frames, features=False)).logits
 
     def gradient(
         self,
@@ -74,9 +73,8 @@ class Batch(Generic[S]):
             if self.cheap and self.answers is not None and len(images) > 1:
                 images = images[-1:]
                 known = [self.answers[start : start + len(part)].to(weights.device)]
-            outcome = yield from self._run(
-                Pass(images, for_pass, partial(_total, loss, known), route)
-            )
+            job = Pass(images, for_pass, partial(_total, loss, known), route)
+            outcome = yield from self._run(job)
             share, start = len(part) / len(self.frames), start + len(part)
             total += share * self.groups.pack(outcome.gradient)
             self.unmasked.append([*known, *outcome.logits][0])
@@ -103,7 +101,7 @@ class Batch(Generic[S]):
         for part in slices(self.model, rows, for_pass, len(views)):
             own_targets = [target[part] for target in targets]
             images = [self.model.normalise(view[part]) for view in views]
-            loss = partial(_weighted, term, weighting[part], own_targets)
+            loss = partial(_weighted_sum, term, weighting[part], own_targets)
             outcome = yield from self._run(Pass(images, for_pass, loss))
             total += self.groups.pack(outcome.gradient)
             terms[part] = term(*outcome.logits, *own_targets)
@@ -137,7 +135,7 @@ def _total(loss: Loss, known: list[Tensor], logits: Sequence[Tensor]) -> Tensor:
     return loss([*known, *logits])[0]
 
 
-def _weighted(
+def _weighted_sum(
     term: Callable[..., Tensor], weighting: Tensor, targets: list[Tensor], logits: Sequence[Tensor]
 ) -> Tensor:
     return (weighting * term(*logits, *targets)).sum()

@@ -6,8 +6,6 @@ from pkgutil import iter_modules
 
 from m2a.methods import baselines
 
-for _module in iter_modules(baselines.__path__):
-    sys.modules[f"{__name__}.{_module.name}"] = import_module(
-        f"{baselines.__name__}.{_module.name}"
-    )
+for _name in (module.name for module in iter_modules(baselines.__path__)):
+    sys.modules[f"{__name__}.{_name}"] = import_module(f"{baselines.__name__}.{_name}")
 sys.modules[__name__] = baselines

@@ -16,7 +16,7 @@ def choose_device(wish: str = "auto") -> torch.device:
         wish = "cuda" if torch.cuda.is_available() else "mps" if apple else "cpu"
     try:
         return torch.zeros(1, device=wish).device
-    except (RuntimeError, AssertionError, ImportError) as error:  # which, depends on the build
+    except (RuntimeError, AssertionError, ImportError) as error:  # it varies with the build
         reason = str(error).splitlines()[0]
         raise ModelError(f"can't use device {wish!r}; try auto or cpu ({reason})") from error
 

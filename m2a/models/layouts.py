@@ -25,23 +25,16 @@ def early_norms(network: nn.Module) -> list[str]:
     backbone, norms = network.get_submodule(prefix.rstrip(".")), list(find_norms(network))
     modules = [name for name, _ in backbone.named_modules(prefix=prefix.rstrip("."))]
 
-    def outside(late: list[str]) -> list[str]:
-        return [name for name in norms if name not in late]
-
     if first_late := _first_late_module(backbone):
-        late = [
-            f"{prefix}norm",
-            f"{prefix}fc_norm",
-        ]  # all there is, with too few blocks to spare one
+        late = [f"{prefix}norm", f"{prefix}fc_norm"]  # with too few blocks to leave one out
         if prefix + first_late in modules:
             late = modules[modules.index(prefix + first_late) :]
-        if (early := outside(late)) != norms:
+        if (early := [name for name in norms if name not in late]) != norms:
             return early
-    if last_early := _last_early_stage(backbone):
-        inside = [
-            i for i, name in enumerate(modules) if f"{name}.".startswith(f"{prefix}{last_early}.")
-        ]
-        if inside and (early := outside(modules[inside[-1] + 1 :])) not in ([], norms):
+    stage = f"{prefix}{_last_early_stage(backbone)}."
+    if inside := [index for index, name in enumerate(modules) if f"{name}.".startswith(stage)]:
+        early = [name for name in norms if name in modules[: inside[-1] + 1]]
+        if early and early != norms:
             return early
     return norms[: max(1, len(norms) * 3 // 4)]
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from m2a.errors import ModelError
 from m2a.models.layouts import early_norms, find_norms
-from m2a.models.parameters import EARLY_NORMS, LATE_NORMS, Parameters, Weights
+from m2a.models.parameters import EARLY_NORMS, LATE_NORMS, NORM_GROUPS, Parameters, Weights
 
 
 @dataclass(frozen=True)
@@ -98,10 +98,7 @@ class Norms:
         self._frozen = {EARLY_NORMS: values[: 2 * len(early)], LATE_NORMS: values[2 * len(early) :]}
         self._sizes = {name: [len(part) for part in parts] for name, parts in self._frozen.items()}
         self.early = sum(self._sizes[EARLY_NORMS])  # how many values that group has
-        self.groups = {
-            EARLY_NORMS: self.source[: self.early],
-            LATE_NORMS: self.source[self.early :],
-        }
+        self.groups = dict(zip(NORM_GROUPS, self.source.tensor_split([self.early]), strict=True))
 
     def per_layer(self, parameters: Parameters) -> list[Tensor]:
         """Each layer's scale and shift."""

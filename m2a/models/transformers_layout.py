@@ -43,7 +43,7 @@ def read_transformers(
             f"{name} is a Transformers {kind!r} model, and only ViT and DINOv2 are read in that "
             "layout; use timm's version of it"
         )
-    tensors = _renamed(tensors)
+    tensors = _rename_keys(tensors)
     if kind == "dinov2" and "head.weight" in tensors:
         raise ModelError(f"{name} has Transformers' two-part head; use `m2a finetune`")
     width, side = config["hidden_size"], config["image_size"]
@@ -74,7 +74,7 @@ def read_transformers(
     return checkpoint
 
 
-def _renamed(original: dict[str, Tensor]) -> dict[str, Tensor]:
+def _rename_keys(original: dict[str, Tensor]) -> dict[str, Tensor]:
     tensors = {}
     for key, tensor in original.items():
         for pattern, replacement in RENAMES.items():

@@ -80,11 +80,9 @@ def _forward_merged(model: Model, passes: Sequence[Pass]) -> list[Outcome]:
     parameters = passes[0].weights.parameters
     if len(passes) > 1:
         parameters = {
-            name: torch.cat(
-                [p.weights.parameters.get(name, source).expand(p.rows, -1) for p in passes]
-            )
+            name: torch.cat([_for_each_row(each, name, source) for each in passes])
             for name, source in model.source.parameters.items()
-            if any(name in p.weights.parameters for p in passes)
+            if any(name in each.weights.parameters for each in passes)
         }
     images = torch.cat([view for each in passes for view in each.views])
     (output, statistics), outcomes, start = model.forward(images, Weights(parameters)), [], 0
@@ -95,6 +93,10 @@ def _forward_merged(model: Model, passes: Sequence[Pass]) -> list[Outcome]:
         outcomes.append(Outcome(logits, features, statistics, {}))
         start += each.rows
     return outcomes
+
+
+def _for_each_row(job: Pass, group: str, source: torch.Tensor) -> torch.Tensor:
+    return job.weights.parameters.get(group, source).expand(job.rows, -1)
 
 
 def _with_leaf_parameters(job: Pass) -> Pass:

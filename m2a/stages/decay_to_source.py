@@ -1,23 +1,16 @@
 """Moving the weights a little back to the source. With clipping, it bounds how far they can go."""
 
-from dataclasses import dataclass
-
 from torch import Tensor
 
-from m2a.base_settings import CoreSettings, Switch, setting
+from m2a.base_settings import switch
 from m2a.stages.base import Stage
 
 DECAY_PER_FRAME = 0.005 / 16
 
 
-@dataclass(frozen=True, kw_only=True)
-class DecaySettings(CoreSettings):
-    decay_to_source: Switch = setting("auto", "move the weights a little back after each step")
-
-
 class DecayToSource(Stage):
     name = "decay_to_source"
-    Settings = DecaySettings
+    Settings = switch(name, "move the weights a little back after each step")
     guard_part = "pull"
 
     def constrain(self, weights: Tensor, before: Tensor, source: Tensor, frames: int) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from m2a.base_settings import CoreSettings, Switch, setting
+from m2a.base_settings import switch
 from m2a.stages.base import Stage
 
 THUMBNAIL = 16
@@ -16,15 +16,10 @@ LEAST_STRUCTURE = 0.2  # correlation of neighbouring thumbnail cells; noise has 
 NOTABLE_SKIPS = 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class FilterSettings(CoreSettings):
-    frame_filter: Switch = setting("auto", "learn nothing from blank or repeated frames")
-
-
 @dataclass(frozen=True)
 class FrameFilter(Stage):
     name = "frame_filter"
-    Settings = FilterSettings
+    Settings = switch(name, "learn nothing from blank or repeated frames")
     guard_part = "sift"
 
     last_thumbnail: Tensor = field(default_factory=lambda: torch.zeros(THUMBNAIL, THUMBNAIL))

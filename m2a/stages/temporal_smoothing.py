@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from m2a.averages import moving_weight
-from m2a.base_settings import CoreSettings, Switch, setting
+from m2a.base_settings import CoreSettings, switch
 from m2a.models.model import Model, Output
 from m2a.stages.base import Stage
 
@@ -22,15 +22,10 @@ MOST_STAYING = 0.95
 VOTE_WEIGHT = 1 / 2  # neighbours share their mistakes, so their votes aren't independent
 
 
-@dataclass(frozen=True, kw_only=True)
-class SmoothingSettings(CoreSettings):
-    temporal_smoothing: Switch = setting("auto", "let a classifier's neighbouring frames vote")
-
-
 @dataclass(frozen=True)
 class TemporalSmoothing(Stage):
     name = "temporal_smoothing"
-    Settings = SmoothingSettings
+    Settings = switch(name, "let a classifier's neighbouring frames vote")
     guard_part = "continuity"
     restarts_with_guard = False  # it describes the camera, whatever the guard does
 

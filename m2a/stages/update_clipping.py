@@ -1,24 +1,17 @@
 """Limiting an update's size, so that weights can't go wrong faster than the guard notices."""
 
-from dataclasses import dataclass
-
 from torch import Tensor
 
-from m2a.base_settings import CoreSettings, Switch, setting
+from m2a.base_settings import switch
 from m2a.stages.base import Stage
 
 LIMIT_PER_FRAME = 1e-3 / 16  # on an update's root mean square
 LARGEST_LIMIT = 1e-3
 
 
-@dataclass(frozen=True, kw_only=True)
-class ClippingSettings(CoreSettings):
-    update_clipping: Switch = setting("auto", "limit the size of each update")
-
-
 class UpdateClipping(Stage):
     name = "update_clipping"
-    Settings = ClippingSettings
+    Settings = switch(name, "limit the size of each update")
     guard_part = "stride"
 
     def constrain(self, weights: Tensor, before: Tensor, source: Tensor, frames: int) -> Tensor:

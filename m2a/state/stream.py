@@ -73,16 +73,13 @@ def initial_state(model: Model, settings: Settings) -> State:
 
 def with_settings(model: Model, state: State, changes: Mapping[str, Any]) -> State:
     before, after = state.settings, change_settings(state.settings, changes)
-    start = initial_state(model, after)
     if any(getattr(before, name) != getattr(after, name) for name in RESTARTING):
-        return start
+        return initial_state(model, after)
     new_guard = (before.guard, before.guard_without) != (after.guard, after.guard_without)
-    return replace(
-        state,
-        settings=after,
-        stages=state.stages.reconfigure(start.stages, restart=new_guard),
-        guard=start.guard if new_guard else state.guard,
-    )
+    guard = GuardState(Evidence.empty(len(model.labels))) if new_guard else state.guard
+    fresh = Stages.start(model, after, adapting=state.method.adapts)
+    stages = state.stages.reconfigure(fresh, restart=new_guard)
+    return replace(state, settings=after, stages=stages, guard=guard)
 
 
 def with_baseline(state: State) -> State:

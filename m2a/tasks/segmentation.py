@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from m2a.data.palette import coloured
+from m2a.data.palette import colourise
 from m2a.data.samples import VOID, Mask
 from m2a.data.scores import UNLABELLED, Tally
 from m2a.errors import DataError
@@ -71,7 +71,7 @@ class SemanticSegmentation(Task):
         )
 
     def reply(self, prediction: Segmentation) -> dict[str, Any]:
-        return vars(prediction) | {"mask": base64_png(coloured(prediction.mask))}
+        return vars(prediction) | {"mask": base64_png(colourise(prediction.mask))}
 
     def pair(self, truth: int | Mask, reply: dict[str, Any], classes: int) -> tuple[Any, Any]:
         if not isinstance(truth, Mask):

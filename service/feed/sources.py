@@ -66,7 +66,7 @@ def _from_video(source: str, fps: float | None) -> Iterator[Shot]:
             if not container.streams.video:
                 raise DataError(f"{without_secrets(source)} holds no video")
             video = container.streams.video[0]
-            for number, seconds, frame in _thinned(
+            for number, seconds, frame in _subsample(
                 container.decode(video), float(video.guessed_rate or 25), fps
             ):
                 about: dict[str, Any] = {"frame": number, "time": round(seconds, 3)}
@@ -77,7 +77,7 @@ def _from_video(source: str, fps: float | None) -> Iterator[Shot]:
         raise DataError(f"can't read {without_secrets(source)}: {error.strerror}") from None
 
 
-def _thinned(
+def _subsample(
     frames: Iterable[av.VideoFrame], rate: float, fps: float | None
 ) -> Iterator[tuple[int, float, av.VideoFrame]]:
     """The first frame of each 1/fps seconds, with its number and time."""

@@ -98,9 +98,8 @@ class EngineCollector(Collector):
     def _last_frames(self, shown: list[Session], sessions: dict[str, Session]) -> Metric:
         """Stored streams too, or a camera that died during a restart would go unnoticed."""
         stored = dict(self.engine.sessions.stored)
-        absent = sorted(stored.keys() - sessions.keys())[
-            : self.engine.options.metric_streams - len(shown)
-        ]
+        room = self.engine.options.metric_streams - len(shown)
+        absent = sorted(stored.keys() - sessions.keys())[:room]
         family = GaugeMetricFamily(
             "m2a_last_frame_timestamp_seconds",
             "When the stream last sent a frame",

@@ -42,13 +42,13 @@ function health({ verdict, drift, changed }) {
 }
 
 function streamRow(summary) {
-  const figures = summary.step == null ? "" : `step ${summary.step} · drift ${decimal(summary.drift)}`;
+  const stats = summary.step == null ? "" : `step ${summary.step} · drift ${decimal(summary.drift)}`;
   const button = element(
     "button",
     { onclick: () => (location.hash = summary.stream), ariaCurrent: summary.stream === stream },
     element("strong", {}, summary.stream),
     element("span", { className: `badge ${health(summary)}` }, health(summary)),
-    element("small", {}, figures),
+    element("small", {}, stats),
   );
   return element("li", {}, button);
 }

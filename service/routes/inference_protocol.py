@@ -101,9 +101,8 @@ async def infer(
             parse_request, body, inference_header_content_length, options.max_files
         )
         del body
-        stream = admitted.slot.stream = request_fields.get()["stream"] = _stream(
-            request, asked, stream
-        )
+        stream = _stream(request, asked, stream)
+        admitted.slot.stream = request_fields.get()["stream"] = stream
         outputs = _asked_outputs(engine, asked)
         frames, answer = await answer_uploads(
             admitted, uploads, adapt=adapt and asked.parameters.adapt

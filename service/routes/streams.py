@@ -71,9 +71,8 @@ async def reset(engine: Ready, stream: StreamName) -> StreamState:
     """Back to the source weights, a fresh optimiser and the seed's start. Settings stay."""
     async with engine.sessions.editing(stream, create=False) as session:
         if session.exists:
-            await engine.sessions.install(
-                session, initial_state(engine.model, session.state.settings)
-            )
+            state = initial_state(engine.model, session.state.settings)
+            await engine.sessions.install(session, state)
         return describe(session)
 
 
@@ -109,9 +108,8 @@ async def delete_stream(engine: Ready, stream: StreamName) -> Deleted:
 
 
 def describe(session: Session) -> StreamState:
-    last_frame = (
-        datetime.fromtimestamp(session.last_frame_at, UTC) if session.last_frame_at else None
-    )
+    at = session.last_frame_at
+    last_frame = datetime.fromtimestamp(at, UTC) if at else None
     return StreamState(
         **vars(session.stats),
         stream=session.name,

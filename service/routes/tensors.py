@@ -89,7 +89,7 @@ def parse_request(
     if not 0 < count <= most:
         raise Refusal(413 if count else 400, f"a request takes 1 to {most} images, not {count}")
     try:
-        images = _encoded(tensor, binary, count) if encoded else _pixels(tensor, binary)
+        images = _encoded_images(tensor, binary, count) if encoded else _pixels(tensor, binary)
         return request, [
             Upload(f"{tensor.name[:200]}[{i}]", image) for i, image in enumerate(images)
         ]
@@ -99,7 +99,7 @@ def parse_request(
         ) from None
 
 
-def _encoded(tensor: Input, binary: memoryview, count: int) -> Images:
+def _encoded_images(tensor: Input, binary: memoryview, count: int) -> Images:
     if not binary:
         yield from map(base64.b64decode, np.array(tensor.data, object).reshape(count))
         return

@@ -9,7 +9,7 @@ from typing import Any
 
 from m2a.runtime.passes import Outcome, Pass, Work
 
-ANSWERS_IN_A_ROW = 4  # then learning that is owed gets a pass, or the queue would only fill
+ANSWERS_IN_A_ROW = 4  # then waiting learning gets a pass, so that it isn't starved
 
 
 class Priority(IntEnum):
@@ -50,7 +50,7 @@ class Scheduler:
         return any(self.queues.values())
 
     def should_preempt(self) -> bool:
-        """An answer interrupts a spare pass, unless owed learning is waiting for that to end."""
+        """An answer interrupts a spare pass, unless a LEARN job is waiting for that to end."""
         return bool(self.queues[Priority.ANSWER]) and not self.queues[Priority.LEARN]
 
     def next_priority(self) -> Priority:

@@ -46,7 +46,7 @@ class Worker:
         )
 
     def _serve(self, threads: int) -> None:
-        torch.get_num_threads()  # a thread's first call sets its count, so it can't come later
+        torch.get_num_threads()  # a thread's first call initialises its count, so make it now
         torch.set_num_threads(threads)
         self._started.set()
         while True:

@@ -70,7 +70,7 @@ class Persistence:
             state = loaded.state or initial_state(self.model, loaded.settings or self.defaults)
             session.interrupt()
             session.update(state, await asyncio.to_thread(stream_stats, self.model, state))
-            # A saved_at of 0 has the first change saved at once, which shuts out a former owner.
+            # With saved_at 0, the first change is saved at once, so a former owner's save fails.
             session.exists, session.unsaved, session.saved_at = stored, False, 0
         session.revision, session.stale, session.provisional = loaded.revision, False, False
 

@@ -20,7 +20,7 @@ class FolderStore:
 
     def create(self, key: str, data: bytes) -> bool:
         path = self.root / key
-        with self._reporting():
+        with self._as_store_error():
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent, prefix=PARTIAL) as partial:
                 partial.write(data)
@@ -38,19 +38,19 @@ class FolderStore:
         return True
 
     def read(self, key: str) -> bytes | None:
-        with self._reporting(), suppress(FileNotFoundError):
+        with self._as_store_error(), suppress(FileNotFoundError):
             return (self.root / key).read_bytes()
         return None
 
     def delete(self, key: str) -> None:
-        with self._reporting():
+        with self._as_store_error():
             (self.root / key).unlink(missing_ok=True)
         if key.count("/") > 1:
             with suppress(OSError):  # unless it is empty
                 (self.root / key).parent.rmdir()
 
     def items(self, folder: str) -> list[Item]:
-        with self._reporting():
+        with self._as_store_error():
             return sorted(self._walk(folder), key=lambda item: item.key)
 
     def _walk(self, folder: str) -> Iterator[Item]:
@@ -66,7 +66,7 @@ class FolderStore:
                         os.unlink(entry.path)  # left by a killed process
 
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def _as_store_error(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

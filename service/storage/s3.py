@@ -23,7 +23,7 @@ class S3Store:
         self.client = boto3.client("s3", endpoint_url=endpoint, config=config)
 
     def create(self, key: str, data: bytes) -> bool:
-        with self._reporting(unless="PreconditionFailed"):
+        with self._as_store_error(unless="PreconditionFailed"):
             self.client.put_object(
                 Bucket=self.bucket, Key=self.prefix + key, Body=data, IfNoneMatch="*"
             )
@@ -31,19 +31,19 @@ class S3Store:
         return self.read(key) == data  # a retry finds its own first attempt in the way
 
     def read(self, key: str) -> bytes | None:
-        with self._reporting(unless="NoSuchKey"):
+        with self._as_store_error(unless="NoSuchKey"):
             return bytes(
                 self.client.get_object(Bucket=self.bucket, Key=self.prefix + key)["Body"].read()
             )
         return None
 
     def delete(self, key: str) -> None:
-        with self._reporting():
+        with self._as_store_error():
             self.client.delete_object(Bucket=self.bucket, Key=self.prefix + key)
 
     def items(self, folder: str) -> list[Item]:
         pages = self.client.get_paginator("list_objects_v2")
-        with self._reporting():
+        with self._as_store_error():
             return [
                 Item(
                     item["Key"].removeprefix(self.prefix),
@@ -55,7 +55,7 @@ class S3Store:
             ]
 
     @contextmanager
-    def _reporting(self, unless: str | None = None) -> Iterator[None]:
+    def _as_store_error(self, unless: str | None = None) -> Iterator[None]:
         try:
             yield
         except (BotoCoreError, ClientError) as error:

@@ -9,7 +9,7 @@ from PIL import Image
 from evaluation.benchmarks.base import Frame
 from evaluation.corruptions import CLEAN
 from evaluation.inspect import answers, masking
-from evaluation.inspect.masking import RINGS, radial, removed, spectrum
+from evaluation.inspect.masking import RINGS, radial, removed_energy, spectrum
 from evaluation.inspect.subject import Subject
 from m2a import Settings, Stream, load_model
 from m2a.images import encode_png
@@ -104,7 +104,7 @@ def test_a_fine_wave_is_in_the_high_band_and_only_its_masks_remove_it():
     wave = torch.cos(2 * math.pi * 28 / 64 * torch.arange(64)).expand(300, 1, 64, 64)
     assert radial(spectrum(wave)).argmax() == int(28 / math.hypot(32, 32) * RINGS)
     shares = {
-        family: removed(
+        family: removed_energy(
             Masker(Settings(family=family), torch.Generator().manual_seed(0)), wave, 0.2
         )
         for family in ("patch", "low-freq", "high-freq")

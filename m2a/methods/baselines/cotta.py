@@ -1,7 +1,7 @@
 """CoTTA (Wang et al., 2022): all weights follow a mean teacher, and a few return to the source."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -19,20 +19,14 @@ from m2a.runtime.passes import Work
 
 @dataclass(frozen=True, kw_only=True)
 class CoTTASettings(CoreSettings):
-    cotta_teacher_momentum: float = setting(
-        0.999, "decay of the teacher's moving average", ge=0, le=1
-    )
-    cotta_augmentations: int = setting(
-        32, "views that an unsure target is averaged over", ge=1, le=32
-    )
-    cotta_restored_share: float = setting(
-        0.001, "share of the weights that each step restores to the source", ge=0, le=1
-    )
+    cotta_teacher_momentum: float = setting(0.999, "the teacher's decay", ge=0, le=1)
+    cotta_augmentations: int = setting(32, "views behind an unsure target", ge=1, le=32)
+    cotta_restored_share: float = setting(0.001, "weights reset in each step", ge=0, le=1)
 
 
 class CoTTA(Method):
     Settings = CoTTASettings
-    defaults: ClassVar[dict[str, Any]] = {"optimizer": "sgd", "learning_rate": 0.01}
+    defaults: ClassVar = {"optimizer": "sgd", "learning_rate": 0.01}
     needs_classifier = True
     trains_whole_model = True
 
@@ -46,12 +40,9 @@ class CoTTA(Method):
     def step(self, tensors: Tensors, batch: Batch[CoTTASettings]) -> Work[Tensors]:
         model, settings, teacher = batch.model, batch.settings, tensors["teacher"]
         targets = yield from _targets(teacher, batch)
+        mean = mean_over_all(model, len(targets))
         gradient, _ = yield from batch.weighted_gradient(
-            tensors["weights"],
-            symmetric_cross_entropy,
-            [batch.frames],
-            mean_over_all(model, len(targets)),
-            targets,
+            tensors["weights"], symmetric_cross_entropy, [batch.frames], mean, targets
         )
         tensors = optimizers.step(tensors, gradient, settings)
         student = tensors["weights"]

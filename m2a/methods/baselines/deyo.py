@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -21,29 +21,20 @@ TILES = 4  # along each side
 
 @dataclass(frozen=True, kw_only=True)
 class DeYOSettings(CoreSettings):
-    deyo_entropy_margin: float = setting(
-        0.5,
-        "entropy under which a frame is learned from, as a share of the most possible",
-        ge=0,
-        le=1,
-    )
-    deyo_least_drop: float = setting(
-        0.2, "confidence that a frame must lose when its tiles are shuffled", ge=0, le=1
-    )
+    deyo_entropy_margin: float = setting(0.5, "entropy limit, as a share of ln K", ge=0, le=1)
+    deyo_least_drop: float = setting(0.2, "confidence that shuffling must cost", ge=0, le=1)
 
 
 class DeYO(Method):
     Settings = DeYOSettings
-    defaults: ClassVar[dict[str, Any]] = {"optimizer": "sgd"}
+    defaults: ClassVar = {"optimizer": "sgd"}
 
     def step(self, tensors: Tensors, batch: Batch[DeYOSettings]) -> Work[Tensors]:
         weights, task = tensors["weights"], batch.model.task
         logits = yield from batch.logits(weights)
         orders = torch.rand(len(logits), TILES**2, generator=batch.random).argsort(1)
         shuffled = yield from batch.logits(weights, shuffle_tiles(batch.frames, orders))
-        if (
-            not task.one_class_per_frame
-        ):  # a segmenter's answers go back to where their pixels came from
+        if not task.one_class_per_frame:  # each pixel's answer goes back to where it came from
             shuffled = shuffle_tiles(shuffled, orders.argsort(1))
         if not (weighting := frame_weights(task, logits, shuffled, batch.settings)).any():
             return tensors
@@ -60,9 +51,8 @@ def frame_weights(task: Task, logits: Tensor, shuffled: Tensor, settings: DeYOSe
     most_entropy, entropies = math.log(logits.shape[1]), task.entropy(logits)
     drops = task.probabilities(logits) - task.probabilities(shuffled)
     drop = drops.gather(1, task.classes(logits).unsqueeze(1)).squeeze(1)
-    kept = (entropies < settings.deyo_entropy_margin * most_entropy) & (
-        drop > settings.deyo_least_drop
-    )
+    confident = entropies < settings.deyo_entropy_margin * most_entropy
+    kept = confident & (drop > settings.deyo_least_drop)
     return mean_over(kept) * ((USUAL_ENTROPY * most_entropy - entropies).exp() + drop.exp())
 
 

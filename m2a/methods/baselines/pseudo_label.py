@@ -14,10 +14,8 @@ class PseudoLabel(Method):
     defaults = Tent.defaults
 
     def step(self, tensors: Tensors, batch: Batch[Any]) -> Work[Tensors]:
+        task, mean = batch.model.task, mean_over_all(batch.model, len(batch.frames))
         gradient, _ = yield from batch.weighted_gradient(
-            tensors["weights"],
-            batch.model.task.pseudo_label_loss,
-            [batch.frames],
-            mean_over_all(batch.model, len(batch.frames)),
+            tensors["weights"], task.pseudo_label_loss, [batch.frames], mean
         )
         return optimizers.step(tensors, gradient, batch.settings)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -22,12 +23,7 @@ USUAL_MOMENTUM = 0.9
 
 @dataclass(frozen=True, kw_only=True)
 class RDumbSettings(CoreSettings):
-    rdumb_entropy_margin: float = setting(
-        0.4,
-        "entropy under which a frame is learned from, as a share of the most possible",
-        ge=0,
-        le=1,
-    )
+    rdumb_entropy_margin: float = setting(0.4, "entropy limit, as a share of ln K", ge=0, le=1)
     rdumb_reset_steps: int = setting(1000, "steps between two resets", ge=1, le=1_000_000)
 
 
@@ -37,11 +33,8 @@ class RDumb(Method):
     needs_classifier = True
 
     def start(self, model: Model, settings: RDumbSettings) -> Tensors:
-        zeros = model.norms.source.new_zeros
-        return super().start(model, settings) | {
-            "usual": zeros(len(model.labels)),
-            "age": zeros(()),
-        }
+        usual = torch.zeros(len(model.labels), device=model.device)
+        return super().start(model, settings) | {"usual": usual, "age": usual.new_zeros(())}
 
     def step(self, tensors: Tensors, batch: Batch[RDumbSettings]) -> Work[Tensors]:
         tensors = tensors | {"age": tensors["age"] + 1}

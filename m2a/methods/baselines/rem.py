@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from torch import Tensor, nn
 
@@ -17,7 +17,7 @@ from m2a.runtime.passes import Work
 
 
 class REM(M2A):
-    defaults: ClassVar[dict[str, Any]] = {"entropy_weight": 0.0, "ranking_weight": 1.0}
+    defaults: ClassVar = {"entropy_weight": 0.0, "ranking_weight": 1.0}
     masks = False  # it drops tokens
 
     def start(self, model: Model, settings: M2ASettings) -> Tensors:
@@ -47,11 +47,6 @@ def least_attended(attention: Tensor, dropped_share: float) -> Tensor:
 
 def _with_fewer_tokens(step: float, network: nn.Module, views: Sequence[Tensor]) -> list[Tensor]:
     whole, attention = forward_with_attention(network, views[0])
-    later = enumerate(views[1:], start=1)
-    return [
-        whole,
-        *(
-            forward_with_attention(network, v, least_attended(attention, t * step))[0]
-            for t, v in later
-        ),
-    ]
+    kept = [least_attended(attention, t * step) for t in range(1, len(views))]
+    pairs = zip(views[1:], kept, strict=True)
+    return [whole, *(forward_with_attention(network, *pair)[0] for pair in pairs)]

@@ -1,7 +1,7 @@
 """ROID (Marsden et al., 2024): learn from confident, diverse frames; correct the class prior."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -25,18 +25,12 @@ MOST_PROBABLE = 0.99
 @dataclass(frozen=True, kw_only=True)
 class ROIDSettings(CoreSettings):
     roid_temperature: float = setting(1 / 3, "lower weighs the best frames more", ge=0.02, le=100)
-    roid_source_share: float = setting(
-        0.01, "share of the way back to the source after each step", ge=0, le=1
-    )
+    roid_source_share: float = setting(0.01, "decay to the source in each step", ge=0, le=1)
 
 
 class ROID(Method):
     Settings = ROIDSettings
-    defaults: ClassVar[dict[str, Any]] = {
-        "layers": "all",
-        "optimizer": "sgd",
-        "learning_rate": 2.5e-4,
-    }
+    defaults: ClassVar = {"layers": "all", "optimizer": "sgd", "learning_rate": 2.5e-4}
     needs_classifier = True
 
     def start(self, model: Model, settings: ROIDSettings) -> Tensors:
@@ -51,12 +45,9 @@ class ROID(Method):
             tensors["weights"], _term, views, weighting
         )
         tensors = optimizers.step(tensors, gradient, batch.settings)
-        return tensors | {
-            "weights": tensors["weights"].lerp(
-                batch.groups.source, batch.settings.roid_source_share
-            ),
-            "usual": TASK.probabilities(logits).mean(0).lerp(tensors["usual"], USUAL_MOMENTUM),
-        }
+        weights = tensors["weights"].lerp(batch.groups.source, batch.settings.roid_source_share)
+        usual = TASK.probabilities(logits).mean(0).lerp(tensors["usual"], USUAL_MOMENTUM)
+        return tensors | {"weights": weights, "usual": usual}
 
     def cost(self, settings: ROIDSettings) -> int:
         return 4

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import astuple, dataclass, replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -31,21 +31,18 @@ class MemoryItem:
 
     @property
     def staleness(self) -> float:
-        return (
-            1 + math.tanh(self.age / CAPACITY / 2)
-        ) / 2 + self.uncertainty  # the sigmoid of its age
+        sigmoid_of_age = (1 + math.tanh(self.age / CAPACITY / 2)) / 2
+        return sigmoid_of_age + self.uncertainty
 
 
 @dataclass(frozen=True, kw_only=True)
 class RoTTASettings(CoreSettings):
-    rotta_teacher_momentum: float = setting(
-        0.999, "decay of the teacher's moving average", ge=0, le=1
-    )
+    rotta_teacher_momentum: float = setting(0.999, "the teacher's decay", ge=0, le=1)
 
 
 class RoTTA(Method):
     Settings = RoTTASettings
-    defaults: ClassVar[dict[str, Any]] = {"layers": "all"}
+    defaults: ClassVar = {"layers": "all"}
     needs_classifier = True
 
     def start(self, model: Model, settings: RoTTASettings) -> Tensors:
@@ -69,9 +66,8 @@ class RoTTA(Method):
         items = [MemoryItem(*row) for row in tensors["notes"].tolist()]
         uncertainties = (TASK.entropy(logits) / math.log(classes)).tolist()
         arrivals = int(tensors["arrivals"]) % CAPACITY
-        for frame, label, uncertainty in zip(
-            batch.frames, TASK.classes(logits).tolist(), uncertainties, strict=True
-        ):
+        labels = TASK.classes(logits).tolist()
+        for frame, label, uncertainty in zip(batch.frames, labels, uncertainties, strict=True):
             slot = slot_for(new := MemoryItem(label, uncertainty), items, classes)
             if slot is not None:
                 frames[slot], items[slot] = frame, new
@@ -80,9 +76,7 @@ class RoTTA(Method):
                 tensors = yield from _update(tensors, batch, frames, items)
         return tensors | {
             "frames": frames,
-            "notes": torch.tensor(
-                [[n.label, n.uncertainty, n.age] for n in items], dtype=torch.float
-            ),
+            "notes": torch.tensor([astuple(item) for item in items], dtype=torch.float),
             "arrivals": torch.tensor(float(arrivals)),
         }
 
@@ -115,6 +109,5 @@ def _update(
         tensors["weights"], TASK.cross_entropy, [augment(frames, batch.random)], timeliness, targets
     )
     tensors = optimizers.step(tensors, gradient, batch.settings)
-    return tensors | {
-        "teacher": tensors["weights"].lerp(teacher, batch.settings.rotta_teacher_momentum)
-    }
+    momentum = batch.settings.rotta_teacher_momentum
+    return tensors | {"teacher": tensors["weights"].lerp(teacher, momentum)}

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -20,19 +20,14 @@ LOSS_MOMENTUM = 0.9
 
 @dataclass(frozen=True, kw_only=True)
 class SARSettings(CoreSettings):
-    sar_entropy_margin: float = setting(
-        0.4,
-        "entropy under which a frame is learned from, as a share of the most possible",
-        ge=0,
-        le=1,
-    )
+    sar_entropy_margin: float = setting(0.4, "entropy limit, as a share of ln K", ge=0, le=1)
     sar_radius: float = setting(0.05, "distance of the sharpness-aware step uphill", ge=0, le=10)
     sar_reset_loss: float = setting(0.2, "mean loss under which the weights are reset", ge=0, le=10)
 
 
 class SAR(Method):
     Settings = SARSettings
-    defaults: ClassVar[dict[str, Any]] = {"optimizer": "sgd"}
+    defaults: ClassVar = {"optimizer": "sgd"}
 
     def start(self, model: Model, settings: SARSettings) -> Tensors:
         return super().start(model, settings) | {"recent_loss": model.norms.source.new_zeros(())}
@@ -41,28 +36,28 @@ class SAR(Method):
         weights, settings, entropy = tensors["weights"], batch.settings, batch.model.task.entropy
         limit = settings.sar_entropy_margin * math.log(len(batch.model.labels))
 
-        def entropy_if_sure(logits: Tensor) -> Tensor:
+        def entropy_if_confident(logits: Tensor) -> Tensor:
             return entropy(logits) * (entropy(logits) < limit)
 
-        sure = entropy((yield from batch.logits(weights))) < limit
-        if not sure.any():
+        kept = entropy((yield from batch.logits(weights))) < limit
+        if not kept.any():
             return tensors
         slope, _ = yield from batch.weighted_gradient(
-            weights, entropy, [batch.frames], mean_over(sure)
+            weights, entropy, [batch.frames], mean_over(kept)
         )
         uphill = weights + settings.sar_radius * F.normalize(slope, dim=0)
         gradient, entropies = yield from batch.weighted_gradient(
-            uphill, entropy_if_sure, [batch.frames], sure.float()
+            uphill, entropy_if_confident, [batch.frames], kept.float()
         )
-        if not (still_sure := (sure * entropies).count_nonzero()):
+        if not (still_kept := (kept * entropies).count_nonzero()):
             return tensors
-        loss = batch.losses["total"] = batch.losses["total"] / still_sure
+        loss = batch.losses["total"] = batch.losses["total"] / still_kept
         recent = (
             loss.lerp(tensors["recent_loss"], LOSS_MOMENTUM) if tensors["recent_loss"] else loss
         )
         if recent < settings.sar_reset_loss:
             return self.reset(batch)
-        return optimizers.step(tensors, gradient / still_sure, settings) | {"recent_loss": recent}
+        return optimizers.step(tensors, gradient / still_kept, settings) | {"recent_loss": recent}
 
     def cost(self, settings: SARSettings) -> int:
         return 4

@@ -10,14 +10,11 @@ from m2a.runtime.passes import Work
 
 
 class Tent(Method):
-    defaults: ClassVar[dict[str, Any]] = {"layers": "all", "optimizer": "sgd"}
+    defaults: ClassVar = {"layers": "all", "optimizer": "sgd"}
 
     def step(self, tensors: Tensors, batch: Batch[Any]) -> Work[Tensors]:
-        model = batch.model
+        entropy, mean = batch.model.task.entropy, mean_over_all(batch.model, len(batch.frames))
         gradient, _ = yield from batch.weighted_gradient(
-            tensors["weights"],
-            model.task.entropy,
-            [batch.frames],
-            mean_over_all(model, len(batch.frames)),
+            tensors["weights"], entropy, [batch.frames], mean
         )
         return optimizers.step(tensors, gradient, batch.settings)
