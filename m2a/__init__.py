@@ -22,7 +22,7 @@ _NEED_TORCH = {
 
 
 def __getattr__(name: str) -> Any:
-    """Import torch on first use, so that the HTTP clients start at once and stay small."""
+    """Import torch on first use, so that the feeder and `m2a --help` don't wait for it."""
     if name not in _NEED_TORCH:
         raise AttributeError(f"module 'm2a' has no attribute {name!r}")
     return getattr(import_module(f"m2a.{_NEED_TORCH[name]}"), name)

@@ -21,7 +21,7 @@ COMMANDS = {
 }
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="m2a",
         description="Test-time adaptation for cameras: a vision model that learns as it serves.",
@@ -31,8 +31,13 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, summary) in COMMANDS.items():
         commands.add_parser(name, help=summary)
-    module, _ = COMMANDS[parser.parse_args(sys.argv[1:2]).command]
-    del sys.argv[1]
+    return parser
+
+
+def main() -> None:
+    if len(sys.argv) < 2 or sys.argv[1] not in COMMANDS:
+        _parser().parse_args()  # it prints the help, the version or the mistake, and exits
+    module, _ = COMMANDS[sys.argv.pop(1)]
     with errors_as_one_line():
         import_module(module).main()
 

@@ -4,7 +4,7 @@ enhance → predict → smooth → ANSWER → filter → monitor → guard → s
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, cast
 
 import torch
@@ -17,28 +17,22 @@ from m2a.models.model import Model, Output
 from m2a.runtime.passes import Pass, Work
 from m2a.state import State
 
-
-@dataclass(frozen=True)
-class Reply:
-    answer: Answer
-    state: State  # with the answered frames pending
-
-
-Process = Generator[Pass | Reply, Any, State]
+Process = Generator[Pass | Answer | State, Any, State]
 
 
 def process(model: Model, state: State, frames: Tensor | None) -> Process:
     """Answer the frames, then learn from those that are pending, and return the new state.
 
-    It yields each pass of the model that it needs, and pauses once at the `Reply`, so that a server
-    can send the answer before learning starts. Without frames, it only learns.
+    It yields each pass of the model that it needs, and pauses twice so that a server can reply
+    first and learn later. Without frames, it only learns.
     """
     if frames is not None:
         enhanced = state.stages.enhance(frames)
         answer = yield from answering.predict(model, state, frames, enhanced)
         answer, state = answering.smooth(state, answer)
+        yield answer  # the caller has its answer from here on
         state = answering.enqueue(model, state, frames, answer)
-        yield Reply(answer, state)
+        yield state  # a stream that learns in spare time stops here
     if not learning.is_due(state):
         return state
 
@@ -59,20 +53,24 @@ def process(model: Model, state: State, frames: Tensor | None) -> Process:
     return replace(state, stages=state.stages.observe(arrived))
 
 
-def until_reply(running: Process) -> Work[Reply]:
+def until_answer(running: Process) -> Work[Answer]:
     request = next(running)
     while isinstance(request, Pass):
         request = running.send((yield request))
-    return request
+    return cast(Answer, request)
 
 
-def after_reply(running: Process) -> Work[State]:
-    """The rest of a process, which yields only passes."""
+def until_enqueued(running: Process) -> State:
+    """This part needs no pass, so any thread can run it."""
+    return cast(State, next(running))
+
+
+def until_learned(running: Process) -> Work[State]:
     return cast(Work[State], running)
 
 
 def learn_pending(model: Model, state: State) -> Work[State]:
-    return after_reply(process(model, state, None))
+    return until_learned(process(model, state, None))
 
 
 def predict_only(model: Model, state: State, frames: Tensor) -> Work[Answer]:
@@ -93,8 +91,9 @@ def predict_and_learn(model: Model, state: State, frames: Tensor) -> Work[tuple[
             comparison, _, state = yield from learning.compare(model, state, batch, plan.watched)
             return answer, learning.monitor(model, state, comparison)
     running = process(model, state, frames)
-    reply = yield from until_reply(running)
-    return reply.answer, (yield from after_reply(running))
+    answer = yield from until_answer(running)
+    until_enqueued(running)
+    return answer, (yield from until_learned(running))
 
 
 def _step_gives_answer(state: State, frames: int) -> bool:

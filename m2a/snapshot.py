@@ -6,7 +6,8 @@ paths, and all else as JSON in the file's metadata. Files of earlier versions go
 """
 
 import json
-from collections.abc import Collection
+import zlib
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import reduce
 from typing import Any
@@ -16,10 +17,9 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from m2a.errors import NewerSnapshotError, SettingsError, SnapshotError, WrongModelError
-from m2a.methods import METHODS
 from m2a.migrations import MIGRATIONS
 from m2a.models.model import Model
-from m2a.settings import SETTINGS, Settings
+from m2a.settings import Settings
 from m2a.state.pending import MOST_PENDING
 from m2a.state.stream import State, initial_state
 from m2a.stored import LARGEST_NUMBER as LARGEST_NUMBER
@@ -45,18 +45,20 @@ def write_snapshot(model: Model, state: State, *, frames: bool = True) -> bytes:
         else:
             *parents, name = path.split(".")
             reduce(lambda tree, key: tree.setdefault(key, {}), parents, values)[name] = value
+    text = json.dumps(values)
     metadata = {
         "format": FORMAT,
         "version": str(VERSION),
         "model": model.name,
         "fingerprint": model.fingerprint,
-        "state": json.dumps(values),
+        "state": text,
+        "header_checksum": header_checksum(text, tensors),
     }
     return safetensors.torch.save(tensors, metadata)
 
 
 def read_snapshot(model: Model, data: bytes) -> State:
-    metadata = _metadata(data)
+    metadata, intact = _read_header(data)
     if metadata.get("fingerprint") != model.fingerprint:
         raise WrongModelError(
             f"the snapshot fits {metadata.get('model')!r} with the weights "
@@ -74,34 +76,38 @@ def read_snapshot(model: Model, data: bytes) -> State:
         raise
     except (SafetensorError, *MALFORMED) as error:
         raise SnapshotError(f"the snapshot is damaged: {error!r}") from error
-    _refuse_unknown(record.values, record.absent)
+    if record.values:
+        raise _not_understood(f"it holds {min(record.values)!r}", intact)
     return state
 
 
 def read_settings(data: bytes) -> Settings:
     """These open with any model. A setting that is newer than the file takes its default."""
+    metadata, intact = _read_header(data)
     try:
-        stored = json.loads(_metadata(data)["state"])["settings"]
-        _refuse_unknown(stored.keys() - SETTINGS.keys(), SETTINGS.keys() - stored.keys())
-        _refuse_unknown({stored["method"]} - METHODS.keys(), absent=[])
-        return Settings(**stored)
+        return Settings(**json.loads(metadata["state"])["settings"])
     except MALFORMED as error:
-        raise SnapshotError(f"the snapshot's settings are wrong: {error}") from error
+        raise _not_understood(f"in its settings, {error}", intact) from error
 
 
-def _refuse_unknown(unknown: Collection[str], absent: Collection[str]) -> None:
-    """A later release only adds names, so an unknown name beside an absent one is damage."""
-    if unknown and absent:
-        raise SnapshotError(f"the snapshot is damaged: it holds {min(unknown)!r}")
-    if unknown:
-        raise NewerSnapshotError(f"the snapshot holds {min(unknown)!r}; upgrade m2a to open it")
+def header_checksum(state: str, tensor_names: Iterable[str]) -> str:
+    return str(zlib.crc32(json.dumps([state, sorted(tensor_names)]).encode()))
 
 
-def _metadata(data: bytes) -> dict[str, str]:
+def _not_understood(problem: str, intact: bool) -> SnapshotError:
+    """What is unknown in an intact header was written by a later release, and mustn't be pruned."""
+    if intact:
+        return NewerSnapshotError(f"upgrade m2a to open this snapshot: {problem}")
+    return SnapshotError(f"the snapshot is damaged: {problem}")
+
+
+def _read_header(data: bytes) -> tuple[dict[str, str], bool]:
+    """The file's metadata, and whether its checksum shows that it is as it was written."""
     # The library reads metadata from files on disk only.
-    header = data[8 : 8 + min(int.from_bytes(data[:8], "little"), LONGEST_HEADER)]
+    length = min(int.from_bytes(data[:8], "little"), LONGEST_HEADER)
     try:
-        metadata: dict[str, str] = json.loads(header)["__metadata__"]
+        header = json.loads(data[8 : 8 + length])
+        metadata: dict[str, str] = header.pop("__metadata__")
         ours, version = metadata["format"] == FORMAT, int(metadata["version"])
     except MALFORMED:
         ours = False
@@ -109,4 +115,5 @@ def _metadata(data: bytes) -> dict[str, str]:
         raise SnapshotError("this isn't a whole m2a snapshot; GET /snapshots/{id} gives one")
     if version > VERSION:
         raise NewerSnapshotError(f"the snapshot is in format {version}; upgrade m2a to open it")
-    return metadata
+    checksum = header_checksum(metadata.get("state", ""), header)
+    return metadata, metadata.get("header_checksum") == checksum

@@ -5,7 +5,7 @@ and shapes.
 """
 
 from collections.abc import Iterator
-from dataclasses import MISSING, Field, dataclass, field, fields, replace
+from dataclasses import MISSING, Field, dataclass, fields, replace
 from typing import Any, Self, TypeVar
 
 from torch import Tensor
@@ -15,6 +15,7 @@ from m2a.errors import SnapshotError
 T = TypeVar("T")
 
 LARGEST_NUMBER = 2**53
+LONGEST_PATH = 200  # a path is repeated for every value under it
 NOT_STORED = {"stored": False}  # a field's metadata, if it follows from the model and the settings
 
 
@@ -48,14 +49,11 @@ class Record:
     """A view of a file's values under one part's path. Reading a value removes it."""
 
     values: dict[str, Any]  # of the whole file, by dotted path
-    absent: list[str] = field(default_factory=list)  # optional paths that the file lacks
     prefix: str = ""
 
     def has(self, name: str) -> bool:
         path = self.prefix + name
-        found = any(f"{key}.".startswith(f"{path}.") for key in self.values)
-        self.absent.extend([] if found else [path])
-        return found
+        return path in self.values or any(key.startswith(f"{path}.") for key in self.values)
 
     def pop(self, name: str) -> Any:
         """A value as the file has it, for a part that checks it by itself."""
@@ -76,6 +74,8 @@ class Record:
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """The tensors and JSON values in a part or a dict, by dotted path."""
+    if len(path) > LONGEST_PATH:
+        raise SnapshotError(f"the snapshot holds a name of over {LONGEST_PATH} characters")
     value = value.state_dict() if isinstance(value, Stored) else value
     if isinstance(value, dict):
         for name, part in value.items():

@@ -46,11 +46,11 @@ class Subject:
         return torch.stack([self.model.preprocessing.frame(image, crop=False) for image in images])
 
     def answers(self, side: Side, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """The probabilities, and the features that the classifier reads."""
+        """The probabilities, and the features that the head reads, or else the logits."""
         work = infer(self.model, *self._inputs(side, frames), features=True)
         output = run_sync(self.model, work).cpu()
-        assert output.features is not None  # every timm classifier names its head
-        return self.model.task.probabilities(output.logits), output.features.flatten(1)
+        features = output.logits if output.features is None else output.features
+        return self.model.task.probabilities(output.logits), features.flatten(1)
 
     def activation_map(self, side: Side, frame: Tensor) -> Tensor:
         """Grad-CAM (Selvaraju et al., 2017) of the answered class, from 0 to 1."""

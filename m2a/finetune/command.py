@@ -128,7 +128,7 @@ def _train(
             return trainer.fit(network, training, validation)
         features, head = partial(task.features, network), task.head(network)
         if head is None:
-            raise ModelError(f"the head of {checkpoint.name} isn't known; leave out --head-only")
+            raise ModelError(f"{checkpoint.name} has no single head; leave out --head-only")
         return trainer.fit(
             head, trainer.cache(features, training), trainer.cache(features, validation)
         )

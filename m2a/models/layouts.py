@@ -41,11 +41,11 @@ def early_norms(network: nn.Module) -> list[str]:
 
 def _first_late_module(backbone: Any) -> str | None:
     """For the layouts of the paper's ResNets, ConvNeXts and ViTs."""
-    if hasattr(backbone, "layer4"):
+    if "layer4" in backbone._modules:
         return "layer4"
-    if hasattr(backbone, "stages"):
+    if "stages" in backbone._modules:
         return f"stages.{list(backbone.stages._modules)[-1]}"
-    if hasattr(backbone, "blocks"):
+    if "blocks" in backbone._modules:
         return f"blocks.{math.ceil(len(backbone.blocks._modules) * 3 / 4)}"
     return None
 

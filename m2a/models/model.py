@@ -59,7 +59,7 @@ class Model:
         self._groups: dict[tuple[str, ...], ParameterGroups] = {}
 
         if (head := self.task.head(self.network)) is not None:
-            head.register_forward_pre_hook(lambda _, inputs: _head_inputs.get([]).append(inputs[0]))
+            head.register_forward_pre_hook(_record_head_input)
         choose_attention(self.network, self.device, self.precision)
         skip_unread_tokens(self.network)
         for module in self.network.modules():
@@ -144,6 +144,10 @@ class Model:
 
     def source_like(self, values: Tensor) -> Tensor:
         return self.whole_source if self.is_whole(values) else self.norms.source[: len(values)]
+
+
+def _record_head_input(head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    _head_inputs.get([]).append(inputs[0])
 
 
 def _pair_other_weights(network: nn.Module, group: Tensor) -> list[tuple[Tensor, Tensor]]:

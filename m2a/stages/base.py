@@ -55,7 +55,10 @@ class Stage(Stored):
         return weights
 
     def smooth(self, output: Output) -> tuple[Tensor, Self]:
-        """The logits to serve. `output.features` is filled in if the stage `reads_features`."""
+        """The logits to serve. `output.features` is filled in if the stage `reads_features`.
+
+        With `budget: auto`, a state that changes here wins over a change made while learning.
+        """
         return output.logits, self
 
     def filter(self, frames: Tensor) -> tuple[list[int], Self]:

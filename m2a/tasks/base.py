@@ -64,7 +64,7 @@ class Task(ABC):
 
     @abstractmethod
     def head(self, network: Any) -> nn.Module | None:
-        """The module that turns features into logits, if it is known."""
+        """The module that turns features into logits, if there is a single one."""
 
     @abstractmethod
     def features(self, network: Any, images: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ class Classification(Task):
 
     def head(self, network: Any) -> nn.Module | None:
         head = network.get_classifier() if hasattr(network, "get_classifier") else None
-        return head[0] if isinstance(head, tuple) else head  # a distilled model has two
+        return head if isinstance(head, nn.Module) else None  # a distilled model has two
 
     def features(self, network: Any, images: Tensor) -> Any:
         return network.forward_head(network.forward_features(images), pre_logits=True)

@@ -12,7 +12,7 @@ from m2a import pipeline
 from m2a.answering import Answer
 from m2a.learning import is_due
 from m2a.models.model import Model
-from m2a.state.stream import State, merge_learning
+from m2a.state.stream import merge_learning
 from service.config import MB, Options
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
@@ -50,18 +50,17 @@ class Engine:
         with self.metrics.stage("wait"):
             session = await held.enter_async_context(self.sessions.locked(slot.stream, create=True))
         self.sessions.allow(session.name, session.state)
-        running = pipeline.process(self.model, session.state, frames)
+        if adapt:
+            running = pipeline.process(self.model, session.state, frames)
+            work = pipeline.until_answer(running)
+        else:
+            work = pipeline.predict_only(self.model, session.state, frames)
         with self.metrics.stage("answer"):
-            if adapt:
-                reply = await self.worker.do(pipeline.until_reply(running), Priority.ANSWER)
-                answer = reply.answer
-            else:
-                work = pipeline.predict_only(self.model, session.state, frames)
-                answer = await self.worker.do(work, Priority.ANSWER)
+            answer = await self.worker.do(work, Priority.ANSWER)
         session.last_frame_at = time.time()
         self.metrics.frames.labels(answer.served_by).inc(len(frames))
         if adapt:
-            self._start(self._learn(session, running, reply.state, held.pop_all()))
+            self._start(self._learn(session, running, held.pop_all()))
         elif not session.exists or time.time() - session.saved_at > MARK_USE_SECONDS:
             await self.sessions.install(session, session.state)
         else:
@@ -77,13 +76,14 @@ class Engine:
             log.error("streams could not be saved", extra={"streams": lost})
 
     async def _learn(
-        self, session: Session, running: pipeline.Process, state: State, held: AsyncExitStack
+        self, session: Session, running: pipeline.Process, held: AsyncExitStack
     ) -> None:
         async with held:
+            state = await asyncio.to_thread(pipeline.until_enqueued, running)
             in_spare_time = state.settings.budget == "auto"
             if is_due(state) and not in_spare_time:
                 with self.metrics.stage("learn"):
-                    state = await self.worker.do(pipeline.after_reply(running), Priority.LEARN)
+                    state = await self.worker.do(pipeline.until_learned(running), Priority.LEARN)
             await self.sessions.install(session, state)
             if in_spare_time and not session.spare_learning:
                 session.spare_learning = self._start(self._learn_in_spare_time(session.name))

@@ -1,1 +1,1 @@
-"""Sessions as the server holds them: in memory, under a lock, and in step with the store."""
+"""A session is a stream as the server holds it: in memory, locked, and in step with the store."""

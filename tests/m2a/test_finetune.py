@@ -1,4 +1,5 @@
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -6,9 +7,10 @@ import torch
 
 from m2a import Stream, load_model
 from m2a.data.samples import Sample, find_samples
-from m2a.errors import DataError
+from m2a.errors import DataError, ModelError
 from m2a.finetune import command
 from m2a.finetune.splits import split_by_group
+from m2a.models.networks import create_network
 from tests.support.models import tiny_checkpoint
 from tests.support.scenes import write_class_folders, write_masked_frames
 
@@ -52,6 +54,15 @@ def test_a_segmenter_learns_masks(tiny, tmp_path, kind):
     ]
     assert sum(right) / len(right) > 0.75
     assert sum(answers[0].shares.values()) == pytest.approx(1)
+
+
+def test_a_model_with_two_heads_is_refused_for_head_only(tmp_path):
+    checkpoint = replace(tiny_checkpoint("vit"), architecture="deit_tiny_distilled_patch16_224")
+    checkpoint.network = create_network(checkpoint.architecture, checkpoint.arguments, 4)
+    checkpoint.save(tmp_path)
+    data = write_class_folders(tmp_path / "data", ["cod", "eel"])
+    with pytest.raises(ModelError, match="leave out --head-only"):
+        finetune(data, "--model", tmp_path, "--out", tmp_path / "model", "--head-only")
 
 
 def test_an_existing_folder_isnt_overwritten(tiny, tmp_path):

@@ -87,6 +87,7 @@ def test_each_family_of_networks_answers_as_timm_does_and_adapts(architecture, a
         ("swin_tiny_patch4_window7_224", "layers.3.downsample.norm"),
         ("regnety_002", "s4.b1.conv1.bn"),
         ("densenet121", "features.transition3.norm"),
+        ("hrnet_w18_small", "transition3.3.0.1"),
     ],
 )
 def test_early_norms_end_before_the_last_stage_or_quarter(architecture, first_late):

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 from m2a import Settings, Stream
 from m2a.models.model import Output
-from m2a.pipeline import learn_pending, process, until_reply
+from m2a.pipeline import learn_pending, process, until_answer, until_enqueued
 from m2a.runtime.runner import run_sync
 from m2a.stages import STAGES
 from m2a.stages.contrast import stretch_contrast
@@ -42,7 +42,9 @@ def test_a_stage_works_without_the_guard_and_without_learning(vit):
 def test_learning_in_spare_time_keeps_what_answering_changed_meanwhile(vit):
     def answer(state, images):
         frames = torch.stack([vit.preprocessing.frame(image) for image in images])
-        return run_sync(vit, until_reply(process(vit, state, frames))).state
+        running = process(vit, state, frames)
+        run_sync(vit, until_answer(running))
+        return until_enqueued(running)
 
     before = answer(Stream(vit, budget="auto").state, murky_scenes(4))
     learned, current = run_sync(vit, learn_pending(vit, before)), answer(before, [scene(9)])

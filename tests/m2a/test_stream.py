@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from m2a import Stream, load_model
 from m2a.errors import NewerSnapshotError, SettingsError, SnapshotError, WrongModelError
-from m2a.snapshot import read_snapshot, write_snapshot
+from m2a.snapshot import header_checksum, read_snapshot, write_snapshot
 from tests.support.scenes import scenes
 
 batch_sizes = st.lists(st.integers(1, 7), min_size=2, max_size=5)
@@ -107,14 +107,17 @@ def test_wrong_settings_are_named(vit, settings):
         Stream(vit, **settings)
 
 
-def altered(vit, change):
+def altered(vit, change, *, by_a_release=False):
     stream = Stream(vit)
     feed(stream, [4, 1])
     whole = write_snapshot(vit, stream.state)
     metadata = json.loads(whole[8 : 8 + int.from_bytes(whole[:8], "little")])["__metadata__"]
     tensors, state = safetensors.torch.load(whole), json.loads(metadata["state"])
     change(tensors, state, metadata)
-    return safetensors.torch.save(tensors, metadata | {"state": json.dumps(state)})
+    metadata["state"] = json.dumps(state)
+    if by_a_release:
+        metadata["header_checksum"] = header_checksum(metadata["state"], tensors)
+    return safetensors.torch.save(tensors, metadata)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +135,7 @@ def altered(vit, change):
         (lambda t, s, m: s["monitor"].update(agreement=float("inf")), "agreement"),
         (lambda t, s, m: s["groups"].update(early_norms=[3]), "group early_norms"),
         (lambda t, s, m: s.update(stop=s.pop("step")), "damaged: it holds 'stop'"),
-        (lambda t, s, m: s["settings"].update(viewz=s["settings"].pop("views")), "damaged"),
+        (lambda t, s, m: s.update({"x" * 9999: dict.fromkeys(range(9999))}), "200 characters"),
         (lambda t, s, m: m.update(version="0"), "damaged"),
         (lambda t, s, m: m.update(format="pt"), "isn't a whole m2a snapshot"),
     ],
@@ -168,11 +171,15 @@ def test_a_snapshot_from_before_a_field_a_stage_or_a_setting_was_added_opens(vit
         lambda t, s, m: t.update({"stages.equaliser.gains": torch.ones(3)}),
         lambda t, s, m: s["settings"].update(roi=None),
         lambda t, s, m: s["settings"].update(method="petal"),
+        lambda t, s, m: s["settings"].update(enhance="spectrum"),
     ],
 )
-def test_what_a_later_release_adds_isnt_taken_for_damage(vit, addition):
+def test_what_a_later_release_adds_is_told_from_the_same_change_by_damage(vit, addition):
     with pytest.raises(NewerSnapshotError, match="upgrade"):
+        read_snapshot(vit, altered(vit, addition, by_a_release=True))
+    with pytest.raises(SnapshotError, match="damaged") as damage:
         read_snapshot(vit, altered(vit, addition))
+    assert damage.type is SnapshotError
 
 
 @given(share=st.floats(0, 0.999))

@@ -39,6 +39,12 @@ def test_settings_are_still_a_dataclass_that_raises_our_error():
         dataclasses.replace(settings, views=0)
 
 
+def test_a_stream_can_be_sent_to_another_process(vit):
+    stream = Stream(vit)
+    stream.predict(scenes(6))
+    assert pickle.loads(pickle.dumps(stream)).predict(scenes(4, 9)) == stream.predict(scenes(4, 9))
+
+
 def test_moved_modules_are_found_under_their_old_names(vit):
     from m2a.methods.rivals.tent import Tent
 
