@@ -12,7 +12,10 @@ PAGE = """\
 
 Change them with `PATCH /settings`, or as keywords of `Stream` in Python. As flags of the server
 (`--mask-step 0.2`, `--no-guard`) they are what a new stream starts with. A new `method`, `layers`
-or `optimizer` starts from the source weights.
+or `optimizer` starts from the frozen model's weights. [Stages](stages.md) and
+[methods](methods.md) have pages of their own. The settings from `family` to `ranking_weight` are
+M2A's and REM's, and one that starts with a baseline's name is that baseline's. K is the number of
+classes.
 
 | setting | default | values | meaning |
 |---|---|---|---|
@@ -31,6 +34,7 @@ or `optimizer` starts from the source weights.
 def shown(default: object) -> str:
     if default is None:
         return ""
+    default = round(default, 4) if isinstance(default, float) else default
     return f"`{str(default).lower() if isinstance(default, bool) else default}`"
 
 
