@@ -6,7 +6,8 @@ Each position in the trailing dimensions, such as a pixel, holds one answer.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from pkgutil import resolve_name
+from typing import Any, ClassVar, Self
 
 import torch
 import torch.nn.functional as F
@@ -49,6 +50,12 @@ class Task(ABC):
     one_class_per_frame: ClassVar[bool] = False  # which smoothing, feedback and some methods need
     text_outputs: ClassVar[tuple[str, ...]] = ()  # fields of its reply that /v2 offers as well
     training_batch_size: ClassVar[int] = 32
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if cls is Task:  # the first release's form, `Task(name, network, read)`
+            task: Self = resolve_name("m2a.tasks.functions:from_functions")(*args, **kwargs)
+            return task
+        return super().__new__(cls)
 
     # The network
 

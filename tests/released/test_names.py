@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from m2a import Settings, Stream
+from m2a import Settings, Stream, load_model
 from m2a.errors import SettingsError
 from m2a.methods import METHODS
+from m2a.tasks import Task, read_class, read_mask
 from tests.released import scenarios
 from tests.support.scenes import scenes
 
@@ -52,6 +53,25 @@ def test_moved_modules_are_found_under_their_old_names(vit):
 
     assert isinstance(METHODS["tent"], Tent)
     assert isinstance(Stream(vit).figures, Figures)
+
+
+@pytest.mark.parametrize(("kind", "read"), [("vit", read_class), ("segmenter", read_mask)])
+def test_a_task_can_still_be_made_from_two_functions(kind, read, tiny):
+    model = load_model(tiny[kind], device="cpu", precision="fp32")
+    name, expected = model.task.name, Stream(model).predict(scenes(8))
+    task = Task(name="mine", network=model.task.network, read=read)
+    assert isinstance(task, Task)
+    assert pickle.loads(pickle.dumps(task)).name == "mine"
+    model.task = task
+    assert Stream(model).predict(scenes(8)) == expected
+
+    def shout(logits, labels, size, top_k):
+        return read(logits, [label.upper() for label in labels], size, top_k)
+
+    model.task = Task(name, task.network, shout)
+    assert [p.label for p in Stream(model).predict(scenes(8))] == [
+        p.label.upper() for p in expected
+    ]
 
 
 def test_the_server_keeps_its_routes_and_metrics(server):
