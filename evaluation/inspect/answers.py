@@ -53,7 +53,7 @@ def least_confident(subject: Subject) -> Figure:
     names, side = subject.corruptions, subject.sides[-1]
     confidences = subject.answers(side, subject.frames(names[0]))[0].amax(1)
     places = confidences.argsort()[:SHOWN_FRAMES].tolist()
-    title = f"The {side} model's least confident frames in {names[0]}, under each corruption"
+    title = f"The {side} model's least confident frames in {names[0]},\nunder each corruption"
     chart, cells = gallery(title, [_label(subject, t) for t in subject.truths[places]], names)
     for name, column in zip(names, cells.T, strict=True):
         frames = subject.frames(name, places)
