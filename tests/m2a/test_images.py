@@ -1,3 +1,6 @@
+import struct
+import subprocess
+import sys
 from contextlib import suppress
 from io import BytesIO
 
@@ -10,7 +13,7 @@ from PIL import Image
 
 from m2a.data.samples import find_images
 from m2a.errors import ImageError, ImageTooLargeError
-from m2a.images import FORMATS, read_image
+from m2a.images import FORMATS, MAX_SIDE, decoding_bytes, read_image
 from tests.support.scenes import scene
 
 
@@ -65,6 +68,92 @@ def test_a_large_jpeg_is_decoded_small():
 def test_too_many_pixels_are_refused_by_name():
     with pytest.raises(ImageTooLargeError, match=r"wide\.png"):
         read_image(saved(scene(0), "PNG"), "wide.png", max_pixels=1000)
+
+
+def tiff_with_tiles(side):
+    """16 by 16 grey pixels, in a deflated tile of any size."""
+    tags = {256: 16, 257: 16, 258: 8, 259: 8, 262: 1, 322: side, 323: side, 324: 8, 325: 1}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4)
+
+
+def with_scans_repeated(times):
+    whole = saved(scene(0), "JPEG", progressive=True)
+    return whole[:-2] + whole[whole.rindex(b"\xff\xda") : -2] * times + whole[-2:]
+
+
+def gif_with_a_frame_of(side):
+    whole = saved(Image.new("P", (1, 1)), "GIF")
+    return whole.replace(b",\0\0\0\0\1\0\1\0", b",\0\0\0\0" + struct.pack("<HH", side, side))
+
+
+@pytest.mark.parametrize("read", [read_image, decoding_bytes])
+def test_a_small_file_that_would_cost_much_is_refused_from_its_header(read, data):
+    for source, cause in [
+        ((data / "awkward/1x64000000.png").read_bytes(), "a side of over 65,535"),
+        (saved(Image.new("1", (MAX_SIDE + 1, 1)), "PNG"), "a side of over"),
+        (Image.new("1", (1, MAX_SIDE + 1)), "a side of over"),
+        (gif_with_a_frame_of(9000), "over 64,000,000 pixels"),
+        (tiff_with_tiles(16384), "tiles of over"),
+        (with_scans_repeated(1000), "over 100 scans"),
+    ]:
+        with pytest.raises(ImageTooLargeError, match=f"costly has {cause}"):
+            read(source, "costly")
+    with pytest.raises(ImageError, match="nothing is empty"):
+        read(b"", "nothing")
+
+
+def test_transparency_is_white_in_an_image_of_many_bands():
+    pixels = np.random.default_rng(0).integers(0, 256, (700, 1000, 4), np.uint8)
+    image = Image.fromarray(pixels)
+    over_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    assert gap(read_image(saved(image, "TIFF")), over_white) == 0
+    assert gap(read_image(image), over_white) == 0
+    assert (np.asarray(image) == pixels).all()
+
+
+MEASURE_PEAKS = """
+import os, re, sys
+from pathlib import Path
+from m2a.images import read_image
+from m2a.models.preprocessing import Preprocessing
+
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
+
+for path in sys.argv[1:]:
+    if not os.fork():
+        content, before = Path(path).read_bytes(), peak()
+        Preprocessing((224, 224), (0, 0, 0), (1, 1, 1)).frame(read_image(content, least_side=448))
+        print(peak() - before, flush=True)
+        os._exit(0)
+    os.wait()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+def test_decoding_takes_no_more_memory_than_the_header_foretells(data, tmp_path):
+    image, exif = scene(0).resize((3000, 2000)).convert("RGBA"), Image.Exif()
+    image.putalpha(128)
+    exif[0x0112] = 6
+    for name, mode, options in [
+        ("plain.jpg", "RGB", {}),
+        ("progressive.jpg", "CMYK", {"progressive": True}),
+        ("alpha.png", "RGBA", {"compress_level": 1}),
+        ("deep.png", "I;16", {"compress_level": 1}),
+        ("lossless.webp", "RGBA", {"lossless": True, "method": 0, "quality": 0}),
+        ("alpha.avif", "RGBA", {"speed": 10, "subsampling": "4:4:4"}),
+        ("clear.gif", "L", {"transparency": 0, "disposal": 2}),
+        ("plain.bmp", "RGB", {}),
+        ("one-strip.tif", "RGBA", {"compression": "tiff_lzw", "strip_size": 2**30}),
+    ]:
+        source = image.convert("L") if mode == "I;16" else image
+        source.convert(mode).save(tmp_path / name, exif=exif, **options)
+    paths = [*tmp_path.iterdir(), data / "awkward/8000x8000-rgba.png"]
+    printed = subprocess.check_output([sys.executable, "-c", MEASURE_PEAKS, *paths])
+    for path, peak in zip(paths, map(int, printed.split()), strict=True):
+        assert peak < decoding_bytes(path.read_bytes(), least_side=448) < 5 * peak, path.name
+    assert peak < 600e6
 
 
 @given(st.sampled_from(FORMATS), st.floats(0, 0.9))
