@@ -1,16 +1,20 @@
 """Clean labelled images, replayed as they are or with generated corruptions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from evaluation.benchmarks.base import Domain, Frame, Reading, Selection, shuffled
 from evaluation.corruptions import CLEAN, corrupted_png
 from m2a.data.labels import match_labels
-from m2a.data.samples import Mask, Sample, find_samples
+from m2a.data.layouts import choose_split
+from m2a.data.masks import highest_class
+from m2a.data.samples import Mask, Sample, find_samples, readable
 from m2a.errors import DataError
 
 
 def read_folder(selection: Selection) -> Reading:
+    selection = replace(selection, data=choose_split(selection.data))
     samples = find_samples(selection.data)
     if selection.data.is_dir() and not isinstance(samples[0].truth, Mask):
         samples = shuffled(samples)  # class folders have no order but that of their classes
@@ -20,9 +24,13 @@ def read_folder(selection: Selection) -> Reading:
 def generate(
     selection: Selection, samples: list[Sample], *, imagenet_crop: bool = False
 ) -> Reading:
-    truths = truths_of(samples, selection.labels)[: selection.samples]
+    truths_of(samples, selection.labels)  # a wrong class is refused, wherever it comes
     samples = samples[: selection.samples]
     require_files(samples)
+    samples = readable(samples)
+    truths = truths_of(samples, selection.labels)
+    if masks := [truth for truth in truths if isinstance(truth, Mask)]:
+        highest_class(masks, len(selection.labels))
     domains = []
     for name in selection.corruptions:
         corrupt = partial(

@@ -3,10 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from unicodedata import normalize
 
 from m2a.errors import DataError
 
 IMAGENET_CLASSES = 1000
+
+
+def class_key(name: str) -> str:
+    """The same for names that differ only in letter case, or in how their accents are stored."""
+    return normalize("NFD", normalize("NFD", name).casefold())
 
 
 def match_labels(names: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
@@ -39,7 +45,7 @@ def match_labels(names: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
 
 
 def _plain(name: str) -> str:
-    return " ".join(re.split(r"[\s_-]+", name.casefold())).strip()
+    return " ".join(re.split(r"[\s_-]+", class_key(name))).strip()
 
 
 def _some(names: Sequence[str]) -> str:

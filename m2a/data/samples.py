@@ -1,17 +1,23 @@
 """Finding labelled frames: class folders, a `path,label` CSV, or images with masks."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from m2a.data.files import Note, entries, find_files, is_image, locate, note_left_out, note_once
+from m2a.data.files import find_images as find_images
+from m2a.data.labels import class_key
+from m2a.data.layouts import check_class_folder, choose_split, images_and_masks
 from m2a.data.tables import read_list, read_table
 from m2a.errors import DataError, ImageError
+from m2a.images import FORMATS, read_image
 
-SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"}
+NOT_READ = f"not named as one of {', '.join(FORMATS)}"
 VOID = 255  # a mask's value where nothing is labelled
 
 # CarlaTTA's classes in training order, with CARLA's own ids.
@@ -32,21 +38,32 @@ class Mask:
     def read(self) -> NDArray[np.uint8]:
         try:
             with Image.open(self.path) as file:
+                if file.format == "JPEG":
+                    raise DataError(
+                        f"{self.path} is a JPEG, which blurs class indices into soft edges; save "
+                        "masks as PNG, from where they were drawn"
+                    )
                 values = np.asarray(ImageOps.exif_transpose(file))
         except (OSError, SyntaxError, ValueError) as error:
             raise ImageError(f"{self.path} can't be read: {error}") from error
         if values.ndim == 3:
             coloured = values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any()
             if coloured and not self.carla:
-                raise DataError(f"{self.path} is coloured; a mask holds class indices 0, 1, 2, …")
+                raise DataError(
+                    f"{self.path} is coloured; save it as class indices 0, 1, 2, …, in a grey or "
+                    "palette PNG"
+                )
             values = values[..., 0]
         if values.max() > VOID:
             raise DataError(f"{self.path} holds values over {VOID}; a mask holds class indices")
+        if values.min() < -1 or (values.dtype.kind == "f" and (values % 1).any()):
+            raise DataError(f"{self.path} holds negatives or fractions; a mask holds class indices")
+        values = values.astype(np.int16).astype(np.uint8)  # which makes -1 void
         if self.carla:
             table = np.full(256, VOID, np.uint8)
             table[list(CARLA_CLASSES.values())] = range(len(CARLA_CLASSES))
             values = table[values]
-        return values.astype(np.uint8)
+        return values
 
 
 @dataclass(frozen=True)
@@ -56,23 +73,21 @@ class Sample:
     columns: dict[str, str] = field(default_factory=dict)
 
 
-def find_samples(data: Path) -> list[Sample]:
-    """The samples of any supported layout, in the CSV's order or else by name."""
+def find_samples(data: Path, note: Note = note_once) -> list[Sample]:
+    """The samples of any supported layout, in the CSV's order or else by name.
+
+    Of a data set's root, they are those of the split that is kept for testing.
+    """
     if not data.exists():
         raise DataError(f"{data} doesn't exist")
+    data = choose_split(data, note=note)
     if data.is_file():
         is_carla = data.suffix.lower() == ".txt" and "/camera/" in "".join(read_list(data)[:1])
         samples = _from_carla_list(data) if is_carla else _from_csv(data)
-    elif (data / "images").is_dir() and (data / "masks").is_dir():
-        samples = _from_masks(data)
+    elif folders := images_and_masks(data):
+        samples = _from_masks(*folders, note)
     else:
-        folders = [folder for folder in sorted(data.iterdir(), key=_natural) if folder.is_dir()]
-        samples = [
-            Sample(path, folder.name, {"folder": str(path.parent)})
-            for folder in folders
-            if not _is_hidden(folder.name)
-            for path in find_images(folder)
-        ]
+        samples = _from_class_folders(data, note)
     if not samples:
         raise DataError(
             f"no labelled images in {data}; give a folder of class folders, a CSV of path,label, "
@@ -81,41 +96,76 @@ def find_samples(data: Path) -> list[Sample]:
     return samples
 
 
-def find_images(folder: Path) -> list[Path]:
-    """Image files at any depth, with frame2 before frame10. Stray files are passed over."""
-    paths = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
-    shown = (p for p in paths if not any(map(_is_hidden, p.relative_to(folder).parts)))
-    return sorted((path for path in shown if path.is_file()), key=_natural)
+def readable(
+    samples: Sequence[Sample], note: Note = note_once, *, check_sizes: bool = False
+) -> list[Sample]:
+    """Those whose files can be read. The others are named, as is a class that goes with them."""
+    kept = []
+    for sample in samples:
+        try:
+            width, height = read_image(sample.path, least_side=32).info["size"]
+            if (
+                isinstance(mask := sample.truth, Mask)
+                and mask.read().shape != (height, width)
+                and check_sizes
+            ):
+                raise DataError(f"{mask.path} isn't the size of {sample.path}")
+            kept.append(sample)
+        except ImageError as error:
+            note(f"skipped: {error}")
+    if not kept:
+        raise DataError("none of the images can be read")
+    for name in sorted(_classes(samples) - _classes(kept)):
+        note(f"the class {name!r} is left out, as none of its images can be read")
+    return kept
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+def _classes(samples: Sequence[Sample]) -> set[str]:
+    return {sample.truth for sample in samples if isinstance(sample.truth, str)}
 
 
-def _natural(path: Path) -> list[str | int]:
-    parts = re.split(r"([0-9]+)", path.as_posix())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+def _from_class_folders(data: Path, note: Note) -> list[Sample]:
+    samples, others, loose = [], [], []
+    for entry in entries(data):
+        if not entry.is_dir():
+            loose.append(entry)
+            continue
+        check_class_folder(entry, note)
+        name, files = normalize("NFC", entry.name), find_files(entry)
+        images = [path for path in files if is_image(path)]
+        samples += [Sample(path, name, {"folder": str(path.parent)}) for path in images]
+        others += sorted(set(files) - set(images))
+        if not images:
+            note(f"the class {name!r} is left out, as {entry} holds no images that are read")
+    note_left_out(others, NOT_READ, note)
+    note_left_out(loose, "in no class's folder", note)
+    return samples
 
 
 def _from_csv(table: Path) -> list[Sample]:
     spellings: dict[str, str] = {}  # "Cod" and "cod" are one class
     samples = []
     for row in read_table(table, ["path", "label"]):
-        path = table.parent / row["path"].replace("\\", "/")
-        label = spellings.setdefault(row["label"].casefold(), row["label"])
+        path = locate(table.parent, row["path"])
+        row = {column: normalize("NFC", cell) for column, cell in row.items()}
+        label = spellings.setdefault(class_key(row["label"]), row["label"])
         samples.append(Sample(path, label, {"folder": str(path.parent)} | row))
     return samples
 
 
-def _from_masks(data: Path) -> list[Sample]:
-    def key(path: Path, under: str) -> Path:
-        return path.relative_to(data / under).with_suffix("")
+def _from_masks(images: Path, masks: Path, note: Note) -> list[Sample]:
+    def key(path: Path, under: Path) -> str:
+        return normalize("NFC", str(path.relative_to(under).with_suffix("")))
 
-    masks = {key(path, "masks"): path for path in find_images(data / "masks")}
-    images = find_images(data / "images")
-    if lonely := [path for path in images if key(path, "images") not in masks]:
-        raise DataError(f"{lonely[0]} has no mask of the same name in {data / 'masks'}")
-    return [Sample(p, Mask(masks[key(p, "images")]), {"folder": str(p.parent)}) for p in images]
+    files = find_files(images) + find_files(masks)
+    note_left_out((path for path in files if not is_image(path)), NOT_READ, note)
+    all_masks = find_images(masks)
+    by_key = {key(path, masks): path for path in all_masks}
+    pairs = {path: by_key.get(key(path, images)) for path in find_images(images)}
+    if lonely := [path for path, mask in pairs.items() if not mask]:
+        raise DataError(f"{lonely[0]} has no mask of the same name in {masks}")
+    note_left_out(sorted(set(all_masks) - set(pairs.values())), "the mask of no image", note)
+    return [Sample(p, Mask(mask), {"folder": str(p.parent)}) for p, mask in pairs.items() if mask]
 
 
 def _from_carla_list(listing: Path) -> list[Sample]:

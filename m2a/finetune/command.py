@@ -2,6 +2,8 @@
 
 import argparse
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,13 +18,15 @@ from m2a.data.scores import Tally
 from m2a.errors import DataError, ModelError
 from m2a.finetune.data import Data, prepare_data
 from m2a.finetune.examples import Examples
+from m2a.finetune.start import known_classes, labels_like, resize, with_new_head, with_trained_head
 from m2a.finetune.training import Trainer
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.hardware import choose_device, choose_precision, keep_freed_memory
-from m2a.models.loading import DEFAULT_MODEL, read_checkpoint
+from m2a.models.loading import DEFAULT_MODEL, is_fine_tuned, read_checkpoint
 from m2a.models.preprocessing import parse_size
 from m2a.models.vit import choose_attention
 from m2a.tasks import TASKS
+from m2a.tasks.base import Score
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +70,7 @@ def run(options: argparse.Namespace) -> None:
     keep_freed_memory()
     torch.manual_seed(options.seed)
     data = prepare_data(
-        options.data, options.val, options.group_by, options.labels, options.seed, console
+        options.data, options.val, options.group_by, options.labels, options.seed, console.print
     )
     if options.task not in (None, data.task):
         raise DataError(f"{options.data} is laid out for {data.task}, not for {options.task}")
@@ -74,48 +78,62 @@ def run(options: argparse.Namespace) -> None:
         f"{len(data.labels)} classes, {len(data.training)} frames to train on, "
         f"{len(data.validation)} to validate on"
     )
-    checkpoint = _with_new_head(
-        read_checkpoint(options.model, options.weights), data, options.image_size
-    )
+    source = read_checkpoint(options.model, options.weights)
+    before = None
+    if source.task == data.task and not options.weights and is_fine_tuned(options.model):
+        data = data if options.labels else replace(data, labels=labels_like(source, data))
+        checkpoint = with_trained_head(source, data.labels, console.print)
+        if len(known_classes(source, data.labels)) == len(data.labels):
+            before = _validate(checkpoint, data, options, console)
+        resize(checkpoint, options.image_size)
+    else:
+        checkpoint = with_new_head(source, data, options.image_size)
+    del source
+    checkpoint.preprocessing = replace(checkpoint.preprocessing, crop=0.0)
     tally = _train(checkpoint, data, options, console)
+    console.print(_by_class(tally, data))
+    setback = before and _setback(before, TASKS[data.task].score(tally), options.model)
+    if setback and out.exists() and out.samefile(options.model):
+        raise DataError(f"{setback} It is left as it was.")
+    _save(checkpoint, out)
+    if setback:
+        console.print(f"{setback} Keep serving that one; the worse one is in {out}.")
+    else:
+        console.print(f"Serve it with: m2a serve --model {out}")
+
+
+def _save(checkpoint: Checkpoint, out: Path) -> None:
     # Written beside its place and then moved, so that a failure leaves an earlier model whole.
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         checkpoint.save(Path(scratch))
         out.mkdir(exist_ok=True)
         for file in Path(scratch).iterdir():
             file.replace(out / file.name)
-    console.print(_by_class(tally, data))
-    console.print(f"Serve it with: m2a serve --model {out}")
 
 
-def _with_new_head(source: Checkpoint, data: Data, size: tuple[int, int] | None) -> Checkpoint:
-    if source.task != "classification":
-        raise ModelError(f"{source.name} is a {source.task} model; start from its backbone instead")
-    source.resize(size or source.preprocessing.size)
-    network = TASKS[data.task].with_new_head(
-        source.network, source.architecture, source.arguments, len(data.labels)
-    )
-    whole_frames = replace(source.preprocessing, crop=0.0)
-    return replace(
-        source, task=data.task, labels=data.labels, preprocessing=whole_frames, network=network
+def _setback(before: Score, after: Score, source: str) -> str | None:
+    gain = round(after.overall, 1) - round(before.overall, 1)
+    if (gain if after.higher_is_better else -gain) >= 0:
+        return None
+    return (
+        f"Training made it worse: validation {after.name} went from {before.overall:.1f} to "
+        f"{after.overall:.1f} %. Try a lower --learning-rate, or more frames. The better model is "
+        f"{source}."
     )
 
 
-def _train(
-    checkpoint: Checkpoint, data: Data, options: argparse.Namespace, console: Console
-) -> Tally:
-    task, device = TASKS[data.task], choose_device(options.device)
+@contextmanager
+def _trainer(
+    checkpoint: Checkpoint, options: argparse.Namespace, console: Console
+) -> Iterator[Trainer]:
+    """It also readies the network for the device."""
+    task, device = TASKS[checkpoint.task], choose_device(options.device)
     precision = choose_precision(device, options.precision)
-    network = checkpoint.network.to(device).eval()
-    choose_attention(network, device, precision)
-    training = Examples(
-        data.training, data.labels, checkpoint.preprocessing, augment=not options.head_only
-    )
-    validation = Examples(data.validation, data.labels, checkpoint.preprocessing)
+    choose_attention(checkpoint.network.to(device).eval(), device, precision)
     with Progress(console=console, transient=True) as progress:
-        trainer = Trainer(
+        yield Trainer(
             task=task,
-            classes=len(data.labels),
+            classes=len(checkpoint.labels),
             epochs=options.epochs,
             patience=options.patience,
             batch_size=options.batch_size or task.training_batch_size,
@@ -124,6 +142,27 @@ def _train(
             bf16=precision == "bf16",
             progress=progress,
         )
+
+
+def _validate(
+    checkpoint: Checkpoint, data: Data, options: argparse.Namespace, console: Console
+) -> Score:
+    validation = Examples(data.validation, data.labels, checkpoint.preprocessing)
+    with _trainer(checkpoint, options, console) as trainer:
+        score = trainer.task.score(trainer.validate(checkpoint.network, validation)[0])
+    console.print(f"before training: validation {score.name} {score.overall:.1f} %")
+    return score
+
+
+def _train(
+    checkpoint: Checkpoint, data: Data, options: argparse.Namespace, console: Console
+) -> Tally:
+    task, network = TASKS[data.task], checkpoint.network
+    training = Examples(
+        data.training, data.labels, checkpoint.preprocessing, augment=not options.head_only
+    )
+    validation = Examples(data.validation, data.labels, checkpoint.preprocessing)
+    with _trainer(checkpoint, options, console) as trainer:
         if not options.head_only:
             return trainer.fit(network, training, validation)
         features, head = partial(task.features, network), task.head(network)

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
-import numpy as np
-from rich.console import Console
-
-from m2a.data.samples import CARLA_CLASSES, VOID, Mask, Sample, find_samples
-from m2a.errors import DataError, ImageError
+from m2a.data.files import Note
+from m2a.data.labels import class_key
+from m2a.data.layouts import choose_split, find_splits
+from m2a.data.masks import highest_class
+from m2a.data.samples import CARLA_CLASSES, Mask, Sample, find_samples, readable
+from m2a.errors import DataError
 from m2a.finetune.splits import split_by_group, split_off_ends
-from m2a.images import read_image
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Data:
     training: list[Sample]
     validation: list[Sample]
 
+    @property
+    def has_masks(self) -> bool:
+        return isinstance(self.training[0].truth, Mask)
+
 
 def prepare_data(
     data: Path,
@@ -26,16 +31,20 @@ def prepare_data(
     group_by: str | None,
     labels: list[str] | None,
     seed: int,
-    console: Console,
+    note: Note,
 ) -> Data:
-    samples = _readable(find_samples(data), console)
+    labels = labels and [normalize("NFC", label) for label in labels]
+    val = val and choose_split(val, ("val", "test"), note)
+    if splits := find_splits(data, note):
+        data, val = _use_splits(splits, data, val, group_by, note)
+    samples = _usable(data, note)
     if val:
-        training, validation = samples, _readable(find_samples(val), console)
+        training, validation = samples, _usable(val, note)
     elif group_by:
         training, validation = split_by_group(samples, group_by, seed)
     else:
         training, validation = split_off_ends(samples)
-        console.print(
+        note(
             "Validating on the last frames of each class. If the same scenes recur in the data, "
             "--val or --group-by gives a truer figure."
         )
@@ -46,30 +55,36 @@ def prepare_data(
         raise DataError(f"of {data} and {val}, one has masks and the other has class labels")
     if masks:
         return Data("segmentation", _mask_labels(masks, labels), training, validation)
-    return Data("classification", _class_labels(training, validation, labels), training, validation)
+    labels = _class_labels(training, validation, labels)
+    trained = {class_key(str(sample.truth)) for sample in training}
+    if untrained := [label for label in labels if class_key(label) not in trained]:
+        note(f"No frames to train on for: {', '.join(untrained)}")
+    return Data("classification", labels, training, validation)
 
 
-def _readable(samples: list[Sample], console: Console) -> list[Sample]:
-    kept = []
-    for sample in samples:
-        try:
-            width, height = read_image(sample.path, least_side=32).info["size"]
-            if isinstance(sample.truth, Mask) and sample.truth.read().shape != (height, width):
-                raise DataError(f"{sample.truth.path} isn't the size of {sample.path}")
-            kept.append(sample)
-        except ImageError as error:
-            console.print(f"skipped: {error}")
-    if not kept:
-        raise DataError("none of the images can be read")
-    return kept
+def _use_splits(
+    splits: dict[str, Path], root: Path, val: Path | None, group_by: str | None, note: Note
+) -> tuple[Path, Path | None]:
+    """The test split never chooses an epoch, so that a replay of it stays fair."""
+    if "train" not in splits:
+        raise DataError(f"{root} has no train/ of labelled images; give the folder to train on")
+    val = val or (None if group_by else splits.get("val"))
+    note(f"Training on {splits['train']}" + (f", and validating on {val}." if val else "."))
+    if unused := [str(split) for split in splits.values() if split not in (splits["train"], val)]:
+        note(f"Left for `m2a replay`: {', '.join(unused)}")
+    return splits["train"], val
+
+
+def _usable(data: Path, note: Note) -> list[Sample]:
+    return readable(find_samples(data, note), note, check_sizes=True)
 
 
 def _class_labels(
     training: list[Sample], validation: list[Sample], given: list[str] | None
 ) -> list[str]:
-    labels = given or sorted({str(s.truth).casefold(): str(s.truth) for s in training}.values())
-    known = {label.casefold() for label in labels}
-    if strangers := [s for s in training + validation if str(s.truth).casefold() not in known]:
+    labels = given or sorted({class_key(str(s.truth)): str(s.truth) for s in training}.values())
+    known = {class_key(label) for label in labels}
+    if strangers := [s for s in training + validation if class_key(str(s.truth)) not in known]:
         raise DataError(
             f"{strangers[0].path} is labelled {strangers[0].truth!r}, which isn't among the "
             f"classes: {', '.join(labels)}"
@@ -82,9 +97,9 @@ def _class_labels(
 def _mask_labels(masks: list[Mask], given: list[str] | None) -> list[str]:
     if masks[0].carla:
         return given or list(CARLA_CLASSES)
-    highest = max(int(np.max(m := mask.read(), where=m != VOID, initial=0)) for mask in masks)
+    highest = highest_class(masks, len(given or ()))
     if highest == 0:
-        raise DataError(f"the masks hold one class only; number classes from 0, as {VOID} is void")
+        raise DataError("the masks hold only class 0; a segmenter needs at least two classes")
     if given and len(given) <= highest:
         raise DataError(f"the masks hold values up to {highest}, but --labels names {len(given)}")
     return given or [str(index) for index in range(highest + 1)]

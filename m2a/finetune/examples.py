@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from m2a.data.labels import class_key
 from m2a.data.samples import VOID, Sample
 from m2a.data.scores import UNLABELLED
 from m2a.images import read_image
@@ -28,7 +29,7 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
         augment: bool = False,
     ) -> None:
         self.samples = samples
-        self.indices = {label.casefold(): index for index, label in enumerate(labels)}
+        self.indices = {class_key(label): index for index, label in enumerate(labels)}
         self.preprocessing = preprocessing
         self.augment = augment
 
@@ -41,7 +42,7 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
         image = self.preprocessing.normalise(self.preprocessing.frame(picture))
         flip = self.augment and bool(torch.rand(()) < 0.5)
         if isinstance(sample.truth, str):
-            target = torch.tensor(self.indices[sample.truth.casefold()])
+            target = torch.tensor(self.indices[class_key(sample.truth)])
             return image.flip(-1) if flip else image, target
         mask = torch.from_numpy(sample.truth.read())
         mask = _resize(mask[None], size, "nearest-exact")[0].short()

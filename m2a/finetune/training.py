@@ -44,7 +44,7 @@ class Trainer:
                 self._loss(network, inputs, targets)[0].backward()
                 optimizer.step()
                 self.progress.advance(bar)
-            tally, loss = self._validate(network, validation)
+            tally, loss = self.validate(network, validation)
             if not torch.tensor(loss).isfinite():
                 raise DataError("training diverged; lower --learning-rate")
             score = self.task.score(tally)
@@ -73,7 +73,8 @@ class Trainer:
         return TensorDataset(torch.cat(outputs), torch.cat(targets))
 
     @torch.no_grad()
-    def _validate(self, network: nn.Module, examples: Examples) -> tuple[Tally, float]:
+    def validate(self, network: nn.Module, examples: Examples) -> tuple[Tally, float]:
+        """The tally, and the mean loss."""
         network.eval()
         tally, total, count = Tally(self.classes), 0.0, 0
         for inputs, targets in DataLoader(examples, self.batch_size):

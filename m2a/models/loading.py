@@ -87,6 +87,12 @@ def read_checkpoint(name: str, weights: str | Path | None = None) -> Checkpoint:
         raise ModelError(f"can't load {name}: {str(error)[:400]}") from error
 
 
+def is_fine_tuned(name: str) -> bool:
+    """Whether a model that `read_checkpoint` can read is a folder that `finetune` wrote."""
+    config = Path(name) / "config.json"
+    return config.is_file() and json.loads(config.read_bytes()).get("format") == FORMAT
+
+
 def _download(name: str) -> Path:
     repository = name.removeprefix("hf_hub:").removeprefix("hf-hub:")
     if timm.is_model(name):

@@ -1,9 +1,12 @@
 import argparse
+import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from m2a import Stream, load_model
 from m2a.data.samples import Sample, find_samples
@@ -11,7 +14,7 @@ from m2a.errors import DataError, ModelError
 from m2a.finetune import command
 from m2a.finetune.splits import split_by_group
 from m2a.models.networks import create_network
-from tests.support.models import tiny_checkpoint
+from tests.support.models import LABELS, tiny_checkpoint
 from tests.support.scenes import write_class_folders, write_masked_frames
 
 
@@ -54,6 +57,91 @@ def test_a_segmenter_learns_masks(tiny, tmp_path, kind):
     ]
     assert sum(right) / len(right) > 0.75
     assert sum(answers[0].shares.values()) == pytest.approx(1)
+
+
+def probabilities(folder, image):
+    answer = Stream(load_model(folder, precision="fp32"), method="source").predict([image], top_k=9)
+    return {guess.label: guess.confidence for guess in answer[0].top}
+
+
+STANDING_STILL = ["--epochs", 1, "--learning-rate", 1e-12, "--head-only"]
+
+
+@pytest.fixture(scope="module")
+def trained(tiny, tmp_path_factory):
+    """Frames of three classes, and a model that has learned them."""
+    folder = tmp_path_factory.mktemp("trained")
+    data = write_class_folders(folder / "data", ["eel", "pike", "mérou"], each=12)
+    options = ["--labels", "pike,mérou,eel", "--learning-rate", 0.03, "--head-only"]
+    finetune(data, "--model", tiny["vit"], "--out", folder / "model", *options)
+    return data, folder / "model"
+
+
+@pytest.mark.parametrize(
+    ("labels", "order"),
+    [
+        ([], ["pike", "mérou", "eel"]),
+        (["--labels", "eel,Pike,me\u0301rou"], ["eel", "Pike", "mérou"]),
+    ],
+)
+def test_the_same_classes_go_on_from_the_trained_head(trained, tmp_path, capsys, labels, order):
+    data, model = trained
+    finetune(data, "--model", model, "--out", tmp_path, *STANDING_STILL, *labels)
+    said = capsys.readouterr().out
+    assert "before training: validation error 0.0 %" in said
+    assert "Serve it with" in said
+    assert load_model(tmp_path).labels == order
+    before, after = (probabilities(folder, data / "eel/0.png") for folder in (model, tmp_path))
+    assert {name.lower(): p for name, p in after.items()} == pytest.approx(before, abs=1e-5)
+
+
+def test_changed_classes_are_named_and_the_others_keep_their_head(trained, tmp_path, capsys):
+    data, model = write_class_folders(tmp_path / "data", ["eel", "pike", "cod"]), trained[1]
+    finetune(data, "--model", model, "--out", tmp_path / "new", *STANDING_STILL)
+    said = capsys.readouterr().out
+    assert "learned from the start: cod" in said
+    assert "unless --labels names them: mérou" in said
+    before, after = (probabilities(f, data / "eel/0.png") for f in (model, tmp_path / "new"))
+    assert after["pike"] / after["eel"] == pytest.approx(before["pike"] / before["eel"], rel=1e-3)
+
+
+@pytest.mark.parametrize("order", [LABELS, LABELS[::-1]])
+def test_a_segmenter_goes_on_from_its_head(tiny, tmp_path, order):
+    data, out = write_masked_frames(tmp_path / "data"), tmp_path / "model"
+    (tmp_path / "labels.txt").write_text("\n".join(order))
+    labels = [] if order == LABELS else ["--labels", tmp_path / "labels.txt"]
+    finetune(data, "--model", tiny["segmenter"], "--out", out, *STANDING_STILL, *labels)
+    assert load_model(out).labels == order
+    before, after = (probabilities(f, data / "images/0.png") for f in (tiny["segmenter"], out))
+    assert after == pytest.approx(before, abs=1e-4)
+    with pytest.raises(ModelError, match="leave out --image-size"):
+        finetune(data, "--model", out, "--out", tmp_path / "larger", "--image-size", 64)
+
+
+def test_a_worse_result_says_so_and_never_replaces_its_source(trained, tmp_path, capsys):
+    data, model = trained[0], shutil.copytree(trained[1], tmp_path / "model")
+    mislabelled = write_class_folders(tmp_path / "wrong", ["pike", "mérou", "eel"], each=12)
+    options = [mislabelled, "--val", data, "--model", model, "--head-only", "--epochs", 1]
+    options += ["--learning-rate", 0.5, "--batch-size", 2]
+    finetune(*options, "--out", tmp_path / "worse")
+    said = capsys.readouterr().out
+    assert "Training made it worse: validation error went from 0.0 to" in said
+    assert "Serve it with" not in said
+    with pytest.raises(DataError, match="left as it was"):
+        finetune(*options, "--out", model, "--overwrite")
+    assert load_model(model).fingerprint == load_model(trained[1]).fingerprint
+
+
+def test_a_backbone_from_elsewhere_gets_a_new_head_even_for_its_own_classes(trained, tmp_path):
+    data, model = trained[0], shutil.copytree(trained[1], tmp_path / "model")
+    ours = json.loads((model / "config.json").read_bytes())
+    timms = {"architecture": ours["architecture"], "model_args": ours["arguments"]}
+    (model / "config.json").write_text(json.dumps(timms | {"label_names": ours["labels"]}))
+    finetune(data, "--model", model, "--out", tmp_path / "new", *STANDING_STILL)
+    before, after = (load_file(f / "model.safetensors") for f in (model, tmp_path / "new"))
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert changed == {"head.weight", "head.bias"}
+    assert load_model(tmp_path / "new").labels == ["eel", "mérou", "pike"]
 
 
 def test_a_model_with_two_heads_is_refused_for_head_only(tmp_path):

@@ -1,0 +1,76 @@
+"""A data set's files as people keep them, and naming those that go unused."""
+
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+from unicodedata import normalize
+
+SUFFIXES = {
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff",
+}  # fmt: skip
+CLUTTER = {"__macosx", "@eadir", "thumbs.db", "desktop.ini"}  # what operating systems leave about
+MOST_NAMED = 10
+
+Note = Callable[[str], None]  # tells the user something that isn't an error
+
+
+@cache  # a replay may read its data once for each severity
+def note_once(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def find_images(folder: Path) -> list[Path]:
+    """Image files at any depth, with frame2 before frame10. Stray files are passed over."""
+    return [path for path in find_files(folder) if is_image(path)]
+
+
+def find_files(folder: Path) -> list[Path]:
+    """At any depth. A link to a folder isn't followed, and is listed as a file."""
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    shown = (p for p in paths if not any(map(_is_hidden, p.relative_to(folder).parts)))
+    return sorted(shown, key=_natural)
+
+
+def entries(folder: Path) -> list[Path]:
+    return sorted((path for path in folder.iterdir() if not _is_hidden(path.name)), key=_natural)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [path for path in entries(folder) if path.is_dir()]
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and path.is_file()
+
+
+def locate(folder: Path, listed: str) -> Path:
+    """The file that a list means, though macOS may store é as an e and an accent."""
+    path = folder / listed.replace("\\", "/")
+    if listed.isascii() or path.exists():
+        return path
+    for part in Path(listed.replace("\\", "/")).parts:
+        spellings = [folder / part, *(folder / normalize(form, part) for form in ("NFC", "NFD"))]
+        folder = next((spelling for spelling in spellings if spelling.exists()), spellings[0])
+    return folder
+
+
+def note_left_out(paths: Iterable[Path], why: str, note: Note) -> None:
+    """A line for each kind of file, so that a thousand sidecar files don't hide one photograph."""
+    by_suffix = defaultdict(list)
+    for path in paths:
+        by_suffix[path.suffix.lower()].append(str(path))
+    for names in by_suffix.values():
+        more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
+        note(f"left out, as {why}: {', '.join(names[:MOST_NAMED])}{more}")
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in CLUTTER
+
+
+def _natural(path: Path) -> list[str | int]:
+    parts = re.split(r"([0-9]+)", normalize("NFC", path.as_posix()))
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]

@@ -1,0 +1,83 @@
+"""What a data set's folder names say: where its masks are, and its splits."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from m2a.data.files import Note, entries, is_image, note_left_out, note_once, subfolders
+from m2a.errors import DataError
+
+MASK_FOLDERS = ("masks", "labels", "annotations")
+SPLITS = {
+    "train": "train", "training": "train",
+    "val": "val", "valid": "val", "validation": "val", "dev": "val", "eval": "val",
+    "test": "test", "testing": "test",
+}  # fmt: skip
+
+
+def images_and_masks(data: Path) -> tuple[Path, Path] | None:
+    """The two folders of a segmentation set. `data` holds them, or is a split like images/val."""
+    root, split = (data.parent.parent, data.name) if _is_under_images(data) else (data, "")
+    folders = {folder.name.lower(): folder / split for folder in subfolders(root)}
+    if "images" not in folders:
+        return None
+    masks = (folders[name] for name in MASK_FOLDERS if name in folders)
+    found = next((folder for folder in masks if _has_images(folder)), folders.get("masks"))
+    return (folders["images"], found) if found else None
+
+
+def find_splits(data: Path, note: Note = note_once) -> dict[str, Path]:
+    """The labelled `train`, `val` and `test` folders of a data set's root. Other data has none."""
+    if not data.is_dir():
+        return {}
+    pair = images_and_masks(data)
+    folders = subfolders(pair[0] if pair else data)
+    named = [folder for folder in folders if folder.name.lower() in SPLITS]
+    # A lone `train` or `valid` among other folders is a class.
+    if len(named) < 2 and not (named == folders and any(map(subfolders, named))):
+        return {}
+    splits: dict[str, Path] = {}
+    for folder in filter(_is_labelled, named):
+        splits.setdefault(SPLITS[folder.name.lower()], folder)
+    if not splits:
+        if pair or len(named) < len(folders) / 2:
+            return {}
+        raise DataError(
+            f"{data} holds the splits {', '.join(folder.name for folder in named)}, but no labels "
+            "in them; put a folder for each class in each, or give a CSV of path,label"
+        )
+    unused = [p for p in entries(named[0].parent) if p.is_dir() or is_image(p)]
+    note_left_out((p for p in unused if p not in splits.values()), "not a labelled split", note)
+    return splits
+
+
+def choose_split(
+    data: Path, order: Sequence[str] = ("test", "val", "train"), note: Note = note_once
+) -> Path:
+    """The first of these splits that a data set's root has. Other data is used whole."""
+    splits = find_splits(data, note)
+    chosen = next((splits[name] for name in order if name in splits), data)
+    if chosen != data:
+        note(f"Using {chosen}. To use another split, give its folder.")
+    return chosen
+
+
+def check_class_folder(folder: Path, note: Note) -> None:
+    """Catch a folder of whole data sets, whose names would be learned as classes."""
+    if images_and_masks(folder):
+        raise DataError(f"{folder} holds images and masks, so it isn't a class; give that folder")
+    if folder.name.lower() in SPLITS and subfolders(folder):
+        note(f"{folder} is taken for one class. If it holds the classes, give that folder.")
+
+
+def _is_labelled(split: Path) -> bool:
+    if pair := images_and_masks(split):
+        return _has_images(pair[1])
+    return any(_has_images(f) for f in subfolders(split) if f.name.lower() != "images")
+
+
+def _is_under_images(data: Path) -> bool:
+    return data.parent.name.lower() == "images" and data.name.lower() in SPLITS
+
+
+def _has_images(folder: Path) -> bool:
+    return any(map(is_image, folder.rglob("*")))

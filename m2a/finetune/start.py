@@ -1,0 +1,75 @@
+"""The network that training starts from: a backbone, and what fits of a fine-tuned head."""
+
+from dataclasses import replace
+
+from torch import nn
+
+from m2a.data.files import Note
+from m2a.data.labels import class_key
+from m2a.errors import ModelError
+from m2a.finetune.data import Data
+from m2a.models.checkpoint import Checkpoint
+from m2a.tasks import TASKS
+
+
+def with_new_head(source: Checkpoint, data: Data, size: tuple[int, int] | None) -> Checkpoint:
+    if source.task != "classification":
+        raise ModelError(f"{source.name} is a {source.task} model; start from its backbone instead")
+    resize(source, size)
+    network = TASKS[data.task].with_new_head(
+        source.network, source.architecture, source.arguments, len(data.labels)
+    )
+    return replace(source, task=data.task, labels=data.labels, network=network)
+
+
+def resize(checkpoint: Checkpoint, size: tuple[int, int] | None) -> None:
+    try:
+        checkpoint.resize(size or checkpoint.preprocessing.size)
+    except ModelError:
+        raise ModelError(
+            f"{checkpoint.name} segments at one size only; leave out --image-size, or start from "
+            "its backbone"
+        ) from None
+
+
+def labels_like(source: Checkpoint, data: Data) -> list[str]:
+    """The data's classes as a fine-tuned model spells and orders them, so that indices last."""
+    if data.labels == [str(index) for index in range(len(data.labels))] and data.has_masks:
+        return source.labels + data.labels[len(source.labels) :]
+    found = {class_key(label): label for label in data.labels}
+    known = [label for label in source.labels if found.pop(class_key(label), None)]
+    return known + list(found.values())
+
+
+def known_classes(source: Checkpoint, labels: list[str]) -> dict[int, int]:
+    """From the index of each label that the source has too, to its index there."""
+    indices = {class_key(label): index for index, label in enumerate(source.labels)}
+    keys = map(class_key, labels)
+    return {index: indices[key] for index, key in enumerate(keys) if key in indices}
+
+
+def with_trained_head(source: Checkpoint, labels: list[str], note: Note) -> Checkpoint:
+    """Each class that the source knows keeps its part of the head, and any other starts afresh."""
+    known, classes = known_classes(source, labels), len(source.labels)
+
+    def untrained(count: int) -> nn.Module:
+        return TASKS[source.task].network(source.architecture, source.arguments, count)
+
+    # The head's tensors are those that grow with the classes, by a block of rows for each.
+    grown = {name: tensor.shape for name, tensor in untrained(classes + 1).state_dict().items()}
+    network = untrained(len(labels))
+    tensors = network.state_dict()
+    for name, trained in source.network.state_dict().items():
+        if trained.shape == grown[name]:
+            tensors[name].copy_(trained)
+        else:
+            rows = trained.reshape(classes, -1)[list(known.values())]
+            tensors[name].view(len(labels), -1)[list(known)] = rows
+
+    if known:
+        note(f"Going on from the trained head of {source.name}.")
+    if new := [label for index, label in enumerate(labels) if index not in known]:
+        note(f"New to {source.name}, and learned from the start: {', '.join(new)}")
+    if lost := [label for index, label in enumerate(source.labels) if index not in known.values()]:
+        note(f"Dropped from the model, unless --labels names them: {', '.join(lost)}")
+    return replace(source, labels=labels, network=network)
