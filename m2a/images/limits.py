@@ -1,5 +1,6 @@
 """What a header tells of an image's cost, before any of it is decoded."""
 
+import re
 from io import BytesIO
 
 from PIL import Image, ImageFile, UnidentifiedImageError
@@ -26,11 +27,16 @@ LOW_BYTES = 4  # more for each pixel of 16-bit colour, which is decoded twice
 TIFF_BLOCK_BYTES = 12  # for each pixel of the strip or tile that libtiff holds
 FIXED_BYTES = 32 << 20  # the decoders' code and tables, and one band of a conversion
 
+# Before version 13, Pillow fills two canvases of any size just to open a PNG with this chunk.
+PNG_ANIMATION = re.compile(rb"\x00\x00\x00\x08acTL.{12}", re.DOTALL)
+
 
 def open_within_limits(
     content: bytes, name: str, max_pixels: int, least_side: int | None
 ) -> tuple[ImageFile.ImageFile, tuple[int, int]]:
     """A file that is not yet decoded, and its full size."""
+    if content.startswith(b"\x89PNG"):
+        content = PNG_ANIMATION.sub(b"", content)
     try:
         file = Image.open(BytesIO(content), "r", FORMATS)
     except UnidentifiedImageError:

@@ -62,6 +62,12 @@ def test_exif_turns_the_size_too(format):
     assert gap(image.resize((640, 320)), upright) < 3
 
 
+@pytest.mark.parametrize("disposal", [0, 1, 2])
+def test_an_animated_png_gives_its_first_frame(disposal):
+    animation = saved(scene(0), "PNG", save_all=True, append_images=[scene(1)], disposal=disposal)
+    assert gap(read_image(animation), scene(0)) == 0
+
+
 def test_a_large_jpeg_is_decoded_small():
     assert read_image(saved(scene(0, (2048, 1024)), "JPEG"), least_side=128).size == (256, 128)
 
@@ -157,6 +163,7 @@ def test_decoding_takes_no_more_memory_than_the_header_foretells(data, tmp_path)
         ("plain.jpg", "RGB", {}),
         ("progressive.jpg", "CMYK", {"progressive": True}),
         ("alpha.png", "RGBA", {"compress_level": 1}),
+        ("animated.png", "RGBA", {"append_images": [image.rotate(180)], "disposal": 1}),
         ("deep.png", "I;16", {"compress_level": 1}),
         ("lossless.webp", "RGBA", {"lossless": True, "method": 0, "quality": 0}),
         ("alpha.avif", "RGBA", {"speed": 10, "subsampling": "4:4:4"}),
