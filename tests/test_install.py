@@ -1,16 +1,23 @@
 """The project as it is installed outside its checkout."""
 
+import ast
 import json
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
+from importlib.metadata import packages_distributions
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.support.processes import ROOT, Process, Site, eventually, free_port
 from tests.support.scenes import write_class_folders
+
+PACKAGES = ("m2a", "service", "evaluation")
 
 
 def run(*command, **options):
@@ -21,7 +28,7 @@ def run(*command, **options):
 def repository(tmp_path_factory):
     """The working tree as a commit, so that what is tested is what has been edited."""
     folder = tmp_path_factory.mktemp("repository")
-    for name in ("m2a", "service", "evaluation"):
+    for name in PACKAGES:
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
@@ -69,3 +76,22 @@ def test_the_server_and_the_replay_run(repository, tiny, tmp_path, way):
             cwd=tmp_path,
         )
     assert len(json.loads((tmp_path / "results/results.json").read_bytes())["runs"]) == 2
+
+
+def test_every_package_that_is_imported_is_declared_with_a_floor():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [lines for name, lines in project["optional-dependencies"].items() if name != "dev"]
+    requirements = [
+        Requirement(line) for lines in (project["dependencies"], *extras) for line in lines
+    ]
+    declared = {canonicalize_name(each.name) for each in requirements if each.specifier}
+    imported = set()
+    for path in (path for name in PACKAGES for path in (ROOT / name).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.split(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module.split(".")[0])
+    foreign, providers = imported - {*sys.stdlib_module_names, *PACKAGES}, packages_distributions()
+    assert {"torch", "PIL"} < foreign
+    assert [m for m in foreign if declared.isdisjoint(map(canonicalize_name, providers[m]))] == []
