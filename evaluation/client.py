@@ -10,6 +10,7 @@ from typing import Any
 
 import httpx
 
+from evaluation.shapes import ModelShape
 from m2a.cli import DEFAULT_URL
 from m2a.errors import ServerError
 
@@ -25,6 +26,10 @@ class Client:
             timeout=httpx.Timeout(None, connect=10),  # a step of a large model on a CPU is slow
         )
         self.model = self.call("GET", "/model")
+        try:
+            ModelShape.model_validate(self.model)
+        except ValueError as error:
+            raise self._not_ours() from error
 
     def call(self, method: str, route: str, *, raw: bool = False, **arguments: Any) -> Any:
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -42,11 +47,12 @@ class Client:
                 f"no server answers at {self.url}; start one with `make serve` or "
                 "`m2a serve`, or pass --url"
             ) from error
-        except (ValueError, KeyError) as error:
-            raise ServerError(
-                f"{self.url} doesn't answer like an m2a server; check --url"
-            ) from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise self._not_ours() from error
         return body
+
+    def _not_ours(self) -> ServerError:
+        return ServerError(f"{self.url} doesn't answer like an m2a server; check --url")
 
     @contextmanager
     def stream(self, settings: Mapping[str, Any]) -> Iterator["RemoteStream"]:

@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-import tempfile
 import threading
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from evaluation.files import write_whole
 from m2a.errors import DataError
 from m2a.images import encode_png, read_image
 
@@ -28,14 +28,6 @@ def cache_folder() -> Path:
     return Path(os.environ.get("M2A_CACHE") or Path.home() / ".cache" / "m2a")
 
 
-def write_cached(path: Path, data: bytes) -> None:
-    """Whole or not at all, though the run is interrupted or another writes the same file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-        partial.write(data)
-    os.replace(partial.name, path)
-
-
 def corrupted_png(
     path: Path, corruption: str, severity: int, *, imagenet_crop: bool = False
 ) -> bytes:
@@ -48,7 +40,7 @@ def corrupted_png(
         image = read_image(clean, str(path))
         image = _imagenet_crop(image) if imagenet_crop else _enlarge(image)
         png = encode_png(corrupt(image, corruption, severity, seed=int(key[:8], 16)))
-        write_cached(cached, png)
+        write_whole(cached, png)
     return cached.read_bytes()
 
 

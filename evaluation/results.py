@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from evaluation.files import write_whole
+from evaluation.shapes import ResultsShape
+from m2a.data.json_files import blaming, read_object
 from m2a.errors import DataError
 
 FORMAT = "m2a-results"
@@ -18,22 +21,17 @@ def write_results(folder: Path, results: Mapping[str, Any]) -> None:
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    """Whole or not at all."""
-    partial = path.with_suffix(".part")
-    partial.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
-    partial.replace(path)
+    write_whole(path, (json.dumps(content, indent=1) + "\n").encode())
 
 
 def read_results(path: Path) -> Results:
     """Of a replay, from the file or its folder."""
     path = path / "results.json" if path.is_dir() else path
-    try:
-        results: Results = json.loads(path.read_bytes())
-        ours, newer = results["format"] == FORMAT and results["runs"], results["version"] > VERSION
-    except (ValueError, KeyError, TypeError):
-        ours = False
-    if not ours:
-        raise DataError(f"{path} isn't a replay's results.json")
-    if newer:
-        raise DataError(f"{path} is in format {results['version']}; upgrade m2a to open it")
+    with blaming(path, "run its replay again"):
+        results = read_object(path)
+        if results.get("format") != FORMAT:
+            raise DataError(f"{path} isn't a replay's results.json")
+        if results["version"] > VERSION:
+            raise DataError(f"{path} is in format {results['version']}; upgrade m2a to open it")
+        ResultsShape.model_validate(results)
     return results

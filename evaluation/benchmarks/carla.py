@@ -6,6 +6,7 @@ from m2a.data.samples import CARLA_CLASSES, carla_samples
 from m2a.data.tables import read_list
 from m2a.errors import DataError
 
+LISTS = "segmentation/datasets/carla_lists/ in github.com/mariodoebler/test-time-adaptation"
 SCENARIOS = {
     "clear2fog": "clear_fog",
     "clear2rain": "clear_rain",
@@ -18,7 +19,7 @@ def read_carla_tta(selection: Selection) -> Reading:
     if len(selection.labels) != len(CARLA_CLASSES):
         raise DataError(
             f"the served model has {len(selection.labels)} classes and CarlaTTA has "
-            f"{len(CARLA_CLASSES)}; serve one fine-tuned on its clear_train.txt"
+            f"{len(CARLA_CLASSES)}; serve one fine-tuned on clear_train.txt, from {LISTS}"
         )
     domains = []
     for name in selection.corruptions:
@@ -26,7 +27,8 @@ def read_carla_tta(selection: Selection) -> Reading:
         lists = [selection.data / file for file in names if (selection.data / file).is_file()]
         if not lists:
             raise DataError(
-                f"{selection.data} has no {names[0]}; choose scenarios with --corruptions"
+                f"{selection.data} has no {names[0]}; copy it there from {LISTS}, or choose other "
+                "scenarios with --corruptions"
             )
         samples = carla_samples(selection.data, read_list(lists[0])[: selection.samples])
         require_files(samples)

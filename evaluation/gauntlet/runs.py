@@ -4,14 +4,20 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from evaluation.client import Client
-from evaluation.corruptions import cache_folder, write_cached
+from evaluation.corruptions import cache_folder
+from evaluation.files import write_whole
 from evaluation.play import play
 from evaluation.protocols import Stage
+from m2a.cli import plain_console
+from m2a.data.json_files import blaming, read_object
+from m2a.errors import DataError
 
 CACHE_VERSION = 1
 
@@ -69,8 +75,21 @@ def cached_run(
             digest.update(frame.read() + repr(frame.truth).encode())
     path = cache_folder() / "gauntlet" / f"{digest.hexdigest()[:32]}.json"
     if path.exists():
-        advance(sum(len(stage.frames) for stage in stages))
-        return Outcome(**json.loads(path.read_bytes()))
+        try:
+            outcome = _read_outcome(path, sum(len(s.frames) for s in stages if s.scored))
+        except DataError as error:
+            plain_console(stderr=True).print(str(error))
+        else:
+            advance(sum(len(stage.frames) for stage in stages))
+            return outcome
     outcome = run(client, stages, batch_size, settings, advance)
-    write_cached(path, json.dumps(asdict(outcome)).encode())
+    write_whole(path, json.dumps(asdict(outcome)).encode())
+    return outcome
+
+
+def _read_outcome(path: Path, frames: int) -> Outcome:
+    with blaming(path, "its stream is run again"):
+        outcome = TypeAdapter(Outcome).validate_python(read_object(path))
+        if len(outcome.errors) != frames:
+            raise ValueError(f"it scores {len(outcome.errors)} of {frames} frames")
     return outcome

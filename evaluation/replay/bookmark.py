@@ -9,13 +9,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import NonNegativeInt
+
 from evaluation.client import RemoteStream
 from evaluation.replay.plan import Planned
 from evaluation.replay.scorecard import Scorecard
 from evaluation.results import Run, write_json
-from m2a.errors import ServerError
+from evaluation.shapes import Hex, RunsShape, Shape
+from m2a.data.json_files import blaming, read_object
+from m2a.errors import DataError, ServerError
 
 FORMAT = {"format": "m2a-bookmark", "version": 1}
+ADVICE = "delete it to start this replay over, or choose another --out"
 LEAST_SECONDS_APART = 5
 WORK_PER_MARK = 50  # times what a mark took, so that marks cost at most 2 %
 
@@ -28,13 +33,29 @@ DIGESTED_SETTINGS = (
 )
 
 
+class ScorecardShape(Shape, strict=False):  # so that a list may stand for a tuple
+    counts: tuple[NonNegativeInt, NonNegativeInt, float, tuple[int, int]]
+    domains: dict[str, tuple[list[list[NonNegativeInt]], list[float], Hex]]
+
+
+class MarkShape(Shape):
+    snapshot: str
+    scorecard: ScorecardShape
+
+
+class BookmarkShape(RunsShape):
+    plan: str
+    settings: Sequence[dict[str, Any]] = ()
+    current: MarkShape | None
+
+
 class Bookmark:
     def __init__(
         self, folder: Path, description: Mapping[str, Any], plan: Sequence[Planned]
     ) -> None:
         self.path = folder / "unfinished.json"
         self._header = FORMAT | {"plan": _digest(description, plan)}
-        stored = json.loads(self.path.read_bytes()) if self.path.exists() else {}
+        stored = _read(self.path) if self.path.exists() else {}
         self._settings = [planned.settings for planned in plan]
         # Settings outside the digest are compared by name, as far as the bookmark has them.
         pairs = zip(stored.get("settings", []), self._settings, strict=False)
@@ -52,7 +73,7 @@ class Bookmark:
     def resume(self, stream: RemoteStream, scorecard: Scorecard) -> None:
         """A snapshot that the server won't take, for its size, leaves the run to start over."""
         if self._current:
-            with suppress(ServerError):
+            with suppress(ServerError), blaming(self.path, ADVICE):
                 stream.call("POST", "/restore", content=base64.b64decode(self._current["snapshot"]))
                 scorecard.restore(self._current["scorecard"])
 
@@ -71,8 +92,26 @@ class Bookmark:
 
     def _write(self, current: dict[str, Any] | None) -> None:
         self._current = current
-        content = {"settings": self._settings, "runs": self.runs, "current": current}
-        write_json(self.path, self._header | content)
+        content = self._header | {"settings": self._settings, "runs": self.runs, "current": current}
+        write_json(self.path, content | {"checksum": _checksum(content)})
+
+
+def _read(path: Path) -> dict[str, Any]:
+    with blaming(path, ADVICE):
+        stored = read_object(path)
+        if stored.get("format") != FORMAT["format"]:
+            raise ValueError("it isn't a replay's bookmark")
+        if stored["version"] > FORMAT["version"]:
+            raise DataError(f"{path} is in format {stored['version']}; upgrade m2a, or {ADVICE}")
+        # The first release wrote no checksum, so the shape is checked too.
+        if "checksum" in stored and stored.pop("checksum") != _checksum(stored):
+            raise ValueError("its checksum is wrong")
+        BookmarkShape.model_validate(stored)
+    return stored
+
+
+def _checksum(content: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def _digest(description: Mapping[str, Any], plan: Sequence[Planned]) -> str:

@@ -79,7 +79,8 @@ def sweeps(comparison: Comparison) -> Iterator[Figure]:
         for entry in comparison.entries[1:]:
             run = entry.runs[0]
             others = " ".join(word for word in entry.name.split() if not word.startswith(f"{key}="))
-            lines[key][others][str((run["settings"] | run["changes"])[key]).lower()] = entry
+            if key in (values := run["settings"] | run["changes"]):  # a merged replay may lack it
+                lines[key][others][str(values[key]).lower()] = entry
     for key, found in lines.items():
         swept = [(name, points) for name, points in found.items() if len(points) > 1]
         for start in range(0, len(swept), LINES):

@@ -137,6 +137,8 @@ def test_carla_masks_are_read_from_the_red_channel_in_training_order(tmp_path):
     ):
         (tmp_path / "town" / part).mkdir(parents=True)
         image.save(tmp_path / "town" / part / "1.png")
+    with pytest.raises(DataError, match=r"day_night_1200.txt; copy.*carla_lists.*mariodoebler"):
+        BENCHMARKS["carla_tta"].read(Selection(tmp_path, ["day2night"], 5, list(CARLA_CLASSES)))
     (tmp_path / "day_night_1200.txt").write_text("town/camera/1.png\n")
     (domain,) = (
         BENCHMARKS["carla_tta"]

@@ -14,10 +14,14 @@ from evaluation.replay.plan import Planned
 from evaluation.replay.scorecard import DomainScore
 from evaluation.report import formats
 from evaluation.report.entries import Entry, Estimate, comparisons
+from evaluation.report.plots import sweeps
 from evaluation.report.tables import Table, tables
+from evaluation.results import read_results
 from evaluation.variants import FROZEN
-from tests.support.processes import Process, eventually, python
+from tests.support.processes import ROOT, Process, eventually, python
 from tests.support.scenes import write_class_folders
+
+RELEASE = ROOT / "tests/released/cb32e94"
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +71,13 @@ def test_two_models_merge_into_one_report(replayed, tmp_path):
     assert (len(names), names[6]) == (11, "frozen, other")
 
 
+def test_a_sweep_merges_with_a_replay_that_lacks_its_setting(replayed):
+    swept, plain = read_results(replayed), read_results(replayed)
+    plain["runs"] = [plain["runs"][0], plain["runs"][1] | {"name": "tent", "changes": {}}]
+    (chart,) = sweeps(comparisons([swept, plain])[0])
+    assert [label.get_text() for label in chart.axes[0].get_xticklabels()] == ["3", "6"]
+
+
 def test_published_figures_stand_only_beside_the_published_files(replayed):
     results = json.loads((replayed / "results.json").read_bytes()) | {"benchmark": "imagenet_c"}
     assert len(list(tables(comparisons([results])))) == 2
@@ -113,7 +124,7 @@ def test_a_bookmark_survives_a_new_setting_but_not_a_changed_one(server, tmp_pat
         planned = Planned(FROZEN, "given", 4, settings | changes, 1, stages=[])
         return Bookmark(tmp_path, description, [planned])
 
-    bookmark().finish({"name": "frozen"})
+    bookmark().finish(read_results(RELEASE)["runs"][0])
     assert bookmark(added_later=1).found
     assert not bookmark(sar_radius=1.0).found
     assert not bookmark(seed=9).found

@@ -1,0 +1,20 @@
+"""Writing what a later run will read."""
+
+import os
+import secrets
+from pathlib import Path
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Whole or not at all, though the power fails or another run writes the same file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Not by `tempfile`, whose files only their owner may read, whatever the umask.
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.part")
+    try:
+        with partial.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,95 @@
+"""What stored results must hold for a report to be made of them. They may hold more."""
+
+from collections import Counter
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, model_validator
+
+Percent = Annotated[float, Field(ge=0, le=100.001)]  # a mean may round up
+Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2})*$")]
+
+
+class Shape(BaseModel, strict=True, allow_inf_nan=False):
+    pass
+
+
+class DomainShape(Shape):
+    name: str
+    error: Percent
+    samples: PositiveInt
+    mean_iou: Percent = 0
+    class_iou: dict[str, Percent] = {}
+
+
+class StageShape(Shape):
+    name: str
+    frames: NonNegativeInt
+
+
+class RunShape(Shape):
+    name: str
+    method: str
+    seed: int
+    order: str
+    changes: dict[str, Any]
+    settings: dict[str, Any]
+    trained_values: NonNegativeInt
+    mean_error: Percent
+    mean_iou: Percent = 0
+    calibration_error: Percent = 0
+    seconds: float = Field(gt=0)
+    forward_passes: float
+    backward_passes: float
+    domains: list[DomainShape] = Field(min_length=1)
+    stages: list[StageShape]
+    frame_errors: dict[str, Hex]
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        staged = Counter[str]()
+        for stage in self.stages:
+            staged[stage.name] += stage.frames
+        scored = {name: len(errors) // 2 for name, errors in self.frame_errors.items()}
+        if not scored == staged == {domain.name: domain.samples for domain in self.domains}:
+            raise ValueError("its domains, stages and frame_errors count different frames")
+        own = {"mean_iou", "class_iou"} if "mean_iou" in self.model_fields_set else set()
+        if not all(own <= domain.model_fields_set for domain in self.domains):
+            raise ValueError("a domain lacks its IoU")
+        return self
+
+    @property
+    def outline(self) -> Any:
+        """What is the same in all runs of a replay."""
+        domains = {d.name: (d.samples, d.class_iou.keys()) for d in self.domains}
+        return domains, self.model_fields_set
+
+
+class RunsShape(Shape):
+    runs: list[RunShape]
+
+    @model_validator(mode="after")
+    def _runs_agree(self) -> Self:
+        if any(run.outline != self.runs[0].outline for run in self.runs):
+            raise ValueError("its runs don't score the same things")
+        return self
+
+
+class ModelShape(Shape):
+    name: str
+    task: str
+    input_size: list[int]
+    device: str
+    precision: str
+    fingerprint: str
+
+
+class ResultsShape(RunsShape):
+    runs: list[RunShape] = Field(min_length=1)
+    benchmark: str
+    protocol: str
+    severity: int
+    batch_size: int
+    data: str
+    published_layout: bool
+    id_list: bool
+    model: ModelShape
