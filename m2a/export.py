@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,15 @@ def main() -> None:
 
 def run(options: argparse.Namespace) -> None:
     console, out = plain_console(), options.out
+    if out.is_dir():
+        raise DataError(f"{out} is a folder; name a file, such as --out {out / 'model.onnx'}")
+    if out.suffix.lower() not in (".onnx", ""):
+        raise DataError(
+            f"export writes only ONNX, not {out.suffix}; pass --out {out.with_suffix('.onnx')}, "
+            "and convert that file if you need another format"
+        )
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
+        raise ModelError(f"export needs the `export` extra: {missing[0]} isn't installed")
     if out.exists() and not options.overwrite:
         raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
     checkpoint = prepare_checkpoint(options.model, **model_arguments(options))
@@ -89,19 +99,16 @@ def _write_onnx(
 ) -> None:
     example = torch.zeros(2, *checkpoint.preprocessing.size, 3, dtype=torch.uint8)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            program: Any = torch.onnx.export(
-                module.eval(),
-                (example,),
-                input_names=["pixels"],
-                output_names=["logits"],
-                dynamic_shapes=[{0: "batch"}],
-                dynamo=True,
-                verbose=False,
-            )
-    except ImportError as error:
-        raise ModelError(f"export needs the `export` extra: {error}") from error
+    with warnings.catch_warnings(action="ignore"):
+        program: Any = torch.onnx.export(
+            module.eval(),
+            (example,),
+            input_names=["pixels"],
+            output_names=["logits"],
+            dynamic_shapes=[{0: "batch"}],
+            dynamo=True,
+            verbose=False,
+        )
     program.model.metadata_props.update(
         FORMAT | metadata,
         model=checkpoint.name,

@@ -1,4 +1,4 @@
-"""Choosing the device and the precision."""
+"""Choosing the device and the precision, and how tensors suit the device."""
 
 import ctypes
 import platform
@@ -30,6 +30,19 @@ def choose_precision(device: torch.device, wish: str = "auto") -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def copies_without_blocking(device: torch.device) -> bool:
+    """Apple's GPU may read such a copy's source after it has been freed (pytorch issue 139550)."""
+    return device.type == "cuda"
+
+
+def image_layout(device: torch.device) -> torch.memory_format:
+    """oneDNN and cuDNN convolve fastest with channels last.
+
+    On Apple's GPU, BatchNorm's gradients are wrong in that layout (pytorch issue 175189).
+    """
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def keep_freed_memory() -> None:

@@ -12,7 +12,13 @@ from torch import Tensor, nn
 
 from m2a.errors import ModelError
 from m2a.models.checkpoint import Checkpoint
-from m2a.models.hardware import PRECISIONS, choose_device, choose_precision
+from m2a.models.hardware import (
+    PRECISIONS,
+    choose_device,
+    choose_precision,
+    copies_without_blocking,
+    image_layout,
+)
 from m2a.models.layouts import find_norms
 from m2a.models.norms import Norms
 from m2a.models.parameters import ALL_GROUPS, OTHER_WEIGHTS, ParameterGroups, Weights
@@ -74,9 +80,9 @@ class Model:
             ) from error
 
     def normalise(self, frames: Tensor) -> Tensor:
-        if self.device.type == "cuda":
-            frames = frames.pin_memory()
-        return self.preprocessing.normalise(frames.to(self.device, non_blocking=True))
+        if copies_without_blocking(self.device):
+            frames = frames.pin_memory().to(self.device, non_blocking=True)
+        return self.preprocessing.normalise(frames.to(self.device))
 
     def __call__(self, images: Tensor, weights: Weights) -> Tensor:
         """The logits of normalised images."""
@@ -84,8 +90,7 @@ class Model:
 
     def forward(self, images: Tensor, weights: Weights) -> tuple[Output, Tensor]:
         """One pass, as a pure function. It also returns the BatchNorm statistics that it used."""
-        # oneDNN and cuDNN both convolve fastest in this layout.
-        images, seen = images.contiguous(memory_format=torch.channels_last), list[Tensor]()
+        images, seen = images.contiguous(memory_format=image_layout(self.device)), list[Tensor]()
         token = _head_inputs.set(seen)
         try:
             with self.using(weights) as (network, statistics):

@@ -20,7 +20,10 @@ def create_network(architecture: str, arguments: dict[str, Any], classes: int) -
         arguments["img_size"] = tuple(arguments["img_size"])
     if "norm_eps" in arguments:
         arguments["norm_layer"] = partial(nn.LayerNorm, eps=arguments.pop("norm_eps"))
-    return timm.create_model(architecture, num_classes=classes, **arguments)
+    try:
+        return timm.create_model(architecture, num_classes=classes, **arguments)
+    except (TypeError, AssertionError, ArithmeticError) as error:  # timm checks little by itself
+        raise ValueError(f"timm can't build {architecture} from its arguments: {error}") from error
 
 
 def create_segmenter(architecture: str, arguments: dict[str, Any], classes: int) -> nn.Module:

@@ -15,6 +15,7 @@ from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
 from m2a.errors import ModelError
+from m2a.models.hardware import image_layout
 from m2a.models.layouts import early_norms, find_norms
 from m2a.models.parameters import EARLY_NORMS, LATE_NORMS, NORM_GROUPS, Parameters, Weights
 
@@ -63,6 +64,8 @@ class FunctionalNorm(nn.Module):
             return F.layer_norm(x.float(), layer.normalized_shape, scale, shift, layer.eps)
         if isinstance(layer, nn.GroupNorm):
             return F.group_norm(x.float(), layer.num_groups, scale, shift, layer.eps)
+        if image_layout(x.device) == torch.contiguous_format:  # a network may permute by itself
+            x = x.contiguous()
         mean, variance = now.statistics[self.statistics_offset : self.statistics_offset + 2]
         measuring = now.measuring and x.numel() > x.shape[1]  # one value has no variance
         # Torch moves `mean` and `variance` toward the batch's by the momentum, in place.

@@ -1,5 +1,6 @@
 import base64
 import json
+from argparse import Namespace
 from dataclasses import replace
 from io import BytesIO
 
@@ -9,7 +10,8 @@ import pytest
 import torch
 from PIL import Image
 
-from m2a import Stream, load_model
+from m2a import Stream, export, load_model
+from m2a.errors import DataError
 from m2a.images import encode_png
 from m2a.tasks import TASKS
 from tests.support.models import LABELS
@@ -31,9 +33,18 @@ def test_an_export_answers_as_the_server_does(tiny, tmp_path, kind):
 
     out = tmp_path / "model.onnx"
     done = python(
-        "m2a", "export", "--model", tiny[kind], "--snapshot", tmp_path / "snapshot", "--out", out
+        "m2a",
+        "export",
+        "--model",
+        tiny[kind],
+        "--snapshot",
+        tmp_path / "snapshot",
+        "--out",
+        out,
+        umask=0o027,
     )
     assert done.returncode == 0, done.stderr
+    assert out.stat().st_mode & 0o777 == 0o640
     session = onnxruntime.InferenceSession(out)
     metadata = session.get_modelmeta().custom_metadata_map
     assert json.loads(metadata["labels"]) == LABELS
@@ -62,3 +73,16 @@ def test_an_export_holds_a_whole_model_and_restores_contrast(tiny, vit, tmp_path
     assert torch.from_numpy(logits).softmax(1).amax(1).tolist() == pytest.approx(
         [answer.confidence for answer in stream.predict(frames, adapt=False)], abs=1e-4
     )
+
+
+def test_another_formats_name_gets_one_line(tiny, tmp_path):
+    done = python("m2a", "export", "--model", tiny["vit"], "--out", "x.tflite", cwd=tmp_path)
+    (line,) = done.stderr.splitlines()
+    assert "only ONNX, not .tflite; pass --out x.onnx" in line
+    assert (done.returncode, list(tmp_path.iterdir())) == (1, [])
+
+
+@pytest.mark.parametrize("name", ["x.pt", "x.engine", "x.json", "x.onnx.gz", "."])
+def test_a_wrong_out_is_refused_before_any_work(tmp_path, name):
+    with pytest.raises(DataError, match=r"--out .*\.onnx"):
+        export.run(Namespace(out=tmp_path / name, overwrite=True))

@@ -1,3 +1,9 @@
+import json
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
 import pytest
 import timm
 import torch
@@ -7,12 +13,14 @@ from m2a import Model, Stream, load_model
 from m2a.errors import ModelError
 from m2a.images import read_image
 from m2a.models.checkpoint import Checkpoint
+from m2a.models.hardware import copies_without_blocking, image_layout
 from m2a.models.layouts import early_norms, find_norms
 from m2a.models.loading import DEFAULT_MODEL
 from m2a.models.networks import create_network
 from m2a.models.preprocessing import Preprocessing
 from m2a.runtime.passes import Pass, infer
 from m2a.runtime.runner import run, run_sync
+from tests.support.damage import damaged_trees
 from tests.support.models import scaled_norms, tiny_checkpoint
 from tests.support.scenes import scene, scenes
 
@@ -144,3 +152,60 @@ def test_a_pickled_module_is_never_unpickled(tmp_path):
 def test_a_model_with_nothing_to_adapt_is_refused():
     with pytest.raises(ModelError, match="nothing to adapt"):
         as_model(nn.Sequential(nn.Flatten(), nn.Linear(3 * 64 * 64, 3)))
+
+
+@pytest.mark.parametrize(
+    ("device", "without_blocking", "layout"),
+    [
+        ("cpu", False, torch.channels_last),
+        ("cuda:1", True, torch.channels_last),
+        ("mps", False, torch.contiguous_format),
+    ],
+)
+def test_apples_gpu_is_spared_what_torch_gets_wrong_there(device, without_blocking, layout):
+    device = torch.device(device)
+    assert (copies_without_blocking(device), image_layout(device)) == (without_blocking, layout)
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o002, 0o664), (0o077, 0o600)])
+def test_a_saved_model_follows_the_umask(tmp_path, umask, mode):
+    before = os.umask(umask)
+    try:
+        tiny_checkpoint("vit").save(tmp_path)
+    finally:
+        os.umask(before)
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [mode, mode]
+
+
+@contextmanager
+def without_roots_rights():
+    before = os.geteuid()
+    os.seteuid(before or 10001)
+    try:
+        yield
+    finally:
+        os.seteuid(before)
+
+
+@pytest.mark.parametrize("closed", ["model.safetensors"])
+def test_a_model_that_this_user_may_not_read_says_so(tiny, tmp_path, monkeypatch, closed):
+    shutil.copytree(tiny["vit"], tmp_path / "tank")
+    monkeypatch.chdir(tmp_path)  # since another user can't pass through the folders above
+    for path in (tmp_path, Path("tank"), *Path("tank").iterdir()):
+        path.chmod(0o755)
+    Path("tank", closed).chmod(0)
+    with without_roots_rights(), pytest.raises(ModelError, match=r"not read tank.*chmod -R a\+rX"):
+        load_model("tank")
+
+
+def test_a_config_with_any_value_wrong_loads_or_gets_one_line(tiny, tmp_path):
+    folder = shutil.copytree(tiny["vit"], tmp_path / "tank")
+    config, lines = json.loads((folder / "config.json").read_bytes()), []
+    for damaged in damaged_trees(config):
+        (folder / "config.json").write_text(json.dumps(damaged | {"format": "m2a-model"}))
+        try:
+            load_model(folder, device="cpu")
+        except ModelError as error:
+            lines.append(str(error))
+    assert [line for line in lines if "\n" in line] == []
+    assert any("config.json is damaged (labels: Field required)" in line for line in lines)
