@@ -1,11 +1,12 @@
-# CPU:  docker build -t m2a .
-# CUDA: docker build -t m2a:cuda --build-arg TORCH_INDEX=https://pypi.org/simple .
+# CPU:  docker build -t m2a:0.1.0 .
+# CUDA: docker build -t m2a:0.1.0-cuda --build-arg TORCH_INDEX=https://pypi.org/simple .
 # PyPI's torch brings its own CUDA libraries, so both start from the same small base.
 FROM python:3.11-slim AS build
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ENV PIP_NO_CACHE_DIR=1 PATH=/opt/m2a/bin:$PATH
 RUN python -m venv /opt/m2a
-RUN pip install --index-url "$TORCH_INDEX" torch torchvision
+# Pinned, since the version decides the driver: on PyPI it has CUDA 13.0, which needs driver 580.
+RUN pip install --index-url "$TORCH_INDEX" torch==2.14.1 torchvision==0.29.1
 WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY m2a m2a

@@ -33,6 +33,14 @@ services:
       - prometheus:/prometheus
     restart: unless-stopped
 
+  alertmanager:
+    image: prom/alertmanager:v0.28.1
+    ports: ["127.0.0.1:9093:9093"]
+    volumes:
+      - ./k8s/compose/alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
+      - alertmanager:/alertmanager
+    restart: unless-stopped
+
   grafana:
     image: grafana/grafana:11.6.0
     environment:
@@ -46,5 +54,6 @@ services:
     restart: unless-stopped
 
 volumes:
+  alertmanager:
   data:
   prometheus:

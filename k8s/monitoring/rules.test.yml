@@ -64,3 +64,73 @@ tests:
           - {labels: '{alertname="M2ANewCameraSilent", stream="new"}', value: 1}
           - {labels: '{alertname="M2AOverloaded"}', value: 1}
           - {labels: '{alertname="M2AStoreFailing"}', value: 1}
+
+  - name: a server that is stopped pages for as long as it stays so
+    interval: 5m
+    input_series:
+      - series: up{job="m2a", instance="a"}
+        values: 1x11 0x3000
+      - series: m2a_queue_limit_frames{job="m2a", instance="a"}
+        values: 256x11 stale
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 55m, exp_samples: []}
+      - &down
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        eval_time: 70m
+        exp_samples: [{labels: '{alertname="M2AServerDown", severity="page"}', value: 1}]
+      - {<<: *down, eval_time: 10d}
+
+  - name: so does the only pod, when it leaves service discovery
+    interval: 5m
+    input_series:
+      - series: m2a_queue_limit_frames{job="pods", instance="a"}
+        values: 256x11 stale
+    promql_expr_test: [*down, {<<: *down, eval_time: 6d}]
+
+  - name: so does a pod that listens briefly between crashes, and has never served
+    interval: 15s
+    input_series:
+      - series: up{job="pods", app_kubernetes_io_name="m2a", instance="a"}
+        values: 0x19 1 0x18 1 0x18 1 0x18 1 0x18
+    promql_expr_test: [{<<: *down, eval_time: 10m}, {<<: *down, eval_time: 20m}]
+
+  - name: one pod of three pages when it leaves service discovery
+    interval: 5m
+    input_series:
+      - series: m2a_queue_limit_frames{job="pods", instance="a"}
+        values: 256x600
+      - series: m2a_queue_limit_frames{job="pods", instance="b"}
+        values: 256x600
+      - series: m2a_queue_limit_frames{job="pods", instance="c"}
+        values: 256x11 stale
+    promql_expr_test:
+      - &missing
+        <<: *down
+        exp_samples: [{labels: '{alertname="M2APodMissing", severity="page"}', value: 1}]
+      - {<<: *missing, eval_time: 24h}
+      - {expr: ALERTS, eval_time: 26h, exp_samples: []}
+
+  - name: and when it is listed but doesn't answer
+    interval: 5m
+    input_series:
+      - series: m2a_queue_limit_frames{job="pods", instance="a"}
+        values: 256x600
+      - series: up{job="pods", app_kubernetes_io_name="m2a", instance="c"}
+        values: 0x600
+    promql_expr_test: [*missing, {<<: *missing, eval_time: 2d}]
+
+  - name: a restart, a pod seen twice as it moves, and another program's outage page nobody
+    interval: 1m
+    input_series:
+      - series: m2a_queue_limit_frames{job="pods", instance="first"}
+        values: 256x29 stale
+      - series: m2a_queue_limit_frames{job="pods", instance="second"}
+        values: _x36 256x55 stale
+      - series: m2a_queue_limit_frames{job="pods", instance="third"}
+        values: _x88 256x100
+      - series: up{job="database"}
+        values: 0x188
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertstate="firing"}[3h])
+        eval_time: 3h
+        exp_samples: []

@@ -3,6 +3,47 @@
 groups:
   - name: m2a
     rules:
+      # Servers are counted, not named, since a pod comes back under another address. Each has
+      # this series from when its model is loaded, whatever its job is called.
+      - record: m2a:serving:count
+        expr: count(m2a_queue_limit_frames) or vector(0)
+
+      # By an average, since one that keeps crashing answers now and then.
+      - record: m2a:unreachable:count
+        expr: |
+          count(
+            avg_over_time(up{job="m2a"}[2m]) < 0.5
+            or avg_over_time(up{app_kubernetes_io_name="m2a"}[2m]) < 0.5
+          )
+
+      - alert: M2AServerDown
+        expr: |
+          m2a:serving:count == 0
+          and on () (m2a:unreachable:count or last_over_time(m2a_queue_limit_frames[7d]))
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: No m2a server is serving
+          description: >-
+            No frame is answered, and the cameras' own alerts can't fire. See whether it runs, and
+            read its log: `docker compose logs m2a`, or `kubectl logs --previous m2a-0`.
+
+      - alert: M2APodMissing
+        # The minimum passes over the moment when a pod and its replacement are both seen.
+        expr: |
+          m2a:serving:count > 0
+          and on () (
+            m2a:unreachable:count
+            or m2a:serving:count < max_over_time(min_over_time(m2a:serving:count[10m])[1d:5m])
+          )
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: "An m2a pod is missing, which leaves {{ $value }} to serve"
+          description: >-
+            `kubectl get pods -l app.kubernetes.io/name=m2a` shows which. If you removed it on
+            purpose, silence this alert for a day.
+
       - alert: M2ADrift
         expr: |
           max by (stream) (m2a_drift{stream!~"replay-.*"}) > 0.35

@@ -1,13 +1,17 @@
+import re
 import subprocess
+import tomllib
 
 import httpx
 import pytest
 import yaml
+from packaging.requirements import Requirement
 
 from service.config import Options
 from tests.support.processes import ROOT, Process, component, eventually, free_port
 
 BUILDS = [ROOT / "k8s/base", *sorted((ROOT / "k8s/overlays").iterdir())]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +81,29 @@ def test_compose_mounts_files_that_exist_and_sets_options_that_exist():
     mounts = [
         volume.split(":")[0] for service in services.values() for volume in service["volumes"]
     ]
-    assert [(ROOT / mount).is_file() for mount in mounts if mount.startswith("./k8s")] == [True] * 5
+    assert [(ROOT / mount).is_file() for mount in mounts if mount.startswith("./k8s")] == [True] * 6
     assert {
         name[4:].lower() for name in services["m2a"]["environment"]
     } <= Options.model_fields.keys()
+
+
+def test_the_dockerfile_the_manifests_and_the_docs_name_the_same_images():
+    dockerfile, docs = ((ROOT / name).read_text() for name in ("Dockerfile", "docs/deploying.md"))
+    cpu, cuda = f"m2a:{PROJECT['version']}", f"m2a:{PROJECT['version']}-cuda"
+    builds = re.findall(r"docker build -t (\S+) (.*)", dockerfile)
+    assert [tag for tag, _ in builds] == [cpu, cuda]
+    assert re.findall(r"docker build -t (m2a:\S+) (.*)", docs) == builds
+    for folder in BUILDS:
+        manifests = subprocess.check_output([component("kustomize"), "build", folder], text=True)
+        images = set(re.findall(r"image: (m2a:\S+)", manifests))
+        assert images == {cuda if "nvidia.com/gpu" in manifests else cpu}
+
+
+def test_the_images_torch_is_pinned_and_its_driver_stated():
+    files = ("Dockerfile", "docs/deploying.md", "k8s/overlays/gpu/kustomization.yaml")
+    dockerfile, docs, _ = texts = [(ROOT / name).read_text() for name in files]
+    pins = dict(re.findall(r"(torch\w*)==(\S+)", dockerfile))
+    allowed = {each.name: each.specifier for each in map(Requirement, PROJECT["dependencies"])}
+    assert [name for name, pin in pins.items() if pin in allowed[name]] == ["torch", "torchvision"]
+    assert f"torch {pins['torch']}" in docs
+    assert [re.findall(r"driver (\d+)", text) for text in texts] == [["580"]] * 3

@@ -1,4 +1,4 @@
-# One pod on an NVIDIA GPU.
+# One pod on an NVIDIA GPU, with driver 580 or newer.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../../base]
