@@ -78,6 +78,8 @@ class Model:
             raise ModelError(
                 f"{self.name} can't take {width} × {height} images: {error}"
             ) from error
+        except TypeError as error:
+            raise ModelError(f"{self.name} has a wrong value in its config: {error}") from error
 
     def normalise(self, frames: Tensor) -> Tensor:
         if copies_without_blocking(self.device):

@@ -149,6 +149,11 @@ def test_a_pickled_module_is_never_unpickled(tmp_path):
         load_model("resnet18", weights=tmp_path / "own.pt")
 
 
+def test_a_value_that_fails_only_in_a_pass_is_refused():
+    with pytest.raises(ModelError, match=r"wrong value in its config.*eps"):
+        as_model(nn.Sequential(nn.GroupNorm(1, 3, eps="1e-6")))
+
+
 def test_a_model_with_nothing_to_adapt_is_refused():
     with pytest.raises(ModelError, match="nothing to adapt"):
         as_model(nn.Sequential(nn.Flatten(), nn.Linear(3 * 64 * 64, 3)))
