@@ -63,7 +63,9 @@ class Masker:
     def paint(self, image: Tensor, hidden: Tensor) -> Tensor:
         own_mean = self.settings.fill == "frame-mean"
         colour = image.mean(dim=(1, 2), keepdim=True) if own_mean else 0.0
-        return torch.where(hidden.to(image.device, non_blocking=True), colour, image)
+        # Apple's GPU may read a non-blocking copy's source after it has been freed.
+        hidden = hidden.to(image.device, non_blocking=image.is_cuda)
+        return torch.where(hidden, colour, image)
 
 
 def mask_patches(masker: Masker, image: Tensor, share: float) -> Tensor:

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from m2a.data.scores import Tally
 from m2a.errors import DataError
+from m2a.models.hardware import image_layout
 from m2a.tasks import Task
 
 Examples = Dataset[Any]
@@ -86,7 +87,7 @@ class Trainer:
     def _loss(self, network: nn.Module, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         inputs, targets = inputs.to(self.device).float(), targets.to(self.device).long()
         if inputs.ndim == 4:
-            inputs = inputs.contiguous(memory_format=torch.channels_last)
+            inputs = inputs.contiguous(memory_format=image_layout(self.device))
         with self._autocast():
             logits = network(inputs).float()
         return self.task.supervised_loss(logits, targets)

@@ -1,6 +1,5 @@
 """From a name or a folder to a model."""
 
-import json
 import pickle
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,8 +13,9 @@ from safetensors import SafetensorError
 from timm.data import ImageNetInfo, infer_imagenet_subset
 from torch import Tensor
 
+from m2a.data.json_files import blaming, read_object
 from m2a.errors import ModelError
-from m2a.models.checkpoint import FORMAT, Checkpoint, read_state_dict
+from m2a.models.checkpoint import FORMAT, Checkpoint, explaining_permissions, read_state_dict
 from m2a.models.model import Model
 from m2a.models.networks import create_network
 from m2a.models.preprocessing import Preprocessing
@@ -23,6 +23,8 @@ from m2a.models.transformers_layout import read_transformers
 
 DEFAULT_MODEL = "google/vit-base-patch16-224"
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+# What a wrong value in another library's config.json may raise.
+WRONG_VALUE = (TypeError, AttributeError, IndexError, ZeroDivisionError)
 
 
 def load_model(
@@ -65,7 +67,7 @@ def read_checkpoint(name: str, weights: str | Path | None = None) -> Checkpoint:
         if weights is not None:
             return _read_timm(name, {"architecture": name}, read_state_dict(Path(weights)))
         folder = Path(name) if Path(name).is_dir() else _download(name)
-        config = json.loads((folder / "config.json").read_bytes())
+        config = _read_config(folder)
         if config.get("format") == FORMAT:
             return Checkpoint.read(name, folder, config)
         files = [folder / file for file in WEIGHT_FILES if (folder / file).exists()]
@@ -83,14 +85,20 @@ def read_checkpoint(name: str, weights: str | Path | None = None) -> Checkpoint:
         raise ModelError(
             f"{name} isn't a timm or Transformers model: {error} is missing"
         ) from error
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise ModelError(f"can't load {name}: {str(error)[:400]}") from error
+    except (OSError, ValueError, RuntimeError, SafetensorError, *WRONG_VALUE) as error:
+        raise ModelError(f"can't load {name}: {' '.join(str(error).split())[:400]}") from error
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    path = folder / "config.json"
+    with explaining_permissions(path), blaming(path, "copy or fetch it again", ModelError):
+        return read_object(path)
 
 
 def is_fine_tuned(name: str) -> bool:
     """Whether a model that `read_checkpoint` can read is a folder that `finetune` wrote."""
     config = Path(name) / "config.json"
-    return config.is_file() and json.loads(config.read_bytes()).get("format") == FORMAT
+    return config.is_file() and _read_config(config.parent).get("format") == FORMAT
 
 
 def _download(name: str) -> Path:
@@ -104,7 +112,7 @@ def _download(name: str) -> Path:
             f"{name} is not a folder, and not a model that Hugging Face could supply; check the "
             f"name and the connection ({type(error).__name__})"
         ) from error
-    is_timm = "architecture" in json.loads((folder / "config.json").read_bytes())
+    is_timm = "architecture" in _read_config(folder)
     for alternatives in (WEIGHT_FILES, () if is_timm else ("preprocessor_config.json",)):
         for file in alternatives:
             try:

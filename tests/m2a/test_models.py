@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,7 @@ from m2a.runtime.passes import Pass, infer
 from m2a.runtime.runner import run, run_sync
 from tests.support.damage import damaged_trees
 from tests.support.models import scaled_norms, tiny_checkpoint
+from tests.support.processes import ROOT
 from tests.support.scenes import scene, scenes
 
 SMALL = Preprocessing((64, 64), (0.5,) * 3, (0.5,) * 3)
@@ -172,6 +174,12 @@ def test_apples_gpu_is_spared_what_torch_gets_wrong_there(device, without_blocki
     assert (copies_without_blocking(device), image_layout(device)) == (without_blocking, layout)
 
 
+def test_nothing_makes_those_choices_without_asking_the_device():
+    choice = re.compile(r"non_blocking=True|torch\.channels_last")
+    found = {path.name for path in (ROOT / "m2a").rglob("*.py") if choice.search(path.read_text())}
+    assert found == {"hardware.py", "model.py"}
+
+
 @pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o002, 0o664), (0o077, 0o600)])
 def test_a_saved_model_follows_the_umask(tmp_path, umask, mode):
     before = os.umask(umask)
@@ -192,7 +200,7 @@ def without_roots_rights():
         os.seteuid(before)
 
 
-@pytest.mark.parametrize("closed", ["model.safetensors"])
+@pytest.mark.parametrize("closed", ["model.safetensors", "config.json", "."])
 def test_a_model_that_this_user_may_not_read_says_so(tiny, tmp_path, monkeypatch, closed):
     shutil.copytree(tiny["vit"], tmp_path / "tank")
     monkeypatch.chdir(tmp_path)  # since another user can't pass through the folders above
@@ -207,10 +215,17 @@ def test_a_config_with_any_value_wrong_loads_or_gets_one_line(tiny, tmp_path):
     folder = shutil.copytree(tiny["vit"], tmp_path / "tank")
     config, lines = json.loads((folder / "config.json").read_bytes()), []
     for damaged in damaged_trees(config):
-        (folder / "config.json").write_text(json.dumps(damaged | {"format": "m2a-model"}))
+        (folder / "config.json").write_text(json.dumps(damaged))
         try:
             load_model(folder, device="cpu")
         except ModelError as error:
             lines.append(str(error))
     assert [line for line in lines if "\n" in line] == []
     assert any("config.json is damaged (labels: Field required)" in line for line in lines)
+
+
+@pytest.mark.parametrize("content", ["", '{"format": "m2a-mo', "[]", "null"])
+def test_a_config_that_is_no_json_object_is_named(tmp_path, content):
+    (tmp_path / "config.json").write_text(content)
+    with pytest.raises(ModelError, match=r"config\.json is damaged"):
+        load_model(tmp_path)
