@@ -1,14 +1,16 @@
 """What the command lines of all three packages share."""
 
 import argparse
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from m2a.data.labels import label_key
 from m2a.data.tables import read_list
-from m2a.errors import M2AError
+from m2a.errors import DataError, M2AError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -46,8 +48,19 @@ def commas(text: str) -> list[str]:
 
 
 def names(text: str) -> list[str]:
-    """`a,b,c`, or a file with one name on each line."""
-    return commas(text) if "," in text else read_list(Path(text))
+    """The classes of `--labels`: `a,b,c`, or a file with that line or one name on each."""
+    lines = [text] if "," in text and not os.path.isfile(text) else read_list(Path(text))
+    found = commas(lines[0]) if len(lines) == 1 else lines
+    if not found:
+        raise DataError(f"--labels {text} names no classes")
+    first: dict[str, int] = {}
+    for index, name in enumerate(found):
+        if (earlier := first.setdefault(label_key(name), index)) != index:
+            raise DataError(
+                f"--labels names one class twice, as {found[earlier]!r} (index {earlier}) and "
+                f"{name!r} (index {index}); give each class a name of its own"
+            )
+    return found
 
 
 def integers(text: str) -> list[int]:

@@ -20,16 +20,16 @@ def match_labels(names: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
     names = sorted(set(names))
     whole, synonyms = defaultdict(set), defaultdict(set)
     for index, label in enumerate(labels):
-        whole[_plain(label)].add(index)
+        whole[label_key(label)].add(index)
         for synonym in label.split(","):
-            synonyms[_plain(synonym)].add(index)
+            synonyms[label_key(synonym)].add(index)
     numbered = {str(index): {index} for index in range(len(labels))}
-    if len(labels) == IMAGENET_CLASSES and any(re.fullmatch(r"n\d{8}", _plain(n)) for n in names):
+    if len(labels) == IMAGENET_CLASSES and any(re.fullmatch(r"n\d{8}", label_key(n)) for n in names):
         numbered |= {wnid: {index} for index, wnid in enumerate(_wnids())}
 
     found = {}
     for name in names:
-        key = _plain(name)
+        key = label_key(name)
         number = key.lstrip("0") or "0"
         found[name] = whole.get(key) or synonyms.get(key) or numbered.get(number, set())
     if unknown := [name for name in names if not found[name]]:
@@ -44,7 +44,7 @@ def match_labels(names: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
     return {name: min(indices) for name, indices in found.items()}
 
 
-def _plain(name: str) -> str:
+def label_key(name: str) -> str:
     return " ".join(re.split(r"[\s_-]+", class_key(name))).strip()
 
 

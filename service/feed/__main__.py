@@ -10,9 +10,10 @@ from pathlib import Path
 
 from m2a.cli import DEFAULT_URL, STREAM_NAME, errors_as_one_line, positive
 from m2a.errors import DataError, M2AError
+from service.feed.addresses import without_secrets
 from service.feed.cameras import Camera, read_cameras
+from service.feed.feeding import feed
 from service.feed.sender import connect, say
-from service.feed.sources import without_secrets
 
 
 def frame_rate(text: str) -> float:
@@ -28,7 +29,7 @@ def main() -> None:
         signal.signal(stop, lambda number, _: os._exit(128 + number))
     parser = argparse.ArgumentParser(prog="m2a feed", description=__doc__)
     what = parser.add_mutually_exclusive_group(required=True).add_argument
-    what("source", nargs="?", help="a video file, a folder of images, or rtsp://…")
+    what("source", nargs="?", help="a video file, a folder of images, or a URL")
     what("--cameras", type=Path, help="a CSV of stream,source and optionally fps,batch_size")
     add = parser.add_argument
     add("--url", default=DEFAULT_URL, help="the server (%(default)s)")
@@ -37,14 +38,20 @@ def main() -> None:
         "--fps",
         type=frame_rate,
         default=1,
-        help="frames taken from each second of video; 0 is all (1)",
+        help="frames taken for each real second; 0 is all (1)",
+    )
+    add(
+        "--recorded-fps",
+        type=frame_rate,
+        help="a recording's true rate, if its timestamps are wrong",
     )
     add("--batch-size", type=positive, default=1, help="frames in a request (%(default)s)")
     add("--no-adapt", dest="adapt", action="store_false", help="only predict")
     options, extra = parser.parse_known_args()
-    if extra:  # argparse would print them, passwords and all
-        parser.error(f"unrecognized arguments: {' '.join(map(without_secrets, extra))}")
-    usual = options.fps, options.batch_size, options.adapt
+    if extra:  # argparse would print them, and one may be the end of a password with a space
+        shown = (word.split("=")[0] if word.startswith("--") else "…" for word in extra)
+        parser.error(f"unrecognized arguments: {' '.join(shown)}; quote a source that has spaces")
+    usual = options.fps, options.batch_size, options.adapt, options.recorded_fps
     cameras = (
         read_cameras(options.cameras, *usual)
         if options.cameras
@@ -59,16 +66,16 @@ def main() -> None:
         )
     http, finished = connect(options.url), []
 
-    def feed(camera: Camera) -> None:
+    def run(camera: Camera) -> None:
         try:
-            camera.feed(http)
+            feed(camera, http)
             finished.append(camera)
         except BrokenPipeError:  # whoever read the predictions has had enough
             os._exit(0)
         except (M2AError, OSError) as error:
             say(camera.stream, f"error: {error}")
 
-    threads = [threading.Thread(target=feed, args=[camera], daemon=True) for camera in cameras]
+    threads = [threading.Thread(target=run, args=[camera], daemon=True) for camera in cameras]
     for thread in threads:
         thread.start()
     for thread in threads:

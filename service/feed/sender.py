@@ -4,7 +4,10 @@ import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Sequence
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
@@ -12,11 +15,16 @@ import httpx
 from m2a.errors import ImageError, ServerError
 
 RETRY_SECONDS = 1.0
+LONGEST_RETRY_SECONDS = 300.0
 _printing = threading.Lock()
 
 
 class Unavailable(ServerError):
     """The server is away, loading or full; the same request may do later."""
+
+    def __init__(self, reason: str, retry_seconds: float = RETRY_SECONDS) -> None:
+        super().__init__(reason)
+        self.retry_seconds = retry_seconds
 
 
 def say(stream: str, message: str) -> None:
@@ -48,10 +56,8 @@ def send(
         raise Unavailable(
             "no server answers; start one with `make serve`, or pass --url"
         ) from error
-    if response.status_code in (429, 502, 503, 504):
-        raise Unavailable(
-            "the server is full" if response.status_code == 429 else "the server isn't ready"
-        )
+    if response.status_code in (408, 429, 502, 503, 504):
+        raise Unavailable(_reason(response), _retry_seconds(response))
     try:
         reply = response.json()
         if response.is_error:
@@ -63,3 +69,22 @@ def send(
     with _printing:
         for (_, about), prediction in zip(frames, predictions, strict=True):
             print(json.dumps(reply | about | prediction), flush=True)
+
+
+def _reason(response: httpx.Response) -> str:
+    reason = "the server is full" if response.status_code == 429 else "the server isn't ready"
+    with suppress(ValueError, KeyError, TypeError):  # a proxy answers with a page of its own
+        reason += f": {response.json()['error']}"
+    return reason
+
+
+def _retry_seconds(response: httpx.Response) -> float:
+    """`Retry-After` holds whole seconds or a date."""
+    text = response.headers.get("Retry-After", "")
+    try:
+        seconds = (
+            int(text) if text.isdigit() else parsedate_to_datetime(text).timestamp() - time.time()
+        )
+    except ValueError:
+        return RETRY_SECONDS
+    return min(max(seconds, RETRY_SECONDS), LONGEST_RETRY_SECONDS)

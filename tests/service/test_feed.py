@@ -5,7 +5,8 @@ import psutil
 import pytest
 import yaml
 
-from service.feed.sources import without_secrets
+from service.feed.sender import Unavailable, connect, send
+from tests.support.cameras import files, make_clip, mjpeg, picture, web_server
 from tests.support.processes import Process, Server, component, eventually, free_port, python
 from tests.support.scenes import scenes
 
@@ -107,15 +108,99 @@ def test_a_farm_outlives_a_restarted_camera_a_dead_one_and_the_server(tiny, tmp_
     assert memory[1] - memory[0] < 30 << 20
 
 
+def test_a_damaged_packet_costs_one_frame_and_is_counted(server, stream, data):
+    clip, flags = data / "awkward/one_bad_packet.mp4", ["--fps", 0, "--batch-size", 16]
+    done = python("service.feed", clip, "--url", server.url, "--stream", stream.name, *flags)
+    assert len(lines(done.stdout)) == stream.state()["frames"] == 99
+    assert (done.returncode, done.stderr) == (0, f"{stream.name}: damaged packets in {clip}: 1\n")
+
+
+def test_a_recording_that_fails_midway_sends_its_last_batch_and_exits_with_1(server, tmp_path):
+    whole = make_clip(tmp_path / "whole.mkv", "-c:v mjpeg -q:v 5").read_bytes()
+    (tmp_path / "cut.mkv").write_bytes(whole[: len(whole) * 45 // 100])
+    flags = ["--stream", server.stream().name, "--fps", 2, "--batch-size", 64]
+    done = python("service.feed", tmp_path / "cut.mkv", "--url", server.url, *flags)
+    assert [line["time"] for line in lines(done.stdout)] == [0, 0.5, 1, 1.5]
+    assert done.returncode == 1
+    assert "is cut short" in done.stderr
+
+
+def test_a_recording_on_a_web_server_is_sent_once_and_whole(server, stream, tmp_path):
+    make_clip(tmp_path / "clip.mp4", seconds=2)
+    with web_server(files(tmp_path)) as host:
+        flags = ["--url", server.url, "--stream", stream.name, "--fps", 0]
+        done = python("service.feed", f"http://{host}/clip.mp4", *flags)
+    assert [line["frame"] for line in lines(done.stdout)] == list(range(20))
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_live_playlist_loses_no_frame_and_is_not_sent_again_when_it_ends(
+    server, stream, tmp_path
+):
+    playlist = make_clip(tmp_path / "live.m3u8", "-g 10 -hls_time 1 -hls_list_size 0", seconds=9)
+    finished = playlist.read_text()
+    playlist.write_text(finished[: finished.index("live6.ts\n") + 9])
+    asked, serve = [], files(tmp_path)
+    flags = ["--url", server.url, "--stream", stream.name, "--fps", 2]
+    with (
+        web_server(lambda request: (asked.append(request.path), serve(request))) as host,
+        feeding(f"http://{host}/live.m3u8", *flags) as feeder,
+    ):
+        eventually(lambda: "/live6.ts" in asked)
+        (tmp_path / "next").write_text(finished)
+        (tmp_path / "next").replace(playlist)
+        eventually(lambda: asked.count("/live0.ts") == 2 and len(lines(feeder.output)) >= 10)
+        # FFmpeg joins a live playlist three segments from its end.
+        assert [line["frame"] for line in lines(feeder.output)] == list(range(0, 50, 5))
+        assert lines(feeder.output)[-1]["dropped"] == 0
+
+
+def test_mjpeg_and_snapshot_cameras_run_beside_a_mistyped_one(server, tmp_path):
+    (tmp_path / "snapshot.jpg").write_bytes(picture())
+    names = [server.stream().name for _ in range(3)]
+    with web_server(mjpeg(20)) as moving, web_server(files(tmp_path)) as still:
+        (tmp_path / "cameras.csv").write_text(
+            f"stream,source\n{names[0]},http://{moving}/\n{names[1]},http://{still}/snapshot.jpg\n"
+            f"{names[2]},http://admin:hunter#2@{still}/\n"
+        )
+
+        def sent(name):
+            return [line for line in lines(feeder.output) if line["stream"] == name]
+
+        flags = ["--url", server.url, "--fps", 4]
+        with feeding("--cameras", tmp_path / "cameras.csv", *flags) as feeder:
+            eventually(lambda: len(sent(names[0])) > 3 and len(sent(names[1])) > 3)
+            assert "percent-encode" in feeder.errors
+            assert "reconnecting" not in feeder.errors
+            assert "hunter" not in feeder.errors
+
+
+def test_the_end_of_a_password_with_a_space_is_not_shown():
+    done = python("service.feed", "rtsp://admin:my", "hunter2@127.0.0.1/1")
+    assert "quote a source" in done.stderr
+    assert "hunter2" not in done.stderr
+
+
+def test_a_full_server_is_quoted(tiny, tmp_path):
+    (tmp_path / "frames").mkdir()
+    (tmp_path / "frames/0.jpg").write_bytes(picture())
+    with Server(tiny["vit"], tmp_path / "state", "--max-streams", 1).ready() as server:
+        first = server.stream()
+        first.predict(scenes(1))
+        with feeding(tmp_path / "frames", "--url", server.url) as feeder:
+            eventually(lambda: "raise --max-streams; waiting" in feeder.errors)
+            first.call("DELETE", "/streams")
+            assert feeder.process.wait(120) == 0
+            assert len(lines(feeder.output)) == 1
+
+
 @pytest.mark.parametrize(
-    "url",
-    [
-        "rtsp://admin:hunter2@camera/1",
-        "rtsp://admin:a@/#hunter2@camera/1",
-        "rtsp://camera/user=admin&password=hunter2",
-        "http://camera/video?pwd=a@hunter2",
-        "admin:hunter2@camera/1",
-    ],
+    ("header", "seconds"), [("7", 7), ("soon", 1), ("Fri, 31 Dec 2100 23:59:59 GMT", 300)]
 )
-def test_a_password_is_never_shown(url):
-    assert "hunter2" not in without_secrets(url)
+def test_a_proxys_retry_after_is_honoured(header, seconds):
+    with (
+        web_server(lambda request: request.begin(503, Retry_After=header)) as host,
+        pytest.raises(Unavailable, match="isn't ready") as refusal,
+    ):
+        send(connect(host), {}, [(picture(), {"frame": 0})])
+    assert refusal.value.retry_seconds == seconds

@@ -1,0 +1,58 @@
+"""Cameras' URLs, which hold passwords."""
+
+import re
+
+from m2a.errors import DataError
+
+HOST_AND_PORT = r"([\w.-]+|\[[\w:.%]+\])(:\d*)?"
+ENCODE_IT = (
+    "percent-encode the user name and password, "
+    "with %23 for #, %2F for /, %3F for ?, %40 for @ and %25 for %"
+)
+
+
+def is_url(source: str) -> bool:
+    return "://" in source
+
+
+def is_http(source: str) -> bool:
+    return source.lower().startswith(("http://", "https://"))
+
+
+def without_secrets(source: str) -> str:
+    """Cameras take their password before an @, in the query, or in the path; show none of these."""
+    if not is_url(source):
+        return re.split("[?#;]", source.rpartition("@")[2])[0] if _has_login(source) else source
+    host, rest = _split(source)
+    # An unescaped password can leave a part of itself where the host should be.
+    plain = re.fullmatch(HOST_AND_PORT, host) and "@" not in rest
+    return f"{source.partition('://')[0]}://{host if plain else '…'}"
+
+
+def check_url(url: str) -> None:
+    """Refuse a URL that can't mean what was typed, before a part of its password is looked up."""
+    host, rest = _split(url)
+    if re.search("#.*@", rest) or (host and not re.fullmatch(HOST_AND_PORT, host)):
+        raise DataError(
+            f"can't find the host in {without_secrets(url)}; {ENCODE_IT}, and quote the URL"
+        )
+
+
+def advice(source: str, *, refused: bool) -> str:
+    """What to add to a failure, if the way that the URL was typed may be the cause."""
+    if not is_url(source):
+        return "; start a camera's URL with rtsp:// or http://" if _has_login(source) else ""
+    if re.search("[#@]", _split(source)[1]) or (refused and re.search("[%+&]", source)):
+        return f"; check the password, and {ENCODE_IT}"
+    return "; check the user name and password" if refused else ""
+
+
+def _has_login(source: str) -> bool:
+    return bool(re.search(r":.*@|\?.*=", source))
+
+
+def _split(url: str) -> tuple[str, str]:
+    """The host with its port, and all that follows it, as FFmpeg divides them."""
+    after_scheme = url.partition("://")[2]
+    authority = re.split("[/?#]", after_scheme)[0]
+    return authority.rpartition("@")[2], after_scheme[len(authority) :]
