@@ -42,4 +42,9 @@ def from_version_1(values: Values, settings: Settings, model: Model) -> tuple[Va
     return renamed | {f"groups.{name}": shape for name, shape in groups.shapes.items()}, settings
 
 
-MIGRATIONS = {1: from_version_1}
+def from_version_2(values: Values, settings: Settings, model: Model) -> tuple[Values, Settings]:
+    """Version 2 lacked only the checksum."""
+    return values, settings
+
+
+MIGRATIONS = {1: from_version_1, 2: from_version_2}

@@ -1,24 +1,25 @@
 """A stream's whole state as a safetensors file.
 
 Each part of the state gives its own values (`stored.py`). Tensors are stored under their dotted
-paths, and all else as JSON in the file's metadata. Files of earlier versions go through
-`migrations.py`.
+paths, and all else as JSON in the file's metadata, beside a checksum of both. Files of earlier
+versions go through `migrations.py`.
 """
 
+import hashlib
 import json
-import zlib
-from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import reduce
 from typing import Any
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
 from m2a.errors import NewerSnapshotError, SettingsError, SnapshotError, WrongModelError
 from m2a.migrations import MIGRATIONS
 from m2a.models.model import Model
+from m2a.optimizers import Tensors
 from m2a.settings import Settings
 from m2a.state.pending import MOST_PENDING
 from m2a.state.stream import State, initial_state
@@ -26,18 +27,22 @@ from m2a.stored import LARGEST_NUMBER as LARGEST_NUMBER
 from m2a.stored import Record, leaves
 
 FORMAT = "m2a-snapshot"
-VERSION = 2
+VERSION = 3
 LONGEST_HEADER = 1 << 20
 MOST_WAITING = MOST_PENDING  # its name in the first release
 MALFORMED = (KeyError, ValueError, TypeError, AttributeError, OverflowError, RuntimeError)
 
+Metadata = dict[str, str]
 
-def write_snapshot(model: Model, state: State, *, frames: bool = True) -> bytes:
-    """`frames=False` leaves out the footage that is held to be learned from."""
+
+def write_snapshot(model: Model, state: State, *, frames: bool = True, **notes: str) -> bytes:
+    """`frames=False` leaves out the footage that it holds. `notes` join the metadata."""
     if not frames:
         kept = state.method.without_frames(state.tensors)
         state = replace(state, pending=state.pending[:0], tensors=kept)
-    tensors: dict[str, Tensor] = {}
+    elif len(state.pending) > MOST_PENDING:
+        state = replace(state, pending=state.pending[-MOST_PENDING:])
+    tensors: Tensors = {}
     values: dict[str, Any] = {"settings": asdict(state.settings)}
     for path, value in leaves(state):
         if isinstance(value, Tensor):
@@ -45,75 +50,94 @@ def write_snapshot(model: Model, state: State, *, frames: bool = True) -> bytes:
         else:
             *parents, name = path.split(".")
             reduce(lambda tree, key: tree.setdefault(key, {}), parents, values)[name] = value
-    text = json.dumps(values)
-    metadata = {
+    metadata = notes | {
         "format": FORMAT,
         "version": str(VERSION),
         "model": model.name,
         "fingerprint": model.fingerprint,
-        "state": text,
-        "header_checksum": header_checksum(text, tensors),
+        "state": json.dumps(values),
     }
-    return safetensors.torch.save(tensors, metadata)
+    return safetensors.torch.save(tensors, metadata | {"checksum": checksum(metadata, tensors)})
 
 
 def read_snapshot(model: Model, data: bytes) -> State:
-    metadata, intact = _read_header(data)
+    metadata, tensors = _read_verified(data)
     if metadata.get("fingerprint") != model.fingerprint:
         raise WrongModelError(
             f"the snapshot fits {metadata.get('model')!r} with the weights "
             f"{metadata.get('fingerprint')}, not {model.name!r} with {model.fingerprint}"
         )
-    settings = read_settings(data)
+    settings = settings_in(metadata)
     try:
         tree = json.loads(metadata["state"]) | {"settings": {}}
-        values = dict(leaves(tree)) | safetensors.torch.load(data)
+        values = dict(leaves(tree)) | tensors
         for version in range(int(metadata["version"]), VERSION):
             values, settings = MIGRATIONS[version](values, settings, model)
         record = Record(values)
         state = initial_state(model, settings).load_state_dict(record)
     except SettingsError:
         raise
-    except (SafetensorError, *MALFORMED) as error:
+    except MALFORMED as error:
         raise SnapshotError(f"the snapshot is damaged: {error!r}") from error
     if record.values:
-        raise _not_understood(f"it holds {min(record.values)!r}", intact)
+        raise _not_understood(f"it holds {min(record.values)!r}", metadata)
     return state
 
 
 def read_settings(data: bytes) -> Settings:
     """These open with any model. A setting that is newer than the file takes its default."""
-    metadata, intact = _read_header(data)
-    try:
-        return Settings(**json.loads(metadata["state"])["settings"])
-    except MALFORMED as error:
-        raise _not_understood(f"in its settings, {error}", intact) from error
+    return settings_in(_read_verified(data)[0])
 
 
-def header_checksum(state: str, tensor_names: Iterable[str]) -> str:
-    return str(zlib.crc32(json.dumps([state, sorted(tensor_names)]).encode()))
-
-
-def _not_understood(problem: str, intact: bool) -> SnapshotError:
-    """What is unknown in an intact header was written by a later release, and mustn't be pruned."""
-    if intact:
-        return NewerSnapshotError(f"upgrade m2a to open this snapshot: {problem}")
-    return SnapshotError(f"the snapshot is damaged: {problem}")
-
-
-def _read_header(data: bytes) -> tuple[dict[str, str], bool]:
-    """The file's metadata, and whether its checksum shows that it is as it was written."""
+def read_metadata(data: bytes) -> Metadata:
+    """The file's start is enough for this, so the checksum isn't verified."""
     # The library reads metadata from files on disk only.
     length = min(int.from_bytes(data[:8], "little"), LONGEST_HEADER)
     try:
-        header = json.loads(data[8 : 8 + length])
-        metadata: dict[str, str] = header.pop("__metadata__")
-        ours, version = metadata["format"] == FORMAT, int(metadata["version"])
+        metadata: Metadata = json.loads(data[8 : 8 + length])["__metadata__"]
+        ours = metadata["format"] == FORMAT and int(metadata["version"]) > 0
     except MALFORMED:
         ours = False
     if not ours:
         raise SnapshotError("this isn't a whole m2a snapshot; GET /snapshots/{id} gives one")
+    return metadata
+
+
+def settings_in(metadata: Metadata) -> Settings:
+    try:
+        return Settings(**json.loads(metadata["state"])["settings"])
+    except MALFORMED as error:
+        raise _not_understood(f"in its settings, {error}", metadata) from error
+
+
+def checksum(metadata: Metadata, tensors: Tensors) -> str:
+    """Later versions must keep this rule, since it is how their files are told from damage."""
+    layout = {name: [str(tensor.dtype), *tensor.shape] for name, tensor in tensors.items()}
+    covered = {key: value for key, value in metadata.items() if key != "checksum"}
+    digest = hashlib.sha256(json.dumps([covered, layout], sort_keys=True).encode())
+    for name in sorted(tensors):
+        if tensors[name].numel():
+            digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _read_verified(data: bytes) -> tuple[Metadata, Tensors]:
+    metadata = read_metadata(data)
+    version = int(metadata["version"])
+    try:
+        tensors = safetensors.torch.load(data)
+    except (SafetensorError, *MALFORMED) as error:
+        raise SnapshotError(f"the snapshot is damaged: {error}") from error
+    has_checksum = version >= 3 or "checksum" in metadata  # damage may have hit the version
+    if has_checksum and metadata.get("checksum") != checksum(metadata, tensors):
+        raise SnapshotError("the snapshot is damaged: its contents don't match their checksum")
     if version > VERSION:
         raise NewerSnapshotError(f"the snapshot is in format {version}; upgrade m2a to open it")
-    checksum = header_checksum(metadata.get("state", ""), header)
-    return metadata, metadata.get("header_checksum") == checksum
+    return metadata, tensors
+
+
+def _not_understood(problem: str, metadata: Metadata) -> SnapshotError:
+    """What is unknown in an intact file was written by a later release, and mustn't be pruned."""
+    if "checksum" in metadata:
+        return NewerSnapshotError(f"upgrade m2a to open this snapshot: {problem}")
+    return SnapshotError(f"the snapshot is damaged: {problem}")

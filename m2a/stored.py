@@ -94,8 +94,10 @@ def validate(value: Any, like: Any, path: str) -> Any:
         raise SnapshotError(f"the snapshot's {path} must be of type {type(like).__name__}")
     if isinstance(like, Tensor):
         return _checked_tensor(value, like, path)
+    if isinstance(value, str):
+        return value.encode().decode()  # JSON lets in lone surrogates, which no reply can carry
     least = 0 if type(value) is int else -LARGEST_NUMBER
-    if not isinstance(value, str) and not least <= value <= LARGEST_NUMBER:
+    if not least <= value <= LARGEST_NUMBER:
         raise SnapshotError(f"the snapshot's {path} is out of range")
     return value
 

@@ -18,6 +18,8 @@ from service.monitoring.logs import log, start_logging
 from service.server import Server
 
 LAST_REQUESTS_SECONDS = 5
+# The worker takes the GIL again after each operation, and would wait Python's 5 ms each time.
+SWITCH_SECONDS = 0.0002
 
 
 class Listener(uvicorn.Server):
@@ -36,6 +38,7 @@ class Listener(uvicorn.Server):
         )
         super().__init__(config)
         self.server = server
+        self.unsaved: list[str] = []
         self._loop = asyncio.get_running_loop()
         self._stopping: object = None
 
@@ -47,12 +50,13 @@ class Listener(uvicorn.Server):
     async def _stop(self) -> None:
         log.info("draining")
         try:
-            await self.server.drain()
+            self.unsaved = await self.server.drain()
         finally:
             self.should_exit = True
 
 
-async def serve(options: Options) -> None:
+async def serve(options: Options) -> int:
+    """The exit status, which is 1 if any stream's state is lost."""
     server = Server(options)
     listener = Listener(server)
     listening = asyncio.create_task(listener.serve())
@@ -61,8 +65,11 @@ async def serve(options: Options) -> None:
             await asyncio.sleep(0.01)
         await server.load()
         await listening
-        await server.drain()  # what the last requests changed
+        lost = listener.unsaved or await server.drain()  # for what the last requests changed
+        if lost:
+            log.error("streams could not be saved", extra={"streams": lost})
         log.info("stopped")
+        return 1 if lost else 0
     finally:
         listener.should_exit = True
         with suppress(asyncio.CancelledError):
@@ -88,7 +95,9 @@ def main() -> None:
     options = read_options()
     start_logging(options.log_level)
     keep_freed_memory()
-    asyncio.run(serve(options))
+    sys.setswitchinterval(SWITCH_SECONDS)
+    if status := asyncio.run(serve(options)):
+        sys.exit(status)
 
 
 if __name__ == "__main__":

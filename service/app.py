@@ -3,11 +3,12 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
 from service.errors import handle_errors
 from service.middleware import EveryRequest
 from service.routes import inference_protocol, operations, predict, snapshots, streams
+from service.routes.parameters import note_unknown_parameters
 from service.schemas import Error
 from service.server import Server
 
@@ -23,11 +24,12 @@ def create_app(server: Server) -> FastAPI:
         summary="A vision model that keeps adapting to its cameras",
         version=version("m2a"),
         responses=REFUSALS,
+        dependencies=[Depends(note_unknown_parameters)],
         redoc_url=None,
     )
     app.state.server = server
     for routes in (predict, streams, snapshots, operations, inference_protocol):
         app.include_router(routes.router)
     handle_errors(app)
-    app.add_middleware(EveryRequest, server.options, server.metrics)
+    app.add_middleware(EveryRequest, server)
     return app

@@ -64,9 +64,13 @@ class ServerOptions(BaseSettings):
     s3_endpoint: str | None = Field(None, description="URL of an S3 server other than AWS")
     save_seconds: float = Field(30, gt=0, description="time between saves of a changing stream")
     save_frames: bool = Field(True, description="save the frames that wait to be learned from")
+    drain_seconds: float = Field(
+        20, ge=0, description="time after SIGTERM to finish accepted requests, before the last save"
+    )
     expire_days: float | None = Field(None, gt=0, description="forget streams unused for this long")
 
     max_request_mb: float = Field(128, gt=0, description="largest request body")
+    stall_seconds: float = Field(10, gt=0, description="longest pause in a request's body")
     max_pixels: int = Field(MAX_PIXELS, ge=1, le=89_000_000, description="largest image")
     max_files: int = Field(256, ge=1, description="most images in a request")
     max_streams: int = Field(20_000, ge=1, description="most streams, stored ones included")
@@ -75,6 +79,15 @@ class ServerOptions(BaseSettings):
     )
     queue_frames: int = Field(
         512, ge=1, description="most frames accepted and not yet learned from"
+    )
+    decoders: int | None = Field(
+        None, ge=1, le=256, description="threads that decode; else one for each core, from 2 to 8"
+    )
+    decode_memory_mb: float = Field(
+        1024, gt=0, description="memory of the large images that are decoded at once"
+    )
+    batch_memory_mb: float | None = Field(
+        None, gt=0, description="memory of a BatchNorm model's pass; else 3/4 of the machine's"
     )
     stream_memory_mb: float = Field(
         1024, gt=0, description="streams' memory, past which idle ones leave it"

@@ -20,6 +20,7 @@ class Refusal(HTTPException):
     def __init__(self, status: int, message: str) -> None:
         headers = {
             401: {"WWW-Authenticate": "Bearer"},
+            408: {"Connection": "close"},
             429: {"Retry-After": "1"},
             503: {"Retry-After": "1"},
         }
@@ -38,7 +39,7 @@ def as_response(error: Exception) -> JSONResponse:
             status, message = CLIENT_LEFT, "the client left before its answer"
         case M2AError():
             statuses = {ImageTooLargeError: 413, WrongModelError: 409, StoreError: 503}
-            status, message = statuses.get(type(error), 400), str(error)
+            return as_response(Refusal(statuses.get(type(error), 400), str(error)))
         case _:
             status, message = (
                 500,

@@ -1,6 +1,7 @@
 """Measure inference, steps and servers side by side: same precision, threads and images."""
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,12 @@ import torch
 from evaluation.results import write_results
 from evaluation.speed import in_process
 from evaluation.speed.subject import Row, Subject
-from m2a.cli import commas, errors_as_one_line, positive
+from m2a.cli import commas, errors_as_one_line, integers, positive
 from m2a.errors import DataError
 from m2a.models.hardware import choose_device, choose_precision
 from m2a.models.loading import DEFAULT_MODEL
 
-PARTS = ("steps", "cameras", "streams", "requests")
+PARTS = ("steps", "cameras", "streams", "requests", "neighbours")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -46,6 +47,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=positive, default=30, help="of each load (%(default)s)")
     add("--streams", type=positive, default=10_000, help="(%(default)s)")
     add("--requests", type=positive, default=20_000, help="(%(default)s)")
+    add("--abusers", type=commas, help="of the neighbours part, by name (all)")
+    add(
+        "--decoders",
+        type=integers,
+        default=[0, 16],
+        help="of the neighbours' servers, in turn; 0 is the server's own choice (0,16)",
+    )
     add("--out", type=Path, default=Path("results/speed"), help="folder to write (%(default)s)")
     options = parser.parse_args()
     if set(options.parts) - set(PARTS):
@@ -81,7 +89,7 @@ def main() -> None:
     if set(options.parts) == {"steps"}:
         return
     try:
-        from evaluation.speed import cameras, memory
+        from evaluation.speed import cameras, memory, neighbours
     except ImportError as error:
         raise DataError(
             f"the servers' parts need the `speed` extra; or pass --parts steps ({error})"
@@ -95,21 +103,31 @@ def main() -> None:
         report("streams", _print_list(memory.of_streams(subject, options.streams)))
     if "requests" in options.parts:
         report("requests", _print_list(memory.over_requests(subject, options.requests)))
+    if "neighbours" in options.parts:
+        tables = {}
+        for decoders in options.decoders:
+            title = f"{decoders or 'default'} decoders"
+            measured = neighbours.measure(subject, options.seconds, options.abusers, decoders)
+            tables[title] = _print_rows(title, measured)
+            report("neighbours", tables)
 
 
 def _table(title: str, rows: list[Row]) -> dict[str, Any]:
     """With each row's time for a frame, against the first row's."""
-    table = {
-        row.name: row.stats() | {"× time": rows[0].frames_per_second / row.frames_per_second}
-        for row in rows
-    }
-    print(f"\n{title:28}", *(f"{column:>9}" for column in table[rows[0].name]))
-    for name, stats in table.items():
-        print(
-            f"{name:28}",
-            *(f"{value:9.{0 if value >= 100 else 2}f}" for value in stats.values()),
-            flush=True,
-        )
+    first = rows[0].frames_per_second
+    return _print_rows(
+        title, ((row.name, row.stats() | {"× time": first / row.frames_per_second}) for row in rows)
+    )
+
+
+def _print_rows(title: str, rows: Iterable[tuple[str, dict[str, float]]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for name, stats in rows:
+        if not table:
+            print(f"\n{title:28}", *(f"{column:>9}" for column in stats))
+        cells = (f"{v:9.{0 if v >= 100 or isinstance(v, int) else 2}f}" for v in stats.values())
+        print(f"{name:28}", *cells, flush=True)
+        table[name] = stats
     return table
 
 

@@ -24,7 +24,9 @@ def match_labels(names: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
         for synonym in label.split(","):
             synonyms[label_key(synonym)].add(index)
     numbered = {str(index): {index} for index in range(len(labels))}
-    if len(labels) == IMAGENET_CLASSES and any(re.fullmatch(r"n\d{8}", label_key(n)) for n in names):
+    if len(labels) == IMAGENET_CLASSES and any(
+        re.fullmatch(r"n\d{8}", label_key(n)) for n in names
+    ):
         numbered |= {wnid: {index} for index, wnid in enumerate(_wnids())}
 
     found = {}

@@ -1,6 +1,8 @@
 """Labelled frames score adapted against frozen, and a clear result overrules the other signs."""
 
+import hashlib
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -11,11 +13,12 @@ from torch import Tensor
 from m2a.errors import DataError
 from m2a.models.model import Model
 from m2a.runtime.passes import Work, infer
-from m2a.state.guard import Feedback
+from m2a.state.guard import KEPT_LABELS, Feedback
 from m2a.state.stream import State, adapted_weights
 
 HOLDS_FOR_FRAMES = 1000
 SIGNIFICANCE = 1 / 8  # of the sign test; three frames to none are enough
+ADAPTED_ONLY, FROZEN_ONLY = 1, -1  # which model got a frame right; 0 is both or neither
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,15 @@ def apply_feedback(
     ours, theirs = (model.task.classes(each.logits).cpu() == truth for each in (adapted, frozen))
 
     earlier = guard.feedback if seen < guard.feedback.until_frame else Feedback()
-    wins = earlier.adapted_only + int((ours & ~theirs).sum())
-    losses = earlier.frozen_only + int((theirs & ~ours).sum())
+    feedback = _count(earlier, frames, truths, (ours.int() - theirs.int()).tolist())
+    wins, losses = feedback.adapted_only, feedback.frozen_only
     clear = _sign_test(wins, losses) <= SIGNIFICANCE
     better: Literal["adapted", "frozen"] = "adapted" if wins > losses else "frozen"
-    # Feedback on which they agree says nothing new, so it doesn't keep an old result alive.
-    until = seen + HOLDS_FOR_FRAMES if (ours != theirs).any() else earlier.until_frame
-    guard = replace(guard, feedback=Feedback(wins, losses, until, overrules=clear))
-    if clear:
+    # A retry, or frames on which the models agree, say nothing new, and keep no old result alive.
+    is_news = not torch.equal(feedback.counted, earlier.counted)
+    until = seen + HOLDS_FOR_FRAMES if is_news else earlier.until_frame
+    guard = replace(guard, feedback=replace(feedback, until_frame=until, overrules=clear))
+    if clear and is_news:
         reason = (
             f"Labels favour the {better} model: of the frames that only one got right, "
             f"adapted has {wins} and frozen {losses}."
@@ -57,6 +61,30 @@ def apply_feedback(
         len(frames), int(ours.sum()), int(theirs.sum()), better if clear else "undecided"
     )
     return replace(state, guard=guard) if state.settings.guard else state, report
+
+
+def _count(
+    feedback: Feedback, frames: Tensor, truths: Sequence[int], outcomes: Sequence[int]
+) -> Feedback:
+    """Each frame counts once. Sent again with another label, it takes the place of the first."""
+    counts = Counter({ADAPTED_ONLY: feedback.adapted_only, FROZEN_ONLY: feedback.frozen_only})
+    counted = {key: (truth, outcome) for key, truth, outcome in feedback.counted.tolist()}
+    for frame, truth, outcome in zip(frames, truths, outcomes, strict=True):
+        key = int.from_bytes(hashlib.blake2b(frame.numpy().tobytes(), digest_size=6).digest())
+        if key in counted:
+            if counted[key][0] == truth:
+                continue
+            counts[counted.pop(key)[1]] -= 1
+        if outcome:
+            counted[key] = truth, outcome
+            counts[outcome] += 1
+    rows = [(key, *values) for key, values in counted.items()][-KEPT_LABELS:]
+    return replace(
+        feedback,
+        adapted_only=max(counts[ADAPTED_ONLY], 0),
+        frozen_only=max(counts[FROZEN_ONLY], 0),
+        counted=feedback.counted.new_tensor(rows).reshape(-1, 3),
+    )
 
 
 def _sign_test(wins: int, losses: int) -> float:

@@ -82,9 +82,7 @@ def decoding_bytes(
             if jpeg.has_several_scans(image, source):
                 # libjpeg then keeps every coefficient, at whatever size it decodes.
                 decoding += 2 * len(image.getbands()) * (width + 32) * (height + 32)
-    side = least_side or 1024
-    resizing = (2 * side + 256) * max(image.size) + 4 * side**2
-    return FIXED_BYTES + decoding + resizing
+    return FIXED_BYTES + decoding + _resizing_bytes(max(image.size), least_side or 1024)
 
 
 def _block_pixels(file: Image.Image) -> int:
@@ -94,3 +92,13 @@ def _block_pixels(file: Image.Image) -> int:
     tags = file.tag_v2
     rows = min(tags.get(ROWSPERSTRIP) or tags[IMAGELENGTH], tags[IMAGELENGTH])
     return int(tags.get(TILEWIDTH, tags[IMAGEWIDTH])) * int(tags.get(TILELENGTH, rows))
+
+
+def most_decoding_bytes(max_pixels: int, file_bytes: int) -> int:
+    """The most that `decoding_bytes` gives for a file within these limits, for a usual model."""
+    each = max(*PEAK_BYTES.values(), PEAK_BYTES["TIFF"] + LOW_BYTES + TIFF_BLOCK_BYTES)
+    return FIXED_BYTES + each * max_pixels + 2 * file_bytes + _resizing_bytes(MAX_SIDE, 1024)
+
+
+def _resizing_bytes(longest: int, side: int) -> int:
+    return (2 * side + 256) * longest + 4 * side**2

@@ -50,6 +50,10 @@ class Method:
         """The most passes, forward and backward, that a step takes for a frame."""
         return 2
 
+    def step_rows(self, settings: Any, frames: int) -> int:
+        """How many images a step holds at once for their gradient, if its batch can't be sliced."""
+        return frames
+
     def weights(self, tensors: Tensors) -> Tensor:
         """The values that answer."""
         return tensors["weights"]

@@ -40,6 +40,9 @@ class M2A(Method):
     def cost(self, settings: M2ASettings) -> int:
         return 2 * settings.views
 
+    def step_rows(self, settings: M2ASettings, frames: int) -> int:
+        return settings.views * frames
+
 
 def objective(task: Task, settings: M2ASettings, views: Sequence[Tensor]) -> tuple[Tensor, Losses]:
     consistency = task.consistency_loss(views)  # equation 1

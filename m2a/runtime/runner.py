@@ -14,6 +14,8 @@ from m2a.runtime.passes import Outcome, Pass, Work
 
 T = TypeVar("T")
 
+NORMS = (F.layer_norm, F.group_norm, F.batch_norm)
+
 
 def run_sync(model: Model, work: Work[T]) -> T:
     """Do a piece of work from start to end, in this thread."""
@@ -41,25 +43,20 @@ def run(model: Model, passes: Sequence[Pass]) -> list[Outcome]:
 
 
 class Preemptible(TorchFunctionMode):
-    """Inside this block, a pass calls `give_way` at each norm layer, forward and backward.
+    """Inside this block, `give_way` is called before each operation, and at each norm's gradient.
 
-    `give_way` may run other passes, so a long learning pass doesn't hold up an answer.
+    It may run other passes, so that a long one doesn't hold up an answer.
     """
 
-    def __init__(self, model: Model, give_way: Callable[[], None]) -> None:
+    def __init__(self, give_way: Callable[[], None]) -> None:
         super().__init__()
-        self.device, self.give_way = model.device, give_way
+        self.give_way = give_way
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (F.layer_norm, F.group_norm, F.batch_norm):
-            self._pause()
-            if args[0].requires_grad:
-                args[0].register_hook(lambda gradient: self._pause())
+        self.give_way()
+        if func in NORMS and args[0].requires_grad:
+            args[0].register_hook(lambda gradient: self.give_way())
         return func(*args, **kwargs or {})
-
-    def _pause(self) -> None:
-        with torch.autocast(self.device.type, enabled=False):  # the paused pass's doesn't apply
-            self.give_way()
 
 
 def _only_norms_differ(job: Pass) -> bool:

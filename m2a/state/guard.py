@@ -6,11 +6,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from m2a.stored import Record, Stored
+from m2a.stored import Record, Stored, validate
 
 VERDICTS = ("off", "healthy", "doubtful")
 EVENT_KINDS = ("fell_back", "rolled_back", "resumed", "feedback")
 KEPT_EVENTS = 8
+KEPT_LABELS = 1024
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,11 @@ class Journal(Stored):
         return asdict(self)
 
     def load_state_dict(self, record: Record) -> Self:
-        events = (
-            Event(str(event["kind"])[:20], int(event["frame"]), str(event["reason"])[:500])
+        stored = (
+            validate((event["kind"], event["frame"], event["reason"]), ("", 0, ""), "journal")
             for event in record.pop("events")[-KEPT_EVENTS:]
         )
+        events = (Event(kind[:20], frame, reason[:500]) for kind, frame, reason in stored)
         return type(self)(tuple(events), record.take("counts", self.counts))
 
 
@@ -66,6 +68,14 @@ class Feedback(Stored):
     frozen_only: int = 0
     until_frame: int = 0  # when they are too old to count
     overrules: bool = False
+    # A row for each of the latest: the frame's hash, its label, and 1 or -1 for who was right.
+    counted: Tensor = torch.empty(0, 3, dtype=torch.int64)
+
+    def load_state_dict(self, record: Record) -> Self:
+        rows = min(len(record.values.get(f"{record.prefix}counted", ())), KEPT_LABELS)
+        return Stored.load_state_dict(
+            replace(self, counted=self.counted.new_empty(rows, 3)), record
+        )
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,7 @@ class Task(ABC):
     name: ClassVar[str]
     one_class_per_frame: ClassVar[bool] = False  # which smoothing, feedback and some methods need
     text_outputs: ClassVar[tuple[str, ...]] = ()  # fields of its reply that /v2 offers as well
+    reply_bytes_per_pixel: ClassVar[int] = 0  # what making a reply takes, by the frame's full size
     training_batch_size: ClassVar[int] = 32
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

@@ -28,6 +28,7 @@ class Segmentation(Prediction):
 class SemanticSegmentation(Task):
     name = "segmentation"
     text_outputs = ("mask",)
+    reply_bytes_per_pixel = 16
     training_batch_size = 4
 
     def network(self, architecture: str, arguments: dict[str, Any], classes: int) -> nn.Module:

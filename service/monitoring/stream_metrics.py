@@ -79,12 +79,21 @@ class EngineCollector(Collector):
         yield _guard_events(shown)
 
     def _server(self, sessions: list[Session]) -> Iterator[Metric]:
-        queue, memory = self.engine.queue, self.engine.sessions.memory_bytes
+        queue, memory = self.engine.queue, self.engine.sessions.eviction.memory_bytes
         yield GaugeMetricFamily(
-            "m2a_queue_frames", "Frames accepted and not yet learned from", queue.frames
+            "m2a_queue_frames", "Frames accepted and not yet learned from", queue.frames.total
         )
-        yield GaugeMetricFamily("m2a_queue_limit_frames", "The queue's size", queue.max_frames)
+        yield GaugeMetricFamily("m2a_queue_limit_frames", "The queue's size", queue.frames.limit)
+        yield GaugeMetricFamily(
+            "m2a_queue_bytes", "Bodies that wait to be decoded", queue.bytes.total
+        )
         yield GaugeMetricFamily("m2a_stream_memory_bytes", "Streams' states", memory)
+        bound = GaugeMetricFamily(
+            "m2a_memory_bound_bytes", "The most memory that the limits allow", labels=["use"]
+        )
+        for use, size in self.engine.worst_case.items():
+            bound.add_metric([use], size)
+        yield bound
         busy = CounterMetricFamily("m2a_worker_busy_seconds", "The worker's time", labels=["work"])
         for priority, seconds in self.engine.worker.busy_seconds.items():
             busy.add_metric([priority.name.lower()], seconds)
@@ -97,9 +106,12 @@ class EngineCollector(Collector):
 
     def _last_frames(self, shown: list[Session], sessions: dict[str, Session]) -> Metric:
         """Stored streams too, or a camera that died during a restart would go unnoticed."""
-        stored = dict(self.engine.sessions.stored)
+        stored, read = (
+            dict(self.engine.sessions.stored),
+            dict(self.engine.sessions.eviction.last_frames),
+        )
         room = self.engine.options.metric_streams - len(shown)
-        absent = sorted(stored.keys() - sessions.keys())[:room]
+        absent = sorted(read.keys() & stored.keys() - sessions.keys())[:room]
         family = GaugeMetricFamily(
             "m2a_last_frame_timestamp_seconds",
             "When the stream last sent a frame",
@@ -110,7 +122,7 @@ class EngineCollector(Collector):
                 [session.name], session.last_frame_at or stored.get(session.name, session.used_at)
             )
         for name in absent:
-            family.add_metric([name], stored[name])
+            family.add_metric([name], read[name])
         return family
 
 

@@ -17,5 +17,6 @@ export async function call(method, route, query = {}, body = undefined) {
   const reply = await response.json().catch(() => ({ error: response.statusText }));
   if (response.status === 401 || response.status === 403) throw new NeedsKey(reply.error);
   if (!response.ok) throw Object.assign(new Error(reply.error), { status: response.status });
+  if (reply.warnings) throw new Error(reply.warnings.join("; ")); // such as a change that isn't saved
   return reply;
 }

@@ -1,6 +1,5 @@
 """The Open Inference Protocol, as Triton's and KServe's clients speak it."""
 
-import asyncio
 import re
 from importlib.metadata import version as package_version
 from typing import Annotated, Any
@@ -9,16 +8,15 @@ import numpy as np
 from fastapi import APIRouter, Depends, Header, Request, Response
 
 from m2a.cli import STREAM_NAME
-from service.config import MB
 from service.errors import Refusal
 from service.monitoring.logs import request_fields
 from service.routes import operations
+from service.routes.parameters import STREAM_HEADER, Ready, StreamName, names_a_stream
 from service.routes.predict import answer_uploads, read_answer
-from service.routes.tensors import InferRequest, Output, inflate, parse_request, write_response
+from service.routes.tensors import InferRequest, Output, read_request, write_response
 from service.routes.uploads import admit
 from service.runtime.engine import Engine
 from service.schemas import FramePrediction
-from service.server import Ready, StreamName
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 VERSION = "1"
@@ -89,25 +87,20 @@ async def infer(
     inference_header_content_length: Annotated[int | None, Header(ge=1)] = None,
     content_encoding: Annotated[str, Header()] = "",
 ) -> Response:
-    """Send `images` or `pixels`. The stream is `sequence_id`, or `?stream=`."""
+    """Send `images` or `pixels`. The stream is `sequence_id`, `?stream=` or `X-M2A-Stream`."""
     options = engine.options
-    async with admit(request, engine, stream) as admitted:
-        body = await admitted.body()
-        body = await asyncio.to_thread(
-            inflate, body, content_encoding.lower(), int(options.max_request_mb * MB)
+    # Until its body has named a stream, a request mustn't count against the default one.
+    async with admit(request, engine, stream if names_a_stream(request) else None) as admitted:
+        asked, uploads = await read_request(
+            admitted, content_encoding.lower(), inference_header_content_length
         )
-        admitted.slot.hold(bytes=len(body))
-        asked, uploads = await asyncio.to_thread(
-            parse_request, body, inference_header_content_length, options.max_files
-        )
-        del body
-        stream = _stream(request, asked, stream)
-        admitted.slot.stream = request_fields.get()["stream"] = stream
+        stream = request_fields.get()["stream"] = _stream(request, asked, stream)
+        admitted.slot.move_to(stream)
         outputs = _asked_outputs(engine, asked)
-        frames, answer = await answer_uploads(
+        sizes, answer = await answer_uploads(
             admitted, uploads, adapt=adapt and asked.parameters.adapt
         )
-    predictions = await read_answer(engine, frames, answer, top_k=1)
+    predictions = await read_answer(engine, stream, sizes, answer, 1, lambda each: each)
     head = {
         "model_name": options.v2_name,
         "model_version": VERSION,
@@ -129,7 +122,7 @@ async def infer(
             )
         return write_response(head, tensors)
 
-    content, headers = await asyncio.to_thread(write)
+    content, headers = await engine.decoders.run(stream, 0, write)
     return Response(content, headers=headers)
 
 
@@ -156,18 +149,22 @@ def _asked_outputs(engine: Engine, asked: InferRequest) -> list[Output]:
     return list(outputs.values())
 
 
-def _stream(request: Request, asked: InferRequest, in_query: str) -> str:
+def _stream(request: Request, asked: InferRequest, named: str) -> str:
     if not asked.parameters.sequence_id:
-        return in_query
+        return named
     name = str(asked.parameters.sequence_id)
     if not re.fullmatch(STREAM_NAME, name):
         raise Refusal(
             400, "sequence_id must be 1 to 64 letters, digits, dots, dashes or underscores"
         )
-    # A proxy routes by the query. Without the name there, this server may not own the stream.
-    routed = "stream" in request.query_params or "x-routed-by-stream" in request.headers
-    if routed and name != in_query:
-        raise Refusal(400, f"sequence_id is {name}, so the query needs stream={name}")
+    # A proxy doesn't read the body, so it may have chosen a server that doesn't own this stream.
+    routed = names_a_stream(request) or "x-routed-by-stream" in request.headers
+    if routed and name != named:
+        raise Refusal(
+            400,
+            f"sequence_id is {name}, so the query needs stream={name}, or the request the header "
+            f"{STREAM_HEADER}: {name}",
+        )
     return name
 
 

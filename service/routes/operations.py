@@ -8,8 +8,9 @@ from fastapi.responses import FileResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from service.errors import Refusal
+from service.routes.parameters import Ready
 from service.schemas import ModelInfo, Status
-from service.server import Ready, Server
+from service.server import Server
 
 router = APIRouter(tags=["server"])
 PAGE = Path(__file__).parents[1] / "page"

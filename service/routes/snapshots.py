@@ -1,19 +1,22 @@
 """Routes for users' snapshots."""
 
-import asyncio
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
 from m2a.cli import STREAM_NAME
 from m2a.snapshot import read_snapshot, write_snapshot
+from service.config import MB
 from service.errors import Refusal
+from service.routes.parameters import Ready, StreamName
 from service.routes.streams import describe, require
-from service.routes.uploads import admit
+from service.routes.uploads import admit, join
+from service.runtime.engine import Engine
 from service.schemas import Deleted, SnapshotInfo, SnapshotList, StreamState
-from service.server import Ready, StreamName
 
 router = APIRouter(tags=["snapshots"])
+COPIES = 3  # of a state, while its file is written or read
 FILE = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 
@@ -26,8 +29,9 @@ async def take_snapshot(
     """Save the stream's whole state, until you delete it."""
     async with engine.sessions.locked(stream, recheck=True) as session:
         require(session)
-        state = session.state
-    data = await asyncio.to_thread(write_snapshot, engine.model, state, frames=frames)
+        state, cost = session.state, COPIES * session.stats.memory_bytes
+    write = partial(write_snapshot, engine.model, state, frames=frames)
+    data = await engine.decoders.run(stream, cost, write)
     return await engine.persistence.call_store(
         "snapshot", engine.snapshots.add, stream, state.step, data
     )
@@ -61,13 +65,22 @@ async def restore(
     request: Request, engine: Ready, stream: StreamName, snapshot: str | None = None
 ) -> StreamState:
     """Make a snapshot of any stream this stream's state: by its id, or as the body."""
-    async with admit(request, engine, stream) as admitted:
-        data = await admitted.body()
-        if bool(data) == bool(snapshot):
-            raise Refusal(400, "give either ?snapshot=ID or a snapshot file as the body")
-        if snapshot:
-            data = await engine.persistence.call_store("snapshot", engine.snapshots.read, snapshot)
-        state = await asyncio.to_thread(read_snapshot, engine.model, data)
-        async with engine.sessions.editing(stream) as session:
-            await engine.sessions.install(session, state)
-            return describe(session)
+    length = int(request.headers.get("content-length", 0))
+    if length > engine.options.max_request_mb * MB or "transfer-encoding" in request.headers:
+        # A whole model's snapshot may be larger than the queue, so such files take turns beside it.
+        async with engine.large_restore:
+            return await _restore(engine, stream, snapshot, await join(request.stream()))
+    async with admit(request, engine, None) as admitted:
+        return await _restore(engine, stream, snapshot, await admitted.body())
+
+
+async def _restore(engine: Engine, stream: str, id: str | None, data: bytes) -> StreamState:
+    if bool(data) == bool(id):
+        raise Refusal(400, "give either ?snapshot=ID or a snapshot file as the body")
+    if id:
+        data = await engine.persistence.call_store("snapshot", engine.snapshots.read, id)
+    read = partial(read_snapshot, engine.model, data)
+    state = await engine.decoders.run(f"restoring {stream}", COPIES * len(data), read)
+    async with engine.sessions.editing(stream, replacing=True) as session:
+        await engine.sessions.install(session, state)
+        return describe(session)

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query
 from m2a.settings import Settings
 from m2a.state.stream import initial_state, with_baseline, with_settings
 from service.errors import Refusal, StoreError
+from service.routes.parameters import Ready, StreamName
 from service.runtime.engine import Engine
 from service.schemas import (
     Deleted,
@@ -19,7 +20,6 @@ from service.schemas import (
     StreamState,
     StreamSummary,
 )
-from service.server import Ready, StreamName
 from service.sessions.maintenance import sync_listing
 from service.sessions.session import Session
 
@@ -69,8 +69,9 @@ async def set_family(choice: FamilyChoice, engine: Ready, stream: StreamName) ->
 @router.post("/reset")
 async def reset(engine: Ready, stream: StreamName) -> StreamState:
     """Back to the source weights, a fresh optimiser and the seed's start. Settings stay."""
-    async with engine.sessions.editing(stream, create=False) as session:
-        if session.exists:
+    async with engine.sessions.editing(stream, create=False, replacing=True) as session:
+        if session.exists or session.provisional:
+            require(session)
             state = initial_state(engine.model, session.state.settings)
             await engine.sessions.install(session, state)
         return describe(session)

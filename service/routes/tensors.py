@@ -1,29 +1,37 @@
 """The Open Inference Protocol's tensors on the wire, with Triton's binary extension."""
 
 import base64
-import binascii
 import json
 import math
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
+from service.config import MB
 from service.errors import Refusal
-from service.routes.uploads import Upload
+from service.notices import warn_of_ignored
+from service.routes.uploads import TEXT, Admitted, Upload, join
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 DATATYPES = {"O": "BYTES", "i": "INT64", "f": "FP32"}  # by NumPy's kind
-LONGEST_JSON = 16 << 20  # parsed, a list of numbers takes many times its bytes
+LONGEST_JSON = 16 << 20
+PARSED_JSON, PARSED_BINARY = 48, 5  # the most bytes of memory for each of the body's
+TRITONS_OWN = ("sequence_start", "sequence_end", "priority", "timeout")  # these change nothing
+DATA_URI = re.compile(r"^data:[^,]{0,200};base64,")
+URL_SAFE = str.maketrans("-_", "+/")
 
 Images = Iterator[bytes | Image.Image]
 
 
-class Parameters(BaseModel):
-    """Those of a request, an input and an output. Others are ignored."""
+class Parameters(BaseModel, extra="allow"):
+    """Those of a request, an input and an output."""
 
     sequence_id: int | str = 0
     adapt: bool = True
@@ -53,26 +61,51 @@ class InferRequest(BaseModel):
     parameters: Parameters = Parameters()
 
 
-def inflate(body: bytes, encoding: str, limit: int) -> bytes:
-    if encoding in ("", "identity"):
-        return body
+async def read_request(
+    admitted: Admitted, encoding: str, header_length: int | None
+) -> tuple[InferRequest, list[Upload]]:
+    engine, slot = admitted.engine, admitted.slot
+    body = await (
+        admitted.body() if encoding in ("", "identity") else join(_inflate(admitted, encoding))
+    )
+    json_bytes = min(header_length or len(body), len(body))
+    if json_bytes > LONGEST_JSON:
+        raise Refusal(413, f"the JSON is over {LONGEST_JSON:,} bytes; send binary tensors")
+    parse = partial(parse_request, body, header_length, engine.options.max_files)
+    cost = PARSED_JSON * json_bytes + PARSED_BINARY * len(body)
+    request, uploads = await engine.decoders.run(slot.stream, cost, parse)
+    slot.hold(bytes=sum(upload.bytes_held for upload in uploads))
+    extra = request.parameters.model_extra or {}
+    warn_of_ignored("parameter", extra, TRITONS_OWN, "a request takes sequence_id and adapt")
+    return request, uploads
+
+
+async def _inflate(admitted: Admitted, encoding: str) -> AsyncIterator[bytes]:
+    """Part by part, so that the queue counts what a small body grows into."""
     if encoding not in ("gzip", "deflate"):
         raise Refusal(400, "Content-Encoding must be gzip or deflate")
-    try:
-        body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, limit + 1)
-    except zlib.error as error:
-        raise Refusal(400, f"the body isn't {encoding}: {error}") from None
-    if len(body) > limit:
-        raise Refusal(413, f"the body inflates to over {limit:,} bytes; send fewer images")
-    return body
+    inflater, slot = zlib.decompressobj(zlib.MAX_WBITS | 32), admitted.slot
+    limit = int(admitted.engine.options.max_request_mb * MB)
+    async for chunk in admitted.request.stream():
+        while not inflater.eof:
+            try:
+                step = partial(inflater.decompress, chunk, MB)
+                part = await admitted.engine.decoders.run(slot.stream, MB, step)
+            except zlib.error as error:
+                raise Refusal(400, f"the body isn't {encoding}: {error}") from None
+            if slot.bytes + len(part) > limit:
+                raise Refusal(413, f"the body inflates to over {limit:,} bytes; send fewer images")
+            slot.hold(bytes=slot.bytes + len(part))
+            yield part
+            if len(part) < MB:
+                break
+            chunk = inflater.unconsumed_tail
 
 
 def parse_request(
     body: bytes, header_length: int | None, most: int
 ) -> tuple[InferRequest, list[Upload]]:
     header, binary = body[:header_length], memoryview(body)[header_length or len(body) :]
-    if len(header) > LONGEST_JSON:
-        raise Refusal(413, f"the JSON is over {LONGEST_JSON:,} bytes; send binary tensors")
     try:
         request = InferRequest.model_validate_json(header)
     except ValidationError as error:
@@ -90,24 +123,37 @@ def parse_request(
         raise Refusal(413 if count else 400, f"a request takes 1 to {most} images, not {count}")
     try:
         images = _encoded_images(tensor, binary, count) if encoded else _pixels(tensor, binary)
-        return request, [
-            Upload(f"{tensor.name[:200]}[{i}]", image) for i, image in enumerate(images)
-        ]
-    except (ValueError, TypeError, OverflowError, binascii.Error) as error:
+        uploads = [Upload(f"{tensor.name[:200]}[{i}]", image) for i, image in enumerate(images)]
+    except (ValueError, TypeError, OverflowError) as error:
         raise Refusal(
             400, f"the data of {tensor.name!r} doesn't fit its shape and type: {error}"
         ) from None
+    tensor.data = []  # the request outlives its images
+    return request, uploads
+
+
+def _from_base64(element: Any) -> bytes:
+    """Bare, as a `data:` URI, or as TensorFlow Serving's and KServe's `{"b64": …}`."""
+    text = element.get("b64") if isinstance(element, dict) else element
+    if isinstance(text, str):
+        with suppress(ValueError):
+            text = "".join(DATA_URI.sub("", text).split()).translate(URL_SAFE).rstrip("=")
+            return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+    raise ValueError(
+        'each element must be an image file in base64: bare, as a data: URI, or as {"b64": …}'
+    )
 
 
 def _encoded_images(tensor: Input, binary: memoryview, count: int) -> Images:
     if not binary:
-        yield from map(base64.b64decode, np.array(tensor.data, object).reshape(count))
+        yield from map(_from_base64, np.array(tensor.data, object).reshape(count))
         return
     for _ in range(count):
         end = 4 + int.from_bytes(binary[:4], "little")
         if end > len(binary):
             raise ValueError("an element is cut short")
-        yield bytes(binary[4:end])
+        element = bytes(binary[4:end])
+        yield _from_base64(element.decode()) if TEXT.match(element) else element
         binary = binary[end:]
     if binary:
         raise ValueError("bytes are left over")

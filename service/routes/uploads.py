@@ -1,10 +1,12 @@
 """From a request's body to the model's frames, with each limit checked before memory is spent."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from io import BytesIO
+from typing import Any, TypeVar, cast
 
 import torch
 from fastapi import Request
@@ -15,16 +17,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from torch import Tensor
 
-from m2a.images import read_image
+from m2a.images import decoding_bytes, read_image
 from m2a.tasks import Size
 from service.errors import Refusal
+from service.notices import warn_of_ignored
 from service.runtime.admission import Slot
 from service.runtime.engine import Engine
-from service.server import DECODERS
 
 T = TypeVar("T")
 
 LONGEST_FIELD = 64 << 10
+TEXT = re.compile(rb'\s{0,64}([{\["]|data:|[\w+/]{64})')  # no image file begins so
 _FILE = {"type": "string", "format": "binary"}
 
 
@@ -32,6 +35,12 @@ _FILE = {"type": "string", "format": "binary"}
 class Upload:
     name: str
     content: bytes | Image.Image
+
+    @property
+    def bytes_held(self) -> int:
+        """Pillow keeps 4 bytes for each pixel, and a pointer for each row."""
+        image = self.content
+        return len(image) if isinstance(image, bytes) else (4 * image.width + 8) * image.height
 
 
 @dataclass(frozen=True)
@@ -51,21 +60,27 @@ class Admitted:
     fields: list[tuple[str, str]] = field(default_factory=list)  # a form's, besides its files
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        self.slot.hold(bytes=int(self.request.headers.get("content-length", 0)))
-        received = 0
+        """Only what has arrived counts, whatever length the request declares."""
         async for chunk in self.request.stream():
-            received += len(chunk)
-            self.slot.hold(bytes=max(received, self.slot.bytes))
+            self.slot.hold(bytes=self.slot.bytes + len(chunk))
             yield chunk
 
     async def body(self) -> bytes:
-        return b"".join([chunk async for chunk in self.chunks()])
+        return await join(self.chunks())
 
-    async def uploads(self) -> list[Upload]:
+    async def uploads(self, *known_fields: str) -> list[Upload]:
         """A form's files, or else the body as one."""
         kind = self.request.headers.get("content-type", "").lower()
         if not (kind.startswith("multipart/form-data") and "boundary=" in kind):
-            return [Upload("the body", await self.body())]
+            body = await self.body()
+            if TEXT.match(body):
+                raise Refusal(
+                    400,
+                    "the body is JSON or base64, and this route takes image files as they are; "
+                    "send them as curl's -F files=@frame.jpg does, or send JSON to /v2/models/"
+                    f"{self.engine.options.v2_name}/infer",
+                )
+            return [Upload("the body", body)]
         form, uploads = await self._form(), list[Upload]()
         try:
             for key, value in form.multi_items():
@@ -80,6 +95,8 @@ class Admitted:
             raise Refusal(
                 400, "the form holds no file; send images as curl's -F files=@frame.jpg does"
             )
+        names = (name for name, _ in self.fields)
+        warn_of_ignored("form field", names, known_fields, "parameters go in the query")
         return uploads
 
     async def _form(self) -> FormData:
@@ -107,53 +124,64 @@ class Admitted:
             raise Refusal(400, "the form ends in the middle of a part; send it again")
         return form
 
-    async def decode(self, uploads: Sequence[Upload], *, crop: bool = True) -> Frames:
+    async def decode(self, uploads: list[Upload], *, crop: bool = True) -> Frames:
+        """It empties the list, whose bytes then no longer count in the queue."""
         options, preprocessing = self.engine.options, self.engine.model.preprocessing
         if len(uploads) > options.max_files:
             raise Refusal(413, f"a request takes at most {options.max_files} images; send fewer")
         self.slot.hold(frames=len(uploads))
+        limits = {"max_pixels": options.max_pixels, "least_side": preprocessing.least_side}
+        pixels = torch.empty(len(uploads), 3, *preprocessing.size, dtype=torch.uint8)
 
-        def decode(upload: Upload) -> tuple[Tensor, Size]:
-            image = read_image(
-                upload.content,
-                upload.name,
-                max_pixels=options.max_pixels,
-                least_side=preprocessing.least_side,
-            )
-            return preprocessing.frame(image, crop=crop), image.info["size"]
+        def cost(row: int) -> int:
+            return decoding_bytes(uploads[row].content, uploads[row].name, **limits)
 
-        def decode_all() -> Frames:
-            frames, sizes = zip(*map(decode, uploads), strict=True)
-            return Frames(torch.stack(frames), sizes)
+        def decode(row: int) -> Size:
+            image = read_image(uploads[row].content, uploads[row].name, **limits)
+            pixels[row] = preprocessing.frame(image, crop=crop)
+            size: Size = image.info["size"]
+            return size
 
         with self.engine.metrics.stage("decode"):
-            frames = await asyncio.get_running_loop().run_in_executor(DECODERS, decode_all)
+            rows = range(len(uploads))
+            sizes = await self.engine.decoders.map(self.slot.stream, rows, cost, decode)
+        uploads.clear()
         self.slot.hold(bytes=0)
-        return frames
+        return Frames(pixels, sizes)
 
-    async def unless_client_leaves(self, work: Awaitable[T]) -> T:
-        """Call it once the body has been read: all that can arrive then is a disconnect."""
-        working, leaving = (
-            asyncio.ensure_future(work),
-            asyncio.ensure_future(self.request.receive()),
-        )
+    async def unless_given_up(self, work: Awaitable[T]) -> T:
+        """The work is dropped if its client leaves, or a draining server runs out of time.
+
+        Call it once the body has been read: all that can arrive then is a disconnect.
+        """
+        awaited = (work, self.request.receive(), self.engine.out_of_time.wait())
+        tasks = working, *_ = [asyncio.ensure_future(each) for each in awaited]
         try:
-            await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            leaving.cancel()
-            working.cancel()
+            for task in tasks:
+                task.cancel()
             await asyncio.wait([working])
-        if working.cancelled():
-            raise ClientDisconnect
-        return working.result()
+        if not working.cancelled():
+            return cast(T, working.result())
+        if self.engine.out_of_time.is_set():
+            raise Refusal(503, "the server is draining; retry shortly")
+        raise ClientDisconnect
 
 
 @asynccontextmanager
-async def admit(request: Request, engine: Engine, stream: str) -> AsyncIterator[Admitted]:
+async def admit(request: Request, engine: Engine, stream: str | None) -> AsyncIterator[Admitted]:
     async with AsyncExitStack() as held:
         slot = engine.queue.enter(stream)
         held.callback(slot.leave)
         yield Admitted(request, engine, slot, held)
+
+
+async def join(chunks: AsyncIterator[bytes]) -> bytes:
+    body = BytesIO()  # unlike a list's parts, its bytes are handed over without a copy
+    async for chunk in chunks:
+        body.write(chunk)
+    return body.getvalue()
 
 
 def documented_body(*, raw: bool = True, **fields: Any) -> dict[str, Any]:

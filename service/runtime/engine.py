@@ -17,6 +17,8 @@ from service.config import MB, Options
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
 from service.runtime.admission import Queue, Slot
+from service.runtime.decoders import Decoders
+from service.runtime.memory import Memory
 from service.runtime.scheduler import Priority
 from service.runtime.worker import Worker
 from service.sessions.maintenance import maintain, save_changed
@@ -26,20 +28,27 @@ from service.sessions.session import Session
 from service.storage.base import Store
 from service.storage.snapshots import Snapshots
 
-BODIES_AT_ONCE = 4  # of the largest size
+MOST_DECODERS = 8  # unless more are asked for
 MARK_USE_SECONDS = 600  # a stream that only predicts is saved this often, so it doesn't expire
+NEW_STREAMS = "new streams"  # one account, so that inventing names wins no larger share
 
 
 class Engine:
     def __init__(
-        self, model: Model, store: Store, options: Options, metrics: ServerMetrics, threads: int
+        self, memory: Memory, store: Store, options: Options, metrics: ServerMetrics, cores: int
     ) -> None:
-        self.model, self.options, self.metrics = model, options, metrics
-        self.queue = Queue(options.queue_frames, int(BODIES_AT_ONCE * options.max_request_mb * MB))
-        self.worker = Worker(model, threads)
-        self.persistence = Persistence(store, model, options, metrics)
+        self.model: Model = memory.model
+        self.memory, self.options, self.metrics = memory, options, metrics
+        self.queue = Queue(options.queue_frames, memory.body_bytes)
+        decoders = options.decoders or min(max(cores, 2), MOST_DECODERS)
+        self.decoders = Decoders(decoders, cores, int(options.decode_memory_mb * MB))
+        self.worst_case = memory.worst_case(decoders)
+        self.worker = Worker(self.model, cores)
+        self.persistence = Persistence(store, self.model, options, metrics)
         self.sessions = Sessions(self.persistence, options)
         self.snapshots = Snapshots(store)
+        self.large_restore = asyncio.Lock()
+        self.out_of_time = asyncio.Event()  # while draining: what is unanswered is refused
         self._tasks: set[asyncio.Task[None]] = set()
         self._start(maintain(self.sessions))
 
@@ -49,58 +58,77 @@ class Engine:
         """Answer now. Learning follows, and takes over the request's slot, which `held` has."""
         with self.metrics.stage("wait"):
             session = await held.enter_async_context(self.sessions.locked(slot.stream, create=True))
-        self.sessions.allow(session.name, session.state)
+        self.memory.check_batch(session.state, len(frames), adapt=adapt)
+        await self.sessions.allow(session, session.state)
+        known = session.exists or len(frames) > self.model.pass_rows
+        account = session.name if known else NEW_STREAMS
         if adapt:
             running = pipeline.process(self.model, session.state, frames)
             work = pipeline.until_answer(running)
         else:
             work = pipeline.predict_only(self.model, session.state, frames)
         with self.metrics.stage("answer"):
-            answer = await self.worker.do(work, Priority.ANSWER)
-        session.last_frame_at = time.time()
+            answer = await self.worker.do(work, Priority.ANSWER, account)
+        # A test photo is no sign of life, except from a camera that has only ever predicted.
+        if adapt or not session.adapted:
+            session.last_frame_at = time.time()
         self.metrics.frames.labels(answer.served_by).inc(len(frames))
         if adapt:
-            self._start(self._learn(session, running, held.pop_all()))
+            self._start(self._learn(session, running, held.pop_all(), account))
         elif not session.exists or time.time() - session.saved_at > MARK_USE_SECONDS:
             await self.sessions.install(session, session.state)
         else:
             self.sessions.stored[session.name] = time.time()
         return answer
 
-    async def drain(self) -> None:
-        """Finish what was accepted, and save it."""
-        while self.queue.slots:
+    async def drain(self) -> list[str]:
+        """Finish what was accepted, within `--drain-seconds`. It returns the unsaved streams."""
+        self.queue.closed = True
+        saving = self._start(save_changed(self.sessions))  # in case the end comes sooner
+        deadline = time.monotonic() + self.options.drain_seconds
+        while self.queue.frames.total and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
-        await save_changed(self.sessions)
-        if lost := [name for name, session in self.sessions.in_memory.items() if session.unsaved]:
-            log.error("streams could not be saved", extra={"streams": lost})
+        self.out_of_time.set()
+        for session in self.sessions.in_memory.values():
+            session.stop_learning()
+        while self.queue.frames.total:
+            await asyncio.sleep(0.02)
+        await asyncio.gather(saving, save_changed(self.sessions))
+        return [name for name, session in self.sessions.in_memory.items() if session.at_risk]
 
     async def _learn(
-        self, session: Session, running: pipeline.Process, held: AsyncExitStack
+        self, session: Session, running: pipeline.Process, held: AsyncExitStack, account: str
     ) -> None:
+        """A step that is stopped leaves its frames pending."""
         async with held:
             state = await asyncio.to_thread(pipeline.until_enqueued, running)
             in_spare_time = state.settings.budget == "auto"
-            if is_due(state) and not in_spare_time:
+            if is_due(state) and not in_spare_time and self._may_learn(session):
+                work = self.worker.do(pipeline.until_learned(running), Priority.LEARN, account)
+                session.learning = step = asyncio.create_task(work)
                 with self.metrics.stage("learn"):
-                    state = await self.worker.do(pipeline.until_learned(running), Priority.LEARN)
+                    await asyncio.wait([step])
+                session.learning = None
+                state = state if step.cancelled() else step.result()
             await self.sessions.install(session, state)
-            if in_spare_time and not session.spare_learning:
-                session.spare_learning = self._start(self._learn_in_spare_time(session.name))
+            if in_spare_time and not session.spare_learning and self._may_learn(session):
+                session.spare_learning = self._start(self._learn_in_spare_time(session))
 
-    async def _learn_in_spare_time(self, name: str) -> None:
+    async def _learn_in_spare_time(self, session: Session) -> None:
         """The stream goes on answering meanwhile, and keeps only its newest frames."""
-        with self.sessions.pinned(name) as session:
-            try:
-                while is_due(before := session.state):
-                    work = pipeline.learn_pending(self.model, before)
-                    learned = await self.worker.do(work, Priority.SPARE)
-                    async with session.lock:
-                        merged = merge_learning(before, learned, session.state)
-                        await self.sessions.install(session, merged)
-            finally:
-                if session.spare_learning is asyncio.current_task():
-                    session.spare_learning = None
+        try:
+            while is_due(before := session.state):
+                work = pipeline.learn_pending(self.model, before)
+                learned = await self.worker.do(work, Priority.SPARE, session.name)
+                async with session.lock:
+                    merged = merge_learning(before, learned, session.state)
+                    await self.sessions.install(session, merged)
+        finally:
+            if session.spare_learning is asyncio.current_task():
+                session.spare_learning = None
+
+    def _may_learn(self, session: Session) -> bool:
+        return not (session.replacements or self.out_of_time.is_set())
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)

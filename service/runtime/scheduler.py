@@ -1,6 +1,11 @@
-"""Whose pass runs next. It only orders and groups jobs, and never touches the model."""
+"""Whose pass runs next. It only orders and groups jobs, and never touches the model.
 
-from collections import deque
+This is fair queueing, as in Linux's CFS. Each job's time is charged to an account, which is its
+stream's, and the account that has used the least goes first. One that has been idle starts a
+little ahead of the busy ones, so a camera that asks for little waits for nobody.
+"""
+
+from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,7 +14,15 @@ from typing import Any
 
 from m2a.runtime.passes import Outcome, Pass, Work
 
-ANSWERS_IN_A_ROW = 4  # then waiting learning gets a pass, so that it isn't starved
+# In seconds of the worker's time.
+HEAD_START = 0.5  # of an account that has been idle
+LEARNING_YIELDS = 0.2  # to answers
+PREEMPTING_LEAD = 0.05  # a smaller one isn't worth interrupting a pass for
+MERGING_GAP = 0.25  # a job that is further ahead doesn't slow its pass by sharing it
+SPARE_TURN = 5.0  # that a spare step may run before another begins
+
+STEPS_AT_ONCE = 32  # each that has begun holds the images of its next pass
+INFERENCE_SHARE = 1 / 4  # of the memory of a row that keeps its activations for a gradient
 
 
 class Priority(IntEnum):
@@ -18,9 +31,11 @@ class Priority(IntEnum):
     SPARE = 2  # only when nothing else waits
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     work: Work[Any]
+    priority: Priority
+    account: str
     future: Future[Any] = field(default_factory=Future)
     next_pass: Pass | None = None
 
@@ -40,52 +55,102 @@ class Job:
             self.future.set_exception(error) if error else self.future.set_result(result)
 
 
-class Scheduler:
+@dataclass
+class Turn:
+    """The jobs that share one pass."""
+
+    room: float  # for its activations, in rows with a gradient
+    jobs: list[Job] = field(default_factory=list)
+
+
+class FairQueue:
     def __init__(self, pass_rows: int) -> None:
         self.pass_rows = pass_rows
-        self.queues: dict[Priority, deque[Job]] = {priority: deque() for priority in Priority}
-        self._answers_in_a_row = 0
+        self.waiting: dict[Job, None] = {}  # an ordered set
+        self._begun_steps: set[Job] = set()
+        self._used: dict[str, float] = {}  # seconds, by account
+        self._clock = 0.0  # what a busy account has used
 
-    def has_work(self) -> bool:
-        return any(self.queues.values())
+    def add(self, job: Job) -> None:
+        earliest = self._clock - HEAD_START
+        self._used[job.account] = max(self._used.get(job.account, earliest), earliest)
+        self.waiting[job] = None
 
-    def should_preempt(self) -> bool:
-        """An answer interrupts a spare pass, unless a LEARN job is waiting for that to end."""
-        return bool(self.queues[Priority.ANSWER]) and not self.queues[Priority.LEARN]
-
-    def next_priority(self) -> Priority:
-        priority = next(priority for priority, queue in self.queues.items() if queue)
-        if self.queues[Priority.LEARN] and self._answers_in_a_row >= ANSWERS_IN_A_ROW:
-            priority = Priority.LEARN
-        self._answers_in_a_row = self._answers_in_a_row + 1 if priority is Priority.ANSWER else 0
-        return priority
-
-    def schedule(self, priority: Priority) -> list[tuple[Job, Pass]]:
-        """The first job's pass, with those behind it that are small enough to gain by merging."""
-        batch: list[tuple[Job, Pass]] = []
-        queue, room = self.queues[priority], self.pass_rows
-        while queue and room > 0:
-            job = queue.popleft()
-            if job.future.cancelled() or not (wanted := job.next_pass or job.advance()):
+    def schedule(self, turn: Turn) -> None:
+        """Fill a turn: the first job, and those close behind it that gain by merging."""
+        small, rows, room = max(1, self.pass_rows // 4), 0, turn.room
+        for job in sorted(self._ready(turn.room), key=self._rank):
+            if job not in self.waiting or (turn.jobs and job.priority != turn.jobs[0].priority):
                 continue
-            small = wanted.rows <= max(1, self.pass_rows // 4)
-            # Merged with a pass that has a loss, one without would have its activations kept too.
-            if batch and not (small and wanted.rows <= room and _alike(wanted, batch[0][1])):
-                queue.appendleft(job)
+            if turn.jobs and self._rank(job) > self._rank(turn.jobs[0]) + MERGING_GAP:
                 break
-            batch.append((job, wanted))
-            room = room - wanted.rows if small else 0
-        return batch
+            if not (wanted := self._take(job, turn)):
+                continue
+            first = turn.jobs[0].next_pass or wanted
+            merges = wanted.rows <= min(small, self.pass_rows - rows) and _alike(first, wanted)
+            if _size(wanted) > room or (rows and not merges):
+                self.waiting[turn.jobs.pop()] = None
+                break
+            rows, room = rows + wanted.rows, room - _size(wanted)
+            if not merges or rows == self.pass_rows or len(self._begun_steps) >= STEPS_AT_ONCE:
+                break
 
-    def requeue(self, priority: Priority, jobs: list[Job]) -> None:
-        # Answers take turns, so that a large batch can't hold up a single frame. Learning
-        # finishes what it began, so that few steps are half done at a time.
-        unfinished = [job for job in jobs if job.next_pass]
-        if priority is Priority.ANSWER:
-            self.queues[priority].extend(unfinished)
-        else:
-            self.queues[priority].extendleft(reversed(unfinished))
+    def requeue(self, turn: Turn) -> None:
+        for job in turn.jobs:
+            if job.next_pass:
+                self.waiting[job] = None
+            else:
+                self._begun_steps.discard(job)
+
+    def charge(self, turn: Turn, seconds: float) -> None:
+        for job in turn.jobs:
+            self._used[job.account] = self._used_by(job) + seconds / len(turn.jobs)
+        busy = {job.account: self._used_by(job) for job in (*turn.jobs, *self.waiting)}
+        # The clock moves even while newcomers keep the least use low, so that nobody starves.
+        self._clock = max(self._clock + seconds / (len(busy) + 1), min(busy.values(), default=0))
+        if len(self._used) > 2 * len(busy) + 1000:
+            earliest = self._clock - HEAD_START
+            self._used = {name: s for name, s in self._used.items() if s > earliest} | busy
+
+    def should_preempt(self, turn: Turn, room: float) -> bool:
+        """Whether a job that fits the room is well ahead of a running turn's."""
+        spare = turn.jobs[0].priority is Priority.SPARE
+        rank = float("inf") if spare else min(map(self._rank, turn.jobs))
+        return any(self._rank(job) + PREEMPTING_LEAD < rank for job in self._ready(room))
+
+    def _ready(self, room: float) -> Iterator[Job]:
+        may_begin = len(self._begun_steps) < STEPS_AT_ONCE
+        for job in self.waiting:
+            if job.next_pass:
+                if _size(job.next_pass) <= room:
+                    yield job
+            elif may_begin or job.priority is Priority.ANSWER:
+                yield job
+
+    def _take(self, job: Job, turn: Turn) -> Pass | None:
+        """Move a job to the turn, if it has a pass to run."""
+        del self.waiting[job]
+        turn.jobs.append(job)
+        if job.priority is not Priority.ANSWER:
+            self._begun_steps.add(job)
+        wanted = None if job.future.cancelled() else job.next_pass or job.advance()
+        if not wanted:
+            self._begun_steps.discard(turn.jobs.pop())
+        return wanted
+
+    def _rank(self, job: Job) -> float:
+        if job.priority is Priority.SPARE:
+            return self._used_by(job) + SPARE_TURN * (job not in self._begun_steps)
+        return self._used_by(job) + LEARNING_YIELDS * (job.priority is Priority.LEARN)
+
+    def _used_by(self, job: Job) -> float:
+        return self._used.get(job.account, self._clock - HEAD_START)
+
+
+def _size(wanted: Pass) -> float:
+    return wanted.rows * (1 if wanted.loss else INFERENCE_SHARE)
 
 
 def _alike(first: Pass, second: Pass) -> bool:
+    """Merged with a pass that has a loss, one without would have its activations kept too."""
     return (first.loss is None) == (second.loss is None)

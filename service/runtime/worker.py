@@ -1,28 +1,48 @@
-"""The one thread that owns the device. Each round, it schedules, executes and requeues."""
+"""The one thread that owns the device. Each turn, it schedules, executes and requeues.
+
+A pass can take seconds, so a turn pauses every few milliseconds and runs, inside itself, the turns
+of the jobs that are ahead of it.
+"""
 
 import asyncio
+import math
 import threading
 import time
+from concurrent.futures import CancelledError
 from contextlib import nullcontext
+from contextvars import Context
+from functools import partial
+from queue import SimpleQueue
 from typing import TypeVar
 
 import torch
 
 from m2a.models.model import Model
-from m2a.runtime.passes import Pass, Work
+from m2a.runtime.passes import Work
 from m2a.runtime.runner import Preemptible, run
-from service.runtime.scheduler import Job, Priority, Scheduler
+from service.runtime.scheduler import INFERENCE_SHARE, FairQueue, Job, Priority, Turn
 
 T = TypeVar("T")
+
+PAUSE_EVERY_SECONDS = 0.003
+USUAL_STEP_ROWS = 12  # three views of the four frames that a stream gathers by default
+
+
+def nested_rooms(model: Model) -> tuple[float, float]:
+    """The rows that may run inside a paused turn, and inside that: a step's, and an answer's."""
+    rows = max(model.pass_rows, USUAL_STEP_ROWS)
+    return rows, INFERENCE_SHARE * rows
 
 
 class Worker:
     def __init__(self, model: Model, threads: int = 1) -> None:
         self.model = model
         self.busy_seconds = dict.fromkeys(Priority, 0.0)
-        self._scheduler = Scheduler(model.pass_rows)
-        self._arrived = threading.Condition()
+        self._arrivals = SimpleQueue[Job]()
+        self._due, self._spare = FairQueue(model.pass_rows), FairQueue(model.pass_rows)
+        self._rooms = (math.inf, *nested_rooms(model))  # by a turn's depth
         self._busy_since: float | None = None
+        self._charged_until = 0.0
         self._started = threading.Event()
         self._thread = threading.Thread(None, self._serve, "worker", [threads], daemon=True)
         others = torch.get_num_threads()
@@ -30,12 +50,10 @@ class Worker:
         self._started.wait()
         torch.set_num_threads(others)  # new threads take the count that was set last
 
-    async def do(self, work: Work[T], priority: Priority) -> T:
-        """The work's result. Cancelling the caller drops the work at its next pass."""
-        job = Job(work)
-        with self._arrived:
-            self._scheduler.queues[priority].append(job)
-            self._arrived.notify()
+    async def do(self, work: Work[T], priority: Priority, account: str = "") -> T:
+        """The work's result. Cancelling the caller drops the work."""
+        job = Job(work, priority, account)
+        self._arrivals.put(job)
         result: T = await asyncio.wrap_future(job.future)
         return result
 
@@ -50,34 +68,59 @@ class Worker:
         torch.set_num_threads(threads)
         self._started.set()
         while True:
-            with self._arrived:
-                self._arrived.wait_for(self._scheduler.has_work)
-            self._step(self._scheduler.next_priority())
+            self._receive(wait=not (self._due.waiting or self._spare.waiting))
+            self._busy_since = self._charged_until = time.monotonic()
+            self._take_turn(self._due if self._due.waiting else self._spare, depth=0)
             self._busy_since = None
 
-    def _step(self, priority: Priority) -> None:
-        earlier = sum(self.busy_seconds.values())
-        self._busy_since = started = time.monotonic()
-        batch = self._scheduler.schedule(priority)
-        self._execute(batch, preemptible=priority is Priority.SPARE)
-        self._scheduler.requeue(priority, [job for job, _ in batch])
-        preempted = sum(self.busy_seconds.values()) - earlier
-        self.busy_seconds[priority] += time.monotonic() - started - preempted
+    def _receive(self, wait: bool = False) -> None:
+        while wait or not self._arrivals.empty():
+            job, wait = self._arrivals.get(), False
+            (self._spare if job.priority is Priority.SPARE else self._due).add(job)
 
-    def _execute(self, batch: list[tuple[Job, Pass]], preemptible: bool) -> None:
+    def _take_turn(self, queue: FairQueue, depth: int) -> None:
+        turn = Turn(self._rooms[depth])
+        preemptible = Preemptible(partial(self._give_way, turn, depth + 1))
+        with preemptible:
+            queue.schedule(turn)
+        # Pausing has a cost of its own, which the answer to a single frame is spared.
+        brief = sum(job.next_pass.rows for job in turn.jobs if job.next_pass) == 1
+        with nullcontext() if brief and turn.jobs[0].priority is Priority.ANSWER else preemptible:
+            self._execute(turn.jobs)
+        self._charge(queue, turn)
+        queue.requeue(turn)
+
+    def _execute(self, jobs: list[Job]) -> None:
         try:
-            with Preemptible(self.model, self._answer_first) if preemptible else nullcontext():
-                outcomes = run(self.model, [wanted for _, wanted in batch]) if batch else []
+            passes = [job.next_pass for job in jobs if job.next_pass]
+            outcomes = run(self.model, passes) if passes else []
         except Exception as error:
-            if len(batch) == 1:
-                batch[0][0].finish(error=error)
+            if len(jobs) == 1:
+                jobs[0].finish(error=error)
             else:  # each alone, so that only the one at fault fails
-                for one in batch:
-                    self._execute([one], preemptible)
+                for job in jobs:
+                    self._execute([job])
             return
-        for (job, _), outcome in zip(batch, outcomes, strict=True):
+        for job, outcome in zip(jobs, outcomes, strict=True):
             job.advance(outcome)
 
-    def _answer_first(self) -> None:
-        while self._scheduler.should_preempt():
-            self._step(Priority.ANSWER)
+    def _give_way(self, turn: Turn, depth: int) -> None:
+        if time.monotonic() - self._charged_until < PAUSE_EVERY_SECONDS or not turn.jobs:
+            return
+        if all(job.future.cancelled() for job in turn.jobs):
+            raise CancelledError
+        self._charge(self._spare if turn.jobs[0].priority is Priority.SPARE else self._due, turn)
+        while depth < len(self._rooms):
+            self._receive()
+            if not self._due.should_preempt(turn, self._rooms[depth]):
+                break
+            self._busy_since = time.monotonic()
+            with torch.autocast(self.model.device.type, enabled=False):
+                Context().run(self._take_turn, self._due, depth)  # without the paused pass's values
+
+    def _charge(self, queue: FairQueue, turn: Turn) -> None:
+        now = time.monotonic()
+        seconds, self._charged_until = now - self._charged_until, now
+        queue.charge(turn, seconds)
+        if turn.jobs:
+            self.busy_seconds[turn.jobs[0].priority] += seconds

@@ -5,12 +5,11 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from service.config import MB
 from service.errors import StoreError
 from service.monitoring.logs import log
 from service.sessions.registry import Sessions
 from service.sessions.session import Session
-from service.storage.saves import Listing
+from service.storage.listing import Listing
 
 DAY = 86_400
 TICK_SECONDS = 0.25
@@ -23,8 +22,8 @@ async def maintain(sessions: Sessions) -> None:
         _every(
             min(TICK_SECONDS, interval), lambda: save_changed(sessions, interval - TICK_SECONDS)
         ),
-        _every(TICK_SECONDS, lambda: free_memory(sessions)),
-        _every(min(SWEEP_SECONDS, 2 * interval), lambda: expire(sessions)),
+        _every(TICK_SECONDS, sessions.eviction.free_memory),
+        _every(min(SWEEP_SECONDS, 2 * interval), lambda: sweep(sessions)),
     )
 
 
@@ -39,40 +38,28 @@ async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
 
 
 async def save_changed(sessions: Sessions, older_than: float = 0) -> None:
+    """Once the store has hung, the remaining streams don't each wait for it in turn."""
+    persistence, started = sessions.persistence, time.time()
+
     async def save(session: Session) -> None:
-        if session.provisional:
-            session.saved_at = time.time()
-            async with sessions.locked(session.name, recheck=True):
-                pass
-        await sessions.persistence.save(session)
+        async with persistence.background_saves:
+            if persistence.stalled_at < started:
+                await persistence.save(session)
+
+    async def look_for_stored_state(session: Session) -> None:
+        """A stream that began without the store may be saved once that shows it to be new."""
+        async with persistence.background_saves:
+            if persistence.stalled_at < started and not session.users:
+                async with sessions.locked(session.name, recheck=True):
+                    pass
 
     due = [
         s
         for s in sessions.in_memory.values()
         if s.unsaved and time.time() - s.saved_at >= older_than
     ]
+    await asyncio.gather(*(look_for_stored_state(s) for s in due if s.provisional))
     await asyncio.gather(*map(save, due))
-
-
-async def free_memory(sessions: Sessions) -> None:
-    """Evict the sessions that have been idle longest, once the store has them."""
-    excess = sessions.memory_bytes - sessions.options.stream_memory_mb * MB
-    sessions.crowded = sessions.crowded and excess > 0
-    if excess <= 0:
-        return
-    for session in sorted(sessions.in_memory.values(), key=lambda session: session.used_at):
-        if excess <= 0:
-            break
-        if session.users:
-            continue
-        await sessions.persistence.save(session)
-        if not session.users and session.unsaved:
-            sessions.crowded = True
-            await asyncio.sleep(1)  # a failing store isn't asked four times a second
-            return
-        if _evict(sessions, session):
-            excess -= session.stats.memory_bytes
-    sessions.crowded = False
 
 
 async def sync_listing(sessions: Sessions) -> dict[str, Listing]:
@@ -81,29 +68,36 @@ async def sync_listing(sessions: Sessions) -> dict[str, Listing]:
     listings = await persistence.call_store("list", persistence.saves.of_all)
     for name, listing in listings.items():
         session = sessions.in_memory.get(name)
-        if session and listing.revision > session.revision and not session.storing.locked():
-            _evict(sessions, session)
+        if session and listing.own.latest > session.revision and not session.storing.locked():
+            overtaken = await persistence.is_overtaken(session)
+            if overtaken and not session.storing.locked():
+                sessions.eviction.evict(session)
     ours = {name for name, session in sessions.in_memory.items() if session.exists}
     sessions.stored = {
-        **{name: listing.modified for name, listing in listings.items() if listing.exists},
+        **{name: listing.modified for name, listing in listings.items() if listing.live},
         **{name: at for name, at in sessions.stored.items() if name in ours or at > started},
     }
     return listings
 
 
-async def expire(sessions: Sessions) -> None:
+async def sweep(sessions: Sessions) -> None:
+    listings = await sync_listing(sessions)
+    await _read_last_frames(sessions, listings)
     persistence, days, now = sessions.persistence, sessions.options.expire_days, time.time()
-    for name, listing in (await sync_listing(sessions)).items():
-        if not listing.exists and now - listing.modified > DAY:
-            await persistence.call_store("delete", persistence.saves.remove_files, listing)
+    for name, listing in listings.items():
+        if not listing.live and now - listing.modified > DAY:
+            await persistence.call_store("delete", persistence.saves.remove, listing.files)
         elif days and now - sessions.stored.get(name, now) > days * DAY:
             await sessions.delete(name)
             log.info("expired", extra={"stream": name})
 
 
-def _evict(sessions: Sessions, session: Session) -> bool:
-    unused = not session.users and sessions.in_memory.get(session.name) is session
-    if unused:
-        session.unsaved = False
-        del sessions.in_memory[session.name]
-    return unused
+async def _read_last_frames(sessions: Sessions, listings: dict[str, Listing]) -> None:
+    """For the metrics of streams that are only in the store. A save may be much later than that."""
+    persistence = sessions.persistence
+    absent = sorted(listings.keys() & sessions.stored.keys() - sessions.in_memory.keys())
+    last_frames = {}
+    for name in absent[: sessions.options.metric_streams]:
+        header = await persistence.call_store("list", persistence.saves.peek, listings[name])
+        last_frames[name] = header.last_frame_at or listings[name].modified
+    sessions.eviction.last_frames = last_frames

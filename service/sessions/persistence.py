@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from m2a.models.model import Model
 from m2a.settings import Settings
-from m2a.snapshot import write_snapshot
 from m2a.state.stream import initial_state
 from m2a.stats import stream_stats
 from service.config import Options
@@ -24,6 +23,8 @@ T = TypeVar("T")
 
 IDLE_SECONDS = 2  # after which the stream may have been with another server
 REST_SECONDS = 5  # after a slow failure, requests don't wait for the store again
+THREADS = 8
+SAVES_AT_ONCE = 6  # the other threads are for the requests that wait on the store
 
 
 class Persistence:
@@ -31,10 +32,14 @@ class Persistence:
         self, store: Store, model: Model, options: Options, metrics: ServerMetrics
     ) -> None:
         self.model, self.options, self.metrics = model, options, metrics
-        self.saves = Saves(store, model, lambda damage: self._report("damaged", damage))
+        self.saves = Saves(
+            store, model, lambda damage: self._report("damaged", damage), options.save_frames
+        )
         self.defaults: Settings = options.stream_defaults()
-        self._threads = ThreadPoolExecutor(8, "store")  # its own, so a hung store stalls no other
-        self._rest_until = 0.0
+        self.background_saves = asyncio.Semaphore(SAVES_AT_ONCE)
+        self.stalled_at = 0.0  # when the store last failed slowly
+        # Its own threads, so that a hung store stalls nothing else.
+        self._threads = ThreadPoolExecutor(THREADS, "store")
 
     async def call_store(self, operation: str, call: Callable[..., T], *arguments: Any) -> T:
         """Call the store off the event loop, and report a failure."""
@@ -44,50 +49,58 @@ class Persistence:
         except StoreError as error:
             self._report(operation, str(error))
             if time.time() - started > 1:
-                self._rest_until = time.time() + REST_SECONDS
+                self.stalled_at = time.time()
             raise
 
     async def refresh(self, session: Session, *, always: bool = False) -> None:
         """Take the stored state if it is later than ours. The caller holds the session's lock."""
         idle = time.time() - session.used_at > IDLE_SECONDS and not session.storing.locked()
-        if not (always or idle or session.stale):
+        retry = session.provisional and time.time() - session.saved_at > self.options.save_seconds
+        if not (always or idle or retry or session.stale):
             return
-        if time.time() > self._rest_until:
+        if time.time() > self.stalled_at + REST_SECONDS:
             async with session.storing:
                 with suppress(StoreError):
                     await self._catch_up(session)
         session.provisional, session.stale = session.provisional or session.stale, False
+        if session.provisional:
+            session.saved_at = time.time()
+
+    async def is_overtaken(self, session: Session) -> bool:
+        """Whether another server has saved or deleted the stream since this state."""
+        arguments = session.name, session.revision, session.writer
+        return await self.call_store("load", self.saves.is_overtaken, *arguments)
 
     async def _catch_up(self, session: Session) -> None:
         if not (session.stale or session.provisional):
-            listing = await self.call_store("load", self.saves.of, session.name)
-            if listing.revision <= session.revision:
+            if not await self.is_overtaken(session):
                 return
             session.stale = True
         loaded = await self.call_store("load", self.saves.load, session.name)
-        stored = loaded.state is not None or loaded.settings is not None
+        stored = loaded.settings is not None
         if stored or (session.exists and not session.provisional):
             state = loaded.state or initial_state(self.model, loaded.settings or self.defaults)
-            session.interrupt()
+            session.stop_learning()
             session.update(state, await asyncio.to_thread(stream_stats, self.model, state))
+            session.last_frame_at = (
+                max(session.last_frame_at or 0, loaded.last_frame_at or 0) or None
+            )
             # With saved_at 0, the first change is saved at once, so a former owner's save fails.
             session.exists, session.unsaved, session.saved_at = stored, False, 0
+            session.returning = stored
+            session.trains_whole_model &= stored
         session.revision, session.stale, session.provisional = loaded.revision, False, False
 
     async def save(self, session: Session) -> None:
+        """It leaves the session `unsaved` if the store fails, and `stale` if that has moved on."""
         async with session.storing:
             if not session.unsaved or session.stale or session.provisional:
                 return
             state, session.saved_at = session.state, time.time()
-
-            def write() -> bool:
-                data = write_snapshot(self.model, state, frames=self.options.save_frames)
-                return self.saves.save(session.name, session.revision, data)
-
+            arguments = session.name, session.revision, session.writer, state, session.last_frame_at
             with suppress(StoreError):
-                if await self.call_store("save", write):
-                    session.revision += 1
-                    session.unsaved = session.state is not state
+                if revision := await self.call_store("save", self.saves.save, *arguments):
+                    session.revision, session.unsaved = revision, session.state is not state
                     self.metrics.saves.inc()
                 else:
                     session.stale, session.unsaved = True, False
@@ -95,15 +108,16 @@ class Persistence:
                         "yielded to another server's later state", extra={"stream": session.name}
                     )
 
-    async def delete(self, session: Session) -> None:
+    async def delete(self, session: Session) -> bool:
+        """False if the stream's files are only marked as deleted, and stay in the store."""
         async with session.storing:
-            await self.call_store("delete", self.saves.delete, session.name)
-            session.interrupt()
+            removed = await self.call_store("delete", self.saves.delete, session.name)
             state = initial_state(self.model, self.defaults)
             session.update(state, stream_stats(self.model, state))
             session.history.clear()
-            session.exists = session.unsaved = session.provisional = False
-            session.stale = True
+            session.exists = session.unsaved = session.provisional = session.adapted = False
+            session.stale, session.last_frame_at, session.trains_whole_model = True, None, False
+        return removed
 
     def _report(self, operation: str, problem: str) -> None:
         self.metrics.store_failures.labels(operation).inc()

@@ -3,15 +3,28 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 
+from m2a.methods import METHODS
 from m2a.state.stream import State, initial_state
 from m2a.stats import stream_stats
-from service.config import MB, Options
-from service.errors import Refusal
+from service.config import Options
+from service.errors import Refusal, StoreError
 from service.monitoring.logs import log
+from service.notices import warn
+from service.sessions.eviction import Eviction
 from service.sessions.persistence import Persistence
 from service.sessions.session import Session
+
+NOT_SAVED = (
+    "the change is in effect but not saved, since the store is failing; saving is tried again, and "
+    "a restart before then undoes it"
+)
+NOT_LOADED = (
+    "the change is not saved, since the store is failing; when it is back, a stored state of this "
+    "stream replaces the change, so send it again then"
+)
+NOT_REMOVED = "the stream is deleted, but its files stay, since the store refuses to remove them"
 
 
 class Sessions:
@@ -19,43 +32,49 @@ class Sessions:
         self.persistence, self.options, self.model = persistence, options, persistence.model
         self.in_memory: dict[str, Session] = {}
         self.stored: dict[str, float] = {}  # every stream that is known, and when it last changed
-        self.crowded = False  # memory is past its cap, and no stream could leave it
-        self._whole_model: set[str] = set()  # streams whose state is as large as the model
+        self.eviction = Eviction(self.in_memory, persistence)
         state = initial_state(self.model, persistence.defaults)
         self._start = state, stream_stats(self.model, state)
 
     @asynccontextmanager
     async def locked(
-        self, name: str, *, create: bool = False, recheck: bool = False
+        self, name: str, *, create: bool = False, recheck: bool = False, replacing: bool = False
     ) -> AsyncIterator[Session]:
-        """The stream, up to date, once all that was asked of it earlier is done."""
-        with self.pinned(name) as session:
+        """The stream, up to date, once all that was asked of it earlier is done.
+
+        A caller that is `replacing` the state doesn't wait for learning, which would be in vain.
+        """
+        has_room = name in self.in_memory or replacing or await self.eviction.wait_for_room()
+        with self._pinned(name, replacing) as session:
             async with session.lock:
+                session.returning = session.exists
                 await self.persistence.refresh(session, always=recheck)
                 if create and not session.exists:
-                    self._make_room()
+                    self._check_new_stream(has_room)
                 try:
                     yield session
                 finally:
                     session.used_at = time.time()
 
-    @contextmanager
-    def pinned(self, name: str) -> Iterator[Session]:
-        """The stream's session, which isn't evicted from memory inside this block."""
-        session = self.in_memory.get(name) or self.in_memory.setdefault(
-            name, Session(name, *self._start)
-        )
-        session.users += 1
-        try:
+    @asynccontextmanager
+    async def editing(
+        self, name: str, *, create: bool = True, replacing: bool = False
+    ) -> AsyncIterator[Session]:
+        """Lock a session for an operator's change, and save that or say that it isn't saved."""
+        async with self.locked(name, create=create, recheck=True, replacing=replacing) as session:
+            session.stop_learning()
             yield session
-        finally:
-            session.users -= 1
-            if not session.users and not session.exists:
-                del self.in_memory[name]
+            await self.persistence.save(session)
+            if session.stale:
+                raise Refusal(503, f"another server changed {name} meanwhile; send this again")
+            if session.provisional:
+                warn(NOT_LOADED, status=202)
+            elif session.unsaved:
+                warn(NOT_SAVED, status=202)
 
     async def install(self, session: Session, state: State) -> None:
         """Make a state the stream's own. The caller holds the session's lock."""
-        self.allow(session.name, state)
+        await self.allow(session, state)
         shown = await asyncio.to_thread(stream_stats, self.model, state)
         for event in state.guard.journal.since(session.state.guard.journal):
             log.warning(
@@ -65,45 +84,72 @@ class Sessions:
         session.exists = session.unsaved = True
         self.stored[session.name] = time.time()
 
-    def allow(self, name: str, state: State) -> None:
-        """Refuse a method that trains all weights, if too many streams use one already."""
-        others = {
-            n for n in self._whole_model if n != name and (n in self.stored or n in self.in_memory)
-        }
-        if state.method.trains_whole_model and len(others) >= self.options.whole_model_streams:
+    async def allow(self, session: Session, state: State) -> None:
+        """Refuse one more stream that trains all weights, if too many do. Those that do go on."""
+        if not state.method.trains_whole_model or session.trains_whole_model:
+            return
+        others = set[str]()
+        with suppress(StoreError):  # then only those in memory are known
+            others = await self.persistence.call_store("list", self._stored_whole_models)
+        others -= {name for name, each in self.in_memory.items() if each.exists}
+        others |= {name for name, each in self.in_memory.items() if each.trains_whole_model}
+        if len(others) >= self.options.whole_model_streams:
             raise Refusal(
                 409,
                 f"{state.settings.method} keeps whole models, and {len(others)} streams do "
                 "already; delete one or raise --whole-model-streams",
             )
-        self._whole_model = others | {name} if state.method.trains_whole_model else others
-
-    @asynccontextmanager
-    async def editing(self, name: str, *, create: bool = True) -> AsyncIterator[Session]:
-        """Lock a session for an operator's change, which is saved before it is acknowledged."""
-        async with self.locked(name, create=create, recheck=True) as session:
-            session.interrupt()
-            yield session
-            await self.persistence.save(session)
+        session.trains_whole_model = True
 
     async def delete(self, name: str) -> bool:
-        async with self.locked(name, recheck=True) as session:
+        async with self.locked(name, recheck=True, replacing=True) as session:
             existed = session.exists or session.provisional
-            await self.persistence.delete(session)
+            if not await self.persistence.delete(session):
+                warn(NOT_REMOVED)
             self.stored.pop(name, None)
         return existed
 
-    @property
-    def memory_bytes(self) -> int:
-        return sum(session.stats.memory_bytes for session in list(self.in_memory.values()))
+    @contextmanager
+    def _pinned(self, name: str, replacing: bool) -> Iterator[Session]:
+        """The stream's session, which isn't evicted from memory inside this block."""
+        session = self.in_memory.get(name) or self.in_memory.setdefault(
+            name, Session(name, *self._start)
+        )
+        session.users += 1
+        session.replacements += replacing
+        if replacing:
+            session.stop_learning()
+        try:
+            yield session
+        finally:
+            session.users -= 1
+            session.replacements -= replacing
+            if not session.users and not session.exists:
+                del self.in_memory[name]
 
-    def _make_room(self) -> None:
+    def _stored_whole_models(self) -> set[str]:
+        """Only a save that is larger than the model can be one, so few headers are read."""
+        saves, least = (
+            self.persistence.saves,
+            sum(p.numel() for p in self.model.network.parameters()),
+        )
+        return {
+            name
+            for name, listing in saves.of_all().items()
+            if any(item.size > 4 * least for item in listing.live)
+            and (settings := saves.peek(listing).settings)
+            and METHODS[settings.method].trains_whole_model
+        }
+
+    def _check_new_stream(self, has_room: bool) -> None:
         if len(self.stored) >= self.options.max_streams:
             raise Refusal(
                 429,
                 f"there are {self.options.max_streams} streams; delete some or raise --max-streams",
             )
-        if self.crowded and self.memory_bytes > self.options.stream_memory_mb * MB:
+        if not has_room:
             raise Refusal(
-                429, "streams fill their memory and can't be saved to make room; check the store"
+                429,
+                "streams fill their memory, and are busy or can't be saved to make room; retry "
+                "shortly, check the store, or raise --stream-memory-mb",
             )

@@ -1,9 +1,11 @@
 """A session is one stream in memory: its state, and what the server notes beside it."""
 
 import asyncio
+import secrets
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from typing import Any
 
 from m2a.state.stream import State
 from m2a.stats import Stats
@@ -22,20 +24,33 @@ class Session:
 
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # first come, first served
     users: int = 0  # requests and tasks that hold this session or wait for its lock
+    replacements: int = 0  # those of them that will reset, restore or delete it
     used_at: float = 0
+    returning: bool = False  # whether it has had more than one request
     last_frame_at: float | None = None
+    adapted: bool = False  # whether it has had frames to adapt to, even before a reset
+    trains_whole_model: bool = False  # or has just been allowed to
     history: deque[Moment] = field(default_factory=lambda: deque(maxlen=MOMENTS))
+    learning: asyncio.Task[Any] | None = None
     spare_learning: asyncio.Task[None] | None = None
 
     storing: asyncio.Lock = field(default_factory=asyncio.Lock)
     revision: int = 0  # the stored one that this state comes from
+    writer: str = field(default_factory=lambda: secrets.token_hex(8))  # it signs this one's saves
     stale: bool = True  # the store may hold a later revision
     provisional: bool = False  # begun without the store, and so never written to it
     unsaved: bool = False
     saved_at: float = 0
 
+    @property
+    def at_risk(self) -> bool:
+        """Whether this state exists nowhere else, and no other server has gone past it."""
+        return self.unsaved and not self.stale
+
     def update(self, state: State, stats: Stats) -> None:
         self.state, self.stats = state, stats
+        self.adapted = self.adapted or state.answers.frames > 0
+        self.trains_whole_model = state.method.trains_whole_model
         if stats.frozen_confidence is None:
             return
         if (
@@ -52,8 +67,7 @@ class Session:
             )
         )
 
-    def interrupt(self) -> None:
-        """Drop a step that began from a state which is about to be replaced."""
-        if self.spare_learning:
-            self.spare_learning.cancel()
-            self.spare_learning = None
+    def stop_learning(self) -> None:
+        for step in filter(None, (self.learning, self.spare_learning)):
+            step.cancel()
+        self.spare_learning = None

@@ -15,7 +15,8 @@ class Store(Protocol):
     def create(self, key: str, data: bytes) -> bool:
         """Write a whole file or none. False if the key is taken: nothing is ever overwritten."""
 
-    def read(self, key: str) -> bytes | None: ...
+    def read(self, key: str, first: int | None = None) -> bytes | None:
+        """A file, or only its first bytes. None if there is none."""
 
     def delete(self, key: str) -> None: ...
 

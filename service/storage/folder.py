@@ -1,5 +1,6 @@
 """A store in a local folder."""
 
+import errno
 import os
 import tempfile
 import time
@@ -22,24 +23,28 @@ class FolderStore:
         path = self.root / key
         with self._as_store_error():
             path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, prefix=PARTIAL) as partial:
-                partial.write(data)
-                partial.flush()
-                os.fsync(partial.fileno())
-                try:
-                    os.link(partial.name, path)  # unlike a rename, it fails if the name is taken
-                except FileExistsError:
-                    return False
-            folder = os.open(path.parent, os.O_RDONLY)
+            descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=PARTIAL)
             try:
-                os.fsync(folder)
+                with open(descriptor, "wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(descriptor)
+                os.link(partial, path)  # unlike a rename, it fails if the name is taken
+            except FileExistsError:
+                return False
             finally:
-                os.close(folder)
+                with suppress(OSError):
+                    os.unlink(partial)
+            _sync(path.parent)
         return True
 
-    def read(self, key: str) -> bytes | None:
-        with self._as_store_error(), suppress(FileNotFoundError):
-            return (self.root / key).read_bytes()
+    def read(self, key: str, first: int | None = None) -> bytes | None:
+        with (
+            self._as_store_error(),
+            suppress(FileNotFoundError),
+            open(self.root / key, "rb") as file,
+        ):
+            return file.read(first)
         return None
 
     def delete(self, key: str) -> None:
@@ -63,7 +68,8 @@ class FolderStore:
                     elif not entry.name.startswith(PARTIAL):
                         yield Item(key, status.st_size, status.st_mtime)
                     elif time.time() - status.st_mtime > ABANDONED_SECONDS:
-                        os.unlink(entry.path)  # left by a killed process
+                        with suppress(OSError):
+                            os.unlink(entry.path)  # left by a killed process
 
     @contextmanager
     def _as_store_error(self) -> Iterator[None]:
@@ -71,3 +77,16 @@ class FolderStore:
             yield
         except OSError as error:
             raise StoreError(f"the state folder can't be used: {error.strerror}") from error
+
+
+def _sync(folder: Path) -> None:
+    """Make a new name last. Windows can't open a folder, and some network shares can't sync one."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise

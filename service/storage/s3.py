@@ -1,7 +1,11 @@
 """A store in an S3 bucket. The server must honour `If-None-Match: *`."""
 
+import base64
+import hashlib
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 
 from service.errors import StoreError
 from service.storage.base import Item
@@ -13,29 +17,55 @@ try:
 except ImportError as error:
     raise StoreError("state in S3 needs the `s3` extra: pip install '.[s3]'") from error
 
+CONFLICT_ATTEMPTS = 4
+CONFLICT_SECONDS = 0.05
+
 
 class S3Store:
     def __init__(self, url: str, endpoint: str | None) -> None:
         self.bucket, _, prefix = url.removeprefix("s3://").partition("/")
         self.prefix = f"{prefix.strip('/')}/".lstrip("/")
         # A frame may be waiting on the store, so give up soon; the next save tries again.
-        config = Config(connect_timeout=2, read_timeout=5, retries={"total_max_attempts": 2})
+        config = Config(
+            connect_timeout=2,
+            read_timeout=5,
+            retries={"total_max_attempts": 2},
+            # Several S3-compatible stores reject the checksums that boto3 adds by default.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
         self.client = boto3.client("s3", endpoint_url=endpoint, config=config)
 
     def create(self, key: str, data: bytes) -> bool:
-        with self._as_store_error(unless="PreconditionFailed"):
-            self.client.put_object(
-                Bucket=self.bucket, Key=self.prefix + key, Body=data, IfNoneMatch="*"
-            )
-            return True
-        return self.read(key) == data  # a retry finds its own first attempt in the way
+        # Every store knows Content-MD5, and a bucket with Object Lock asks for a checksum.
+        md5 = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+        place = {"Bucket": self.bucket, "Key": self.prefix + key}
+        with self._as_store_error():
+            for attempt in count(1):
+                try:
+                    self.client.put_object(**place, Body=data, ContentMD5=md5, IfNoneMatch="*")
+                    break
+                except ClientError as error:
+                    if _code(error) == "PreconditionFailed":
+                        return self.read(key) == data  # a retry finds its own first attempt
+                    # AWS asks for a retry when another request on the key is under way.
+                    if _code(error) != "ConditionalRequestConflict" or attempt == CONFLICT_ATTEMPTS:
+                        raise
+                    time.sleep(CONFLICT_SECONDS * attempt)
+        return True
 
-    def read(self, key: str) -> bytes | None:
-        with self._as_store_error(unless="NoSuchKey"):
-            return bytes(
-                self.client.get_object(Bucket=self.bucket, Key=self.prefix + key)["Body"].read()
-            )
-        return None
+    def read(self, key: str, first: int | None = None) -> bytes | None:
+        part = {"Range": f"bytes=0-{first - 1}"} if first else {}
+        with self._as_store_error():
+            try:
+                reply = self.client.get_object(Bucket=self.bucket, Key=self.prefix + key, **part)
+            except ClientError as error:
+                if _code(error) == "NoSuchKey":
+                    return None
+                if _code(error) == "InvalidRange":  # an empty file has no first bytes
+                    return b""
+                raise
+            return bytes(reply["Body"].read())
 
     def delete(self, key: str) -> None:
         with self._as_store_error():
@@ -55,12 +85,12 @@ class S3Store:
             ]
 
     @contextmanager
-    def _as_store_error(self, unless: str | None = None) -> Iterator[None]:
+    def _as_store_error(self) -> Iterator[None]:
         try:
             yield
         except (BotoCoreError, ClientError) as error:
-            if (
-                not isinstance(error, ClientError)
-                or error.response["Error"].get("Code", "") != unless
-            ):
-                raise StoreError(f"the state bucket can't be used: {error}") from error
+            raise StoreError(f"the state bucket can't be used: {error}") from error
+
+
+def _code(error: ClientError) -> str:
+    return str(error.response["Error"].get("Code", ""))

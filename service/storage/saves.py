@@ -1,49 +1,32 @@
-"""Streams' automatic saves, as `streams/<name>/<model>.<revision>`.
+"""Streams' automatic saves.
 
 A revision is created once and never overwritten, so of two servers that hold the same stream only
-one can write the next. An empty file marks a deleted stream.
+one can write the next.
 """
 
-import re
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 
-from m2a.errors import NewerSnapshotError, SnapshotError
+from m2a.errors import NewerSnapshotError, SettingsError, SnapshotError
 from m2a.models.model import Model
 from m2a.settings import Settings
-from m2a.snapshot import read_settings, read_snapshot
+from m2a.snapshot import (
+    Metadata,
+    read_metadata,
+    read_settings,
+    read_snapshot,
+    settings_in,
+    write_snapshot,
+)
 from m2a.state.stream import State
 from service.errors import StoreError
+from service.monitoring.logs import log
 from service.storage.base import Item, Store
+from service.storage.listing import DELETED, Listing, by_stream, save_key, stream_folder
 
 KEPT = 3
-KEY = re.compile(r"streams/(?P<name>[^/]+)/(?P<model>[0-9a-f]+)\.(?P<revision>\d+)")
-
-
-@dataclass
-class Listing:
-    """One stream's files."""
-
-    own: dict[int, Item] = field(default_factory=dict)  # this model's, by revision
-    others: list[Item] = field(default_factory=list)
-
-    @property
-    def revision(self) -> int:
-        return max(self.own, default=0)
-
-    @property
-    def files(self) -> list[Item]:
-        return [*self.own.values(), *self.others]
-
-    @property
-    def modified(self) -> float:
-        return max((item.modified for item in self.files), default=0)
-
-    @property
-    def exists(self) -> bool:
-        newest = [self.own[self.revision]] if self.own else []
-        return any(item.size for item in newest + self.others)
+HEADER_BYTES = 64 << 10  # a save's metadata takes about a tenth of this
 
 
 @dataclass(frozen=True)
@@ -51,6 +34,7 @@ class Loaded:
     revision: int
     state: State | None = None
     settings: Settings | None = None  # all that carries over from another model's state
+    last_frame_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -58,68 +42,101 @@ class Saves:
     store: Store
     model: Model
     report_damage: Callable[[str], None]
+    with_frames: bool = True
 
     def of(self, name: str) -> Listing:
-        return self._listings(_folder(name)).get(name, Listing())
+        fingerprint = self.model.fingerprint
+        listings = by_stream(self.store.items(stream_folder(name)), fingerprint)
+        return listings.get(name, Listing(fingerprint))
 
     def of_all(self) -> dict[str, Listing]:
-        return self._listings("streams")
+        return by_stream(self.store.items("streams"), self.model.fingerprint)
 
     def load(self, name: str) -> Loaded:
         """The newest state that opens."""
         listing = self.of(name)
-        own = [listing.own[revision] for revision in sorted(listing.own, reverse=True)]
-        others = sorted(listing.others, key=lambda item: (item.modified, item.key), reverse=True)
-        for item in own + others:
-            if not item.size:
-                break
+        own = listing.own
+        for item in listing.live:
             data = self.store.read(item.key)
             if data is None:  # its owner has just pruned it
                 raise StoreError(f"{item.key} vanished while it was being loaded")
             try:
-                if item in own:
-                    return Loaded(listing.revision, state=read_snapshot(self.model, data))
-                return Loaded(listing.revision, settings=read_settings(data))
+                state = read_snapshot(self.model, data) if item in own.live else None
+                settings = state.settings if state else read_settings(data)
+                return Loaded(own.latest, state, settings, _last_frame(item, read_metadata(data)))
             except NewerSnapshotError as error:
                 raise StoreError(f"{item.key}: {error}") from error
-            except SnapshotError as error:
+            except (SnapshotError, SettingsError) as error:
                 self.report_damage(f"passed over {item.key}: {error}")
-        return Loaded(listing.revision)
+        if own.latest == 1 and not (own.live or own.marks):
+            self.report_damage(f"passed over {own.saves[1].key}: it is empty")
+        return Loaded(own.latest)
 
-    def save(self, name: str, after: int, data: bytes) -> bool:
-        """Write the revision that follows `after`. False if another server has gone further."""
+    def peek(self, listing: Listing) -> Loaded:
+        """What the header of a stream's newest save says, without its state."""
+        for item in listing.live:
+            with suppress(SnapshotError):
+                metadata = self._metadata(item.key)
+                last_frame_at = _last_frame(item, metadata)
+                return Loaded(listing.own.latest, None, settings_in(metadata), last_frame_at)
+        return Loaded(listing.own.latest)
+
+    def save(
+        self, name: str, after: int, writer: str, state: State, last_frame_at: float | None
+    ) -> int | None:
+        """Write the revision that follows `after`. None if another server has gone further."""
         listing = self.of(name)
-        if listing.revision > after or not self.store.create(self._key(name, after + 1), data):
+        notes = {"writer": writer, "last_frame": str(last_frame_at or "")}
+        data = write_snapshot(self.model, state, frames=self.with_frames, **notes)
+        revision = max(after, listing.own.latest)
+        while revision == after or self._is_by(writer, name, revision):
+            revision += 1
+            if self.store.create(save_key(name, listing.model, revision), data):
+                # A deletion's mark stays until enough saves have followed it.
+                if len(kept := listing.own.live[: KEPT - 1]) == KEPT - 1:
+                    self.remove(item for item in listing.own.files if item not in kept)
+                return revision
+        return None
+
+    def is_overtaken(self, name: str, after: int, writer: str) -> bool:
+        latest = self.of(name).own.latest
+        return latest > after and not self._is_by(writer, name, latest)
+
+    def delete(self, name: str) -> bool:
+        """Mark every model's saves as deleted. False if the files can't be removed as well."""
+        listing = self.of(name)
+        for model, revisions in listing.by_model.items():
+            revision, taken = revisions.latest, not revisions.live
+            while not taken:
+                revision += 1
+                self.store.create(save_key(name, model, revision) + DELETED, b"")
+                # Taking the revision itself keeps a former owner from writing it.
+                taken = self.store.create(save_key(name, model, revision), b"")
+        return self.remove(i for each in listing.by_model.values() if each.live for i in each.files)
+
+    def remove(self, files: Iterable[Item]) -> bool:
+        """Some stores allow writes and deny deletes. Old files do no harm there."""
+        try:
+            for item in files:
+                self.store.delete(item.key)
+        except StoreError as error:
+            log.warning("old saves can't be removed", extra={"problem": str(error)})
             return False
-        for revision in sorted(listing.own, reverse=True)[KEPT - 1 :]:
-            self.store.delete(listing.own[revision].key)
         return True
 
-    def delete(self, name: str) -> None:
-        """Leave only the mark that keeps a former owner from bringing the stream back."""
-        while (listing := self.of(name)).exists:
-            if self.store.create(self._key(name, listing.revision + 1), b""):
-                self.remove_files(listing)
+    def _is_by(self, writer: str, name: str, revision: int) -> bool:
+        """A write that seemed to fail, as after a timeout, may have reached the store."""
+        with suppress(SnapshotError):
+            key = save_key(name, self.model.fingerprint, revision)
+            return self._metadata(key).get("writer") == writer
+        return False
 
-    def remove_files(self, listing: Listing) -> None:
-        for item in listing.files:
-            self.store.delete(item.key)
-
-    def _key(self, name: str, revision: int) -> str:
-        return f"{_folder(name)}/{self.model.fingerprint}.{revision:012d}"
-
-    def _listings(self, folder: str) -> dict[str, Listing]:
-        listings: dict[str, Listing] = defaultdict(Listing)
-        for item in self.store.items(folder):
-            if key := KEY.fullmatch(item.key):
-                listing = listings[re.sub("!(.)", lambda found: found[1].upper(), key["name"])]
-                if key["model"] == self.model.fingerprint:
-                    listing.own[int(key["revision"])] = item
-                else:
-                    listing.others.append(item)
-        return dict(listings)
+    def _metadata(self, key: str) -> Metadata:
+        return read_metadata(self.store.read(key, HEADER_BYTES) or b"")
 
 
-def _folder(name: str) -> str:
-    """`Tank` becomes `!tank`, since some file systems would take it for `tank`."""
-    return "streams/" + re.sub("[A-Z]", lambda found: "!" + found[0].lower(), name)
+def _last_frame(item: Item, metadata: Metadata) -> float | None:
+    """The first release didn't note it, so its save's own time stands in."""
+    with suppress(ValueError):
+        return float(metadata.get("last_frame", item.modified))
+    return None

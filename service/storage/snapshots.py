@@ -33,14 +33,14 @@ class Snapshots:
         )
         return sorted(filter(None, found), key=lambda info: info.created)
 
-    def read(self, id: str) -> bytes:
-        data = self.store.read(_key(id)) if ID.fullmatch(id) else None
+    def read(self, id: str, first: int | None = None) -> bytes:
+        data = self.store.read(_key(id), first) if ID.fullmatch(id) else None
         if data is None:
             raise Refusal(404, f"there is no snapshot {id!r}; GET /snapshots lists them")
         return data
 
     def delete(self, id: str) -> None:
-        self.read(id)
+        self.read(id, first=1)
         self.store.delete(_key(id))
 
 

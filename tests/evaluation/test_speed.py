@@ -54,6 +54,16 @@ def test_every_part_reports_its_figures(tiny, tmp_path):
     assert results["streams"]["of those 20, in memory"] == 20
 
 
+def test_the_neighbours_part_times_a_camera_beside_an_abuser(tiny, tmp_path):
+    part = ["--parts", "neighbours", "--abusers", "v2", "--decoders", 16, "--seconds", 1]
+    done = python("evaluation.speed", "--model", tiny["vit"], "--out", tmp_path, *part)
+    assert done.returncode == 0, done.stderr
+    results = json.loads((tmp_path / "results.json").read_bytes())
+    (row,) = results["neighbours"]["16 decoders"].values()
+    assert (row["frames"] > 0, row["refused"]) == (True, 0)
+    assert 0 < row["peak MB"] < row["bound MB"]
+
+
 def test_the_in_process_part_needs_no_server_library():
     absent = ["fastapi", "pydantic_settings", "rich", "prometheus_client", "litserve", "psutil"]
     program = (

@@ -1,15 +1,14 @@
-import json
 from dataclasses import replace
 
 import pytest
-import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from m2a import Stream, load_model
 from m2a.errors import NewerSnapshotError, SettingsError, SnapshotError, WrongModelError
-from m2a.snapshot import header_checksum, read_snapshot, write_snapshot
+from m2a.snapshot import read_snapshot, write_snapshot
+from tests.support.damage import rewritten
 from tests.support.scenes import scenes
 
 batch_sizes = st.lists(st.integers(1, 7), min_size=2, max_size=5)
@@ -107,17 +106,10 @@ def test_wrong_settings_are_named(vit, settings):
         Stream(vit, **settings)
 
 
-def altered(vit, change, *, by_a_release=False):
+def altered(vit, change, *, with_checksum=True):
     stream = Stream(vit)
     feed(stream, [4, 1])
-    whole = write_snapshot(vit, stream.state)
-    metadata = json.loads(whole[8 : 8 + int.from_bytes(whole[:8], "little")])["__metadata__"]
-    tensors, state = safetensors.torch.load(whole), json.loads(metadata["state"])
-    change(tensors, state, metadata)
-    metadata["state"] = json.dumps(state)
-    if by_a_release:
-        metadata["header_checksum"] = header_checksum(metadata["state"], tensors)
-    return safetensors.torch.save(tensors, metadata)
+    return rewritten(write_snapshot(vit, stream.state), change, with_checksum=with_checksum)
 
 
 @pytest.mark.parametrize(
@@ -134,9 +126,9 @@ def altered(vit, change, *, by_a_release=False):
         (lambda t, s, m: s["monitor"].update(recent=[1.0]), "damaged"),
         (lambda t, s, m: s["monitor"].update(agreement=float("inf")), "agreement"),
         (lambda t, s, m: s["groups"].update(early_norms=[3]), "group early_norms"),
-        (lambda t, s, m: s.update(stop=s.pop("step")), "damaged: it holds 'stop'"),
+        (lambda t, s, m: s.update(stop=s.pop("step")), "it holds 'stop'"),
         (lambda t, s, m: s.update({"x" * 9999: dict.fromkeys(range(9999))}), "200 characters"),
-        (lambda t, s, m: m.update(version="0"), "damaged"),
+        (lambda t, s, m: m.update(version="0"), "isn't a whole m2a snapshot"),
         (lambda t, s, m: m.update(format="pt"), "isn't a whole m2a snapshot"),
     ],
 )
@@ -149,7 +141,7 @@ def test_snapshots_of_other_weights_or_a_later_format_are_told_apart(vit, tiny):
     with pytest.raises(WrongModelError):
         read_snapshot(load_model(tiny["retrained"]), write_snapshot(vit, Stream(vit).state))
     with pytest.raises(NewerSnapshotError):
-        read_snapshot(vit, altered(vit, lambda t, s, m: m.update(version="3")))
+        read_snapshot(vit, altered(vit, lambda t, s, m: m.update(version="9")))
 
 
 def test_a_snapshot_from_before_a_field_a_stage_or_a_setting_was_added_opens(vit):
@@ -176,9 +168,9 @@ def test_a_snapshot_from_before_a_field_a_stage_or_a_setting_was_added_opens(vit
 )
 def test_what_a_later_release_adds_is_told_from_the_same_change_by_damage(vit, addition):
     with pytest.raises(NewerSnapshotError, match="upgrade"):
-        read_snapshot(vit, altered(vit, addition, by_a_release=True))
-    with pytest.raises(SnapshotError, match="damaged") as damage:
         read_snapshot(vit, altered(vit, addition))
+    with pytest.raises(SnapshotError, match="damaged") as damage:
+        read_snapshot(vit, altered(vit, addition, with_checksum=False))
     assert damage.type is SnapshotError
 
 

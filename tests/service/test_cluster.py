@@ -167,6 +167,9 @@ def test_the_default_stream_v2_lists_and_snapshots_work_through_the_proxy(cluste
         client.infer("m2a", [pixels], sequence_id=77, query_params={"stream": "77"})
         with pytest.raises(triton.InferenceServerException, match="stream=77"):
             client.infer("m2a", [pixels], sequence_id=77)
+        for name in map("header-{}".format, range(6)):  # KServe's client drops the query
+            client.infer("m2a", [pixels], headers={"X-M2A-Stream": name})
+            assert cluster.stream(name).predict(scenes(4))["step"] == 1
     snapshot = cluster.stream("77").ok("POST", "/snapshots")
     for n in range(6):
         assert (

@@ -85,8 +85,24 @@ def test_labels_overrule_the_unlabelled_signs_both_ways(fish_server, fish):
     )
     assert stream.predict(images, adapt=False)["served_by"] == "source"
 
-    for _ in range(3):
-        report = feedback(stream, images, its_own).json()
+    report = feedback(stream, images, its_own).json()  # a new label takes the old one's place
     assert report["better"] == "adapted"
     assert {stream.predict(images)["served_by"] for images, _ in batches(fish[:64])} == {"adapted"}
     assert max(stream.state()["guard"]["signals"].values()) >= 1
+
+
+def test_a_retry_of_feedback_is_no_new_evidence(fish_server, fish):
+    stream, ((images, _),) = collapsed(fish_server, fish), batches(fish[::190])
+    ours, frozen = (
+        [p["label"] for p in each.predict(images, adapt=False)["predictions"]]
+        for each in (stream, fish_server.stream(method="source"))
+    )
+    disputed = [row for row in range(len(images)) if ours[row] != frozen[row]]
+
+    def better(rows):
+        reply = feedback(stream, [images[r] for r in rows], [frozen[r] for r in rows])
+        return reply.json()["better"]
+
+    assert [better(disputed[:1]) for _ in range(3)] == ["undecided"] * 3
+    assert better(disputed[:1] * 3) == "undecided"
+    assert better(disputed[:3]) == "frozen"

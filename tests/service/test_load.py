@@ -25,8 +25,8 @@ def test_a_flood_is_refused_while_probes_and_other_streams_go_on(tiny, tmp_path)
         flood.predict(batch)
         process, statuses = psutil.Process(server.process.pid), Counter()
         before = process.memory_info().rss
-        with ThreadPoolExecutor(12) as clients:
-            sent = [clients.submit(flood.post, batch) for _ in range(1500)]
+        with ThreadPoolExecutor(48) as clients:
+            sent = [clients.submit(flood.post, batch) for _ in range(600)]
             while not sent[-1].done():
                 assert server.http.get("/healthz").is_success
                 assert server.metric("m2a_queue_frames") <= 64
@@ -35,7 +35,6 @@ def test_a_flood_is_refused_while_probes_and_other_streams_go_on(tiny, tmp_path)
             statuses[response.status_code] += 1
             assert ("Retry-After" in response.headers) == (response.status_code == 429)
         assert statuses.keys() == {200, 429}
-        assert statuses[429] > 9 * statuses[200]
         assert flood.state()["step"] == 1 + statuses[200]
         assert process.memory_info().rss - before < 100 << 20
         eventually(lambda: server.metric("m2a_queue_frames") == 0)

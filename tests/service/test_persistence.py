@@ -2,7 +2,7 @@ import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -11,6 +11,7 @@ import torch
 
 from m2a import Stream
 from m2a.snapshot import read_snapshot
+from tests.support.damage import rewritten
 from tests.support.processes import Server, eventually
 from tests.support.scenes import scenes
 
@@ -104,9 +105,8 @@ def test_damage_is_reported_and_no_good_state_is_overwritten(tiny, tmp_path):
     for name in ("cut", "newer"):
         newest = saves(state, name)[-1]
         whole = newest.read_bytes()
-        newest.write_bytes(
-            whole[:-9] if name == "cut" else whole.replace(b'"version":"2"', b'"version":"9"')
-        )
+        newer = rewritten(whole, lambda tensors, state, metadata: metadata.update(version="9"))
+        newest.write_bytes(whole[:-9] if name == "cut" else newer)
     from_the_future = {path: path.read_bytes() for path in saves(state, "newer")}
     folder = state / "streams/unreachable"
     folder.rename(tmp_path / "away")
@@ -159,3 +159,77 @@ def test_abandoned_streams_expire_and_their_snapshots_stay(tiny, tmp_path):
         assert (
             abandoned.ok("POST", "/restore", {"snapshot": snapshot["id"]})["settings"]["seed"] == 1
         )
+
+
+@contextmanager
+def without_the_store(state):
+    away = state.rename(state.with_name("away"))
+    state.write_text("a file in the folder's place")
+    yield
+    state.unlink()
+    away.rename(state)
+
+
+def test_replies_and_the_exit_status_say_what_the_store_did_not_take(tiny, tmp_path):
+    state = tmp_path / "state"
+    with Server(tiny["vit"], state, "--save-seconds", 0.1).ready() as server:
+        tank = server.stream("tank", seed=1)
+        with without_the_store(state):
+            for method, route in (("PATCH", "/settings"), ("POST", "/reset")):
+                response = tank.call(method, route, json={"seed": 2})
+                assert response.status_code == 202
+                assert "not saved" in response.json()["warnings"][0]
+            for method, route in (("DELETE", "/streams"), ("POST", "/snapshots")):
+                response = tank.call(method, route)
+                assert (response.status_code, "Retry-After" in response.headers) == (503, True)
+        eventually(lambda: len(saves(state, "tank")) > 1)
+
+        with without_the_store(state):
+            tank.ok("PATCH", "/settings", json={"seed": 3})
+            assert server.stop(signal.SIGTERM) == 1
+        assert server.logged("streams could not be saved")[0]["streams"] == ["tank"]
+    with Server(tiny["vit"], state).ready() as server:
+        assert server.stream("tank").state()["settings"]["seed"] == 2
+
+
+def test_a_test_photo_is_no_sign_of_life_even_after_a_restart(tiny, tmp_path):
+    def last_frame(server):
+        return server.metric("m2a_last_frame_timestamp_seconds", stream="dead")
+
+    with Server(tiny["vit"], tmp_path).ready() as server:
+        server.stream("dead").predict(scenes(4))
+        died_at = eventually(lambda: last_frame(server))
+        server.stream("dead").predict(scenes(1), adapt=False)
+        assert last_frame(server) == died_at
+        server.stop(signal.SIGTERM)
+    with Server(tiny["vit"], tmp_path).ready() as server:
+        assert eventually(lambda: last_frame(server)) == died_at
+        server.stream("dead").predict(scenes(1), adapt=False)
+        assert last_frame(server) == died_at
+        server.stream("dead").predict(scenes(1))
+        assert last_frame(server) > died_at
+
+
+def test_what_the_server_gives_it_takes_back_whatever_its_size(tiny, tmp_path):
+    with Server(tiny["vit"], tmp_path, "--max-request-mb", 0.1).ready() as server:
+        stream = server.stream(method="cotta")
+        stream.predict(scenes(4))
+        file = server.http.get(f"/snapshots/{stream.ok('POST', '/snapshots')['id']}").content
+        assert stream.post([file]).status_code == 413
+        for body in (file, iter([file])):  # with a length, and in chunks
+            stream.ok("POST", "/reset")
+            assert stream.ok("POST", "/restore", content=body)["step"] == 1
+
+
+def test_a_snapshot_with_text_that_cannot_be_shown_changes_nothing(stream):
+    def with_a_lone_surrogate(tensors, state, metadata):
+        event = {"kind": "fell_back", "frame": 1, "reason": "\ud800"}
+        state["guard"]["journal"]["events"] = [event]
+
+    stream.predict(scenes(4))
+    file = stream.http.get(f"/snapshots/{stream.ok('POST', '/snapshots')['id']}").content
+    stream.predict(scenes(4, 4))
+    before = stream.state()
+    response = stream.call("POST", "/restore", content=rewritten(file, with_a_lone_surrogate))
+    assert (response.status_code, "surrogate" in response.text) == (400, True), response.text
+    assert stream.state() == before

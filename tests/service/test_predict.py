@@ -1,4 +1,5 @@
 import base64
+import json
 from io import BytesIO
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 from m2a import Stream
 from m2a.data.samples import find_images
 from m2a.images import encode_png
+from tests.support.processes import eventually
 from tests.support.scenes import scene, scenes
 
 
@@ -101,3 +103,31 @@ def test_a_segmenter_gives_each_mask_at_its_frames_size(segmenter):
         shares = np.bincount(np.ravel(mask), minlength=4) / (size[0] * size[1])
         assert list(prediction["shares"].values()) == pytest.approx(shares, abs=1e-6)
     assert stream.state()["step"] == 1
+
+
+def test_unknown_parameters_are_named_in_the_reply_and_the_log(server, stream):
+    response = stream.post(scenes(1), steam="tank-1", adpt="false")
+    (warning,) = response.json()["warnings"]
+    assert (response.status_code, "'steam', 'adpt'" in warning) == (200, True)
+    assert json.loads(response.headers["X-M2A-Warning"]) == [warning]
+    eventually(lambda: [warning] in (line.get("warnings") for line in server.logged("request")))
+
+    in_the_form = stream.ok("POST", "/predict", files={"f": scenes(1)[0]}, data={"adapt": "false"})
+    assert "form field 'adapt'" in in_the_form["warnings"][0]
+    assert "warnings" not in stream.predict(scenes(1), adapt=False, top_k=2, crop=False)
+    settings = stream.ok("GET", "/settings", {"_": 1})  # clients write these back as they are
+    assert stream.ok("PATCH", "/settings", json=settings) == settings
+
+
+def test_a_header_can_name_the_stream_but_not_a_second_one(server, stream):
+    request = {"content": scenes(1)[0], "headers": {"X-M2A-Stream": stream.name}}
+    assert server.http.post("/predict", **request).json()["stream"] == stream.name
+    assert server.stream().call("POST", "/predict", **request).status_code == 400
+
+
+@pytest.mark.parametrize("form", ['{"instances": [{"b64": "%s"}]}', "data:;base64,%s", "%s"])
+def test_json_or_base64_is_told_what_to_send(stream, form):
+    response = stream.call(
+        "POST", "/predict", content=form % base64.b64encode(scenes(1)[0]).decode()
+    )
+    assert (response.status_code, "-F files=@" in response.json()["error"]) == (400, True)

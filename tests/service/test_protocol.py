@@ -104,6 +104,29 @@ def test_a_wrong_tensor_is_refused(stream, change, status):
     )
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda image: {"b64": base64.b64encode(image).decode()},
+        lambda image: f"data:image/png;base64,{base64.b64encode(image).decode()}",
+        lambda image: base64.encodebytes(image).decode(),
+        lambda image: base64.urlsafe_b64encode(image).decode().rstrip("="),
+    ],
+    ids=["b64", "data-uri", "wrapped", "url-safe"],
+)
+def test_base64_is_read_in_each_usual_form(stream, write):
+    def infer(data):
+        images = {"name": "images", "datatype": "BYTES", "shape": [len(data)], "data": data}
+        return stream.call(
+            "POST", "/v2/models/m2a/infer", {"adapt": False}, json={"inputs": [images]}
+        )
+
+    outputs = {each["name"]: each for each in infer(list(map(write, scenes(3)))).json()["outputs"]}
+    wanted = [p["confidence"] for p in stream.predict(scenes(3), adapt=False)["predictions"]]
+    assert outputs["confidence"]["data"] == pytest.approx(wanted)
+    assert "must be an image file in base64" in infer([{"url": "a.jpg"}]).json()["error"]
+
+
 def test_schemathesis_finds_no_server_error(tiny, tmp_path):
     with Server(tiny["vit"], tmp_path / "state").ready() as server:
         server.stream("default").predict(scenes(8))

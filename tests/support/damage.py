@@ -1,3 +1,10 @@
+import json
+
+import safetensors.torch
+
+from m2a.snapshot import checksum, read_metadata
+
+
 def damaged_trees(tree):
     """Copies of a JSON value, each with one part removed or replaced. Of many alike, the last."""
     keys = list(tree) if isinstance(tree, dict) else range(len(tree))[-1:]
@@ -10,3 +17,14 @@ def damaged_trees(tree):
             copy = tree.copy()
             copy[key] = value
             yield copy
+
+
+def rewritten(snapshot, change, *, with_checksum=True):
+    """A snapshot after `change(tensors, state, metadata)`."""
+    metadata, tensors = read_metadata(snapshot), safetensors.torch.load(snapshot)
+    state = json.loads(metadata["state"])
+    change(tensors, state, metadata)
+    metadata["state"] = json.dumps(state)
+    if with_checksum:
+        metadata["checksum"] = checksum(metadata, tensors)
+    return safetensors.torch.save(tensors, metadata)

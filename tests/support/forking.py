@@ -12,8 +12,8 @@ _context.set_forkserver_preload(["fastapi", "timm", "uvicorn"])
 class Forked:
     """`python -m MODULE`, with as much of `subprocess.Popen` as the tests use."""
 
-    def __init__(self, command, stdout, stderr, env):
-        arguments = (command[2:], stdout.name, stderr.name, env)
+    def __init__(self, command, stdout, stderr, env, threads=1):
+        arguments = (command[2:], stdout.name, stderr.name, env, threads)
         self._process = _context.Process(target=_run_module, args=arguments, daemon=True)
         self._process.start()
         self.pid = self._process.pid
@@ -31,13 +31,13 @@ class Forked:
             os.kill(self.pid, number)
 
 
-def _run_module(arguments, stdout, stderr, env):
+def _run_module(arguments, stdout, stderr, env, threads):
     import torch
 
     for descriptor, path in ((1, stdout), (2, stderr)):
         os.dup2(os.open(path, os.O_WRONLY), descriptor)
     os.environ.clear()
     os.environ.update(env)
-    torch.set_num_threads(1)
+    torch.set_num_threads(threads)
     sys.argv = arguments
     runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)

@@ -116,11 +116,11 @@ class Site:
 class Server(Process, Site):
     start = Forked
 
-    def __init__(self, model, state, *flags, port=None, env=None):
+    def __init__(self, model, state, *flags, port=None, env=None, threads=1):
         Site.__init__(self, port or free_port(), (env or {}).get("M2A_API_KEY"))
         precision = ["--precision", "fp32", "--device", "cpu"]
         options = ["--model", model, "--state", state, "--port", self.port, *precision, *flags]
-        Process.__init__(self, sys.executable, "-m", "service", *options, env=env)
+        Process.__init__(self, sys.executable, "-m", "service", *options, env=env, threads=threads)
 
     def ready(self):
         eventually(

@@ -52,6 +52,9 @@ class ROID(Method):
     def cost(self, settings: ROIDSettings) -> int:
         return 4
 
+    def step_rows(self, settings: ROIDSettings, frames: int) -> int:
+        return 2 * frames
+
     def corrected(self, logits: Tensor) -> Tensor:
         """Logits times the batch's smoothed prior, scaled so that an even one changes nothing."""
         prior = TASK.probabilities(logits).mean(0)

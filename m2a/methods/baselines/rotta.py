@@ -83,6 +83,9 @@ class RoTTA(Method):
     def cost(self, settings: RoTTASettings) -> int:
         return 3
 
+    def step_rows(self, settings: RoTTASettings, frames: int) -> int:
+        return CAPACITY
+
 
 def slot_for(new: MemoryItem, items: list[MemoryItem], classes: int) -> int | None:
     """A free slot, or that of a staler frame of its own class or of the largest ones."""

@@ -1,0 +1,114 @@
+"""Clients that take all they can of one of the server's resources, and ignore `Retry-After`."""
+
+import base64
+import secrets
+import socket
+import struct
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import httpx
+
+from evaluation.speed.cameras import jpegs
+from evaluation.speed.subject import picture
+from m2a.images import encode_png
+
+STREAM = "abuser"
+Images = list[bytes]
+
+
+@dataclass(frozen=True)
+class Abuser:
+    description: str
+    request: Callable[[httpx.Client, Images, int], object]  # the number is the client's
+    images: Callable[[], Images]
+    clients: int = 1  # each repeats the request for ever
+    flags: tuple[str, ...] = ()  # of the server
+
+    def run_client(self, url: str, images: Images, client: int) -> None:
+        with httpx.Client(base_url=url, timeout=None) as http:
+            while True:
+                with suppress(httpx.TransportError):  # a refusal may come before the body is sent
+                    self.request(http, images, client)
+
+
+def blank_png(width: int, height: int) -> bytes:
+    """Transparent, and written by hand, since Pillow would need the memory that the server does."""
+
+    def chunk(kind: bytes, content: bytes) -> bytes:
+        checksum = zlib.crc32(kind + content)
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", checksum)
+
+    header = struct.pack(">IIBBBBB", width, height, 8, 6, 0, 0, 0)
+    rows = zlib.compress(bytes((1 + 4 * width) * height), 1)
+    return (
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    )
+
+
+def _frames(count: int) -> Images:
+    frames = jpegs((240, 320))
+    return [frames[number % len(frames)] for number in range(count)]
+
+
+def _predict(http: httpx.Client, images: Images, client: int | str) -> None:
+    files = [("files", image) for image in images]
+    http.post("/predict", params={"stream": f"{STREAM}-{client}"}, files=files)
+
+
+def _with_settings(
+    settings: dict[str, object], http: httpx.Client, images: Images, client: int
+) -> None:
+    if http.patch("/settings", params={"stream": f"{STREAM}-{client}"}, json=settings).is_success:
+        _predict(http, images, client)
+    else:
+        time.sleep(1)
+
+
+def _stall(http: httpx.Client, images: Images, client: int) -> None:
+    head = f"POST /predict?stream={STREAM}-{client} HTTP/1.1\r\nHost: localhost\r\n"
+    with socket.create_connection((http.base_url.host, http.base_url.port)) as connection:
+        connection.sendall(f"{head}Content-Length: {128 << 20}\r\n\r\n".encode() + images[0][:100])
+        connection.recv(1)
+
+
+def _infer(http: httpx.Client, images: Images, client: int) -> None:
+    data = [base64.b64encode(image).decode() for image in images]
+    tensor = {"name": "images", "datatype": "BYTES", "shape": [len(data)], "data": data}
+    body = {"inputs": [tensor], "parameters": {"sequence_id": f"{STREAM}-0"}}
+    http.post("/v2/models/m2a/infer", json=body)
+
+
+def _new_stream(http: httpx.Client, images: Images, client: int) -> None:
+    _predict(http, images, secrets.token_hex(6))
+
+
+ABUSERS = {
+    "tall": Abuser("1 × 64,000,000 pixels", _predict, lambda: [blank_png(1, 64_000_000)], 2),
+    "huge": Abuser("8,000 × 8,000 pixels", _predict, lambda: [blank_png(8000, 8000)], 8),
+    "settings": Abuser(
+        "costly settings",
+        partial(_with_settings, {"views": 8, "steps": 16, "patches": 256}),
+        lambda: _frames(32),
+    ),
+    "batch": Abuser("256 frames at once", _predict, lambda: _frames(256)),
+    "decoding": Abuser(
+        "30 4K PNGs at once", _predict, lambda: [encode_png(picture(0, (2160, 3840)))] * 30, 2
+    ),
+    "stall": Abuser("stalled uploads", _stall, lambda: _frames(1), 4),
+    "v2": Abuser("a flood through /v2", _infer, lambda: _frames(32), 24),
+    "streams": Abuser(
+        "ever new streams",
+        _new_stream,
+        lambda: _frames(4),
+        8,
+        ("--budget", "auto", "--stream-memory-mb", "5"),
+    ),
+    "cotta": Abuser(
+        "whole-model streams", partial(_with_settings, {"method": "cotta"}), lambda: _frames(16), 4
+    ),
+}

@@ -1,0 +1,124 @@
+"""What the server's work costs in memory, and the most that its limits add up to."""
+
+from dataclasses import dataclass
+
+import psutil
+import torch
+from torch import Tensor
+
+from m2a import budget
+from m2a.images.limits import most_decoding_bytes
+from m2a.models.model import Model
+from m2a.runtime.passes import Pass
+from m2a.runtime.runner import run
+from m2a.snapshot import LONGEST_HEADER
+from m2a.state.pending import MOST_PENDING
+from m2a.state.stream import State
+from service.config import MB, Options
+from service.errors import Refusal
+from service.runtime.admission import RESERVE
+from service.runtime.decoders import SMALL_JOB_BYTES
+from service.runtime.scheduler import INFERENCE_SHARE, STEPS_AT_ONCE
+from service.runtime.worker import nested_rooms
+
+PROGRAM_BYTES = 1024 * MB  # Python, torch and the other libraries
+BODIES_AT_ONCE = 4  # of the largest size
+FRAME_COPIES = 8  # in bytes for each of a queued frame's: its own copies, and one as floats
+MOST_VIEWS = 8
+WHOLE_MODEL_COPIES = 4  # in such a stream: its weights, its teacher, and Adam's two moments
+STATES_AT_ONCE = 5  # of such a stream: its own, a step's, and three while it is being saved
+SCRATCH = 1.5  # gradients and temporary values come on top of the activations that are kept
+
+
+@dataclass(frozen=True)
+class Memory:
+    model: Model
+    options: Options
+    row_bytes: int  # of one view of one frame, in a pass with a gradient
+
+    @classmethod
+    def measure(cls, model: Model, options: Options) -> "Memory":
+        return cls(model, options, int(SCRATCH * _activation_bytes(model)))
+
+    @property
+    def body_bytes(self) -> int:
+        return int(BODIES_AT_ONCE * self.options.max_request_mb * MB)
+
+    @property
+    def frame_bytes(self) -> int:
+        height, width = self.model.preprocessing.size
+        return 3 * height * width + 4 * self.model.logits_shape.numel()
+
+    @property
+    def whole_state_bytes(self) -> int:
+        """Of a stream that trains all weights."""
+        return 4 * WHOLE_MODEL_COPIES * sum(w.numel() for w in self.model.network.parameters())
+
+    @property
+    def snapshot_bytes(self) -> int:
+        """The largest that a stream of this server can give."""
+        weights = self.whole_state_bytes if self.options.whole_model_streams else 0
+        return LONGEST_HEADER + weights + 2 * MOST_PENDING * self.frame_bytes
+
+    @property
+    def batch_bytes(self) -> float:
+        """The most for one pass. Only BatchNorm makes that depend on the batch."""
+        if not self.model.has_batch_norm:
+            return max(self.model.pass_rows, MOST_VIEWS) * self.row_bytes
+        if self.options.batch_memory_mb:
+            return self.options.batch_memory_mb * MB
+        if self.model.device.type == "cuda":
+            return torch.cuda.get_device_properties(self.model.device).total_memory
+        return 3 / 4 * int(psutil.virtual_memory().total)
+
+    def check_batch(self, state: State, frames: int, *, adapt: bool) -> None:
+        """Refuse frames whose pass wouldn't fit. BatchNorm needs them all in one."""
+        if not (self.model.has_batch_norm and state.method.adapts):
+            return
+        settings, rows = state.settings, 0
+        if adapt:
+            pending = 0 if settings.budget == "auto" else len(state.pending)
+            frames = max(pending + frames, settings.min_batch)
+            plan, _ = budget.plan(state, frames)
+            rows = plan.learned if plan.cheap else state.method.step_rows(settings, plan.learned)
+        needed = max(rows, INFERENCE_SHARE * frames) * self.row_bytes
+        if needed > self.batch_bytes:
+            raise Refusal(
+                413,
+                f"BatchNorm takes these {frames} frames in one pass, which needs "
+                f"{needed / MB:,.0f} MB of {self.batch_bytes / MB:,.0f}; send fewer at once, lower "
+                "`views` or `min_batch`, or raise --batch-memory-mb",
+            )
+
+    def worst_case(self, decoders: int) -> dict[str, int]:
+        """Bytes by use, with every limit reached at once."""
+        model, options = self.model, self.options
+        frames = max(options.queue_frames, options.max_files) + RESERVE * options.queue_frames
+        largest_image = most_decoding_bytes(options.max_pixels, int(options.max_request_mb * MB))
+        next_passes = 2 * STEPS_AT_ONCE * max(model.pass_rows, MOST_VIEWS) * 4 * self.frame_bytes
+        uses = {
+            "program": PROGRAM_BYTES + sum(t.nbytes for t in model.network.state_dict().values()),
+            "bodies": (1 + RESERVE) * self.body_bytes,
+            "decoding": decoders * SMALL_JOB_BYTES
+            + max(options.decode_memory_mb * MB, largest_image),
+            "queue": frames * FRAME_COPIES * self.frame_bytes,
+            "passes": self.batch_bytes + sum(nested_rooms(model)) * self.row_bytes + next_passes,
+            "streams": options.stream_memory_mb * MB,
+            "whole_models": options.whole_model_streams * STATES_AT_ONCE * self.whole_state_bytes,
+        }
+        return {use: int(size) for use, size in uses.items()}
+
+
+def _activation_bytes(model: Model) -> int:
+    """What autograd keeps of one frame's way through the model."""
+    kept: dict[int, int] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    blank = torch.zeros(1, 3, *model.preprocessing.size, dtype=torch.uint8)
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        run(model, [Pass([model.normalise(blank)], model.source, lambda logits: logits[0].sum())])
+    weights = {t.untyped_storage().data_ptr() for t in model.network.state_dict().values()}
+    return sum(size for address, size in kept.items() if address not in weights)
