@@ -9,10 +9,10 @@ import hashlib
 import json
 from dataclasses import asdict, replace
 from functools import reduce
+from mmap import mmap
 from typing import Any
 
 import safetensors.torch
-import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -25,6 +25,7 @@ from m2a.state.pending import MOST_PENDING
 from m2a.state.stream import State, initial_state
 from m2a.stored import LARGEST_NUMBER as LARGEST_NUMBER
 from m2a.stored import Record, leaves
+from m2a.tensor_file import raw_bytes, tensor_file
 
 FORMAT = "m2a-snapshot"
 VERSION = 3
@@ -35,7 +36,11 @@ MALFORMED = (KeyError, ValueError, TypeError, AttributeError, OverflowError, Run
 Metadata = dict[str, str]
 
 
-def write_snapshot(model: Model, state: State, *, frames: bool = True, **notes: str) -> bytes:
+def write_snapshot(model: Model, state: State, *, frames: bool = True) -> bytes:
+    return bytes(snapshot_file(model, state, frames=frames))
+
+
+def snapshot_file(model: Model, state: State, *, frames: bool = True, **notes: str) -> mmap:
     """`frames=False` leaves out the footage that it holds. `notes` join the metadata."""
     if not frames:
         kept = state.method.without_frames(state.tensors)
@@ -46,7 +51,7 @@ def write_snapshot(model: Model, state: State, *, frames: bool = True, **notes: 
     values: dict[str, Any] = {"settings": asdict(state.settings)}
     for path, value in leaves(state):
         if isinstance(value, Tensor):
-            tensors[path] = value.cpu().contiguous().clone()
+            tensors[path] = value.cpu()
         else:
             *parents, name = path.split(".")
             reduce(lambda tree, key: tree.setdefault(key, {}), parents, values)[name] = value
@@ -57,7 +62,7 @@ def write_snapshot(model: Model, state: State, *, frames: bool = True, **notes: 
         "fingerprint": model.fingerprint,
         "state": json.dumps(values),
     }
-    return safetensors.torch.save(tensors, metadata | {"checksum": checksum(metadata, tensors)})
+    return tensor_file(tensors, metadata | {"checksum": checksum(metadata, tensors)})
 
 
 def read_snapshot(model: Model, data: bytes) -> State:
@@ -116,8 +121,7 @@ def checksum(metadata: Metadata, tensors: Tensors) -> str:
     covered = {key: value for key, value in metadata.items() if key != "checksum"}
     digest = hashlib.sha256(json.dumps([covered, layout], sort_keys=True).encode())
     for name in sorted(tensors):
-        if tensors[name].numel():
-            digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
+        digest.update(raw_bytes(tensors[name]).numpy().data)
     return digest.hexdigest()
 
 

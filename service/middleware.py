@@ -1,11 +1,10 @@
 """What happens around every request: its id, auth, the body's limits, the log and the count."""
 
-import asyncio
 import logging
 import re
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
@@ -15,16 +14,17 @@ from service.auth import authorize
 from service.errors import CLIENT_LEFT, Refusal, as_response
 from service.monitoring.logs import log, request_fields
 from service.notices import Notices, request_notices
+from service.pacing import RefusalPacing
 from service.server import Server
 
 CALLERS_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
-REFUSAL_PAUSE_SECONDS = 0.25  # a client that ignores Retry-After would keep the event loop busy
 
 
 @dataclass
 class EveryRequest:
     app: ASGIApp
     server: Server
+    pacing: RefusalPacing = field(default_factory=RefusalPacing)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -50,8 +50,8 @@ class EveryRequest:
                 )
                 if notices.warnings:
                     notices.add_to(start, message)
-                if start["status"] == 429:
-                    await asyncio.sleep(REFUSAL_PAUSE_SECONDS)
+                if request.method != "GET" and 400 <= start["status"] < CLIENT_LEFT:
+                    await self.pacing.wait(int(request.headers.get("content-length", 0)))
                 sent = True
                 await send(start)
             await send(message)

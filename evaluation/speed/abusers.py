@@ -30,7 +30,8 @@ class Abuser:
     flags: tuple[str, ...] = ()  # of the server
 
     def run_client(self, url: str, images: Images, client: int) -> None:
-        with httpx.Client(base_url=url, timeout=None) as http:
+        # The server speaks plain HTTP, and loading certificates would take the CPU for a while.
+        with httpx.Client(base_url=url, timeout=None, verify=False) as http:
             while True:
                 with suppress(httpx.TransportError):  # a refusal may come before the body is sent
                     self.request(http, images, client)

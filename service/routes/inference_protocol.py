@@ -92,10 +92,12 @@ async def infer(
     # Until its body has named a stream, a request mustn't count against the default one.
     async with admit(request, engine, stream if names_a_stream(request) else None) as admitted:
         asked, uploads = await read_request(
-            admitted, content_encoding.lower(), inference_header_content_length
+            admitted,
+            content_encoding.lower(),
+            inference_header_content_length,
+            lambda asked: _stream(request, asked, stream),
         )
-        stream = request_fields.get()["stream"] = _stream(request, asked, stream)
-        admitted.slot.move_to(stream)
+        stream = admitted.slot.stream
         outputs = _asked_outputs(engine, asked)
         sizes, answer = await answer_uploads(
             admitted, uploads, adapt=adapt and asked.parameters.adapt
@@ -165,6 +167,7 @@ def _stream(request: Request, asked: InferRequest, named: str) -> str:
             f"sequence_id is {name}, so the query needs stream={name}, or the request the header "
             f"{STREAM_HEADER}: {name}",
         )
+    request_fields.get()["stream"] = name
     return name
 
 

@@ -103,7 +103,7 @@ async def feedback(request: Request, engine: Ready, stream: StreamName) -> Feedb
             work = apply_feedback(
                 engine.model, session.state, frames.pixels, [indices[label] for label in labels]
             )
-            scoring = engine.worker.do(work, Priority.ANSWER, stream)
+            scoring = engine.worker.do(work, Priority.ANSWER, stream, len(labels))
             state, report = await admitted.unless_given_up(scoring)
             await engine.sessions.install(session, state)
     return report

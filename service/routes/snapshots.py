@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from m2a.cli import STREAM_NAME
-from m2a.snapshot import read_snapshot, write_snapshot
+from m2a.snapshot import read_snapshot, snapshot_file
 from service.config import MB
 from service.errors import Refusal
 from service.routes.parameters import Ready, StreamName
@@ -30,7 +30,7 @@ async def take_snapshot(
     async with engine.sessions.locked(stream, recheck=True) as session:
         require(session)
         state, cost = session.state, COPIES * session.stats.memory_bytes
-    write = partial(write_snapshot, engine.model, state, frames=frames)
+    write = partial(snapshot_file, engine.model, state, frames=frames)
     data = await engine.decoders.run(stream, cost, write)
     return await engine.persistence.call_store(
         "snapshot", engine.snapshots.add, stream, state.step, data

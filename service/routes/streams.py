@@ -1,11 +1,13 @@
 """Routes that show and change streams."""
 
+import asyncio
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
+from m2a import methods
 from m2a.settings import Settings
 from m2a.state.stream import initial_state, with_baseline, with_settings
 from service.errors import Refusal, StoreError
@@ -72,7 +74,7 @@ async def reset(engine: Ready, stream: StreamName) -> StreamState:
     async with engine.sessions.editing(stream, create=False, replacing=True) as session:
         if session.exists or session.provisional:
             require(session)
-            state = initial_state(engine.model, session.state.settings)
+            state = await asyncio.to_thread(initial_state, engine.model, session.state.settings)
             await engine.sessions.install(session, state)
         return describe(session)
 
@@ -141,5 +143,10 @@ def _summary(engine: Engine, name: str) -> StreamSummary:
 
 async def _change(engine: Engine, stream: str, changes: dict[str, Any]) -> Settings:
     async with engine.sessions.editing(stream) as session:
-        await engine.sessions.install(session, with_settings(engine.model, session.state, changes))
+        # A whole model's state is large, so it is allowed before it is made.
+        await engine.sessions.allow(
+            session, methods.change_settings(session.state.settings, changes)
+        )
+        state = await asyncio.to_thread(with_settings, engine.model, session.state, changes)
+        await engine.sessions.install(session, state)
         return session.state.settings

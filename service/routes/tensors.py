@@ -5,7 +5,7 @@ import json
 import math
 import re
 import zlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
@@ -62,8 +62,12 @@ class InferRequest(BaseModel):
 
 
 async def read_request(
-    admitted: Admitted, encoding: str, header_length: int | None
+    admitted: Admitted,
+    encoding: str,
+    header_length: int | None,
+    find_stream: Callable[[InferRequest], str],
 ) -> tuple[InferRequest, list[Upload]]:
+    """The images are unpacked only once the stream that the body names has room for them."""
     engine, slot = admitted.engine, admitted.slot
     body = await (
         admitted.body() if encoding in ("", "identity") else join(_inflate(admitted, encoding))
@@ -71,9 +75,13 @@ async def read_request(
     json_bytes = min(header_length or len(body), len(body))
     if json_bytes > LONGEST_JSON:
         raise Refusal(413, f"the JSON is over {LONGEST_JSON:,} bytes; send binary tensors")
-    parse = partial(parse_request, body, header_length, engine.options.max_files)
     cost = PARSED_JSON * json_bytes + PARSED_BINARY * len(body)
-    request, uploads = await engine.decoders.run(slot.stream, cost, parse)
+    request = await engine.decoders.run(slot.stream, cost, partial(_parse, body, header_length))
+    (tensor,), binary = request.inputs, memoryview(body)[json_bytes:]
+    slot.move_to(find_stream(request))
+    count = _count_images(tensor, engine.options.max_files)
+    slot.hold(frames=count)
+    uploads = await engine.decoders.run(slot.stream, cost, partial(_unpack, tensor, binary, count))
     slot.hold(bytes=sum(upload.bytes_held for upload in uploads))
     extra = request.parameters.model_extra or {}
     warn_of_ignored("parameter", extra, TRITONS_OWN, "a request takes sequence_id and adapt")
@@ -102,25 +110,28 @@ async def _inflate(admitted: Admitted, encoding: str) -> AsyncIterator[bytes]:
             chunk = inflater.unconsumed_tail
 
 
-def parse_request(
-    body: bytes, header_length: int | None, most: int
-) -> tuple[InferRequest, list[Upload]]:
-    header, binary = body[:header_length], memoryview(body)[header_length or len(body) :]
+def _parse(body: bytes, header_length: int | None) -> InferRequest:
     try:
-        request = InferRequest.model_validate_json(header)
+        return InferRequest.model_validate_json(body[:header_length])
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"])) or "the body"
         raise Refusal(
             400, f"{where}: {problem['msg']}; send one input, of encoded images or of pixels"
         ) from None
-    (tensor,) = request.inputs
+
+
+def _count_images(tensor: Input, most: int) -> int:
+    count = math.prod(tensor.shape[:4] if tensor.datatype == "BYTES" else tensor.shape[:-3][:4])
+    if not 0 < count <= most:
+        raise Refusal(413 if count else 400, f"a request takes 1 to {most} images, not {count}")
+    return count
+
+
+def _unpack(tensor: Input, binary: memoryview, count: int) -> list[Upload]:
     if (tensor.parameters.binary_data_size or 0) != len(binary):
         raise Refusal(400, f"binary_data_size must be the {len(binary)} bytes that follow the JSON")
     encoded = tensor.datatype == "BYTES"
-    count = math.prod(tensor.shape[:4] if encoded else tensor.shape[:-3][:4])
-    if not 0 < count <= most:
-        raise Refusal(413 if count else 400, f"a request takes 1 to {most} images, not {count}")
     try:
         images = _encoded_images(tensor, binary, count) if encoded else _pixels(tensor, binary)
         uploads = [Upload(f"{tensor.name[:200]}[{i}]", image) for i, image in enumerate(images)]
@@ -129,7 +140,7 @@ def parse_request(
             400, f"the data of {tensor.name!r} doesn't fit its shape and type: {error}"
         ) from None
     tensor.data = []  # the request outlives its images
-    return request, uploads
+    return uploads
 
 
 def _from_base64(element: Any) -> bytes:

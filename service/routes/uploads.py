@@ -27,6 +27,9 @@ from service.runtime.engine import Engine
 T = TypeVar("T")
 
 LONGEST_FIELD = 64 << 10
+# Reading a body takes the GIL from the worker, so a large one slows down while others are served.
+UNPACED_BYTES = 4 << 20
+PACED_BYTES_A_SECOND = 50e6
 TEXT = re.compile(rb'\s{0,64}([{\["]|data:|[\w+/]{64})')  # no image file begins so
 _FILE = {"type": "string", "format": "binary"}
 
@@ -64,6 +67,8 @@ class Admitted:
         async for chunk in self.request.stream():
             self.slot.hold(bytes=self.slot.bytes + len(chunk))
             yield chunk
+            if self.slot.bytes > UNPACED_BYTES and self.slot.has_neighbours:
+                await asyncio.sleep(len(chunk) / PACED_BYTES_A_SECOND)
 
     async def body(self) -> bytes:
         return await join(self.chunks())

@@ -58,6 +58,11 @@ class Slot:
     frames: int = 0
     bytes: int = 0
 
+    @property
+    def has_neighbours(self) -> bool:
+        """Whether other streams have frames in the queue."""
+        return self.queue.frames.total > self.queue.frames.held[self.stream]
+
     def hold(self, *, frames: int | None = None, bytes: int | None = None) -> None:
         """Grow or shrink this slot, or refuse if there is no room."""
         frames = self.frames if frames is None else frames

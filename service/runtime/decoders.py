@@ -1,12 +1,10 @@
 """The threads that decode images and write replies, shared by what each job costs in memory.
 
-Large jobs have a lane of their own, so no ordinary frame waits behind one. In each lane a stream
-has at most half of the threads, and goes to the back of the line after each job.
+Large jobs have a lane of their own, with half of the cores, so no ordinary frame waits behind one.
+In each lane a stream has at most half of the threads, and goes to the back after each job.
 """
 
 import asyncio
-import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,18 +16,18 @@ from weakref import WeakValueDictionary
 
 from PIL import Image
 
+from service.threads import background_threads
+
 S = TypeVar("S")
 T = TypeVar("T")
 
 SMALL_JOB_BYTES = 64 << 20  # a 1080p PNG, or an ordinary JPEG of any size
-LARGE_NICENESS = 10  # large jobs take the CPU time that answers and small jobs leave
 TURN_SECONDS = 0.01  # small jobs go on for this long, to spare them a change of thread each
 
 
 class Lane:
-    def __init__(self, name: str, threads: int, cores: int, niceness: int = 0) -> None:
-        self._threads = ThreadPoolExecutor(threads, name, _yield_the_cpu, (niceness,))
-        self._share = max(1, min(threads, cores) // 2)
+    def __init__(self, threads: ThreadPoolExecutor, share: int) -> None:
+        self._threads, self._share = threads, share
         self._shares = WeakValueDictionary[str, asyncio.Semaphore]()
 
     async def run(self, stream: str, job: Callable[[], T]) -> T:
@@ -39,8 +37,9 @@ class Lane:
 
 class Decoders:
     def __init__(self, threads: int, cores: int, memory_bytes: int) -> None:
-        self._small = Lane("decode", threads, cores)
-        self._large = Lane("decode-large", max(2, min(threads, cores) // 2), cores, LARGE_NICENESS)
+        half = max(1, min(threads, cores) // 2)
+        self._small = Lane(ThreadPoolExecutor(threads, "decode"), half)
+        self._large = Lane(background_threads(half, "decode-large"), max(1, half // 2))
         self._memory_bytes = memory_bytes
         self._taken_bytes = 0
         self._first_in_line, self._freed = threading.Lock(), threading.Condition()
@@ -92,8 +91,3 @@ class Decoders:
             with self._freed:
                 self._taken_bytes -= cost
                 self._freed.notify()
-
-
-def _yield_the_cpu(niceness: int) -> None:
-    if sys.platform == "linux":  # elsewhere it would apply to the whole process
-        os.nice(niceness)

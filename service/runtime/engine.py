@@ -59,7 +59,7 @@ class Engine:
         with self.metrics.stage("wait"):
             session = await held.enter_async_context(self.sessions.locked(slot.stream, create=True))
         self.memory.check_batch(session.state, len(frames), adapt=adapt)
-        await self.sessions.allow(session, session.state)
+        await self.sessions.allow(session, session.state.settings)
         known = session.exists or len(frames) > self.model.pass_rows
         account = session.name if known else NEW_STREAMS
         if adapt:
@@ -68,7 +68,7 @@ class Engine:
         else:
             work = pipeline.predict_only(self.model, session.state, frames)
         with self.metrics.stage("answer"):
-            answer = await self.worker.do(work, Priority.ANSWER, account)
+            answer = await self.worker.do(work, Priority.ANSWER, account, len(frames))
         # A test photo is no sign of life, except from a camera that has only ever predicted.
         if adapt or not session.adapted:
             session.last_frame_at = time.time()
@@ -104,8 +104,9 @@ class Engine:
             state = await asyncio.to_thread(pipeline.until_enqueued, running)
             in_spare_time = state.settings.budget == "auto"
             if is_due(state) and not in_spare_time and self._may_learn(session):
-                work = self.worker.do(pipeline.until_learned(running), Priority.LEARN, account)
-                session.learning = step = asyncio.create_task(work)
+                work = pipeline.until_learned(running)
+                learning = self.worker.do(work, Priority.LEARN, account, len(state.pending))
+                session.learning = step = asyncio.create_task(learning)
                 with self.metrics.stage("learn"):
                     await asyncio.wait([step])
                 session.learning = None

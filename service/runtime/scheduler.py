@@ -1,10 +1,12 @@
 """Whose pass runs next. It only orders and groups jobs, and never touches the model.
 
-This is fair queueing, as in Linux's CFS. Each job's time is charged to an account, which is its
-stream's, and the account that has used the least goes first. One that has been idle starts a
-little ahead of the busy ones, so a camera that asks for little waits for nobody.
+Each job's time is charged to an account, which is its stream's, as a debt that drains at a little
+under a fair share of the worker. As in weighted fair queueing, the job whose account will owe the
+least when it ends goes first. So a camera that asks for less than its share waits for nobody.
 """
 
+import sys
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -12,15 +14,18 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from m2a.models.parameters import OTHER_WEIGHTS
 from m2a.runtime.passes import Outcome, Pass, Work
 
 # In seconds of the worker's time.
-HEAD_START = 0.5  # of an account that has been idle
-LEARNING_YIELDS = 0.2  # to answers
+HEAD_START = 3.0  # the most that an account without debt has over the busy ones
 PREEMPTING_LEAD = 0.05  # a smaller one isn't worth interrupting a pass for
+STEP_PREEMPTING_LEAD = 0.25  # equal streams' steps take turns, and leave the nested room free
 MERGING_GAP = 0.25  # a job that is further ahead doesn't slow its pass by sharing it
 SPARE_TURN = 5.0  # that a spare step may run before another begins
 
+FASTEST_DRAIN = 1 / 3  # a stream that takes more of the worker runs up a debt, even alone
+STEP_PASSES = 6  # of each frame, in a usual step
 STEPS_AT_ONCE = 32  # each that has begun holds the images of its next pass
 INFERENCE_SHARE = 1 / 4  # of the memory of a row that keeps its activations for a gradient
 
@@ -36,6 +41,7 @@ class Job:
     work: Work[Any]
     priority: Priority
     account: str
+    frames: int = 1
     future: Future[Any] = field(default_factory=Future)
     next_pass: Pass | None = None
 
@@ -61,6 +67,8 @@ class Turn:
 
     room: float  # for its activations, in rows with a gradient
     jobs: list[Job] = field(default_factory=list)
+    passes: int = 0  # of single frames, forward and backward
+    seconds: float = 0.0
 
 
 class FairQueue:
@@ -69,11 +77,15 @@ class FairQueue:
         self.waiting: dict[Job, None] = {}  # an ordered set
         self._begun_steps: set[Job] = set()
         self._used: dict[str, float] = {}  # seconds, by account
-        self._clock = 0.0  # what a busy account has used
+        self._drained = 0.0  # an account's debt is what it has used beyond this
+        self._charged_at = time.monotonic()
+        self._pass_seconds = 0.0  # of one frame, lately
 
     def add(self, job: Job) -> None:
-        earliest = self._clock - HEAD_START
-        self._used[job.account] = max(self._used.get(job.account, earliest), earliest)
+        if not self.waiting:
+            self._drained += FASTEST_DRAIN * (time.monotonic() - self._charged_at)
+            self._charged_at = time.monotonic()
+        self._used[job.account] = max(self._used_by(job), self._drained)  # idling earns no credit
         self.waiting[job] = None
 
     def schedule(self, turn: Turn) -> None:
@@ -92,10 +104,14 @@ class FairQueue:
                 self.waiting[turn.jobs.pop()] = None
                 break
             rows, room = rows + wanted.rows, room - _size(wanted)
+            turn.passes += wanted.rows * (2 if wanted.loss else 1)
             if not merges or rows == self.pass_rows or len(self._begun_steps) >= STEPS_AT_ONCE:
                 break
 
     def requeue(self, turn: Turn) -> None:
+        if turn.passes:
+            weight = min(1, turn.passes / (4 * self.pass_rows))
+            self._pass_seconds += weight * (turn.seconds / turn.passes - self._pass_seconds)
         for job in turn.jobs:
             if job.next_pass:
                 self.waiting[job] = None
@@ -103,20 +119,21 @@ class FairQueue:
                 self._begun_steps.discard(job)
 
     def charge(self, turn: Turn, seconds: float) -> None:
+        turn.seconds += seconds
         for job in turn.jobs:
             self._used[job.account] = self._used_by(job) + seconds / len(turn.jobs)
         busy = {job.account: self._used_by(job) for job in (*turn.jobs, *self.waiting)}
-        # The clock moves even while newcomers keep the least use low, so that nobody starves.
-        self._clock = max(self._clock + seconds / (len(busy) + 1), min(busy.values(), default=0))
+        self._drained += seconds * min(FASTEST_DRAIN, 1 / (len(busy) + 1))
+        self._drained = max(self._drained, min(busy.values(), default=0) - HEAD_START)
+        self._charged_at = time.monotonic()
         if len(self._used) > 2 * len(busy) + 1000:
-            earliest = self._clock - HEAD_START
-            self._used = {name: s for name, s in self._used.items() if s > earliest} | busy
+            self._used = {name: s for name, s in self._used.items() if s > self._drained} | busy
 
     def should_preempt(self, turn: Turn, room: float) -> bool:
         """Whether a job that fits the room is well ahead of a running turn's."""
         spare = turn.jobs[0].priority is Priority.SPARE
         rank = float("inf") if spare else min(map(self._rank, turn.jobs))
-        return any(self._rank(job) + PREEMPTING_LEAD < rank for job in self._ready(room))
+        return any(self._rank(job) + _lead(job) < rank for job in self._ready(room))
 
     def _ready(self, room: float) -> Iterator[Job]:
         may_begin = len(self._begun_steps) < STEPS_AT_ONCE
@@ -141,13 +158,21 @@ class FairQueue:
     def _rank(self, job: Job) -> float:
         if job.priority is Priority.SPARE:
             return self._used_by(job) + SPARE_TURN * (job not in self._begun_steps)
-        return self._used_by(job) + LEARNING_YIELDS * (job.priority is Priority.LEARN)
+        passes = job.frames * (STEP_PASSES if job.priority is Priority.LEARN else 1)
+        return self._used_by(job) + min(passes * self._pass_seconds, HEAD_START)
 
     def _used_by(self, job: Job) -> float:
-        return self._used.get(job.account, self._clock - HEAD_START)
+        return self._used.get(job.account, self._drained)
+
+
+def _lead(job: Job) -> float:
+    return STEP_PREEMPTING_LEAD if job.priority is Priority.LEARN else PREEMPTING_LEAD
 
 
 def _size(wanted: Pass) -> float:
+    """In rows with a gradient. A whole model's gradient fits no room that has a limit."""
+    if wanted.loss and OTHER_WEIGHTS in wanted.weights.parameters:
+        return sys.float_info.max
     return wanted.rows * (1 if wanted.loss else INFERENCE_SHARE)
 
 

@@ -50,9 +50,9 @@ class Worker:
         self._started.wait()
         torch.set_num_threads(others)  # new threads take the count that was set last
 
-    async def do(self, work: Work[T], priority: Priority, account: str = "") -> T:
+    async def do(self, work: Work[T], priority: Priority, account: str = "", frames: int = 1) -> T:
         """The work's result. Cancelling the caller drops the work."""
-        job = Job(work, priority, account)
+        job = Job(work, priority, account, frames)
         self._arrivals.put(job)
         result: T = await asyncio.wrap_future(job.future)
         return result

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from m2a.models.model import Model
 from m2a.settings import Settings
-from m2a.state.stream import initial_state
-from m2a.stats import stream_stats
+from m2a.state.stream import State, initial_state
+from m2a.stats import Stats, stream_stats
 from service.config import Options
 from service.errors import StoreError
 from service.monitoring.logs import log
@@ -18,13 +18,14 @@ from service.monitoring.metrics import ServerMetrics
 from service.sessions.session import Session
 from service.storage.base import Store
 from service.storage.saves import Saves
+from service.threads import background_threads
 
 T = TypeVar("T")
 
 IDLE_SECONDS = 2  # after which the stream may have been with another server
 REST_SECONDS = 5  # after a slow failure, requests don't wait for the store again
-THREADS = 8
-SAVES_AT_ONCE = 6  # the other threads are for the requests that wait on the store
+THREADS = 8  # for saves, and as many again for the requests that wait on the store
+SAVES_AT_ONCE = 6  # in the background; the other threads are for operators' changes
 
 
 class Persistence:
@@ -35,17 +36,19 @@ class Persistence:
         self.saves = Saves(
             store, model, lambda damage: self._report("damaged", damage), options.save_frames
         )
-        self.defaults: Settings = options.stream_defaults()
+        self.start = self._with_stats(None, options.stream_defaults())  # of each new stream
         self.background_saves = asyncio.Semaphore(SAVES_AT_ONCE)
         self.stalled_at = 0.0  # when the store last failed slowly
         # Its own threads, so that a hung store stalls nothing else.
         self._threads = ThreadPoolExecutor(THREADS, "store")
+        self._saving_threads = background_threads(THREADS, "save")
 
     async def call_store(self, operation: str, call: Callable[..., T], *arguments: Any) -> T:
         """Call the store off the event loop, and report a failure."""
         started = time.time()
+        threads = self._saving_threads if operation == "save" else self._threads
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, call, *arguments)
+            return await asyncio.get_running_loop().run_in_executor(threads, call, *arguments)
         except StoreError as error:
             self._report(operation, str(error))
             if time.time() - started > 1:
@@ -79,9 +82,11 @@ class Persistence:
         loaded = await self.call_store("load", self.saves.load, session.name)
         stored = loaded.settings is not None
         if stored or (session.exists and not session.provisional):
-            state = loaded.state or initial_state(self.model, loaded.settings or self.defaults)
             session.stop_learning()
-            session.update(state, await asyncio.to_thread(stream_stats, self.model, state))
+            found = self.start
+            if loaded.settings:
+                found = await asyncio.to_thread(self._with_stats, loaded.state, loaded.settings)
+            session.update(*found)
             session.last_frame_at = (
                 max(session.last_frame_at or 0, loaded.last_frame_at or 0) or None
             )
@@ -112,12 +117,15 @@ class Persistence:
         """False if the stream's files are only marked as deleted, and stay in the store."""
         async with session.storing:
             removed = await self.call_store("delete", self.saves.delete, session.name)
-            state = initial_state(self.model, self.defaults)
-            session.update(state, stream_stats(self.model, state))
+            session.update(*self.start)
             session.history.clear()
             session.exists = session.unsaved = session.provisional = session.adapted = False
             session.stale, session.last_frame_at, session.trains_whole_model = True, None, False
         return removed
+
+    def _with_stats(self, state: State | None, settings: Settings) -> tuple[State, Stats]:
+        state = state or initial_state(self.model, settings)
+        return state, stream_stats(self.model, state)
 
     def _report(self, operation: str, problem: str) -> None:
         self.metrics.store_failures.labels(operation).inc()

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 from m2a.methods import METHODS
-from m2a.state.stream import State, initial_state
+from m2a.settings import Settings
+from m2a.state.stream import State
 from m2a.stats import stream_stats
 from service.config import Options
 from service.errors import Refusal, StoreError
@@ -33,8 +34,6 @@ class Sessions:
         self.in_memory: dict[str, Session] = {}
         self.stored: dict[str, float] = {}  # every stream that is known, and when it last changed
         self.eviction = Eviction(self.in_memory, persistence)
-        state = initial_state(self.model, persistence.defaults)
-        self._start = state, stream_stats(self.model, state)
 
     @asynccontextmanager
     async def locked(
@@ -74,7 +73,7 @@ class Sessions:
 
     async def install(self, session: Session, state: State) -> None:
         """Make a state the stream's own. The caller holds the session's lock."""
-        await self.allow(session, state)
+        await self.allow(session, state.settings)
         shown = await asyncio.to_thread(stream_stats, self.model, state)
         for event in state.guard.journal.since(session.state.guard.journal):
             log.warning(
@@ -84,9 +83,9 @@ class Sessions:
         session.exists = session.unsaved = True
         self.stored[session.name] = time.time()
 
-    async def allow(self, session: Session, state: State) -> None:
+    async def allow(self, session: Session, settings: Settings) -> None:
         """Refuse one more stream that trains all weights, if too many do. Those that do go on."""
-        if not state.method.trains_whole_model or session.trains_whole_model:
+        if not METHODS[settings.method].trains_whole_model or session.trains_whole_model:
             return
         others = set[str]()
         with suppress(StoreError):  # then only those in memory are known
@@ -96,7 +95,7 @@ class Sessions:
         if len(others) >= self.options.whole_model_streams:
             raise Refusal(
                 409,
-                f"{state.settings.method} keeps whole models, and {len(others)} streams do "
+                f"{settings.method} keeps whole models, and {len(others)} streams do "
                 "already; delete one or raise --whole-model-streams",
             )
         session.trains_whole_model = True
@@ -113,7 +112,7 @@ class Sessions:
     def _pinned(self, name: str, replacing: bool) -> Iterator[Session]:
         """The stream's session, which isn't evicted from memory inside this block."""
         session = self.in_memory.get(name) or self.in_memory.setdefault(
-            name, Session(name, *self._start)
+            name, Session(name, *self.persistence.start)
         )
         session.users += 1
         session.replacements += replacing

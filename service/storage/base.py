@@ -1,7 +1,10 @@
 """What a store must do. Any failure is a `StoreError`."""
 
 from dataclasses import dataclass
+from mmap import mmap
 from typing import Protocol
+
+Content = bytes | mmap
 
 
 @dataclass(frozen=True)
@@ -12,7 +15,7 @@ class Item:
 
 
 class Store(Protocol):
-    def create(self, key: str, data: bytes) -> bool:
+    def create(self, key: str, data: Content) -> bool:
         """Write a whole file or none. False if the key is taken: nothing is ever overwritten."""
 
     def read(self, key: str, first: int | None = None) -> bytes | None:

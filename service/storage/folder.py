@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from service.errors import StoreError
-from service.storage.base import Item
+from service.storage.base import Content, Item
 
 PARTIAL = ".partial-"
 ABANDONED_SECONDS = 3600
@@ -19,7 +19,7 @@ class FolderStore:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def create(self, key: str, data: bytes) -> bool:
+    def create(self, key: str, data: Content) -> bool:
         path = self.root / key
         with self._as_store_error():
             path.parent.mkdir(parents=True, exist_ok=True)

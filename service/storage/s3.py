@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
+from mmap import mmap
 
 from service.errors import StoreError
-from service.storage.base import Item
+from service.storage.base import Content, Item
 
 try:
     import boto3
@@ -36,18 +37,20 @@ class S3Store:
         )
         self.client = boto3.client("s3", endpoint_url=endpoint, config=config)
 
-    def create(self, key: str, data: bytes) -> bool:
+    def create(self, key: str, data: Content) -> bool:
         # Every store knows Content-MD5, and a bucket with Object Lock asks for a checksum.
         md5 = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
         place = {"Bucket": self.bucket, "Key": self.prefix + key}
         with self._as_store_error():
             for attempt in count(1):
+                if isinstance(data, mmap):
+                    data.seek(0)  # boto3 reads it as a file
                 try:
                     self.client.put_object(**place, Body=data, ContentMD5=md5, IfNoneMatch="*")
                     break
                 except ClientError as error:
                     if _code(error) == "PreconditionFailed":
-                        return self.read(key) == data  # a retry finds its own first attempt
+                        return self.read(key) == data[:]  # a retry finds its own first attempt
                     # AWS asks for a retry when another request on the key is under way.
                     if _code(error) != "ConditionalRequestConflict" or attempt == CONFLICT_ATTEMPTS:
                         raise

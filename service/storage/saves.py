@@ -17,7 +17,7 @@ from m2a.snapshot import (
     read_settings,
     read_snapshot,
     settings_in,
-    write_snapshot,
+    snapshot_file,
 )
 from m2a.state.stream import State
 from service.errors import StoreError
@@ -87,7 +87,7 @@ class Saves:
         """Write the revision that follows `after`. None if another server has gone further."""
         listing = self.of(name)
         notes = {"writer": writer, "last_frame": str(last_frame_at or "")}
-        data = write_snapshot(self.model, state, frames=self.with_frames, **notes)
+        data = snapshot_file(self.model, state, frames=self.with_frames, **notes)
         revision = max(after, listing.own.latest)
         while revision == after or self._is_by(writer, name, revision):
             revision += 1

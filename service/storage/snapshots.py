@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from service.errors import Refusal
 from service.schemas import SnapshotInfo
-from service.storage.base import Store
+from service.storage.base import Content, Store
 
 TIME = "%Y%m%dT%H%M%S%f"
 ID = re.compile(
@@ -19,7 +19,7 @@ ID = re.compile(
 class Snapshots:
     store: Store
 
-    def add(self, stream: str, step: int, data: bytes) -> SnapshotInfo:
+    def add(self, stream: str, step: int, data: Content) -> SnapshotInfo:
         while True:
             id = f"{stream}-{datetime.now(UTC):{TIME}}-{step}-{secrets.token_hex(3)}"
             if self.store.create(_key(id), data) and (info := _describe(id, len(data))):

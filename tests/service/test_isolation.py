@@ -72,7 +72,7 @@ def test_a_stream_never_has_all_the_decoders(cost):
     gate = threading.Event()
 
     async def main():
-        decoders = Decoders(threads=2, cores=2, memory_bytes=1024 * MB)
+        decoders = Decoders(threads=4, cores=4, memory_bytes=1024 * MB)
         flood = [asyncio.create_task(decoders.run("flood", cost, gate.wait)) for _ in range(30)]
         try:
             return await asyncio.wait_for(decoders.run("camera", cost, lambda: "decoded"), 90)
