@@ -19,7 +19,7 @@ from service.monitoring.metrics import ServerMetrics
 from service.runtime.admission import Queue, Slot
 from service.runtime.decoders import Decoders
 from service.runtime.memory import Memory
-from service.runtime.scheduler import Priority
+from service.runtime.scheduler import NEW_STREAMS, Priority
 from service.runtime.worker import Worker
 from service.sessions.maintenance import maintain, save_changed
 from service.sessions.persistence import Persistence
@@ -30,7 +30,6 @@ from service.storage.snapshots import Snapshots
 
 MOST_DECODERS = 8  # unless more are asked for
 MARK_USE_SECONDS = 600  # a stream that only predicts is saved this often, so it doesn't expire
-NEW_STREAMS = "new streams"  # one account, so that inventing names wins no larger share
 
 
 class Engine:

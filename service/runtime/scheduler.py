@@ -19,14 +19,16 @@ from m2a.runtime.passes import Outcome, Pass, Work
 
 # In seconds of the worker's time.
 HEAD_START = 3.0  # the most that an account without debt has over the busy ones
-PREEMPTING_LEAD = 0.05  # a smaller one isn't worth interrupting a pass for
-STEP_PREEMPTING_LEAD = 0.25  # equal streams' steps take turns, and leave the nested room free
+PREEMPTING_LEAD = 0.25  # closer streams take turns pass by pass, which leaves the nested room free
+SINGLE_FRAME_LEAD = 0.05  # for the answer to a single frame
 MERGING_GAP = 0.25  # a job that is further ahead doesn't slow its pass by sharing it
 SPARE_TURN = 5.0  # that a spare step may run before another begins
 
 FASTEST_DRAIN = 1 / 3  # a stream that takes more of the worker runs up a debt, even alone
 STEP_PASSES = 6  # of each frame, in a usual step
 STEPS_AT_ONCE = 32  # each that has begun holds the images of its next pass
+NEW_STREAMS = "new streams"  # one account, so that inventing names wins no larger share
+NEW_STREAM_COST = 2  # since each is also looked for in the store, and saved
 INFERENCE_SHARE = 1 / 4  # of the memory of a row that keeps its activations for a gradient
 
 
@@ -120,8 +122,10 @@ class FairQueue:
 
     def charge(self, turn: Turn, seconds: float) -> None:
         turn.seconds += seconds
+        frames = sum(job.frames for job in turn.jobs)
         for job in turn.jobs:
-            self._used[job.account] = self._used_by(job) + seconds / len(turn.jobs)
+            cost = NEW_STREAM_COST if job.account == NEW_STREAMS else 1
+            self._used[job.account] = self._used_by(job) + cost * seconds * job.frames / frames
         busy = {job.account: self._used_by(job) for job in (*turn.jobs, *self.waiting)}
         self._drained += seconds * min(FASTEST_DRAIN, 1 / (len(busy) + 1))
         self._drained = max(self._drained, min(busy.values(), default=0) - HEAD_START)
@@ -166,7 +170,8 @@ class FairQueue:
 
 
 def _lead(job: Job) -> float:
-    return STEP_PREEMPTING_LEAD if job.priority is Priority.LEARN else PREEMPTING_LEAD
+    brief = job.priority is Priority.ANSWER and job.frames == 1
+    return SINGLE_FRAME_LEAD if brief else PREEMPTING_LEAD
 
 
 def _size(wanted: Pass) -> float:
