@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from m2a.chunks import CHUNK
 from m2a.methods.batch import Batch
 from m2a.models.model import Model
 from m2a.optimizers import Tensors
@@ -111,7 +112,8 @@ def install(state: State, update: Update) -> State:
         backward_passes=state.backward_passes + batch.backward_passes,
     )
     values = (*update.tensors.values(), statistics, *batch.losses.values())
-    if not torch.stack([value.isfinite().all().to(batch.model.device) for value in values]).all():
+    parts = (part for value in values for part in value.flatten().split(CHUNK))
+    if not torch.stack([part.isfinite().all().to(batch.model.device) for part in parts]).all():
         return replace(state, rejected_updates=state.rejected_updates + 1)
     return replace(
         state,

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from m2a.budget import step_cost
+from m2a.chunks import CHUNK
 from m2a.guard.report import GuardReport, guard_report
 from m2a.models.model import Model
 from m2a.state import State
@@ -15,7 +16,6 @@ from m2a.stored import leaves
 MOST_CLASSES = 32  # with more, only the largest shares are given
 LARGEST_SHARES = 10
 BOOKKEEPING_BYTES = 47 << 10  # of a stream's Python objects, its history in the server included
-CHUNK = 1 << 18  # values
 
 _distances = WeakTensorKeyDictionary()  # weights never change in place, so each is measured once
 

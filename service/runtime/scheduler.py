@@ -175,8 +175,8 @@ def _lead(job: Job) -> float:
 
 
 def _size(wanted: Pass) -> float:
-    """In rows with a gradient. A whole model's gradient fits no room that has a limit."""
-    if wanted.loss and OTHER_WEIGHTS in wanted.weights.parameters:
+    """In rows with a gradient. A pass with all weights of its own fits no room that has a limit."""
+    if OTHER_WEIGHTS in wanted.weights.parameters:
         return sys.float_info.max
     return wanted.rows * (1 if wanted.loss else INFERENCE_SHARE)
 

@@ -259,3 +259,15 @@ def test_a_baseline_runs_on_other_models_or_says_why_not(tiny, kind):
             stream.predict(scenes(4))
             assert stream.state.step == 1
     assert refused == (["rem"] if kind == "resnet" else ["roid", "rem", "rdumb", "cotta", "rotta"])
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_a_whole_models_step_is_the_same_in_chunks(vit, monkeypatch, optimizer):
+    def learned():
+        stream = Stream(vit, method="cotta", optimizer=optimizer, cotta_augmentations=1)
+        stream.predict(scenes(4))
+        return stream.state.tensors
+
+    whole = learned()
+    monkeypatch.setattr("m2a.chunks.CHUNK", 1000)
+    torch.testing.assert_close(learned(), whole)

@@ -65,7 +65,7 @@ def test_busy_streams_share_equally_however_many_jobs_each_has_and_none_starves(
 
 
 @pytest.mark.parametrize(("groups", "preempts"), [({}, True), ({OTHER_WEIGHTS: None}, False)])
-def test_a_whole_models_gradient_never_runs_inside_another_pass(groups, preempts):
+def test_a_whole_models_pass_never_runs_inside_another(groups, preempts):
     queue, running = FairQueue(PASS_ROWS), Turn(float("inf"))
     queue.add(job("busy", 4))
     queue.schedule(running)

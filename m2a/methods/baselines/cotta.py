@@ -8,6 +8,7 @@ from torch import Tensor
 
 from m2a import optimizers
 from m2a.base_settings import CoreSettings, setting
+from m2a.chunks import by_chunks
 from m2a.losses import symmetric_cross_entropy
 from m2a.methods.base import Method
 from m2a.methods.baselines.augment import augment
@@ -45,12 +46,16 @@ class CoTTA(Method):
             tensors["weights"], symmetric_cross_entropy, [batch.frames], mean, targets
         )
         tensors = optimizers.step(tensors, gradient, settings)
-        student = tensors["weights"]
-        restored = torch.rand(len(student), generator=batch.random) < settings.cotta_restored_share
-        return tensors | {
-            "teacher": student.lerp(teacher, settings.cotta_teacher_momentum),
-            "weights": torch.where(restored.to(student.device), batch.groups.source, student),
-        }
+
+        def follow_and_restore(student: Tensor, teacher: Tensor, source: Tensor) -> Tensors:
+            chances = torch.rand(len(student), generator=batch.random).to(student.device)
+            return {
+                "teacher": student.lerp(teacher, settings.cotta_teacher_momentum),
+                "weights": torch.where(chances < settings.cotta_restored_share, source, student),
+            }
+
+        vectors = tensors["weights"], teacher, batch.groups.source
+        return tensors | by_chunks(follow_and_restore, *vectors)
 
     def cost(self, settings: CoTTASettings) -> int:
         return 3 + settings.cotta_augmentations
