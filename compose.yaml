@@ -12,7 +12,7 @@ services:
       M2A_OPEN_METRICS: "true"
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["data:/data", "./models:/models:ro"]
-    stop_grace_period: 5m
+    stop_grace_period: 1m
     restart: unless-stopped
 
   feeder:

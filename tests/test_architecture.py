@@ -10,7 +10,8 @@ from tests.support.processes import ROOT
 
 # The parts of `m2a`, from the bottom. A part imports only from its own layer and those below.
 LAYERS = [
-    "errors averages chunks losses base_settings stored images data cli masks optimizers tensor_file",
+    "errors averages chunks tensor_file",
+    "losses base_settings stored images data cli masks optimizers",
     "tasks models",
     "runtime",
     "methods stages",

@@ -8,3 +8,6 @@ configMapGenerator:
   - name: m2a-options
     literals:
       - M2A_OPEN_METRICS=true
+      # The pod's memory limit is sized for these; see docs/limits.md.
+      - M2A_WHOLE_MODEL_STREAMS=0
+      - M2A_BATCH_MEMORY_MB=2048

@@ -18,8 +18,8 @@ spec:
       # A service named m2a would otherwise set M2A_PORT to a URL.
       enableServiceLinks: false
       automountServiceAccountToken: false
-      # Time to learn from a full queue and save.
-      terminationGracePeriodSeconds: 300
+      # The server drains for 20 s at most, and then saves.
+      terminationGracePeriodSeconds: 60
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
