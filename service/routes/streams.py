@@ -1,15 +1,16 @@
 """Routes that show and change streams."""
 
-import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
 from m2a import methods
 from m2a.settings import Settings
-from m2a.state.stream import initial_state, with_baseline, with_settings
+from m2a.state.stream import State, initial_state, with_baseline, with_settings
 from service.errors import Refusal, StoreError
 from service.routes.parameters import Ready, StreamName
 from service.runtime.engine import Engine
@@ -74,8 +75,8 @@ async def reset(engine: Ready, stream: StreamName) -> StreamState:
     async with engine.sessions.editing(stream, create=False, replacing=True) as session:
         if session.exists or session.provisional:
             require(session)
-            state = await asyncio.to_thread(initial_state, engine.model, session.state.settings)
-            await engine.sessions.install(session, state)
+            start = partial(initial_state, engine.model, session.state.settings)
+            await engine.sessions.install(session, await _make(engine, session, start))
         return describe(session)
 
 
@@ -147,6 +148,14 @@ async def _change(engine: Engine, stream: str, changes: dict[str, Any]) -> Setti
         await engine.sessions.allow(
             session, methods.change_settings(session.state.settings, changes)
         )
-        state = await asyncio.to_thread(with_settings, engine.model, session.state, changes)
+        change = partial(with_settings, engine.model, session.state, changes)
+        state = await _make(engine, session, change)
         await engine.sessions.install(session, state)
         return session.state.settings
+
+
+async def _make(engine: Engine, session: Session, make: Callable[[], State]) -> State:
+    """A whole model's state takes its turn with the other large jobs."""
+    if not session.trains_whole_model:
+        return make()
+    return await engine.decoders.run(session.name, engine.memory.whole_state_bytes, make)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
 from m2a.models.model import Model
@@ -38,6 +38,7 @@ class Persistence:
         )
         self.start = self._with_stats(None, options.stream_defaults())  # of each new stream
         self.background_saves = asyncio.Semaphore(SAVES_AT_ONCE)
+        self._large_save = asyncio.Lock()  # each keeps a core busy for seconds
         self.stalled_at = 0.0  # when the store last failed slowly
         # Its own threads, so that a hung store stalls nothing else.
         self._threads = ThreadPoolExecutor(THREADS, "store")
@@ -98,7 +99,8 @@ class Persistence:
 
     async def save(self, session: Session) -> None:
         """It leaves the session `unsaved` if the store fails, and `stale` if that has moved on."""
-        async with session.storing:
+        turn = self._large_save if session.trains_whole_model else nullcontext()
+        async with turn, session.storing:
             if not session.unsaved or session.stale or session.provisional:
                 return
             state, session.saved_at = session.state, time.time()
