@@ -49,6 +49,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--requests", type=positive, default=20_000, help="(%(default)s)")
     add("--abusers", type=commas, help="of the neighbours part, by name (all)")
     add(
+        "--camera-percent",
+        type=positive,
+        default=15,
+        help="of the server's time that the neighbours' camera takes (%(default)s)",
+    )
+    add(
         "--decoders",
         type=integers,
         default=[0, 16],
@@ -107,7 +113,9 @@ def main() -> None:
         tables = {}
         for decoders in options.decoders:
             title = f"{decoders or 'default'} decoders"
-            measured = neighbours.measure(subject, options.seconds, options.abusers, decoders)
+            measured = neighbours.measure(
+                subject, options.seconds, options.abusers, decoders, options.camera_percent / 100
+            )
             tables[title] = _print_rows(title, measured)
             report("neighbours", tables)
 

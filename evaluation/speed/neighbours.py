@@ -21,12 +21,11 @@ from m2a.errors import DataError, ServerError
 
 MB = 2**20
 CAMERA = {"stream": "camera"}
-LOAD = 1 / 4  # of the server's time that the camera takes alone, its learning included
 WARM_UP_FRAMES = 16
 
 
 def measure(
-    subject: Subject, seconds: float, names: list[str] | None, decoders: int
+    subject: Subject, seconds: float, names: list[str] | None, decoders: int, load: float
 ) -> Iterator[tuple[str, dict[str, float]]]:
     """Each abuser meets a fresh server, on which the camera has just been timed alone."""
     if set(names or ()) - abusers.ABUSERS.keys():
@@ -38,7 +37,7 @@ def measure(
             our_server(subject, *flags) as server,
             httpx.Client(base_url=server.url, timeout=None) as http,
         ):
-            camera = Camera(http)
+            camera = Camera(http, load)
             alone, _ = camera.send_for(seconds)
             with _abusing(name, server.url), _watching_memory(server) as sizes:
                 beside, refused = camera.send_for(seconds)
@@ -64,9 +63,12 @@ def measure(
 
 
 class Camera:
-    """It sends single VGA frames at a steady rate, and learns from them with default settings."""
+    """It sends single VGA frames at a steady rate, and learns from them with default settings.
 
-    def __init__(self, http: httpx.Client) -> None:
+    `load` is the share of the server's time that it takes alone, its learning included.
+    """
+
+    def __init__(self, http: httpx.Client, load: float) -> None:
         self.http = http
         self._frames = jpegs((480, 640))
         self.http.patch("/settings", params=CAMERA, json={"budget": 1}).raise_for_status()
@@ -75,7 +77,7 @@ class Camera:
             for number in range(WARM_UP_FRAMES):
                 self._send(number).raise_for_status()
             self.http.get("/state", params=CAMERA)  # which waits for the last step
-            self._interval = (time.monotonic() - started) / WARM_UP_FRAMES / LOAD
+            self._interval = (time.monotonic() - started) / WARM_UP_FRAMES / load
 
     def send_for(self, seconds: float) -> tuple[list[float], int]:
         """Each frame's latency from when it was due, and how many were refused."""

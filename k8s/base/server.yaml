@@ -51,7 +51,8 @@ spec:
             timeoutSeconds: 3
           resources:
             requests: {cpu: "2", memory: 4Gi}
-            limits: {memory: 6Gi}
+            # Above the worst case that the server logs as memory_bound_mb.
+            limits: {memory: 11Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

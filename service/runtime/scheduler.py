@@ -19,8 +19,7 @@ from m2a.runtime.passes import Outcome, Pass, Work
 
 # In seconds of the worker's time.
 HEAD_START = 3.0  # the most that an account without debt has over the busy ones
-PREEMPTING_LEAD = 0.25  # closer streams take turns pass by pass, which leaves the nested room free
-SINGLE_FRAME_LEAD = 0.05  # for the answer to a single frame
+PREEMPTING_LEAD = 0.25  # closer streams take turns pass by pass, so that their passes can merge
 MERGING_GAP = 0.25  # a job that is further ahead doesn't slow its pass by sharing it
 SPARE_TURN = 5.0  # that a spare step may run before another begins
 
@@ -28,7 +27,7 @@ FASTEST_DRAIN = 1 / 3  # a stream that takes more of the worker runs up a debt, 
 STEP_PASSES = 6  # of each frame, in a usual step
 STEPS_AT_ONCE = 32  # each that has begun holds the images of its next pass
 NEW_STREAMS = "new streams"  # one account, so that inventing names wins no larger share
-NEW_STREAM_COST = 2  # since each is also looked for in the store, and saved
+NEW_STREAMS_WEIGHT = 1 / 2  # against all other accounts together
 INFERENCE_SHARE = 1 / 4  # of the memory of a row that keeps its activations for a gradient
 
 
@@ -123,9 +122,10 @@ class FairQueue:
     def charge(self, turn: Turn, seconds: float) -> None:
         turn.seconds += seconds
         frames = sum(job.frames for job in turn.jobs)
+        others = {job.account for job in (*turn.jobs, *self.waiting)} - {NEW_STREAMS}
         for job in turn.jobs:
-            cost = NEW_STREAM_COST if job.account == NEW_STREAMS else 1
-            self._used[job.account] = self._used_by(job) + cost * seconds * job.frames / frames
+            weight = NEW_STREAMS_WEIGHT * max(len(others), 1) if job.account == NEW_STREAMS else 1
+            self._used[job.account] = self._used_by(job) + seconds * job.frames / frames / weight
         busy = {job.account: self._used_by(job) for job in (*turn.jobs, *self.waiting)}
         self._drained += seconds * min(FASTEST_DRAIN, 1 / (len(busy) + 1))
         self._drained = max(self._drained, min(busy.values(), default=0) - HEAD_START)
@@ -137,7 +137,7 @@ class FairQueue:
         """Whether a job that fits the room is well ahead of a running turn's."""
         spare = turn.jobs[0].priority is Priority.SPARE
         rank = float("inf") if spare else min(map(self._rank, turn.jobs))
-        return any(self._rank(job) + _lead(job) < rank for job in self._ready(room))
+        return any(self._rank(job) + PREEMPTING_LEAD < rank for job in self._ready(room))
 
     def _ready(self, room: float) -> Iterator[Job]:
         may_begin = len(self._begun_steps) < STEPS_AT_ONCE
@@ -167,11 +167,6 @@ class FairQueue:
 
     def _used_by(self, job: Job) -> float:
         return self._used.get(job.account, self._drained)
-
-
-def _lead(job: Job) -> float:
-    brief = job.priority is Priority.ANSWER and job.frames == 1
-    return SINGLE_FRAME_LEAD if brief else PREEMPTING_LEAD
 
 
 def _size(wanted: Pass) -> float:

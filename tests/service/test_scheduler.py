@@ -10,7 +10,7 @@ import torch
 from m2a.models.parameters import OTHER_WEIGHTS, Weights
 from m2a.runtime.passes import Pass
 from service import pacing
-from service.runtime.scheduler import FairQueue, Job, Priority, Turn
+from service.runtime.scheduler import NEW_STREAMS, FairQueue, Job, Priority, Turn
 
 PASS_ROWS = 4
 ROW_SECONDS = 0.01
@@ -62,6 +62,15 @@ def test_busy_streams_share_equally_however_many_jobs_each_has_and_none_starves(
             queue.add(job(account, 256, Priority[priority], passes=10_000))
     turns = Counter(take_turn(queue)[0] for _ in range(3000))
     assert list(turns.values()) == pytest.approx([1000] * 3, rel=0.05)
+
+
+@pytest.mark.parametrize("cameras", [1, 16])
+def test_new_streams_get_a_third_however_many_others_are_busy(cameras):
+    queue = FairQueue(PASS_ROWS)
+    for account in (*[NEW_STREAMS] * 5, *range(cameras)):
+        queue.add(job(account, 4, passes=10_000))
+    turns = Counter(take_turn(queue)[0] for _ in range(1500))
+    assert turns[NEW_STREAMS] == pytest.approx(500, rel=0.05)
 
 
 @pytest.mark.parametrize(("groups", "preempts"), [({}, True), ({OTHER_WEIGHTS: None}, False)])
