@@ -22,4 +22,4 @@ patches:
               - name: m2a
                 resources:
                   requests: {cpu: "4", memory: 8Gi}
-                  limits: {nvidia.com/gpu: 1, memory: 16Gi}
+                  limits: {nvidia.com/gpu: 1, memory: 12Gi}
