@@ -10,4 +10,4 @@ configMapGenerator:
       - M2A_OPEN_METRICS=true
       # The pod's memory limit is sized for these; see docs/limits.md.
       - M2A_WHOLE_MODEL_STREAMS=0
-      - M2A_BATCH_MEMORY_MB=2048
+      - M2A_BATCH_MEMORY_MB=6144

@@ -52,7 +52,7 @@ spec:
           resources:
             requests: {cpu: "2", memory: 4Gi}
             # Above the worst case that the server logs as memory_bound_mb.
-            limits: {memory: 11Gi}
+            limits: {memory: 14Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

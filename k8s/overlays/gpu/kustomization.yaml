@@ -7,7 +7,8 @@ images:
 configMapGenerator:
   - name: m2a-options
     behavior: merge
-    literals: [M2A_DEVICE=cuda]
+    # Without a value, a BatchNorm model's pass may fill the card.
+    literals: [M2A_DEVICE=cuda, M2A_BATCH_MEMORY_MB=]
 patches:
   - patch: |
       apiVersion: apps/v1
