@@ -63,6 +63,9 @@ class FunctionalNorm(nn.Module):
         if isinstance(layer, nn.LayerNorm):
             return F.layer_norm(x.float(), layer.normalized_shape, scale, shift, layer.eps)
         if isinstance(layer, nn.GroupNorm):
+            # torch 2.7 crashes in the gradient of a channels-last input that needs none itself.
+            if scale is not None and scale.requires_grad and not x.requires_grad:
+                x = x.contiguous()
             return F.group_norm(x.float(), layer.num_groups, scale, shift, layer.eps)
         if image_layout(x.device) == torch.contiguous_format:  # a network may permute by itself
             x = x.contiguous()

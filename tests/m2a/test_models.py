@@ -101,8 +101,7 @@ def test_each_family_of_networks_answers_as_timm_does_and_adapts(architecture, a
     ],
 )
 def test_early_norms_end_before_the_last_stage_or_quarter(architecture, first_late):
-    with torch.device("meta"):
-        network = timm.create_model(architecture)
+    network = timm.create_model(architecture)
     norms = list(find_norms(network))
     assert early_norms(network) == norms[: norms.index(first_late)]
 
