@@ -42,6 +42,7 @@ def test_a_flood_is_refused_while_probes_and_other_streams_go_on(tiny, tmp_path)
 
 def test_the_answer_leaves_first_and_a_client_that_left_is_dropped(server):
     stream, (frame,) = server.stream(**SLOW), scenes(1)
+    left_before = server.metric("m2a_requests_total", status="499")
     stream.predict(scenes(64))
     assert server.metric("m2a_queue_frames") >= 64  # still being learned from
     with socket.create_connection(("127.0.0.1", server.port)) as client:
@@ -49,7 +50,7 @@ def test_the_answer_leaves_first_and_a_client_that_left_is_dropped(server):
         client.sendall(f"{head}Content-Length: {len(frame)}\r\n\r\n".encode() + frame)
         eventually(lambda: server.metric("m2a_queue_frames") >= 65)
     assert stream.state()["frames"] == 64
-    assert server.metric("m2a_requests_total", status="499") == 1
+    assert server.metric("m2a_requests_total", status="499") == left_before + 1
 
 
 def test_auto_learns_in_spare_time_and_counts_what_it_left(server):
