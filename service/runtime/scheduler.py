@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -70,6 +70,8 @@ class Turn:
     jobs: list[Job] = field(default_factory=list)
     passes: int = 0  # of single frames, forward and backward
     seconds: float = 0.0
+    # Only a job's own work runs inside it, since a pause raises if the job has been cancelled.
+    pausing: AbstractContextManager[Any] = field(default_factory=nullcontext)
 
 
 class FairQueue:
@@ -154,7 +156,8 @@ class FairQueue:
         turn.jobs.append(job)
         if job.priority is not Priority.ANSWER:
             self._begun_steps.add(job)
-        wanted = None if job.future.cancelled() else job.next_pass or job.advance()
+        with turn.pausing:
+            wanted = None if job.future.cancelled() else job.next_pass or job.advance()
         if not wanted:
             self._begun_steps.discard(turn.jobs.pop())
         return wanted

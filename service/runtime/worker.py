@@ -80,12 +80,11 @@ class Worker:
 
     def _take_turn(self, queue: FairQueue, depth: int) -> None:
         turn = Turn(self._rooms[depth])
-        preemptible = Preemptible(partial(self._give_way, turn, depth + 1))
-        with preemptible:
-            queue.schedule(turn)
+        turn.pausing = Preemptible(partial(self._give_way, turn, depth + 1))
+        queue.schedule(turn)
         # Pausing has a cost of its own, which the answer to a single frame is spared.
         brief = sum(job.next_pass.rows for job in turn.jobs if job.next_pass) == 1
-        with nullcontext() if brief and turn.jobs[0].priority is Priority.ANSWER else preemptible:
+        with nullcontext() if brief and turn.jobs[0].priority is Priority.ANSWER else turn.pausing:
             self._execute(turn.jobs)
         self._charge(queue, turn)
         queue.requeue(turn)

@@ -157,3 +157,26 @@ def test_only_the_worker_computes_with_a_team_of_threads(vit):
 
     usual = torch.get_num_threads()
     assert asyncio.run(teams()) == (usual + 1, usual)
+
+
+def test_a_job_that_is_cancelled_as_it_begins_leaves_the_worker_alive(vit):
+    begun, cancelled = threading.Event(), threading.Event()
+    wanted = Pass([torch.zeros(2, 3, 32, 32)], vit.source)
+
+    def slow_to_begin():
+        begun.set()
+        cancelled.wait()
+        yield wanted
+
+    async def main():
+        worker = Worker(vit)
+        doomed = asyncio.create_task(worker.do(slow_to_begin(), Priority.SPARE))
+        await asyncio.to_thread(begun.wait)
+        doomed.cancel()
+        await asyncio.sleep(0.05)  # past the worker's next pause
+        cancelled.set()
+        frames = torch.zeros(1, 3, 32, 32, dtype=torch.uint8)
+        answering = worker.do(infer(vit, frames, vit.source), Priority.ANSWER)
+        return await asyncio.wait_for(answering, 20)
+
+    assert len(asyncio.run(main()).logits) == 1
