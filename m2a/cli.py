@@ -2,7 +2,9 @@
 
 import argparse
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,17 +19,48 @@ if TYPE_CHECKING:
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 STREAM_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+REPEAT_INTERRUPT_SECONDS = 3
 
 
 @contextmanager
 def errors_as_one_line() -> Iterator[None]:
     """End the process on an expected error, without a traceback. It also decorates a `main`."""
     try:
-        yield
+        with _repeating_interrupts():
+            yield
     except (M2AError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+@contextmanager
+def _repeating_interrupts() -> Iterator[None]:
+    """Repeat a Ctrl-C until the block has ended, so that no clean-up can hang the command.
+
+    An interrupt can land where a library holds a lock, as httpx's connection pool does, and every
+    later request then waits for good. So does a request to a server that has hung.
+    """
+    ended = threading.Event()
+
+    def repeat() -> None:
+        if not ended.wait(REPEAT_INTERRUPT_SECONDS):
+            os.kill(os.getpid(), signal.SIGINT)
+
+    def interrupt(*_: object) -> None:
+        threading.Thread(target=repeat, daemon=True).start()
+        raise KeyboardInterrupt
+
+    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not usual or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        ended.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def plain_console(*, stderr: bool = False) -> "Console":
