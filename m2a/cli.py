@@ -36,18 +36,20 @@ def errors_as_one_line() -> Iterator[None]:
 
 @contextmanager
 def _repeating_interrupts() -> Iterator[None]:
-    """Repeat a Ctrl-C until the block has ended, so that no clean-up can hang the command.
+    """Make one Ctrl-C end the block as an interrupt, whatever its clean-up runs into.
 
-    An interrupt can land where a library holds a lock, as httpx's connection pool does, and every
-    later request then waits for good. So does a request to a server that has hung.
+    An interrupt can leave httpx's connection pool locked or a connection broken, and the server
+    may have hung. So it is repeated until the block ends, and outranks the errors that follow it.
     """
-    ended = threading.Event()
+    interrupted, ended = False, threading.Event()
 
     def repeat() -> None:
         if not ended.wait(REPEAT_INTERRUPT_SECONDS):
             os.kill(os.getpid(), signal.SIGINT)
 
     def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        interrupted = True
         threading.Thread(target=repeat, daemon=True).start()
         raise KeyboardInterrupt
 
@@ -61,6 +63,8 @@ def _repeating_interrupts() -> Iterator[None]:
     finally:
         ended.set()
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        if interrupted:
+            raise KeyboardInterrupt
 
 
 def plain_console(*, stderr: bool = False) -> "Console":

@@ -15,17 +15,19 @@ from contextlib import suppress
 from evaluation.client import Client
 from m2a.cli import errors_as_one_line
 
-def interrupt_before_unlocking(frame, event, argument):
-    if frame.f_code.co_qualname == "ThreadLock.__exit__":
-        signal.raise_signal(signal.SIGINT)
+def interrupt_a_request_at(function):
+    def trace(frame, event, argument):
+        if frame.f_code.co_qualname == function:
+            signal.raise_signal(signal.SIGINT)
+    sys.settrace(trace)
+    stream.call("GET", "/state")
 
 with errors_as_one_line(), Client(sys.argv[1]).stream(dict()) as stream:
     {}
 """
 MOMENTS = {
-    "with the connection pool locked": (
-        "sys.settrace(interrupt_before_unlocking); stream.call('GET', '/state')"
-    ),
+    "with the connection pool locked": "interrupt_a_request_at('ThreadLock.__exit__')",
+    "with a connection half reset": "interrupt_a_request_at('ConnectionState.start_next_cycle')",
     "where it is swallowed": (
         "with suppress(KeyboardInterrupt): signal.raise_signal(signal.SIGINT)\n    time.sleep(600)"
     ),
