@@ -1,12 +1,13 @@
-"""One Ctrl-C ends a command, wherever it lands."""
+"""One Ctrl-C ends a command, wherever it lands, and a replay goes on from there."""
 
+import json
 import signal
 import subprocess
 import sys
 
 import pytest
 
-from tests.support.processes import Process, Server, eventually
+from tests.support.processes import Process, Server, eventually, python
 from tests.support.scenes import write_class_folders
 
 INSIDE_A_STREAM = """
@@ -34,10 +35,10 @@ MOMENTS = {
 }
 
 
-@pytest.fixture(scope="module")
-def own_server(tiny, tmp_path_factory):
+@pytest.fixture
+def own_server(tiny, tmp_path):
     """Not the shared one, since these tests freeze it and leave streams on it."""
-    with Server(tiny["vit"], tmp_path_factory.mktemp("state")).ready() as running:
+    with Server(tiny["vit"], tmp_path / "state").ready() as running:
         yield running
 
 
@@ -59,3 +60,33 @@ def test_a_replay_ends_though_its_server_has_hung(own_server, tmp_path):
             assert replay.stop(signal.SIGINT) == 130
         finally:
             own_server.process.send_signal(signal.SIGCONT)
+
+
+def test_an_interrupted_replay_goes_on_to_the_same_result(own_server, tmp_path):
+    data = write_class_folders(tmp_path / "data", ["cod", "tench"], each=15)
+    command = ["evaluation.replay", "folder", "--url", own_server.url, "--data", data]
+    command += ["--protocol", "lifelong", "--batch-size", 5, "--set", "learning_rate=0.02", "--out"]
+    assert python(*command, tmp_path / "whole").returncode == 0
+
+    def halfway():
+        path = tmp_path / "cut/unfinished.json"
+        mark = json.loads(path.read_bytes()) if path.exists() else {}
+        return mark.get("runs") and mark["current"]
+
+    marking_often = (
+        "import runpy, evaluation.replay.bookmark as b;"
+        "b.LEAST_SECONDS_APART = b.WORK_PER_MARK = 0;"
+        "runpy.run_module('evaluation.replay', run_name='__main__')"
+    )
+    with Process(sys.executable, "-c", marking_often, *command[1:], tmp_path / "cut") as replay:
+        eventually(halfway)
+        assert replay.stop(signal.SIGINT) == 130
+    before = own_server.metric("m2a_answered_frames_total")
+    assert "Resuming" in python(*command, tmp_path / "cut").stdout
+    assert own_server.metric("m2a_answered_frames_total") - before < 300
+    whole, cut = (
+        json.loads((tmp_path / o / "results.json").read_bytes()) for o in ("whole", "cut")
+    )
+    assert [run | {"seconds": 0} for run in cut["runs"]] == [
+        run | {"seconds": 0} for run in whole["runs"]
+    ]

@@ -19,10 +19,9 @@ from tests.support.scenes import scene, write_class_folders, write_masked_frames
 
 
 def replay(server, out, *arguments):
-    before = set(server.names())  # an interrupted replay may have left its stream
     done = python("evaluation.replay", *arguments, "--url", server.url, "--out", out)
     assert done.returncode == 0, done.stderr
-    assert set(server.names()) <= before
+    assert not [name for name in server.names() if name.startswith("replay")]
     return json.loads((out / "results.json").read_bytes()), done.stdout
 
 

@@ -1,8 +1,6 @@
 import csv
 import json
 import re
-import signal
-import sys
 from io import StringIO
 
 import numpy as np
@@ -18,7 +16,7 @@ from evaluation.report.plots import sweeps
 from evaluation.report.tables import Table, tables
 from evaluation.results import read_results
 from evaluation.variants import FROZEN
-from tests.support.processes import ROOT, Process, eventually, python
+from tests.support.processes import ROOT, python
 from tests.support.scenes import write_class_folders
 
 RELEASE = ROOT / "tests/released/cb32e94"
@@ -84,36 +82,6 @@ def test_published_figures_stand_only_beside_the_published_files(replayed):
     table = list(tables(comparisons([results | {"published_layout": True}])))[-1]
     assert table.rows["m2a"] == {"published error, %": Estimate(37.4)}
     assert "had 5,000 images a corruption, not 12" in table.note
-
-
-def test_an_interrupted_replay_goes_on_to_the_same_result(server, tmp_path):
-    data = write_class_folders(tmp_path / "data", ["cod", "tench"], each=15)
-    command = ["evaluation.replay", "folder", "--url", server.url, "--data", data]
-    command += ["--protocol", "lifelong", "--batch-size", 5, "--set", "learning_rate=0.02", "--out"]
-    assert python(*command, tmp_path / "whole").returncode == 0
-
-    def halfway():
-        path = tmp_path / "cut/unfinished.json"
-        mark = json.loads(path.read_bytes()) if path.exists() else {}
-        return mark.get("runs") and mark["current"]
-
-    marking_often = (
-        "import runpy, evaluation.replay.bookmark as b;"
-        "b.LEAST_SECONDS_APART = b.WORK_PER_MARK = 0;"
-        "runpy.run_module('evaluation.replay', run_name='__main__')"
-    )
-    with Process(sys.executable, "-c", marking_often, *command[1:], tmp_path / "cut") as replay:
-        eventually(halfway)
-        assert replay.stop(signal.SIGINT) == 130
-    before = server.metric("m2a_answered_frames_total")
-    assert "Resuming" in python(*command, tmp_path / "cut").stdout
-    assert server.metric("m2a_answered_frames_total") - before < 300
-    whole, cut = (
-        json.loads((tmp_path / o / "results.json").read_bytes()) for o in ("whole", "cut")
-    )
-    assert [run | {"seconds": 0} for run in cut["runs"]] == [
-        run | {"seconds": 0} for run in whole["runs"]
-    ]
 
 
 def test_a_bookmark_survives_a_new_setting_but_not_a_changed_one(server, tmp_path):
