@@ -19,6 +19,7 @@ class DomainShape(Shape):
     samples: PositiveInt
     mean_iou: Percent = 0
     class_iou: dict[str, Percent] = {}
+    class_recall: dict[str, Percent] = {}
 
 
 class StageShape(Shape):
@@ -31,6 +32,7 @@ class RunShape(Shape):
     method: str
     seed: int
     order: str
+    adds_to: str | None = None
     changes: dict[str, Any]
     settings: dict[str, Any]
     trained_values: NonNegativeInt
@@ -61,7 +63,7 @@ class RunShape(Shape):
     def outline(self) -> Any:
         """What is the same in all runs of a replay."""
         domains = {d.name: (d.samples, d.class_iou.keys()) for d in self.domains}
-        return domains, self.model_fields_set
+        return domains, self.model_fields_set - {"adds_to"}  # which the first release lacked
 
 
 class RunsShape(Shape):

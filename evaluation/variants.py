@@ -2,11 +2,12 @@
 
 import argparse
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
+from m2a.base_settings import CoreSettings
 from m2a.cli import commas
 
 Sweep = tuple[str, list[Any]]
@@ -16,11 +17,15 @@ Sweep = tuple[str, list[Any]]
 class Variant:
     method: str
     changes: dict[str, Any]  # to its published settings, or to the batch size
+    # A bookmark's digest covers the repr, and earlier releases' bookmarks must still be found.
+    title: str = field(default="", repr=False)
+    adds_to: str | None = field(default=None, repr=False)  # the variant with one part less
 
     @property
     def name(self) -> str:
-        words = [f"{key}={str(value).lower()}" for key, value in self.changes.items()]
-        return " ".join(["frozen" if self.method == "source" else self.method, *words])
+        return self.title or _named(
+            "frozen" if self.method == "source" else self.method, self.changes
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -46,21 +51,47 @@ def sweep(text: str) -> Sweep:
     return key.strip().replace("-", "_"), [_value(value) for value in commas(values)]
 
 
-def variants(methods: Sequence[str], sweeps: Mapping[str, list[Any]]) -> list[Variant]:
-    """Every combination, once. Only M2A has a family."""
+def variants(
+    methods: Sequence[str], sweeps: Mapping[str, list[Any]], model: Mapping[str, Any] | None = None
+) -> list[Variant]:
+    """Every combination, once. Only M2A has a family. `model` is the server's description."""
     sweeps = dict(sweeps)
     methods = [m for name in sweeps.pop("method", methods) for m in _expand(str(name).lower())]
-    found = {}
+    found: dict[str, Variant] = {}
     for text, *values in product(methods, *sweeps.values()):
         method, *additions = text.split("+")
         changes = {
-            k: v for k, v in zip(sweeps, values, strict=True) if k != "family" or method == "m2a"
+            k: v
+            for k, v in zip(sweeps, values, strict=True)
+            if k != "family" or method in ("m2a", "default")
         }
         for addition in additions:
             changes |= {"guard": True} if addition == "guard" else {"family": addition}
-        if method != "source":
+        if method == "default":
+            found |= {rung.name: rung for rung in _ladder(changes, model or {})}
+        elif method != "source":
             found[Variant(method, changes).name] = Variant(method, changes)
     return list(found.values())
+
+
+def _ladder(changes: dict[str, Any], model: Mapping[str, Any]) -> Iterator[Variant]:
+    """The default stream, put together one part at a time."""
+    parts: dict[str, dict[str, Any]] = {"equaliser": {"budget": 0, "temporal_smoothing": "off"}}
+    if model.get("task") == "classification":
+        parts["smoothing"] = {"budget": 0}
+    if model.get("batch_norm"):  # they serve only once the guard has watched, which needs a budget
+        parts["batch statistics"] = {"learning_rate": 0}
+    parts["learning"], before = {}, FROZEN.name
+    for part, held_back in parts.items():
+        own = {key: value for key, value in changes.items() if key not in held_back}
+        settings = {"guard": True, "min_batch": CoreSettings.min_batch} | own | held_back
+        rung = Variant("m2a", settings, _named(f"with {part}", own), before)
+        yield rung
+        before = rung.name
+
+
+def _named(name: str, changes: Mapping[str, Any]) -> str:
+    return " ".join([name, *(f"{key}={str(value).lower()}" for key, value in changes.items())])
 
 
 def _expand(method: str) -> list[str]:

@@ -27,21 +27,23 @@ class Answer:
             yield model.task.read(logits, model.labels, size, top_k)
 
 
-def predict(model: Model, state: State, frames: Tensor, enhanced: Tensor) -> Work[Answer]:
-    """The adapted model's answer to the enhanced frames, or else the frozen one's to the frames."""
+def predict(model: Model, state: State, frames: Tensor) -> Work[Answer]:
+    """The adapted model's answer, or else the frozen one's."""
+    stages = state.stages
+    features = any(stage.reads_features for stage in stages)
     if serves_adapted(state):
         weights = adapted_weights(state, len(frames))
-        features = any(stage.reads_features for stage in state.stages)
-        output = (yield from infer(model, enhanced, weights, features=features)).cpu()
+        output = (yield from infer(model, stages.enhance(frames), weights, features=features)).cpu()
         logits = state.method.corrected(output.logits)
         if logits.isfinite().all():  # finite weights can still overflow
             return Answer(logits, output, "adapted", state.step)
-    output = (yield from infer(model, frames, model.source)).cpu()
+    frames = stages.enhance_for_frozen(frames)
+    output = (yield from infer(model, frames, model.source, features=features)).cpu()
     return Answer(output.logits, output, "source", 0)
 
 
 def smooth(state: State, answer: Answer) -> tuple[Answer, State]:
-    if answer.served_by == "source":
+    if answer.served_by == "source" and state.stages.legacy:
         return answer, state
     logits, stages = state.stages.smooth(replace(answer.output, logits=answer.logits))
     return replace(answer, logits=logits), replace(state, stages=stages)

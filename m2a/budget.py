@@ -11,6 +11,7 @@ from m2a.state import State
 
 LEARNED_SHARE = 3 / 4  # under the guard; what it saves pays for the frozen model's pass
 WATCHED_SHARE = 1 / 4  # for the metrics; the guard watches every frame that it can
+PROBED_SHARE = 1 / 2  # of the watched frames, while the equaliser has a repair to offer
 CHEAP_STEP = 2  # one masked view, forward and backward; the answer stands in for the unmasked one
 SPENT_ON_LEARNING = 0.8
 SAVED_STEPS = 2  # of one frame; credit past that is lost
@@ -22,6 +23,7 @@ class Plan:
     watched: int  # frames that the frozen and the adapted model both see
     learned: int
     cheap: bool = False
+    probed: int = 0  # watched frames that the frozen model sees both repaired and as they came
 
 
 def step_cost(state: State) -> float:
@@ -38,16 +40,19 @@ def plan(state: State, frames: int) -> tuple[Plan, State]:
         return Plan(frames, watched=frames, learned=0), replace(state, credit=0.0)
     watched = frames if state.guarded else math.ceil(WATCHED_SHARE * frames)
     learned = math.ceil(LEARNED_SHARE * frames) if state.guarded else frames
+    probing = bool(state.stages.equaliser and state.stages.equaliser.has_repair)
     if settings.budget in ("auto", 1):
-        return Plan(frames, watched, learned), replace(state, credit=0.0)
+        probed = probing * math.ceil(PROBED_SHARE * watched)
+        return Plan(frames, watched, learned, probed=probed), replace(state, credit=0.0)
 
     credit, cheap = state.credit + step_cost(state) * frames, state.method.masks
     each = settings.steps * (CHEAP_STEP if cheap else state.method.cost(settings))
-    # Learning's share is rounded to whole steps, but always leaves one pass for watching.
-    learned = min(
-        learned, round(SPENT_ON_LEARNING * credit / each), max(int((credit - 1) / each), 0)
-    )
+    # Learning's share is rounded to whole steps, but always leaves enough to watch one frame.
+    affordable = max(int((credit - 1 - probing) / each), 0)
+    learned = min(learned, round(SPENT_ON_LEARNING * credit / each), affordable)
     credit -= learned * each
-    watched = min(watched, int(credit)) if learned else 0
-    credit = min(credit - watched, SAVED_STEPS * each)
-    return Plan(frames, watched, learned, cheap), replace(state, credit=credit)
+    passes = int(credit) if learned else 0
+    probed = probing * min(math.ceil(PROBED_SHARE * watched), (passes + 1) // 3)
+    watched = min(watched, passes - probed)
+    credit = min(credit - watched - probed, SAVED_STEPS * each)
+    return Plan(frames, watched, learned, cheap, probed), replace(state, credit=credit)

@@ -7,7 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from m2a.errors import DataError, ModelError
 from m2a.guard.policy import serves_adapted
 from m2a.models.arguments import add_model_arguments, model_arguments
 from m2a.models.checkpoint import Checkpoint
-from m2a.models.loading import prepare_checkpoint
+from m2a.models.loading import find_calibration, prepare_checkpoint
 from m2a.models.model import Model
 from m2a.models.parameters import Weights
 from m2a.snapshot import read_snapshot
@@ -57,7 +57,9 @@ def run(options: argparse.Namespace) -> None:
         raise ModelError(f"export needs the `export` extra: {missing[0]} isn't installed")
     if out.exists() and not options.overwrite:
         raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
-    checkpoint = prepare_checkpoint(options.model, **model_arguments(options))
+    arguments = model_arguments(options)
+    calibration = find_calibration(options.model, arguments.pop("calibration", None))
+    checkpoint = replace(prepare_checkpoint(options.model, **arguments), calibration=calibration)
     model = Model(deepcopy(checkpoint), "cpu", "fp32")
     weights, step = model.source, 0
     enhance: Enhance = nn.Identity()
@@ -67,6 +69,7 @@ def run(options: argparse.Namespace) -> None:
         if serves_adapted(state):
             weights, enhance = adapted_weights(state, frames=0), state.stages.enhance
         else:
+            enhance = state.stages.enhance_for_frozen
             console.print("This stream is served by the frozen model, and so is its export.")
     model.write(weights, checkpoint.network)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -98,6 +101,7 @@ def _write_onnx(
     module: nn.Module, checkpoint: Checkpoint, file: Path, metadata: dict[str, str]
 ) -> None:
     example = torch.zeros(2, *checkpoint.preprocessing.size, 3, dtype=torch.uint8)
+    module(example)  # what a stage works out on first use must be a constant in the trace
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program: Any = torch.onnx.export(

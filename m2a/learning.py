@@ -48,7 +48,9 @@ def compare(
     sample, passes = batch.evenly_spaced(count), 0
     frozen = adapted = sample.logits
     if not sample.by_frozen.all():
-        output = yield from infer(model, sample.frames, model.source)
+        output = yield from infer(
+            model, state.stages.enhance_for_frozen(sample.frames), model.source
+        )
         frozen, passes = output.logits.cpu().nan_to_num(0, 0, 0), passes + count
     if sample.by_frozen.any() and state.method.adapts:
         weights = adapted_weights(state, state.answers.last_batch)
@@ -74,11 +76,11 @@ def select(state: State, batch: PendingFrames, count: int) -> PendingFrames:
 def step(
     model: Model, state: State, frames: Tensor, logits: Tensor | None = None, cheap: bool = False
 ) -> Work[Update]:
-    """The method's steps on these frames. `logits` are the adapted model's, if they are known."""
+    """The method's steps on enhanced frames. `logits` are the adapted model's, if known."""
     batch = Batch(
         model,
-        state.stages.enhance(frames),
-        state.settings,
+        frames,
+        state.stages.tune(state.settings),
         random_generator(state),
         state.groups,
         replace(adapted_weights(state, len(frames)), statistics=None),

@@ -1,4 +1,4 @@
-"""The five masking families (sections 3.1 and 3.2 of the paper).
+"""The paper's five masking families (its sections 3.1 and 3.2), and REM's `token`.
 
 Images are normalised, so zero is the model's mean colour. Randomness is drawn on the CPU, one
 image after another, so neither the device nor the way that a batch is sliced changes the masks.
@@ -16,7 +16,7 @@ from torch import Generator, Tensor
 
 from m2a.base_settings import CoreSettings, setting
 
-Family = Literal["patch", "pixel", "all-freq", "low-freq", "high-freq"]
+Family = Literal["patch", "pixel", "all-freq", "low-freq", "high-freq", "token"]
 PLACEMENT_TRIES = 50
 
 
@@ -71,7 +71,7 @@ class Masker:
 def mask_patches(masker: Masker, image: Tensor, share: float) -> Tensor:
     """Hide `patches` squares at any pixel offset, apart where there is room."""
     if masker.settings.aligned:
-        return _mask_cells(masker, image, share, masker.token_size)
+        return mask_tokens(masker, image, share)
     _, height, width = image.shape
     side = round(math.sqrt(round(share * height * width) / masker.settings.patches))
     tall = min(side, height)
@@ -92,6 +92,11 @@ def mask_patches(masker: Masker, image: Tensor, share: float) -> Tensor:
 def mask_pixels(masker: Masker, image: Tensor, share: float) -> Tensor:
     """Hide single positions, the same in every channel."""
     return _mask_cells(masker, image, share, 1)
+
+
+def mask_tokens(masker: Masker, image: Tensor, share: float) -> Tensor:
+    """Hide whole tokens. A ViT classifier's step leaves them out instead (`methods/tokens.py`)."""
+    return _mask_cells(masker, image, share, masker.token_size)
 
 
 def _mask_cells(masker: Masker, image: Tensor, share: float, side: int) -> Tensor:
@@ -131,4 +136,5 @@ FAMILIES: dict[Family, Callable[[Masker, Tensor, float], Tensor]] = {
     "all-freq": partial(mask_frequencies, band="all"),
     "low-freq": partial(mask_frequencies, band="low"),
     "high-freq": partial(mask_frequencies, band="high"),
+    "token": mask_tokens,
 }

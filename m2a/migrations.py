@@ -47,4 +47,9 @@ def from_version_2(values: Values, settings: Settings, model: Model) -> tuple[Va
     return values, settings
 
 
-MIGRATIONS = {1: from_version_1, 2: from_version_2}
+def from_version_3(values: Values, settings: Settings, model: Model) -> tuple[Values, Settings]:
+    """Version 3 had no equaliser. Its streams go on without one until they are reset."""
+    return values | {"stages.legacy": True}, settings
+
+
+MIGRATIONS = {1: from_version_1, 2: from_version_2, 3: from_version_3}

@@ -13,6 +13,7 @@ from torch import Tensor
 from m2a import answering, budget, learning
 from m2a.answering import Answer
 from m2a.guard import policy as guard
+from m2a.guard import repairs
 from m2a.models.model import Model, Output
 from m2a.runtime.passes import Pass, Work
 from m2a.state import State
@@ -27,8 +28,8 @@ def process(model: Model, state: State, frames: Tensor | None) -> Process:
     first and learn later. Without frames, it only learns.
     """
     if frames is not None:
-        enhanced = state.stages.enhance(frames)
-        answer = yield from answering.predict(model, state, frames, enhanced)
+        state = replace(state, stages=state.stages.prepare(frames))
+        answer = yield from answering.predict(model, state, frames)
         answer, state = answering.smooth(state, answer)
         yield answer  # the caller has its answer from here on
         state = answering.enqueue(model, state, frames, answer)
@@ -39,14 +40,17 @@ def process(model: Model, state: State, frames: Tensor | None) -> Process:
     arrived, rolled_back = state.pending.frames, False
     batch, state = learning.filter_pending(state)
     plan, state = budget.plan(state, len(batch))
+    stages = state.stages  # as they answered, which the probe may change
     if plan.watched:
         comparison, batch, state = yield from learning.compare(model, state, batch, plan.watched)
-        state = learning.monitor(model, state, comparison)
+        unrepaired, state = yield from repairs.probe(model, state, comparison, plan.probed)
+        state = learning.monitor(model, state, unrepaired)
         if state.guarded:
             state, rolled_back = guard.check(model, state, comparison)
     if plan.learned and not rolled_back:
         chosen = learning.select(state, batch, plan.learned)
-        update = yield from learning.step(model, state, chosen.frames, chosen.logits, plan.cheap)
+        enhanced = stages.enhance(chosen.frames)
+        update = yield from learning.step(model, state, enhanced, chosen.logits, plan.cheap)
         update = learning.constrain(state, update, plan.frames)
         state = learning.install(state, update)
     # Stages observe last, so that the frames were learned from just as they were answered.
@@ -75,7 +79,7 @@ def learn_pending(model: Model, state: State) -> Work[State]:
 
 def predict_only(model: Model, state: State, frames: Tensor) -> Work[Answer]:
     """For frames that aren't part of the camera's sequence. The stream doesn't change."""
-    return answering.predict(model, state, frames, state.stages.enhance(frames))
+    return answering.predict(model, state, frames)
 
 
 def predict_and_learn(model: Model, state: State, frames: Tensor) -> Work[tuple[Answer, State]]:

@@ -28,7 +28,7 @@ from m2a.stored import Record, leaves
 from m2a.tensor_file import raw_bytes, tensor_file
 
 FORMAT = "m2a-snapshot"
-VERSION = 3
+VERSION = 4
 LONGEST_HEADER = 1 << 20
 MOST_WAITING = MOST_PENDING  # its name in the first release
 MALFORMED = (KeyError, ValueError, TypeError, AttributeError, OverflowError, RuntimeError)

@@ -1,7 +1,7 @@
 """A stream's state in numbers, for people and for metrics."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
@@ -10,6 +10,7 @@ from m2a.budget import step_cost
 from m2a.chunks import CHUNK
 from m2a.guard.report import GuardReport, guard_report
 from m2a.models.model import Model
+from m2a.spectra import Condition
 from m2a.state import State
 from m2a.stored import leaves
 
@@ -18,6 +19,13 @@ LARGEST_SHARES = 10
 BOOKKEEPING_BYTES = 47 << 10  # of a stream's Python objects, its history in the server included
 
 _distances = WeakTensorKeyDictionary()  # weights never change in place, so each is measured once
+
+
+@dataclass(frozen=True)
+class EqualiserReport(Condition):
+    speckle: float  # the share of pixels that stand out from their neighbours
+    strength: float  # the share of the departure that it corrects
+    calibrated: bool  # if not, the reference is the built-in one of photographs
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Stats:
     drift: float | None
     guard: GuardReport
     memory_bytes: int
+    equaliser: EqualiserReport | None = field(default=None, kw_only=True)
 
 
 def stream_stats(model: Model, state: State) -> Stats:
@@ -75,6 +84,19 @@ def stream_stats(model: Model, state: State) -> Stats:
         drift=monitor.drift,
         guard=guard_report(state),
         memory_bytes=BOOKKEEPING_BYTES + sum(tensor.nbytes for tensor in tensors),
+        equaliser=_equaliser_report(model, state),
+    )
+
+
+def _equaliser_report(model: Model, state: State) -> EqualiserReport | None:
+    equaliser = state.stages.equaliser
+    if not (equaliser and equaliser.frames):
+        return None
+    return EqualiserReport(
+        **vars(equaliser.condition),
+        speckle=equaliser.speckle,
+        strength=equaliser.need * equaliser.trusted,
+        calibrated=model.calibrated,
     )
 
 

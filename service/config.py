@@ -34,6 +34,9 @@ class ServerOptions(BaseSettings):
     weights: Path | None = Field(
         None, description="a state dict for the timm architecture in `model`"
     )
+    calibration: Path | None = Field(
+        None, description="a file from `m2a calibrate`, over the one in the model's folder"
+    )
     labels: str | None = Field(None, description="class names: a,b,c or a file of lines")
     image_size: str | None = Field(
         None, pattern=r"^\d+(x\d+)?$", description="N or WIDTHxHEIGHT, over the model's own"
@@ -117,6 +120,7 @@ class ServerOptions(BaseSettings):
         """For `load_model`."""
         arguments = {
             **self.model_dump(include={"weights", "device", "precision", "crop", "interpolation"}),
+            "calibration": self.calibration,
             "labels": self.labels and names(self.labels),
             "size": self.image_size and parse_size(self.image_size),
             "mean": self.mean and tuple(map(float, self.mean.split(","))),

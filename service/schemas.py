@@ -122,6 +122,8 @@ class ModelInfo(BaseModel):
     precision: str
     fingerprint: Annotated[str, Field(description="hash of the weights; snapshots name it")]
     trained_values: int
+    batch_norm: bool
+    calibrated: Annotated[bool, Field(description="if not, the equaliser aims at photographs")]
 
 
 class Status(BaseModel):

@@ -10,7 +10,7 @@ from tests.support.processes import ROOT
 
 # The parts of `m2a`, from the bottom. A part imports only from its own layer and those below.
 LAYERS = [
-    "errors averages chunks tensor_file",
+    "errors averages chunks tensor_file spectra speckle",
     "losses base_settings stored images data cli masks optimizers",
     "tasks models",
     "runtime",
@@ -20,7 +20,7 @@ LAYERS = [
     "guard budget migrations",
     "answering learning snapshot stats figures",
     "pipeline",
-    "stream export finetune __main__",
+    "stream export calibrate finetune __main__",
 ]
 LAYER_OF = {part: level for level, layer in enumerate(LAYERS) for part in layer.split()}
 FILES = {

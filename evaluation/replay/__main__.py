@@ -71,6 +71,7 @@ def _run(
         "name": planned.variant.name,
         **{key: planned.settings[key] for key in ("method", "family", "seed")},
         "changes": planned.variant.changes,
+        "adds_to": planned.variant.adds_to,
         "order": planned.order,
         "batch_size": planned.batch_size,
         "trained_values": trained_values,

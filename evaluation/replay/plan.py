@@ -45,7 +45,9 @@ def plan(
     if len(sizes) == 1:
         del sweeps["batch_size"]
     wanted = [(FROZEN, options.seeds[0])]
-    wanted += [(v, seed) for v in variants(options.method, sweeps) for seed in options.seeds]
+    wanted += [
+        (v, seed) for v in variants(options.method, sweeps, client.model) for seed in options.seeds
+    ]
     tried = [_probe_state(client, options, *each) for each in wanted]  # a mistake shows now
     read = _reader(options, client.model["labels"], console)
 

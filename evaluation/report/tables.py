@@ -1,14 +1,16 @@
 """What the report's tables hold."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean
+from statistics import fmean, pstdev
 
 from evaluation.report import published
 from evaluation.report.entries import Comparison, Entry, Estimate, domain_score
 
 Row = dict[str, Estimate]
+MOST_CLASSES = 24
 SEEDS = "± is the standard deviation over seeds."
 
 
@@ -30,6 +32,10 @@ def tables(compared: Sequence[Comparison]) -> Iterator[Table]:
         yield _by_domain("mean_iou", "Mean IoU, %", segmenters)
         yield _by_class(segmenters)
     yield _summary(compared)
+    if recall := _recall(compared):
+        yield recall
+    if gains := _gains(compared):
+        yield gains
     for number, comparison in enumerate(filter(published.applies, compared)):
         scores = published.errors(comparison).items()
         yield Table(
@@ -66,6 +72,57 @@ def _by_class(compared: Sequence[Comparison]) -> Table:
 
     rows = {c.full_title(entry.name): row(entry) for c in compared for entry in c.entries}
     return Table("class_iou", "IoU by class, %", rows)
+
+
+def _recall(compared: Sequence[Comparison]) -> Table | None:
+    """Results of the first release have none."""
+    rows: dict[str, Row] = {}
+    for comparison in compared:
+        for entry in comparison.entries:
+            by_class = defaultdict(list)
+            for domain in (domain for run in entry.runs for domain in run["domains"]):
+                for label, recall in domain.get("class_recall", {}).items():
+                    by_class[label].append(recall)
+            if by_class:
+                name = comparison.full_title(entry.name)
+                rows[name] = {label: Estimate(fmean(each)) for label, each in by_class.items()}
+    table = Table("class_recall", "Recall by class, %", rows)
+    if len(table.columns) <= MOST_CLASSES:
+        return table if rows else None
+
+    def spread(label: str) -> float:
+        return pstdev(row[label].value for row in rows.values() if label in row)
+
+    shown = sorted(table.columns, key=spread, reverse=True)[:MOST_CLASSES]
+    rows = {
+        name: {label: row[label] for label in shown if label in row} for name, row in rows.items()
+    }
+    note = f"These {MOST_CLASSES} classes differ most between rows. results.json has them all."
+    return replace(table, rows=rows, note=note)
+
+
+def _gains(compared: Sequence[Comparison]) -> Table | None:
+    rows: dict[str, Row] = {}
+    for comparison in compared:
+        by_name = {entry.name: entry for entry in comparison.entries}
+        for entry in comparison.entries:
+            if before := by_name.get(entry.runs[0].get("adds_to", "")):
+                for each, against in ((comparison.frozen, None), (entry, before)):
+                    rows[comparison.full_title(each.name)] = _gain(each, against)
+    note = (
+        "Each row adds one part of the default stream. What it buys is in points of error on the "
+        "same frames, with a 95 % interval. Time and passes are in all, against the frozen model's."
+    )
+    return Table("gains", "What bought what", rows, note) if rows else None
+
+
+def _gain(entry: Entry, before: Entry | None) -> Row:
+    return {
+        "error, %": Estimate(entry.mean("mean_error")),
+        "this part buys": before.against(entry) if before else Estimate(0),
+        "time": Estimate(entry.mean("time")),
+        "passes": Estimate(entry.mean("forward_passes") + entry.mean("backward_passes")),
+    }
 
 
 def _summary(compared: Sequence[Comparison]) -> Table:

@@ -124,6 +124,22 @@ STREAM = [
             "dark frames": gauge("dark_ratio"),
         },
     ),
+    graph(
+        "Contrast and sharpness",
+        "Against the model's clean frames. Fog lowers contrast, and blur lowers sharpness",
+        {"contrast": gauge("contrast_ratio"), "sharpness": gauge("sharpness_ratio")},
+        "percentunit",
+    ).min(0),
+    graph(
+        "Noise",
+        "Over that of the model's clean frames, in levels of 255",
+        {"noise": gauge("noise_levels")},
+    ).min(0),
+    shares(
+        "Equaliser",
+        "How much of the difference it corrects: none if that is small, or if it does harm",
+        {"strength": gauge("equaliser_strength")},
+    ),
     shares("Classes", "Share of recent answers", {"{{class}}": gauge("class_share", "class")}),
     graph(
         "Entropy and losses",

@@ -3,7 +3,7 @@
 import argparse
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+from m2a.calibrate import calibrate
 from m2a.cli import names, plain_console, positive
 from m2a.data.scores import Tally
 from m2a.errors import DataError, ModelError
@@ -90,6 +91,9 @@ def run(options: argparse.Namespace) -> None:
         checkpoint = with_new_head(source, data, options.image_size)
     del source
     checkpoint.preprocessing = replace(checkpoint.preprocessing, crop=0.0)
+    paths = [sample.path for sample in data.training]
+    with suppress(DataError):  # blank frames have no spectrum, which needn't stop the training
+        checkpoint.calibration = calibrate(paths, checkpoint.preprocessing, console.print)
     tally = _train(checkpoint, data, options, console)
     console.print(_by_class(tally, data))
     setback = before and _setback(before, TASKS[data.task].score(tally), options.model)

@@ -37,7 +37,7 @@ def apply_feedback(
     truth, seen, guard = torch.tensor(truths), state.answers.frames, state.guard
     weights = adapted_weights(state, len(frames))
     adapted = yield from infer(model, state.stages.enhance(frames), weights)
-    frozen = yield from infer(model, frames, model.source)
+    frozen = yield from infer(model, state.stages.enhance_for_frozen(frames), model.source)
     ours, theirs = (model.task.classes(each.logits).cpu() == truth for each in (adapted, frozen))
 
     earlier = guard.feedback if seen < guard.feedback.until_frame else Feedback()

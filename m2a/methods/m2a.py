@@ -11,6 +11,8 @@ from m2a.base_settings import setting
 from m2a.masks import Masker, MaskSettings
 from m2a.methods.base import Method
 from m2a.methods.batch import Batch, Losses
+from m2a.methods.tokens import with_fewer_tokens
+from m2a.models.vit import reads_class_token
 from m2a.optimizers import Tensors
 from m2a.runtime.passes import Work
 from m2a.tasks import Task
@@ -32,10 +34,14 @@ class M2A(Method):
         settings = batch.settings
         masker = Masker(settings, batch.random, batch.model.token_size)
         loss = partial(objective, batch.model.task, settings)
-        gradient = yield from batch.gradient(
-            tensors["weights"], masker.views, loss, view_count=settings.views
-        )
+        views, route = masker.views, None
+        if self.drops_tokens(batch):
+            views, route = partial(_repeated, settings.views), partial(with_fewer_tokens, masker)
+        gradient = yield from batch.gradient(tensors["weights"], views, loss, route, settings.views)
         return optimizers.step(tensors, gradient, settings)
+
+    def drops_tokens(self, batch: Batch[M2ASettings]) -> bool:
+        return batch.settings.family == "token" and reads_class_token(batch.model.network)
 
     def cost(self, settings: M2ASettings) -> int:
         return 2 * settings.views
@@ -54,3 +60,7 @@ def objective(task: Task, settings: M2ASettings, views: Sequence[Tensor]) -> tup
         + settings.ranking_weight * ranking
     )
     return total, {"consistency": consistency, "entropy": entropy, "ranking": ranking}
+
+
+def _repeated(count: int, images: Tensor) -> list[Tensor]:
+    return [images] * count

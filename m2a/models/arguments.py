@@ -9,13 +9,16 @@ from m2a.models.loading import DEFAULT_MODEL
 from m2a.models.preprocessing import parse_size
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+def add_model_arguments(parser: argparse.ArgumentParser, *, serving: bool = True) -> None:
+    """Without `serving`, it leaves out the flags that matter only to answers."""
     add = parser.add_argument
     add("--model", default=DEFAULT_MODEL, help="a name or a folder (%(default)s)")
-    add("--snapshot", type=Path, help="a stream's snapshot; without it, the frozen model")
     served = parser.add_argument_group("as given to the server").add_argument
+    if serving:
+        add("--snapshot", type=Path, help="a stream's snapshot; without it, the frozen model")
+        served("--calibration", type=Path)
+        served("--labels", type=names)
     served("--weights", type=Path)
-    served("--labels", type=names)
     served("--image-size", type=parse_size, dest="size")
     served("--mean", type=_colour)
     served("--std", type=_colour)
@@ -25,8 +28,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def model_arguments(options: argparse.Namespace) -> dict[str, Any]:
     """For `load_model` and `prepare_checkpoint`."""
-    served = ("weights", "labels", "size", "mean", "std", "crop", "interpolation")
-    return {name: value for name in served if (value := getattr(options, name)) is not None}
+    served = ("weights", "calibration", "labels", "size", "mean", "std", "crop", "interpolation")
+    return {name: value for name in served if (value := getattr(options, name, None)) is not None}
 
 
 def _colour(text: str) -> tuple[float, ...]:

@@ -15,6 +15,8 @@ from torch import Tensor, nn
 
 from m2a.data.json_files import blaming
 from m2a.errors import ModelError
+from m2a.models.calibration import FILE as CALIBRATION_FILE
+from m2a.models.calibration import Calibration
 from m2a.models.networks import create_network
 from m2a.models.preprocessing import Preprocessing
 from m2a.tasks import TASKS
@@ -41,6 +43,7 @@ class Checkpoint:
     labels: list[str]
     preprocessing: Preprocessing
     network: nn.Module
+    calibration: Calibration | None = None
 
     def save(self, folder: Path) -> None:
         config = {
@@ -56,6 +59,8 @@ class Checkpoint:
         # Not by `save_file`, whose file only its owner may read, whatever the umask.
         (folder / "model.safetensors").write_bytes(save(tensors))
         (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+        if self.calibration:
+            self.calibration.write(folder / CALIBRATION_FILE)
 
     @classmethod
     def read(cls, name: str, folder: Path, config: dict[str, Any]) -> "Checkpoint":

@@ -15,6 +15,8 @@ from torch import Tensor
 
 from m2a.data.json_files import blaming, read_object
 from m2a.errors import ModelError
+from m2a.models.calibration import FILE as CALIBRATION_FILE
+from m2a.models.calibration import Calibration
 from m2a.models.checkpoint import FORMAT, Checkpoint, explaining_permissions, read_state_dict
 from m2a.models.model import Model
 from m2a.models.networks import create_network
@@ -39,9 +41,23 @@ def load_model(
     """Load a timm name, a Hugging Face id or a folder.
 
     With `weights`, `name` is a timm architecture and the file is its state dict. Further keywords
-    override the model's own `Preprocessing`: size, mean, std, crop and interpolation.
+    override how the model wants its images: size, mean, std, crop and interpolation, as in
+    `Preprocessing`, and `calibration`, a file from `m2a calibrate`.
     """
-    return Model(prepare_checkpoint(name, weights, labels, **preprocessing), device, precision)
+    calibration = preprocessing.pop("calibration", None)
+    checkpoint = prepare_checkpoint(name, weights, labels, **preprocessing)
+    checkpoint.calibration = find_calibration(name, calibration)
+    return Model(checkpoint, device, precision)
+
+
+def find_calibration(name: str | Path, given: str | Path | None) -> Calibration | None:
+    path = Path(given or Path(name) / CALIBRATION_FILE)
+    if not path.is_file():
+        if given:
+            raise ModelError(f"{given} isn't a file; `m2a calibrate` writes one")
+        return None
+    with explaining_permissions(path):
+        return Calibration.read(path)
 
 
 def prepare_checkpoint(

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from m2a.errors import ModelError
+from m2a.models.calibration import of_photographs
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.hardware import (
     PRECISIONS,
@@ -50,6 +51,8 @@ class Model:
         self.task = TASKS[checkpoint.task]
         self.labels = checkpoint.labels
         self.preprocessing = checkpoint.preprocessing
+        self.calibrated = checkpoint.calibration is not None
+        self.calibration = checkpoint.calibration or of_photographs()
         self.fingerprint = _fingerprint(checkpoint.network)
         self.device = choose_device(device)
         self.precision = choose_precision(self.device, precision)

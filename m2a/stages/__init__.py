@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, Self
 
@@ -11,15 +12,18 @@ from m2a.base_settings import CoreSettings
 from m2a.models.model import Model, Output
 from m2a.models.parameters import Weights
 from m2a.stages.base import Stage
+from m2a.stages.equaliser import Equaliser
 from m2a.stored import Record, Stored
 
 # Stages that share a hook run in this order.
 STAGES: list[type[Stage]] = [
+    resolve_name("m2a.stages.equaliser:Equaliser"),
     resolve_name("m2a.stages.contrast:ContrastStretch"),
     resolve_name("m2a.stages.batch_norm_prior:BatchNormPrior"),
     resolve_name("m2a.stages.temporal_smoothing:TemporalSmoothing"),
     resolve_name("m2a.stages.frame_filter:FrameFilter"),
     resolve_name("m2a.stages.sample_selection:SampleSelection"),
+    resolve_name("m2a.stages.token_dropping:TokenDropping"),
     resolve_name("m2a.stages.update_clipping:UpdateClipping"),
     resolve_name("m2a.stages.decay_to_source:DecayToSource"),
 ]
@@ -30,13 +34,20 @@ class Stages(Stored):
     """One stream's stages. Each method calls the hook of its name on those that are on."""
 
     by_name: dict[str, Stage]
-    on: tuple[str, ...]
+    adapting: bool  # if not, the stream is the frozen model alone, so no stage is on
+    legacy: bool = False  # stored before there was an equaliser, and not reset since
 
     @classmethod
     def start(cls, model: Model, settings: CoreSettings, *, adapting: bool) -> Self:
-        """A stream that isn't `adapting` is the frozen model alone, so none is on."""
-        stages = {kind.name: kind.start(model, settings) for kind in STAGES}
-        return cls(stages, tuple(name for name in stages if adapting and stages[name].is_on))
+        return cls({kind.name: kind.start(model, settings) for kind in STAGES}, adapting)
+
+    @cached_property
+    def on(self) -> tuple[str, ...]:
+        return tuple(name for name, stage in self.by_name.items() if self.adapting and stage.is_on)
+
+    @property
+    def equaliser(self) -> Equaliser | None:
+        return next((stage for stage in self if isinstance(stage, Equaliser)), None)
 
     def __iter__(self) -> Iterator[Stage]:
         return (self.by_name[name] for name in self.on)
@@ -45,9 +56,17 @@ class Stages(Stored):
     def alter_frames(self) -> bool:
         return any(stage.alters_frames for stage in self)
 
+    def prepare(self, frames: Tensor) -> Self:
+        return self._with({stage.name: stage.prepare(frames) for stage in self})
+
     def enhance(self, frames: Tensor) -> Tensor:
         for stage in self:
             frames = stage.enhance(frames)
+        return frames
+
+    def enhance_for_frozen(self, frames: Tensor) -> Tensor:
+        for stage in self:
+            frames = stage.enhance(frames) if stage.serves_frozen else frames
         return frames
 
     def adjust(self, weights: Weights) -> Weights:
@@ -72,6 +91,11 @@ class Stages(Stored):
     def select(self, logits: Tensor, count: int) -> list[int]:
         return next((rows for stage in self if (rows := stage.select(logits, count))), [])
 
+    def tune(self, settings: Any) -> Any:
+        for stage in self:
+            settings = stage.tune(settings)
+        return settings
+
     def constrain(self, weights: Tensor, before: Tensor, source: Tensor, frames: int) -> Tensor:
         for stage in self:
             weights = stage.constrain(weights, before, source, frames)
@@ -82,6 +106,7 @@ class Stages(Stored):
 
     def reconfigure(self, fresh: Self, *, restart: bool) -> Self:
         """`fresh` has the new settings. A stage keeps its state unless it has to start again."""
+        fresh = fresh._as_legacy() if self.legacy else fresh
         kept = {
             name: replace(stage, settings=fresh.by_name[name].settings)
             for name, stage in self.by_name.items()
@@ -90,16 +115,35 @@ class Stages(Stored):
         return fresh._with(kept)
 
     def merge(self, before: Self, current: Self) -> Self:
-        """These stages, but for those that answering has changed from `before` to `current`."""
-        return self._with({s.name: s for s in current if s is not before.by_name[s.name]})
+        """These stages, joined with those that answering changed from `before` to `current`."""
+        changed = (stage for stage in current if stage is not before.by_name[stage.name])
+        return self._with({s.name: s.with_learned(self.by_name[s.name]) for s in changed})
+
+    def with_stage(self, stage: Stage) -> Self:
+        return self._with({stage.name: stage})
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: stage for name, stage in self.by_name.items() if stage.state_dict()}
+        stages = {name: stage for name, stage in self.by_name.items() if stage.state_dict()}
+        return stages | {"legacy": self.legacy}
 
     def load_state_dict(self, record: Record) -> Self:
         """A stage that is newer than the file starts afresh."""
-        stored = self.state_dict().items()
-        return self._with({name: record.take(name, s) for name, s in stored if record.has(name)})
+        loaded = self._with(
+            {n: record.take(n, s) for n, s in self.by_name.items() if record.has(n)}
+        )
+        return loaded._as_legacy() if record.take("legacy", False) else loaded
+
+    def _as_legacy(self) -> Self:
+        """Its weights were learned from stretched frames, so `auto` keeps its earlier meaning."""
+        settings = self.by_name[Equaliser.name].settings
+        stretches = settings.guards_with("contrast")
+        earlier = {"enhance": "contrast" if stretches else "none", "token_dropping": "off"}
+        settings = replace(
+            settings,
+            **{name: was for name, was in earlier.items() if getattr(settings, name) == "auto"},
+        )
+        stages = {name: replace(stage, settings=settings) for name, stage in self.by_name.items()}
+        return replace(self, by_name=stages, legacy=True)
 
     def _with(self, changed: dict[str, Stage]) -> Self:
         return replace(self, by_name=self.by_name | changed)

@@ -25,6 +25,7 @@ class Stage(Stored):
     guard_part: ClassVar[GuardPart | None] = None  # the value of `guard_without` that leaves it out
     restarts_with_guard: ClassVar[bool] = True  # when `guard` or `guard_without` is changed
     reads_features: ClassVar[bool] = False
+    serves_frozen: ClassVar[bool] = False  # whether `enhance` stays on when the guard falls back
 
     settings: Any = field(metadata=NOT_STORED)
     task: Task = field(metadata=NOT_STORED)
@@ -46,6 +47,10 @@ class Stage(Stored):
         """Whether `enhance` now shows the adapted model other frames than the frozen one sees."""
         return False
 
+    def prepare(self, frames: Tensor) -> Self:
+        """Called with each batch before it is answered, unless the stream isn't to adapt to it."""
+        return self
+
     def enhance(self, frames: Tensor) -> Tensor:
         """Frames as the adapted model gets them. It is traced into an ONNX export."""
         return frames
@@ -55,10 +60,7 @@ class Stage(Stored):
         return weights
 
     def smooth(self, output: Output) -> tuple[Tensor, Self]:
-        """The logits to serve. `output.features` is filled in if the stage `reads_features`.
-
-        With `budget: auto`, a state that changes here wins over a change made while learning.
-        """
+        """The logits to serve. `output.features` is filled in if the stage `reads_features`."""
         return output.logits, self
 
     def filter(self, frames: Tensor) -> tuple[list[int], Self]:
@@ -69,12 +71,20 @@ class Stage(Stored):
         """Which `count` frames to learn from, when not all can be. Empty leaves the choice open."""
         return []
 
+    def tune(self, settings: Any) -> Any:
+        """The settings for a method's step."""
+        return settings
+
     def constrain(self, weights: Tensor, before: Tensor, source: Tensor, frames: int) -> Tensor:
         """The weights to install, after a step from `before` for a batch of that many frames."""
         return weights
 
     def observe(self, frames: Tensor) -> Self:
         """Called with each batch, unfiltered, once it has been learned from."""
+        return self
+
+    def with_learned(self, learned: Self) -> Self:
+        """With `budget: auto`, answering and learning may both change a stage. This joins them."""
         return self
 
     def explain(self, adapted_answers: bool) -> str:

@@ -1,8 +1,4 @@
-"""Stretching the contrast of murky frames.
-
-It helps any model to answer. It also keeps M2A sound: in a murky frame the mask's edge is the
-sharpest thing in sight, so the model would learn about masks instead of the scene.
-"""
+"""Stretching the contrast of murky frames, which the equaliser has replaced as the default."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -20,8 +16,8 @@ MOST_GAIN = 16
 
 @dataclass(frozen=True, kw_only=True)
 class EnhanceSettings(CoreSettings):
-    enhance: Literal["auto", "contrast", "none"] = setting(
-        "auto", "repair frames for the adapted model; `contrast` stretches murky ones"
+    enhance: Literal["auto", "spectrum", "contrast", "none"] = setting(
+        "auto", "repair frames; `spectrum` equalises them, and `contrast` only stretches murky ones"
     )
 
 
@@ -29,9 +25,12 @@ class EnhanceSettings(CoreSettings):
 class ContrastStretch(Stage):
     name = "enhance"
     Settings = EnhanceSettings
-    guard_part = "contrast"
 
     murky: bool = False  # whether most of the last batch was
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.settings.enhance == "contrast")
 
     @property
     def alters_frames(self) -> bool:

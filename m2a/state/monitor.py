@@ -6,6 +6,7 @@ Adapting raises confidence whether or not it helps, so drift is read from the fr
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
+import torch
 from torch import Tensor
 
 from m2a.averages import moving_weight
@@ -58,6 +59,10 @@ class Comparison:
     frames: Tensor
     adapted: Tensor
     frozen: Tensor
+
+    def evenly_spaced(self, count: int) -> "Comparison":
+        rows = torch.arange(count) * len(self.frames) // count
+        return Comparison(self.frames[rows], self.adapted[rows], self.frozen[rows])
 
 
 @dataclass(frozen=True)

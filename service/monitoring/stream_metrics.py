@@ -20,6 +20,11 @@ from service.sessions.session import Session
 Reading = Callable[[Session], float | None]
 Readings = Callable[[Session], Mapping[str, float | None]]
 
+
+def _equaliser(name: str) -> Reading:
+    return lambda session: getattr(session.stats.equaliser, name, None)
+
+
 GAUGES: dict[str, tuple[str, Reading]] = {
     "drift": (
         "How far the frozen model's confidence is from its baseline, 0 to 1",
@@ -38,6 +43,10 @@ GAUGES: dict[str, tuple[str, Reading]] = {
         "Distance from the source weights, relative to their size",
         lambda s: s.stats.distance,
     ),
+    "contrast_ratio": ("Recent frames' contrast, against clean ones'", _equaliser("contrast")),
+    "sharpness_ratio": ("Recent frames' fine detail, against clean ones'", _equaliser("sharpness")),
+    "noise_levels": ("Noise over clean frames', in levels of 255", _equaliser("noise")),
+    "equaliser_strength": ("Share of the departure that is corrected", _equaliser("strength")),
 }
 COUNTERS: dict[str, tuple[str, Reading]] = {
     "steps": ("Updates in the stream's weights", lambda s: s.stats.step),

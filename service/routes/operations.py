@@ -32,6 +32,8 @@ async def get_model(engine: Ready) -> ModelInfo:
         precision=model.precision,
         fingerprint=model.fingerprint,
         trained_values=model.norms.early,
+        batch_norm=model.has_batch_norm,
+        calibrated=model.calibrated,
     )
 
 

@@ -1,3 +1,4 @@
+import csv
 import json
 from io import BytesIO
 from random import Random
@@ -15,7 +16,7 @@ from m2a import Stream, load_model
 from m2a.data.samples import CARLA_CLASSES
 from m2a.errors import DataError
 from tests.support.processes import free_port, python
-from tests.support.scenes import scene, write_class_folders, write_masked_frames
+from tests.support.scenes import murky_scenes, scene, write_class_folders, write_masked_frames
 
 
 def replay(server, out, *arguments):
@@ -60,6 +61,41 @@ def test_a_replay_scores_what_the_published_method_answers(server, vit, tmp_path
         )
     assert len({run["mean_error"] for run in results["runs"]}) > 1
     assert "±" in table
+
+
+def test_the_default_stream_is_reported_part_by_part_with_recall_by_class(server, vit, tmp_path):
+    paths, truths = [tmp_path / f"{n}.png" for n in range(48)], np.arange(48) % 2
+    for frame, path in zip(murky_scenes(48), paths, strict=True):
+        frame.save(path)
+    rows = (f"{p.name},{vit.labels[t]}\n" for p, t in zip(paths, truths, strict=True))
+    (data := tmp_path / "frames.csv").write_text("path,label\n" + "".join(rows))
+    replay(
+        server, tmp_path, "folder", "--data", data, "--method", "default", "--set", "budget=0.25,1"
+    )
+    gains, recalls = (
+        {row["name"]: row for row in csv.DictReader((tmp_path / name).read_text().splitlines())}
+        for name in ("gains.csv", "class_recall.csv")
+    )
+    parts = {
+        "frozen": ({"method": "source"}, "frozen"),
+        "with equaliser": ({"budget": 0, "temporal_smoothing": "off"}, "frozen"),
+        "with smoothing": ({"budget": 0}, "with equaliser"),
+        "with learning budget=0.25": ({"budget": 0.25}, "with smoothing"),
+        "with learning budget=1": ({}, "with smoothing"),
+    }
+    assert list(gains) == list(parts)
+    errors = {}
+    for name, (settings, before) in parts.items():
+        stream = Stream(vit, seed=1, **settings)
+        answers = [
+            a.index for start in (0, 16, 32) for a in stream.predict(paths[start : start + 16])
+        ]
+        right = answers == truths
+        errors[name] = 100 * (1 - right.mean())
+        found = gains[name]["error, %"], gains[name]["this part buys"], recalls[name]["cod"]
+        expected = errors[name], errors[before] - errors[name], 100 * right[::2].mean()
+        assert tuple(map(float, found)) == pytest.approx(expected, abs=0.01)
+    assert errors["frozen"] != errors["with equaliser"]
 
 
 def test_mrsffia_is_generated_at_three_severities(server, tmp_path):

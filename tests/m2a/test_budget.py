@@ -4,11 +4,13 @@ from hypothesis import strategies as st
 
 from m2a import Stream
 from m2a.runtime import runner
-from tests.support.scenes import scenes
+from tests.support.scenes import murky_scenes, scenes
 
 
-@given(budget=st.floats(0, 0.99), batch=st.integers(1, 16), guard=st.booleans())
-def test_learning_spends_its_budget_and_no_more(vit, budget, batch, guard):
+@given(
+    budget=st.floats(0, 0.99), batch=st.integers(1, 16), guard=st.booleans(), murky=st.booleans()
+)
+def test_learning_spends_its_budget_and_no_more(vit, budget, batch, guard, murky):
     spent, masked, run = [], [], runner.run
 
     def counting(model, passes):
@@ -20,7 +22,7 @@ def test_learning_spends_its_budget_and_no_more(vit, budget, batch, guard):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runner, "run", counting)
         for start in range(0, frames, batch):
-            stream.predict(scenes(batch, start))
+            stream.predict((murky_scenes if murky else scenes)(batch, start))
     allowed = budget * 6 * frames  # three views, forward and backward
     assert sum(spent) - frames <= allowed + 1e-9
     assert stream.state.step > 0 or allowed < 8

@@ -60,7 +60,10 @@ def test_an_export_answers_as_the_server_does(tiny, tmp_path, kind):
 
 
 def test_an_export_holds_a_whole_model_and_restores_contrast(tiny, vit, tmp_path):
-    stream, frames = Stream(vit, method="cotta", learning_rate=1.0), murky_scenes(4)
+    stream, frames = (
+        Stream(vit, method="cotta", learning_rate=1.0, enhance="contrast"),
+        murky_scenes(4),
+    )
     stream.predict(frames)
     teacher = stream.state.tensors["weights"]  # which it would take a thousand steps to reach
     stream.state = replace(stream.state, tensors=stream.state.tensors | {"teacher": teacher})

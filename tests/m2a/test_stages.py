@@ -10,7 +10,8 @@ from m2a.models.model import Output
 from m2a.pipeline import learn_pending, process, until_answer, until_enqueued
 from m2a.runtime.runner import run_sync
 from m2a.stages import STAGES
-from m2a.stages.contrast import stretch_contrast
+from m2a.stages.contrast import ContrastStretch, stretch_contrast
+from m2a.stages.equaliser import Equaliser
 from m2a.stages.sample_selection import SampleSelection
 from m2a.stages.temporal_smoothing import TemporalSmoothing
 from m2a.state.stream import adapted_weights, merge_learning
@@ -18,16 +19,23 @@ from m2a.tasks.classification import CLASSIFICATION
 from tests.support.scenes import murky_scenes, scene, scenes
 
 
-@pytest.mark.parametrize("stage", STAGES, ids=lambda stage: stage.name)
+AUTOMATIC = [stage for stage in STAGES if stage is not ContrastStretch]
+
+
+@pytest.mark.parametrize("stage", AUTOMATIC, ids=lambda stage: stage.name)
 def test_a_stage_follows_the_guard_unless_its_own_setting_says_otherwise(vit, stage):
     def on(**settings):
         return set(Stream(vit, **settings).state.stages.on)
 
-    yes, no = ("contrast", "none") if stage.name == "enhance" else ("on", "off")
-    others = {other.name for other in STAGES} - {stage.name}
-    assert on(**{stage.name: no}) == on(guard_without=stage.guard_part) == others
-    assert on(guard=False, **{stage.name: yes}) == {stage.name}
-    assert on(guard=False) == on(method="source", **{stage.name: yes}) == set()
+    name, yes, no = (
+        ("enhance", "spectrum", "none") if stage is Equaliser else (stage.name, "on", "off")
+    )
+    others = {other.name for other in AUTOMATIC} - {stage.name}
+    assert on(**{name: no}) == others
+    if stage.guard_part:
+        assert on(guard_without=stage.guard_part) == others
+    assert on(guard=False, **{name: yes}) == {stage.name}
+    assert on(guard=False) == on(method="source", **{name: yes}) == set()
 
 
 def test_a_stage_works_without_the_guard_and_without_learning(vit):
@@ -46,7 +54,7 @@ def test_learning_in_spare_time_keeps_what_answering_changed_meanwhile(vit):
         run_sync(vit, until_answer(running))
         return until_enqueued(running)
 
-    before = answer(Stream(vit, budget="auto").state, murky_scenes(4))
+    before = answer(Stream(vit, budget="auto", enhance="contrast").state, murky_scenes(4))
     learned, current = run_sync(vit, learn_pending(vit, before)), answer(before, [scene(9)])
     merged = merge_learning(before, learned, current)
     assert (merged.step, merged.answers.frames, len(merged.pending)) == (1, 5, 1)
@@ -93,7 +101,7 @@ def test_only_murky_frames_get_their_contrast_back():
 
 
 def test_contrast_is_restored_while_a_stream_is_murky(vit):
-    stream = Stream(vit, guard_without="hesitation")
+    stream = Stream(vit, guard_without="hesitation", enhance="contrast")
     stream.predict(murky_scenes(8))
     assert "contrast is restored" in stream.stats.guard.explanation
     stream.predict(scenes(8))

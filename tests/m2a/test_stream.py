@@ -160,10 +160,10 @@ def test_a_snapshot_from_before_a_field_a_stage_or_a_setting_was_added_opens(vit
     "addition",
     [
         lambda t, s, m: s["guard"].update(patience=3),
-        lambda t, s, m: t.update({"stages.equaliser.gains": torch.ones(3)}),
+        lambda t, s, m: t.update({"stages.dehazing.gains": torch.ones(3)}),
         lambda t, s, m: s["settings"].update(roi=None),
         lambda t, s, m: s["settings"].update(method="petal"),
-        lambda t, s, m: s["settings"].update(enhance="spectrum"),
+        lambda t, s, m: s["settings"].update(enhance="dehaze"),
     ],
 )
 def test_what_a_later_release_adds_is_told_from_the_same_change_by_damage(vit, addition):

@@ -1,9 +1,11 @@
 import torch
 
+from m2a.models.calibration import Calibration
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.parameters import Weights
 from m2a.models.preprocessing import Preprocessing
 from m2a.tasks import TASKS
+from tests.support.scenes import scene
 
 LABELS = ["cod", "sea bass", "tench, Tinca tinca", '<img src=x onerror="window.hacked=1">']
 VIT = {"img_size": [32, 32], "patch_size": 8, "embed_dim": 32, "depth": 4, "num_heads": 2}
@@ -21,7 +23,10 @@ def tiny_checkpoint(kind):
         parameter.data += 0.1 * torch.randn_like(parameter)
     size = (64, 64) if kind == "resnet" else (32, 32)
     preprocessing = Preprocessing(size, (0.5, 0.4, 0.3), (0.2, 0.25, 0.3))
-    return Checkpoint(kind, architecture, arguments, task, LABELS, preprocessing, network.eval())
+    clean = Calibration.measure((preprocessing.frame(scene(n)) for n in range(64)), size)
+    return Checkpoint(
+        kind, architecture, arguments, task, LABELS, preprocessing, network.eval(), clean
+    )
 
 
 def scaled_norms(model, scale):

@@ -14,8 +14,8 @@ def scenes(count, start=0, size=(32, 32)):
     return [encode_png(scene(start + number, size)) for number in range(count)]
 
 
-def murky_scenes(count):
-    return [ImageEnhance.Contrast(scene(number)).enhance(0.05) for number in range(count)]
+def murky_scenes(count, start=0):
+    return [ImageEnhance.Contrast(scene(start + number)).enhance(0.05) for number in range(count)]
 
 
 def write_class_folders(folder, names, each=6):

@@ -1,0 +1,87 @@
+"""The spectrum of a model's clean frames, to which the equaliser matches a stream's."""
+
+import json
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+import torch
+from pydantic import BaseModel, Field, model_validator
+from torch import Tensor
+
+from m2a.data.json_files import blaming, read_object
+from m2a.errors import DataError, ModelError
+from m2a.spectra import RINGS, Rings, departure, is_flat, log_saturation
+
+FORMAT = "m2a-calibration"
+VERSION = 1
+FILE = "calibration.json"  # in a model's folder
+LEAST_FRAMES = 2
+MOST_FRAMES = 512  # more change nothing
+
+LogPower = Annotated[float, Field(ge=-20, le=20)]
+ByRing = Annotated[list[LogPower], Field(min_length=RINGS, max_length=RINGS)]
+
+
+class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
+    frames: int = Field(ge=LEAST_FRAMES)
+    frequencies: list[Annotated[float, Field(gt=0, lt=1)]]  # in cycles a pixel
+    log_power: tuple[ByRing, ByRing, ByRing]
+    log_saturation: LogPower
+    spread: float = Field(ge=0, le=10)  # a single frame's usual departure from it
+
+    @model_validator(mode="after")
+    def _has_rising_frequencies(self) -> Self:
+        if len(self.frequencies) != RINGS or self.frequencies != sorted(self.frequencies):
+            raise ValueError(f"it needs {RINGS} rising frequencies")
+        return self
+
+    @classmethod
+    def measure(cls, frames: Iterable[Tensor], size: tuple[int, int]) -> Self:
+        """From frames as the model gets them. Blank ones are left out."""
+        rings = Rings.of(*size)
+        spectra, saturations = [], []
+        for frame in frames:
+            if not is_flat(spectrum := rings.log_power(frame[None])[0]):
+                spectra.append(spectrum)
+                saturations.append(log_saturation(frame[None]))
+        if len(spectra) < LEAST_FRAMES:
+            raise DataError(f"calibration needs at least {LEAST_FRAMES} frames that aren't blank")
+        mean = torch.stack(spectra).mean(0)
+        return cls(
+            frames=len(spectra),
+            frequencies=rings.frequencies.double().round(decimals=6).tolist(),
+            log_power=tuple(mean.double().round(decimals=3).tolist()),
+            log_saturation=round(float(np.mean(saturations)), 3),
+            spread=round(float(np.mean([departure(each, mean) for each in spectra])), 3),
+        )
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with blaming(path, "make it again with `m2a calibrate`", ModelError):
+            stored = read_object(path)
+            if stored.get("format") != FORMAT:
+                raise ValueError("it isn't a calibration")
+            if stored["version"] > VERSION:
+                raise ModelError(f"{path} is in format {stored['version']}; upgrade m2a")
+            return cls.model_validate(stored)
+
+    def write(self, path: Path) -> None:
+        partial = Path(f"{path}.part")
+        content = {"format": FORMAT, "version": VERSION} | self.model_dump()
+        partial.write_text(json.dumps(content) + "\n", encoding="utf-8")
+        partial.replace(path)
+
+    def at(self, rings: Rings) -> Tensor:
+        """The log power in those rings. Past its own, power falls as 1/f², as it does in photos."""
+        ours, theirs = np.log(self.frequencies), rings.frequencies.log().numpy()
+        levelled = [np.interp(theirs, ours, power + 2 * ours) for power in np.array(self.log_power)]
+        return torch.from_numpy(np.array(levelled) - 2 * theirs).float()
+
+
+@cache
+def of_photographs() -> Calibration:
+    """For a model that has none of its own. docs/equaliser.md says how it was made."""
+    return Calibration.read(Path(__file__).with_name("photographs.json"))

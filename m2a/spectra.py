@@ -1,0 +1,121 @@
+"""Frames' power spectra, in rings of spatial frequency, and filters that change them.
+
+Colours are split into brightness and two colour differences, which vary almost independently.
+Each goes through a 2-D DCT, because an FFT would take the frame's border for an edge.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+RINGS = 24
+COARSE, FINE, FINEST = slice(0, 4), slice(10, 18), slice(20, None)
+LEAST_POWER = 1e-6  # about that of rounding to 256 levels
+GREY_LEVELS = 2  # a mean colour this near to grey counts as grey
+OPPONENT_COLOURS = F.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]))
+
+
+@dataclass(frozen=True)
+class Rings:
+    """Overlapping rings in the spectrum of one size of frame. Values by ring are (3, RINGS)."""
+
+    frequencies: Tensor  # of their middles, in cycles a pixel
+    down: Tensor  # the DCT's matrices
+    across: Tensor
+    inner: Tensor  # for each coefficient, the ring below it
+    outer_share: Tensor  # and how much of it belongs to the next
+
+    @classmethod
+    @lru_cache(maxsize=8)
+    def of(cls, height: int, width: int) -> Self:
+        rows, columns = torch.arange(height) / (2 * height), torch.arange(width) / (2 * width)
+        lowest, highest = 1 / (2 * max(height, width)), math.hypot(1 / 2, 1 / 2)
+        # Evenly spaced in the squared logarithm, so that the lowest rings aren't empty.
+        span = math.log(highest / lowest)
+        radii = torch.hypot(rows[:, None], columns).flatten().clamp(min=lowest)
+        places = (RINGS - 1) * ((radii / lowest).log() / span).square()
+        frequencies = lowest * (span * torch.linspace(0, 1, RINGS).sqrt()).exp()
+        return cls(frequencies, _dct(height), _dct(width), places.long(), places.frac())
+
+    def log_power(self, frames: Tensor) -> Tensor:
+        """Of each uint8 frame. Its mean colour is left out."""
+        power = self._transform(frames).square().flatten(2)
+        mean = self._sum_by_ring(power) / self._sum_by_ring(torch.ones(len(self.inner))).clamp(1e-3)
+        return (mean + LEAST_POWER).log()
+
+    def response(self, log_gains: Tensor, log_saturation: float = 0.0) -> Tensor:
+        """The factor for each coefficient, (3, height, width). The mean brightness's is 1."""
+        between = log_gains[:, self.inner].lerp(log_gains[:, self.inner + 1], self.outer_share)
+        of_mean = log_saturation * torch.tensor([[0.0], [1], [1]])
+        return torch.cat([of_mean, between[:, 1:]], 1).exp().view(3, len(self.down), -1)
+
+    def filter(self, frames: Tensor, response: Tensor) -> Tensor:
+        planes = self.down.T @ (self._transform(frames) * response) @ self.across
+        levels: Tensor = (255 * OPPONENT_COLOURS.T @ planes.flatten(2)).unflatten(
+            2, planes.shape[2:]
+        )
+        return levels.round().clamp(0, 255).to(torch.uint8)
+
+    def _transform(self, frames: Tensor) -> Tensor:
+        planes: Tensor = (OPPONENT_COLOURS / 255 @ frames.flatten(2).float()).unflatten(
+            2, frames.shape[2:]
+        )
+        return self.down @ planes @ self.across.T
+
+    def _sum_by_ring(self, values: Tensor) -> Tensor:
+        values, inner, share = values[..., 1:], self.inner[1:], self.outer_share[1:]
+        sums = values.new_zeros(*values.shape[:-1], RINGS)
+        return sums.index_add(-1, inner, values * (1 - share)).index_add(
+            -1, inner + 1, values * share
+        )
+
+
+@dataclass(frozen=True)
+class Condition:
+    """How a spectrum's brightness differs from a reference's, in an operator's terms."""
+
+    contrast: float  # of coarse shapes; the reference's is 1
+    sharpness: float  # of fine detail, for that contrast; the reference's is 1
+    noise: float  # the standard deviation that is added, in levels of 255
+
+    @classmethod
+    def of(cls, log_power: Tensor, reference: Tensor) -> Self:
+        ours, theirs = log_power[0].clamp(-20, 20).double(), reference[0].double()
+        contrast, detail = (((ours - theirs)[band].mean() / 2).exp() for band in (COARSE, FINE))
+        added = (ours.exp() - contrast**2 * theirs.exp())[FINEST].mean().clamp(min=0)
+        return cls(contrast.item(), (detail / contrast).item(), 255 * added.sqrt().item())
+
+    @property
+    def faults(self) -> list[str]:
+        found = {
+            "less contrast": self.contrast < 0.7,
+            "more noise": self.noise > 8,
+            "more blur": self.sharpness < 0.7,
+        }
+        return [fault for fault, present in found.items() if present]
+
+
+def _dct(size: int) -> Tensor:
+    """The orthonormal DCT-II."""
+    steps = torch.arange(size, dtype=torch.float64)
+    return F.normalize(torch.cos(math.pi * steps[:, None] * (steps + 0.5) / size)).float()
+
+
+def log_saturation(frames: Tensor) -> float:
+    """How far uint8 frames' mean colours are from grey, as a mean logarithm."""
+    differences = frames.float().mean((2, 3)) @ OPPONENT_COLOURS[1:].T
+    return (differences.square().sum(1) + GREY_LEVELS**2).log().mean().item() / 2
+
+
+def departure(log_power: Tensor, other: Tensor) -> float:
+    """The root mean square of the log gains that would turn one spectrum into the other."""
+    return (log_power - other).square().mean().sqrt().item() / 2
+
+
+def is_flat(log_power: Tensor) -> bool:
+    return log_power.max().item() < math.log(4 * LEAST_POWER)

@@ -1,0 +1,180 @@
+"""Matching a stream's power spectrum to that of the model's clean frames.
+
+Noise, blur, fog and low contrast each change a frame's spectrum, and a change of class hardly does.
+So a linear filter can undo much of them, with no label and no gradient.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from m2a.averages import moving_weight
+from m2a.base_settings import CoreSettings
+from m2a.models.calibration import Calibration
+from m2a.models.model import Model
+from m2a.speckle import despeckle, speckled_share
+from m2a.spectra import COARSE, Condition, Rings, departure, is_flat, log_saturation
+from m2a.stages.base import Stage
+from m2a.stages.contrast import EnhanceSettings
+from m2a.stored import NOT_STORED
+
+MEASURED_FRAMES = 16  # of a batch, at most
+WINDOW = 48  # frames
+NEW_SCENE = 2.5  # a batch's departure from the stream's mean, over its usual one
+LEAST_JUMP = 0.1
+SMALL_DEPARTURE = 0.3  # is left alone; twice that is corrected in full
+SLIGHT_FADING = 0.4  # the same, for the log saturation
+MOST_GAIN = 8
+SHARPENING = 0.5  # of the log gain that fine detail needs beyond coarse
+SPECKLED = 0.1  # of the pixels
+EVIDENCE_WINDOW = 64  # frames
+FRAMES_AT_ONCE = 8  # so that memory doesn't follow the batch
+
+
+@dataclass(frozen=True)
+class Equaliser(Stage):
+    name = "equaliser"
+    Settings = EnhanceSettings
+    guard_part = "contrast"
+    serves_frozen = True
+
+    rings: Rings = field(metadata=NOT_STORED)
+    calibration: Calibration = field(metadata=NOT_STORED)
+    reference: Tensor = field(metadata=NOT_STORED)  # its log power in these rings
+
+    log_power: Tensor  # the scene's moving mean, after any despeckling
+    log_saturation: float = 0.0
+    speckle: float = 0.0
+    scene: int = 0  # counts the sudden changes
+    frames: int = 0  # of this scene
+    usual_jump: float = 0.0  # a batch's departure from `log_power`
+    confidence_gained: float = 0.0  # by the frozen model from the repair, as a fading sum of logs
+    gain_variance: float = 0.0  # of that sum
+
+    @classmethod
+    def start(cls, model: Model, settings: CoreSettings) -> Self:
+        rings = Rings.of(*model.preprocessing.size)
+        reference = model.calibration.at(rings)
+        return cls(settings, model.task, rings, model.calibration, reference, reference)
+
+    @property
+    def is_on(self) -> bool:
+        if self.settings.enhance == "auto":
+            return bool(self.settings.guards_with(self.guard_part))
+        return bool(self.settings.enhance == "spectrum")
+
+    @cached_property
+    def need(self) -> float:
+        """The share of the departure to correct. A few frames may well depart by chance."""
+        small = math.hypot(SMALL_DEPARTURE, self._by_chance(self.frames or 1))
+        return _ramp(departure(self.log_power, self.reference), small)
+
+    @property
+    def has_repair(self) -> bool:
+        return self.need > 0 or self.speckle > SPECKLED
+
+    @property
+    def trusted(self) -> bool:
+        """Until the repair lowers the frozen model's confidence by over a standard error."""
+        return self.confidence_gained >= -math.sqrt(abs(self.gain_variance))
+
+    @property
+    def condition(self) -> Condition:
+        return Condition.of(self.log_power, self.reference)
+
+    def prepare(self, frames: Tensor) -> Self:
+        sample = frames[:: math.ceil(len(frames) / MEASURED_FRAMES)]
+        if (speckle := speckled_share(sample)) > SPECKLED:
+            sample = despeckle(sample)
+        spectra = self.rings.log_power(sample)
+        rows = [row for row, spectrum in enumerate(spectra) if not is_flat(spectrum)]
+        if not rows:
+            return self
+        log_power, by_chance = spectra[rows].mean(0), self._by_chance(len(rows))
+        jump, usual = departure(log_power, self.log_power), self.usual_jump or by_chance
+        limit = max(NEW_SCENE * max(usual, by_chance), LEAST_JUMP)
+        before = self._in_new_scene() if jump > limit else self
+        weight = moving_weight(len(frames), before.frames, WINDOW)
+        return replace(
+            before,
+            log_power=before.log_power.lerp(log_power, weight),
+            log_saturation=_lerp(before.log_saturation, log_saturation(sample[rows]), weight),
+            speckle=_lerp(before.speckle, speckle, weight),
+            frames=before.frames + len(frames),
+            usual_jump=_lerp(usual, min(jump, limit), 1 / 4),
+        )
+
+    def enhance(self, frames: Tensor) -> Tensor:
+        return self.repair(frames) if self.trusted else frames
+
+    def repair(self, frames: Tensor) -> Tensor:
+        if not self.has_repair:
+            return frames
+        response = self.rings.response(*self._log_gains)
+        parts = [frames] if torch.compiler.is_compiling() else frames.split(FRAMES_AT_ONCE)
+        # A linear filter would only smear a speck.
+        cleaned = (despeckle(part) if self.speckle > SPECKLED else part for part in parts)
+        return torch.cat([self.rings.filter(part, response) for part in cleaned])
+
+    def judge(self, repaired: Tensor, raw: Tensor) -> Self:
+        """Weigh the frozen model's logits for the same frames, with and without the repair."""
+        gains = (self.task.confidence(repaired) / self.task.confidence(raw)).log()
+        kept = (1 - 1 / EVIDENCE_WINDOW) ** len(gains)
+        return replace(
+            self,
+            confidence_gained=kept * self.confidence_gained + gains.sum().item(),
+            gain_variance=kept**2 * self.gain_variance + gains.square().sum().item(),
+        )
+
+    def with_learned(self, learned: Self) -> Self:
+        if learned.scene != self.scene:
+            return self
+        gained, variance = learned.confidence_gained, learned.gain_variance
+        return replace(self, confidence_gained=gained, gain_variance=variance)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() if self.frames else {}
+
+    def explain(self, adapted_answers: bool) -> str:
+        if not self.has_repair:
+            return ""
+        faults = [*self.condition.faults, *["speckle"] * (self.speckle > SPECKLED)]
+        seen = f"The frames have {' and '.join(faults) or 'another spectrum'}"
+        if self.trusted:
+            return f"{seen}, so they are equalised."
+        return f"{seen}, but equalising them makes the frozen model less sure, so it is paused."
+
+    def _in_new_scene(self) -> Self:
+        return replace(
+            self, scene=self.scene + 1, frames=0, confidence_gained=0.0, gain_variance=0.0
+        )
+
+    def _by_chance(self, frames: int) -> float:
+        """The usual departure of that many clean frames' mean."""
+        return self.calibration.spread / math.sqrt(frames)
+
+    @cached_property
+    def _log_gains(self) -> tuple[Tensor, float]:
+        """For the rings, and for the saturation of a frame's mean colour."""
+        matching = ((self.reference - self.log_power) / 2).clamp(max=math.log(MOST_GAIN))
+        coarse = matching[:, COARSE].mean(1, keepdim=True).clamp(min=0)
+        # Detail that blur has removed is partly gone, and raising it in full raises artefacts.
+        by_ring = matching - (1 - SHARPENING) * (matching - coarse).clamp(min=0)
+        # Haze fades a frame's mean colour along with its coloured shapes. If only one of the two
+        # has faded, the scene is merely grey, or merely low in contrast.
+        faded = self.calibration.log_saturation - self.log_saturation
+        saturation = _ramp(faded, SLIGHT_FADING) * min(faded, coarse[1:].mean().item())
+        return self.need * by_ring, self.need * saturation
+
+
+def _ramp(value: float, start: float) -> float:
+    """0 up to `start`, and 1 from twice that."""
+    return min(max(value / start - 1, 0.0), 1.0)
+
+
+def _lerp(average: float, new: float, weight: float) -> float:
+    return average + weight * (new - average)

@@ -1,0 +1,92 @@
+import json
+import shutil
+from argparse import Namespace
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from m2a import Stream, calibrate, load_model
+from m2a.errors import DataError, ModelError
+from m2a.models.calibration import Calibration, of_photographs
+from m2a.spectra import Rings, departure
+from tests.support.processes import python
+from tests.support.scenes import murky_scenes, write_class_folders, write_masked_frames
+
+RELEASED_MODEL = Path(__file__).parents[1] / "released/cb32e94/models/vit"
+
+
+def run(data, model, out=None, overwrite=False):
+    calibrate.run(Namespace(data=data, model=model, weights=None, out=out, overwrite=overwrite))
+
+
+def test_a_released_folder_learns_what_its_clean_frames_look_like(tmp_path):
+    folder, frames = shutil.copytree(RELEASED_MODEL, tmp_path / "model"), murky_scenes(16)
+    (tmp_path / "frames").mkdir()
+    for number, frame in enumerate(frames):
+        frame.save(tmp_path / f"frames/{number}.png")
+    (tmp_path / "frames/cut.jpg").write_bytes(b"\xff\xd8")
+    Image.new("RGB", (32, 32)).save(tmp_path / "frames/night.png")
+
+    def seen():
+        stream = Stream(model := load_model(folder), budget=0)
+        stream.predict(frames)
+        return model.fingerprint, stream.stats.equaliser.calibrated, stream.stats.equaliser.strength
+
+    fingerprint, *before = seen()
+    done = python("m2a", "calibrate", tmp_path / "frames", "--model", folder)
+    assert "from 16 frames" in done.stdout and "cut.jpg" in done.stdout, done.stderr
+    assert (before, seen()) == ([False, 1], (fingerprint, True, 0))
+    with pytest.raises(DataError, match="--overwrite"):
+        run(tmp_path / "frames", folder)
+
+
+def test_finetune_records_the_same_as_calibrate(tiny, tmp_path):
+    data, out = write_class_folders(tmp_path / "data", ["cod", "eel"]), tmp_path / "model"
+    recipe = ["--model", tiny["vit"], "--head-only", "--epochs", 1]
+    done = python("m2a", "finetune", data, "--val", data, "--out", out, *recipe)
+    assert done.returncode == 0, done.stderr
+    run(data, out, tmp_path / "again.json")
+    given = load_model(tiny["vit"], calibration=tmp_path / "again.json").calibration
+    assert load_model(out).calibration == given != load_model(tiny["vit"]).calibration
+
+
+def test_masks_are_not_taken_for_frames(tiny, tmp_path):
+    write_masked_frames(tmp_path / "road/day", count=8)
+    run(tmp_path / "road", tiny["segmenter"], tmp_path / "out.json")
+    assert Calibration.read(tmp_path / "out.json").frames == 8
+
+
+def test_frames_without_a_spectrum_are_refused(tiny, tmp_path):
+    with pytest.raises(DataError, match="no images"):
+        run(tmp_path, tiny["vit"], tmp_path / "out.json")
+    for number in range(3):
+        Image.new("RGB", (32, 32), "white").save(tmp_path / f"{number}.png")
+    with pytest.raises(DataError, match="blank"):
+        run(tmp_path, tiny["vit"], tmp_path / "out.json")
+    assert not (tmp_path / "out.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "upgrade"),
+        ({"format": "m2a-model"}, "isn't a calibration"),
+        ({"spread": float("nan")}, "spread"),
+        ({"frequencies": [0.1]}, "frequencies"),
+        ({"log_power": [[0.0]] * 3}, "log_power"),
+    ],
+)
+def test_a_wrong_calibration_is_named(tiny, tmp_path, change, message):
+    path = tmp_path / "calibration.json"
+    path.write_text(json.dumps(json.loads((tiny["vit"] / path.name).read_text()) | change))
+    with pytest.raises(ModelError, match=f"calibration.json.*{message}"):
+        load_model(tiny["vit"], calibration=path)
+
+
+@pytest.mark.parametrize("size", [(112, 112), (168, 224)])
+def test_the_built_in_spectrum_fits_photographs_of_another_size(data, vit, size):
+    paths = calibrate.find_images(data / "imagenet")[::10]
+    own = calibrate.calibrate(paths, type(vit.preprocessing)(size, (0,) * 3, (1,) * 3), print)
+    rings = Rings.of(*size)
+    assert departure(own.at(rings), of_photographs().at(rings)) < 0.5

@@ -1,0 +1,260 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageEnhance, ImageFilter
+
+from m2a import Settings, Stream, load_model
+from m2a.data.files import find_images
+from m2a.images import encode_png, read_image
+from m2a.models.calibration import of_photographs
+from m2a.pipeline import learn_pending, process, until_answer, until_enqueued
+from m2a.runtime.runner import run_sync
+from m2a.speckle import despeckle
+from m2a.spectra import RINGS, Rings, departure, log_saturation
+from m2a.stages.equaliser import Equaliser
+from m2a.state.stream import merge_learning
+from m2a.stored import leaves
+from m2a.tasks.classification import CLASSIFICATION
+from tests.support.processes import python
+from tests.support.scenes import murky_scenes, scenes
+
+RELEASE = Path(__file__).parents[1] / "released/cb32e94"
+SIDES = st.integers(1, 40)
+
+
+def as_frames(images):
+    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
+
+
+def as_images(frames):
+    return [Image.fromarray(frame.permute(1, 2, 0).numpy()) for frame in frames]
+
+
+def random_frames(height, width):
+    return torch.randint(256, (2, 3, height, width), generator=torch.manual_seed(0)).byte()
+
+
+def noisy(image, levels=30):
+    noise = np.random.default_rng(np.sum(image)).normal(0, levels, np.shape(image))
+    return Image.fromarray((image + noise).clip(0, 255).astype(np.uint8))
+
+
+def speckled(image):
+    draws = np.random.default_rng(np.sum(image)).random(np.shape(image))
+    return Image.fromarray(np.where(draws < 0.2, 255 * (draws < 0.1), image).astype(np.uint8))
+
+
+FAULTS = {
+    "less contrast": lambda image: ImageEnhance.Contrast(image).enhance(0.25),
+    "more noise": lambda image: noisy(image, 18),
+    "more blur": lambda image: image.filter(ImageFilter.GaussianBlur(2)),
+    "speckle": speckled,
+}
+
+
+@pytest.fixture(scope="module")
+def photos(data):
+    return [read_image(p).resize((224, 224)) for p in find_images(data / "imagenet")[:48]]
+
+
+def for_photographs():
+    rings, calibration = Rings.of(224, 224), of_photographs()
+    reference = calibration.at(rings)
+    return Equaliser(Settings(), CLASSIFICATION, rings, calibration, reference, reference)
+
+
+def after(equaliser, images, batch=16):
+    for frames in as_frames(images).split(batch):
+        equaliser = equaliser.prepare(frames)
+    return equaliser
+
+
+@given(height=SIDES, width=SIDES)
+def test_a_filter_without_gain_changes_no_pixel_at_any_aspect_ratio(height, width):
+    rings, frames = Rings.of(height, width), random_frames(height, width)
+    assert torch.equal(rings.filter(frames, rings.response(torch.zeros(3, RINGS))), frames)
+    assert rings.log_power(frames).isfinite().all()
+    assert of_photographs().at(rings).isfinite().all()
+
+
+def test_white_noise_has_its_variance_in_every_ring():
+    frames = (128 + 20 * torch.randn(64, 3, 48, 80, generator=torch.manual_seed(0))).round().byte()
+    power = Rings.of(48, 80).log_power(frames).exp().mean((0, 1))
+    assert power.tolist() == pytest.approx([(20 / 255) ** 2] * RINGS, rel=0.15)
+
+
+@given(height=SIDES, width=SIDES)
+def test_despeckling_is_the_median_of_nine(height, width):
+    frames = random_frames(height, width)
+    padded = F.pad(frames.float(), (1, 1, 1, 1), mode="replicate")
+    medians = padded.unfold(2, 3, 1).unfold(3, 3, 1).flatten(4).median(4).values
+    assert torch.equal(despeckle(frames), medians.byte())
+
+
+@pytest.mark.parametrize("batch", [1, 16])
+def test_clean_photographs_are_left_as_they_are(photos, batch):
+    equaliser, frames = after(for_photographs(), photos, batch), as_frames(photos)
+    assert torch.equal(equaliser.enhance(frames), frames)
+    assert equaliser.explain(True) == ""
+
+
+@pytest.mark.parametrize("batch", [1, 16])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_named_and_the_spectrum_moves_back(photos, fault, batch):
+    faulty = [FAULTS[fault](photo) for photo in photos]
+    equaliser = after(for_photographs(), faulty, batch)
+    assert [name for name in FAULTS if name in equaliser.explain(True)][-1:] == [fault]
+    clean, before, repaired = (
+        equaliser.rings.log_power(frames).mean(0)
+        for frames in (as_frames(photos), as_frames(faulty), equaliser.enhance(as_frames(faulty)))
+    )
+    assert departure(repaired, clean) < 0.7 * departure(before, clean)
+
+
+def test_it_follows_a_change_of_scene_within_one_batch(photos):
+    murky = after(after(for_photographs(), photos), list(map(FAULTS["less contrast"], photos[:16])))
+    assert (murky.need, murky.condition.contrast) == (1, pytest.approx(0.25, abs=0.08))
+    assert not after(murky, photos[16:32]).has_repair
+
+
+def test_haze_gets_its_colour_back_and_low_contrast_keeps_its_own(photos):
+    def saturations(images):
+        frames = as_frames(images)
+        return log_saturation(frames), log_saturation(
+            after(for_photographs(), images).enhance(frames)
+        )
+
+    clean = log_saturation(as_frames(photos))
+    haze = Image.new("RGB", (224, 224), "grey")
+    faded, repaired = saturations([Image.blend(photo, haze, 0.75) for photo in photos])
+    assert abs(repaired - clean) < 0.4 < 1 < clean - faded
+    own_colours = (
+        photo.resize((1, 1), Image.Resampling.BOX).resize((224, 224)) for photo in photos
+    )
+    _, repaired = saturations(
+        [Image.blend(*pair, 0.75) for pair in zip(photos, own_colours, strict=True)]
+    )
+    assert repaired == pytest.approx(clean, abs=0.1)
+
+
+def test_blank_frames_leave_the_spectrum_as_it_was(vit):
+    stream = Stream(vit)
+    stream.predict(murky_scenes(8))
+    before = stream.stats.equaliser
+    stream.predict([Image.new("RGB", (32, 32), "grey")] * 8)
+    assert stream.stats.equaliser == before
+
+
+def test_its_state_is_a_few_dozen_numbers(vit):
+    equaliser = after(Stream(vit).state.stages.equaliser, murky_scenes(4))
+    values = (value for _, value in leaves(equaliser))
+    assert sum(np.size(np.asarray(value)) for value in values) == 79
+
+
+def test_the_first_batch_is_equalised_with_no_budget_and_no_further_pass(vit):
+    stream, frozen, frames = Stream(vit, budget=0), Stream(vit, method="source"), murky_scenes(8)
+    answers = stream.predict(frames)
+    equalised = as_images(stream.state.stages.enhance(as_frames(frames)))
+    assert answers == frozen.predict(equalised) != frozen.predict(frames)
+    assert (stream.stats.forward_passes, stream.stats.equaliser.strength) == (0, 1)
+
+
+def test_the_guard_falls_back_to_the_frozen_model_on_equalised_frames(vit):
+    stream, frames = Stream(vit), murky_scenes(8)
+    stream.predict(scenes(8))
+    stages = stream.state.stages.prepare(as_frames(frames))
+    stream.state = replace(
+        stream.state, stages=stages, guard=replace(stream.state.guard, doubtful=True)
+    )
+    frozen, equalised = Stream(vit, method="source"), as_images(stages.enhance(as_frames(frames)))
+    assert (
+        stream.predict(frames, adapt=False) == frozen.predict(equalised) != frozen.predict(frames)
+    )
+
+
+def test_a_repair_that_costs_confidence_is_paused_until_it_helps_or_the_scene_changes(vit):
+    frames = as_frames(murky_scenes(8))
+    equaliser = Stream(vit).state.stages.equaliser.prepare(frames)
+    sure, unsure = 3 * torch.eye(4), torch.eye(4)
+    paused = equaliser.judge(repaired=unsure, raw=sure)
+    assert torch.equal(paused.enhance(frames), frames)
+    assert "paused" in paused.explain(True)
+    assert paused.judge(repaired=sure, raw=unsure).trusted
+    assert not paused.prepare(frames).trusted
+    assert paused.prepare(random_frames(32, 32)).trusted
+
+
+@pytest.mark.parametrize("gained", [-1e-3, 0.0], ids=["paused", "trusted"])
+def test_evidence_and_drift_come_from_the_frozen_model_on_the_right_frames(vit, gained):
+    stream, frames = Stream(vit), as_frames(murky_scenes(8))
+    equaliser = replace(stream.state.stages.equaliser.prepare(frames), confidence_gained=gained)
+    stream.state = replace(stream.state, stages=stream.state.stages.with_stage(equaliser))
+    stream.predict(as_images(frames))
+    raw, repaired = (
+        vit.task.confidence(vit(vit.normalise(each), vit.source))
+        for each in (frames, equaliser.prepare(frames).repair(frames))
+    )
+    found = stream.state.stages.equaliser.confidence_gained
+    assert found == pytest.approx((repaired / raw)[::2].log().sum().item(), abs=2e-3)
+    monitored = raw if gained else raw[::2]
+    assert stream.stats.frozen_confidence == pytest.approx(monitored.mean().item())
+
+
+def test_learning_in_spare_time_keeps_its_evidence_and_the_newer_spectrum(vit):
+    def answer(state, images):
+        running = process(vit, state, as_frames(images))
+        run_sync(vit, until_answer(running))
+        return until_enqueued(running)
+
+    before = answer(Stream(vit, budget="auto").state, murky_scenes(8))
+    learned = run_sync(vit, learn_pending(vit, before))
+    merged = merge_learning(before, learned, answer(before, murky_scenes(8, 8))).stages.equaliser
+    assert merged.frames == 16
+    assert merged.confidence_gained == learned.stages.equaliser.confidence_gained != 0
+    elsewhere = answer(before, as_images(random_frames(32, 32)))
+    assert merge_learning(before, learned, elsewhere).stages.equaliser.confidence_gained == 0
+
+
+def test_a_released_stream_keeps_the_stretch_until_it_is_reset():
+    stream = Stream(load_model(RELEASE / "models/vit"))
+    stream.restore(RELEASE / "snapshots/murky.safetensors")
+    stream.change(guard=False)
+    stream.change(guard=True)
+    stream.predict(murky_scenes(8))
+    assert (stream.state.settings.enhance, stream.stats.equaliser) == ("auto", None)
+    assert stream.state.stages.alter_frames
+    stream.reset()
+    stream.predict(murky_scenes(8))
+    assert stream.stats.equaliser.contrast < 0.5
+    assert not stream.state.stages.alter_frames
+
+
+@pytest.mark.parametrize("doubtful", [False, True])
+def test_an_export_despeckles_and_equalises(tiny, vit, tmp_path, doubtful):
+    stream, frames = Stream(vit, budget=0), [speckled(each) for each in murky_scenes(9)]
+    stream.predict(frames)
+    assert stream.stats.equaliser.speckle > 0.1 and stream.stats.equaliser.strength > 0
+    stream.state = replace(stream.state, guard=replace(stream.state.guard, doubtful=doubtful))
+    stream.save(snapshot := tmp_path / "snapshot")
+    out = tmp_path / "model.onnx"
+    done = python("m2a", "export", "--model", tiny["vit"], "--snapshot", snapshot, "--out", out)
+    assert done.returncode == 0, done.stderr
+    (logits,) = onnxruntime.InferenceSession(out).run(None, {"pixels": np.stack(frames)})
+    assert torch.from_numpy(logits).softmax(1).amax(1).tolist() == pytest.approx(
+        [answer.confidence for answer in stream.predict(frames, adapt=False)], abs=1e-3
+    )
+
+
+def test_the_state_and_the_metrics_say_what_it_sees(server, stream):
+    stream.predict([encode_png(frame) for frame in murky_scenes(8)])
+    seen = stream.state()["equaliser"]
+    assert seen["contrast"] < 0.2 and seen["noise"] < 2 and seen["calibrated"]
+    assert "less contrast" in stream.state()["guard"]["explanation"]
+    assert server.metric("m2a_contrast_ratio", stream=stream.name) == seen["contrast"]
