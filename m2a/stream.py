@@ -66,7 +66,7 @@ class Stream:
 
 
 def masked_views(model: Model, state: State, frame: Tensor) -> list[Image.Image]:
-    """One frame as the stream's next step would see it."""
-    masker = Masker(state.settings, random_generator(state), model.token_size)
+    """One frame as the stream's next step would see it. Dropped tokens are shown at random."""
+    masker = Masker(state.stages.tune(state.settings), random_generator(state), model.token_size)
     views = masker.views(model.preprocessing.normalise(state.stages.enhance(frame[None])))
     return [model.preprocessing.picture(view[0]) for view in views]

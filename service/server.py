@@ -5,7 +5,7 @@ import asyncio
 import joblib
 import torch
 
-from m2a.models.loading import load_model
+from m2a.models.loading import is_fine_tuned, load_model
 from service.bodies import Bodies
 from service.config import MB, Options
 from service.monitoring.logs import log
@@ -33,6 +33,9 @@ class Server:
         # Only the worker computes on several threads, since two OpenMP pools would slow each other.
         torch.set_num_threads(1)
         model = await asyncio.to_thread(load_model, options.model, **options.model_arguments())
+        if is_fine_tuned(options.model) and not model.calibrated:
+            advice = f"run `m2a calibrate CLEAN_FRAMES --model {options.model}`"
+            log.warning("the equaliser may harm this uncalibrated model", extra={"advice": advice})
         memory = await asyncio.to_thread(Memory.measure, model, options)
         self.bodies.snapshot_bytes = max(self.bodies.upload_bytes, memory.snapshot_bytes)
         self.engine = Engine(memory, self.store, options, self.metrics, cores)

@@ -176,7 +176,7 @@ STREAM = [
             "steps": rate(f"m2a_steps_total{{{ONE}}}"),
         },
     ),
-    shares("Masking family", "The one in use", {"{{family}}": gauge("family", "family")}),
+    shares("Masking family", "The one that is set", {"{{family}}": gauge("family", "family")}),
 ]
 
 

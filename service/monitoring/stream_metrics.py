@@ -60,7 +60,11 @@ COUNTERS: dict[str, tuple[str, Reading]] = {
 LABELLED_GAUGES: dict[str, tuple[str, str, Readings]] = {
     "loss": ("The last step's losses", "term", lambda s: s.stats.losses),
     "class_share": ("Share of recent answers by class", "class", lambda s: s.stats.class_shares),
-    "family": ("1 for the masking family in use", "family", lambda s: {s.state.settings.family: 1}),
+    "family": (
+        "1 for the masking family that is set",
+        "family",
+        lambda s: {s.state.settings.family: 1},
+    ),
     "guard_verdict": (
         "1 for the guard's verdict",
         "verdict",

@@ -10,7 +10,7 @@ from m2a import Stream, calibrate, load_model
 from m2a.errors import DataError, ModelError
 from m2a.models.calibration import Calibration, of_photographs
 from m2a.spectra import Rings, departure
-from tests.support.processes import python
+from tests.support.processes import Server, python
 from tests.support.scenes import murky_scenes, write_class_folders, write_masked_frames
 
 RELEASED_MODEL = Path(__file__).parents[1] / "released/cb32e94/models/vit"
@@ -35,10 +35,18 @@ def test_a_released_folder_learns_what_its_clean_frames_look_like(tmp_path):
 
     fingerprint, *before = seen()
     done = python("m2a", "calibrate", tmp_path / "frames", "--model", folder)
-    assert "from 16 frames" in done.stdout and "cut.jpg" in done.stdout, done.stderr
+    assert "from 16 frames" in done.stdout, done.stderr
+    assert "cut.jpg" in done.stdout
     assert (before, seen()) == ([False, 1], (fingerprint, True, 0))
     with pytest.raises(DataError, match="--overwrite"):
         run(tmp_path / "frames", folder)
+
+
+def test_a_server_warns_of_a_fine_tuned_model_without_a_calibration(server, tmp_path):
+    warning = "the equaliser may harm this uncalibrated model"
+    with Server(RELEASED_MODEL, tmp_path).ready() as uncalibrated:
+        assert "m2a calibrate" in uncalibrated.logged(warning)[0]["advice"]
+    assert not server.logged(warning)
 
 
 def test_finetune_records_the_same_as_calibrate(tiny, tmp_path):

@@ -240,7 +240,8 @@ def test_a_released_stream_keeps_the_stretch_until_it_is_reset():
 def test_an_export_despeckles_and_equalises(tiny, vit, tmp_path, doubtful):
     stream, frames = Stream(vit, budget=0), [speckled(each) for each in murky_scenes(9)]
     stream.predict(frames)
-    assert stream.stats.equaliser.speckle > 0.1 and stream.stats.equaliser.strength > 0
+    assert stream.stats.equaliser.speckle > 0.1
+    assert stream.stats.equaliser.strength > 0
     stream.state = replace(stream.state, guard=replace(stream.state.guard, doubtful=doubtful))
     stream.save(snapshot := tmp_path / "snapshot")
     out = tmp_path / "model.onnx"
@@ -255,6 +256,8 @@ def test_an_export_despeckles_and_equalises(tiny, vit, tmp_path, doubtful):
 def test_the_state_and_the_metrics_say_what_it_sees(server, stream):
     stream.predict([encode_png(frame) for frame in murky_scenes(8)])
     seen = stream.state()["equaliser"]
-    assert seen["contrast"] < 0.2 and seen["noise"] < 2 and seen["calibrated"]
+    assert seen["contrast"] < 0.2
+    assert seen["noise"] < 2
+    assert seen["calibrated"]
     assert "less contrast" in stream.state()["guard"]["explanation"]
     assert server.metric("m2a_contrast_ratio", stream=stream.name) == seen["contrast"]

@@ -18,7 +18,6 @@ from m2a.state.stream import adapted_weights, merge_learning
 from m2a.tasks.classification import CLASSIFICATION
 from tests.support.scenes import murky_scenes, scene, scenes
 
-
 AUTOMATIC = [stage for stage in STAGES if stage is not ContrastStretch]
 
 
