@@ -5,13 +5,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 SPECK_LEVELS = 48  # of 255, from the median around it
+OVER_USUAL = 4  # times the usual such distance, so that even noise has no specks
 PATCH = 64  # pixels; speckle covers a frame evenly, so its middle is enough
 
 
 def speckled_share(frames: Tensor) -> float:
     top, left = (max(side - PATCH, 0) // 2 for side in frames.shape[2:])
     levels = frames[..., top : top + PATCH, left : left + PATCH].float()
-    return ((levels - _median(levels)).abs() > SPECK_LEVELS).float().mean().item()
+    distances = (levels - _median(levels)).abs()
+    limit = max(SPECK_LEVELS, OVER_USUAL * distances.median().item())
+    return (distances > limit).float().mean().item()
 
 
 def despeckle(frames: Tensor) -> Tensor:

@@ -69,8 +69,11 @@ def pictures(chart):
 def test_the_views_show_the_frame_and_its_masked_shares(subject):
     shown = pictures(masking.views(subject))
     frame = subject.frames("shade", [0])[0].permute(1, 2, 0).numpy()
-    patch, pixel = ([(view != frame).any(2).sum() for view in shown[f::5]] for f in (0, 1))
+    patch, pixel, token = (
+        [(view != frame).any(2).sum() for view in shown[f::6]] for f in (0, 1, 5)
+    )
     assert (patch, pixel) == ([0, 10**2, 14**2], [0, 102, 205])  # 10 and 20 % of 32 × 32
+    assert token == [0, 2 * 8**2, 3 * 8**2]  # and of 16 tokens
 
 
 def test_the_least_confident_frames_are_shown_with_their_answers(subject):

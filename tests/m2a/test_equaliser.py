@@ -118,6 +118,10 @@ def test_a_fault_is_named_and_the_spectrum_moves_back(photos, fault, batch):
     assert departure(repaired, clean) < 0.7 * departure(before, clean)
 
 
+def test_heavy_even_noise_is_not_taken_for_speckle(photos):
+    assert after(for_photographs(), [noisy(photo, 97) for photo in photos[:16]]).speckle < 0.05
+
+
 def test_it_follows_a_change_of_scene_within_one_batch(photos):
     murky = after(after(for_photographs(), photos), list(map(FAULTS["less contrast"], photos[:16])))
     assert (murky.need, murky.condition.contrast) == (1, pytest.approx(0.25, abs=0.08))

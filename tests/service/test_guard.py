@@ -49,6 +49,8 @@ def test_a_fine_tuned_head_knows_fish_from_other_tracks(fish_server, fish):
 
 def test_a_collapse_is_caught_explained_and_recovered_from(fish_server, fish):
     stream, frozen, served = collapsed(fish_server, fish), fish_server.stream(method="source"), []
+    # These two outlast a fall-back, and without them its answers are exactly the frozen model's.
+    stream.ok("PATCH", "/settings", json={"enhance": "none", "temporal_smoothing": "off"})
     for images, truths in batches(fish[64:1200], "gaussian_noise"):
         reply = stream.predict(images)
         if not served:
