@@ -29,7 +29,7 @@ LEAST_JUMP = 0.1
 SMALL_DEPARTURE = 0.3  # is left alone; twice that is corrected in full
 SLIGHT_FADING = 0.4  # the same, for the log saturation
 MOST_GAIN = 8
-SHARPENING = 0.5  # of the log gain that fine detail needs beyond coarse
+SHARPENING = torch.tensor([[0.5], [0], [0]])  # of the log gain beyond the contrast's, by channel
 SPECKLED = 0.1  # of the pixels
 EVIDENCE_WINDOW = 64  # frames
 FRAMES_AT_ONCE = 8  # so that memory doesn't follow the batch
@@ -161,9 +161,12 @@ class Equaliser(Stage):
     def _log_gains(self) -> tuple[Tensor, float]:
         """For the rings, and for the saturation of a frame's mean colour."""
         matching = ((self.reference - self.log_power) / 2).clamp(max=math.log(MOST_GAIN))
-        coarse = matching[:, COARSE].mean(1, keepdim=True).clamp(min=0)
-        # Detail that blur has removed is partly gone, and raising it in full raises artefacts.
-        by_ring = matching - (1 - SHARPENING) * (matching - coarse).clamp(min=0)
+        coarse = matching[:, COARSE].mean(1).clamp(min=0)
+        # Fog's own grey clouds pass for coarse shapes, so the colours tell the lost contrast best.
+        contrast = coarse.max()
+        # Detail that blur has removed is partly gone, and raising it in full raises artefacts. In
+        # colour, which cameras record coarsely, there is little else to raise.
+        by_ring = matching - (1 - SHARPENING) * (matching - contrast).clamp(min=0)
         # Haze fades a frame's mean colour along with its coloured shapes. If only one of the two
         # has faded, the scene is merely grey, or merely low in contrast.
         faded = self.calibration.log_saturation - self.log_saturation

@@ -17,7 +17,7 @@ from m2a.models.calibration import of_photographs
 from m2a.pipeline import learn_pending, process, until_answer, until_enqueued
 from m2a.runtime.runner import run_sync
 from m2a.speckle import despeckle
-from m2a.spectra import RINGS, Rings, departure, log_saturation
+from m2a.spectra import COARSE, FINE, RINGS, Rings, departure, log_saturation
 from m2a.stages.equaliser import Equaliser
 from m2a.state.stream import merge_learning
 from m2a.stored import leaves
@@ -146,6 +146,28 @@ def test_haze_gets_its_colour_back_and_low_contrast_keeps_its_own(photos):
         [Image.blend(*pair, 0.75) for pair in zip(photos, own_colours, strict=True)]
     )
     assert repaired == pytest.approx(clean, abs=0.1)
+
+
+def gains_in(band, images):
+    """The factors by which a band of brightness and of the two colours is raised."""
+    equaliser, frames = after(for_photographs(), images), as_frames(images)
+    before, repaired = map(equaliser.rings.log_power, (frames, equaliser.enhance(frames)))
+    return ((repaired - before)[..., band].mean((0, 2)) / 2).exp().tolist()
+
+
+def test_the_clouds_in_fog_do_not_hide_how_much_contrast_is_lost(photos):
+    def foggy(photo):
+        levels = np.random.default_rng(np.sum(photo)).integers(256, size=(3, 3), dtype=np.uint8)
+        clouds = Image.fromarray(levels).resize(photo.size, Image.Resampling.BICUBIC)
+        return Image.blend(photo, clouds.convert("RGB"), 0.75)
+
+    assert gains_in(FINE, list(map(foggy, photos)))[0] == pytest.approx(4, rel=0.2)
+
+
+def test_blur_is_sharpened_in_brightness_and_not_in_colour(photos):
+    blurred = list(map(FAULTS["more blur"], photos))
+    (brightness, *colours), contrast = gains_in(FINE, blurred), max(gains_in(COARSE, blurred))
+    assert max(colours) < 1.2 * contrast < brightness
 
 
 def test_blank_frames_leave_the_spectrum_as_it_was(vit):
