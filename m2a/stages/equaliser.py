@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from m2a.averages import moving_weight
@@ -28,6 +29,7 @@ NEW_SCENE = 2.5  # a batch's departure from the stream's mean, over its usual on
 LEAST_JUMP = 0.1
 SMALL_DEPARTURE = 0.3  # is left alone; twice that is corrected in full
 SLIGHT_FADING = 0.4  # the same, for the log saturation
+SLACK = 0.2  # is taken off each ring's log gain, since subjects' own spectra differ by that much
 MOST_GAIN = 8
 SHARPENING = torch.tensor([[0.5], [0], [0]])  # of the log gain beyond the contrast's, by channel
 SPECKLED = 0.1  # of the pixels
@@ -171,7 +173,7 @@ class Equaliser(Stage):
         # has faded, the scene is merely grey, or merely low in contrast.
         faded = self.calibration.log_saturation - self.log_saturation
         saturation = _ramp(faded, SLIGHT_FADING) * min(faded, coarse[1:].mean().item())
-        return self.need * by_ring, self.need * saturation
+        return self.need * F.softshrink(by_ring, SLACK), self.need * saturation
 
 
 def _ramp(value: float, start: float) -> float:

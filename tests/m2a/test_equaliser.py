@@ -18,7 +18,7 @@ from m2a.pipeline import learn_pending, process, until_answer, until_enqueued
 from m2a.runtime.runner import run_sync
 from m2a.speckle import despeckle
 from m2a.spectra import COARSE, FINE, RINGS, Rings, departure, log_saturation
-from m2a.stages.equaliser import Equaliser
+from m2a.stages.equaliser import SLACK, Equaliser
 from m2a.state.stream import merge_learning
 from m2a.stored import leaves
 from m2a.tasks.classification import CLASSIFICATION
@@ -111,8 +111,9 @@ def test_a_fault_is_named_and_the_spectrum_moves_back(photos, fault, batch):
     faulty = [FAULTS[fault](photo) for photo in photos]
     equaliser = after(for_photographs(), faulty, batch)
     assert [name for name in FAULTS if name in equaliser.explain(True)][-1:] == [fault]
+    channels = 1 if fault == "more blur" else 3  # colour isn't sharpened
     clean, before, repaired = (
-        equaliser.rings.log_power(frames).mean(0)
+        equaliser.rings.log_power(frames).mean(0)[:channels]
         for frames in (as_frames(photos), as_frames(faulty), equaliser.enhance(as_frames(faulty)))
     )
     assert departure(repaired, clean) < 0.7 * departure(before, clean)
@@ -161,7 +162,14 @@ def test_the_clouds_in_fog_do_not_hide_how_much_contrast_is_lost(photos):
         clouds = Image.fromarray(levels).resize(photo.size, Image.Resampling.BICUBIC)
         return Image.blend(photo, clouds.convert("RGB"), 0.75)
 
-    assert gains_in(FINE, list(map(foggy, photos)))[0] == pytest.approx(4, rel=0.2)
+    brightness, *_ = gains_in(FINE, list(map(foggy, photos)))
+    assert brightness == pytest.approx(4 * np.exp(-SLACK), rel=0.2)
+
+
+def test_noise_is_filtered_without_touching_coarse_shapes(photos):
+    grainy = list(map(FAULTS["more noise"], photos))
+    assert gains_in(COARSE, grainy)[0] == pytest.approx(1, abs=0.02)
+    assert max(gains_in(FINE, grainy)[1:]) < 0.5
 
 
 def test_blur_is_sharpened_in_brightness_and_not_in_colour(photos):
