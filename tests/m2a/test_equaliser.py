@@ -111,12 +111,12 @@ def test_a_fault_is_named_and_the_spectrum_moves_back(photos, fault, batch):
     faulty = [FAULTS[fault](photo) for photo in photos]
     equaliser = after(for_photographs(), faulty, batch)
     assert [name for name in FAULTS if name in equaliser.explain(True)][-1:] == [fault]
-    channels = 1 if fault == "more blur" else 3  # colour isn't sharpened
     clean, before, repaired = (
-        equaliser.rings.log_power(frames).mean(0)[:channels]
+        equaliser.rings.log_power(frames).mean(0)
         for frames in (as_frames(photos), as_frames(faulty), equaliser.enhance(as_frames(faulty)))
     )
-    assert departure(repaired, clean) < 0.7 * departure(before, clean)
+    left = 0.85 if fault == "more blur" else 0.7  # only brightness is sharpened, and halfway
+    assert departure(repaired, clean) < left * departure(before, clean)
 
 
 def test_heavy_even_noise_is_not_taken_for_speckle(photos):
