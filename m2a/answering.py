@@ -27,6 +27,15 @@ class Answer:
             yield model.task.read(logits, model.labels, size, top_k)
 
 
+def prepare(state: State, frames: Tensor) -> State:
+    """The stages measure the frames. Pending ones are dropped if the new filter would ruin them."""
+    stages = state.stages.prepare(frames)
+    before, after = state.stages.equaliser, stages.equaliser
+    if before and after and after.breaks_with(before):
+        state = replace(state, pending=state.pending[:0])
+    return replace(state, stages=stages)
+
+
 def predict(model: Model, state: State, frames: Tensor) -> Work[Answer]:
     """The adapted model's answer, or else the frozen one's."""
     stages = state.stages

@@ -1,6 +1,7 @@
 """A frame's way through a stream.
 
-enhance → predict → smooth → ANSWER → filter → monitor → guard → select → step → constrain → install
+prepare → enhance → predict → smooth → ANSWER
+→ filter → probe → monitor → guard → select → step → constrain → install
 """
 
 from collections.abc import Generator
@@ -28,7 +29,7 @@ def process(model: Model, state: State, frames: Tensor | None) -> Process:
     first and learn later. Without frames, it only learns.
     """
     if frames is not None:
-        state = replace(state, stages=state.stages.prepare(frames))
+        state = answering.prepare(state, frames)
         answer = yield from answering.predict(model, state, frames)
         answer, state = answering.smooth(state, answer)
         yield answer  # the caller has its answer from here on

@@ -17,6 +17,7 @@ RINGS = 24
 COARSE, FINE, FINEST = slice(0, 4), slice(10, 18), slice(20, None)
 LEAST_POWER = 1e-6  # about that of rounding to 256 levels
 GREY_LEVELS = 2  # a mean colour this near to grey counts as grey
+LEAST_COLOUR = 1 / 64  # of the contrast in brightness; photographs have about a quarter
 OPPONENT_COLOURS = F.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]))
 
 
@@ -115,6 +116,19 @@ def log_saturation(frames: Tensor) -> float:
 def departure(log_power: Tensor, other: Tensor) -> float:
     """The root mean square of the log gains that would turn one spectrum into the other."""
     return (log_power - other).square().mean().sqrt().item() / 2
+
+
+def are_grey(spectra: Tensor) -> Tensor:
+    """For each frame's spectrum, whether it is a monochrome picture's."""
+    coarse = spectra[..., COARSE].mean(2)
+    return coarse[:, 1:].amax(1) < coarse[:, 0] + 2 * math.log(LEAST_COLOUR)
+
+
+def with_usual_colour(spectra: Tensor, reference: Tensor) -> Tensor:
+    """Grey frames get the reference's colour at their own contrast, since theirs hasn't faded."""
+    contrast = (spectra - reference)[:, :1, COARSE].mean(2, keepdim=True)
+    colour = spectra[:, 1:].maximum(reference[1:] + contrast)
+    return torch.cat([spectra[:, :1], colour], 1).where(are_grey(spectra)[:, None, None], spectra)
 
 
 def is_flat(log_power: Tensor) -> bool:

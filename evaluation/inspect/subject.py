@@ -33,7 +33,9 @@ class Subject:
 
     @property
     def sides(self) -> list[Side]:
-        return ["frozen", "adapted"] if self.state.step else ["frozen"]
+        equaliser = self.state.stages.equaliser
+        adapted = self.state.step or (equaliser and equaliser.has_repair)
+        return ["frozen", "adapted"] if adapted else ["frozen"]
 
     @property
     def truths(self) -> Tensor:
@@ -77,7 +79,8 @@ class Subject:
     def _inputs(self, side: Side, frames: Tensor) -> tuple[Tensor, Weights]:
         if side == "frozen":
             return frames, self.model.source
-        return self.state.stages.enhance(frames), adapted_weights(self.state, frames=0)
+        enhanced = self.state.stages.prepare(frames).enhance(frames)  # as if they came next
+        return enhanced, adapted_weights(self.state, frames=0)
 
 
 def _last_spatial(network: Any) -> nn.Module:

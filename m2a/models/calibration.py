@@ -13,7 +13,16 @@ from torch import Tensor
 
 from m2a.data.json_files import blaming, read_object
 from m2a.errors import DataError, ModelError
-from m2a.spectra import RINGS, Rings, departure, is_flat, log_saturation
+from m2a.speckle import speckled_share
+from m2a.spectra import (
+    RINGS,
+    Rings,
+    are_grey,
+    departure,
+    is_flat,
+    log_saturation,
+    with_usual_colour,
+)
 
 FORMAT = "m2a-calibration"
 VERSION = 1
@@ -27,14 +36,15 @@ ByRing = Annotated[list[LogPower], Field(min_length=RINGS, max_length=RINGS)]
 
 class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
     frames: int = Field(ge=LEAST_FRAMES)
-    frequencies: list[Annotated[float, Field(gt=0, lt=1)]]  # in cycles a pixel
+    frequencies: list[Annotated[float, Field(ge=1e-6, lt=1)]]  # in cycles a pixel
     log_power: tuple[ByRing, ByRing, ByRing]
     log_saturation: LogPower
     spread: float = Field(ge=0, le=10)  # a single frame's usual departure from it
+    speckle: float = Field(ge=0, le=1)  # the share of pixels that pass for specks
 
     @model_validator(mode="after")
     def _has_rising_frequencies(self) -> Self:
-        if len(self.frequencies) != RINGS or self.frequencies != sorted(self.frequencies):
+        if len(self.frequencies) != RINGS or self.frequencies != sorted(set(self.frequencies)):
             raise ValueError(f"it needs {RINGS} rising frequencies")
         return self
 
@@ -42,20 +52,25 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
     def measure(cls, frames: Iterable[Tensor], size: tuple[int, int]) -> Self:
         """From frames as the model gets them. Blank ones are left out."""
         rings = Rings.of(*size)
-        spectra, saturations = [], []
+        measured, saturations, speckles = [], [], []
         for frame in frames:
             if not is_flat(spectrum := rings.log_power(frame[None])[0]):
-                spectra.append(spectrum)
+                measured.append(spectrum)
                 saturations.append(log_saturation(frame[None]))
-        if len(spectra) < LEAST_FRAMES:
+                speckles.append(speckled_share(frame[None]))
+        if len(measured) < LEAST_FRAMES:
             raise DataError(f"calibration needs at least {LEAST_FRAMES} frames that aren't blank")
-        mean = torch.stack(spectra).mean(0)
+        spectra = torch.stack(measured)
+        if len(coloured := spectra[~are_grey(spectra)]):
+            spectra = with_usual_colour(spectra, coloured.mean(0))
+        mean = spectra.mean(0)
         return cls(
             frames=len(spectra),
             frequencies=rings.frequencies.double().round(decimals=6).tolist(),
             log_power=tuple(mean.double().round(decimals=3).tolist()),
             log_saturation=round(float(np.mean(saturations)), 3),
             spread=round(float(np.mean([departure(each, mean) for each in spectra])), 3),
+            speckle=round(float(np.mean(speckles)), 3),
         )
 
     @classmethod
@@ -77,8 +92,12 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
     def at(self, rings: Rings) -> Tensor:
         """The log power in those rings. Past its own, power falls as 1/f², as it does in photos."""
         ours, theirs = np.log(self.frequencies), rings.frequencies.log().numpy()
-        levelled = [np.interp(theirs, ours, power + 2 * ours) for power in np.array(self.log_power)]
-        return torch.from_numpy(np.array(levelled) - 2 * theirs).float()
+        # A smaller frame shows the same shapes in fewer pixels; a larger one shows new detail.
+        matched = theirs - max(theirs[0] - ours[0], 0)
+        levelled = [
+            np.interp(matched, ours, power + 2 * ours) for power in np.array(self.log_power)
+        ]
+        return torch.from_numpy(np.array(levelled) - 2 * theirs).float().clamp(-20, 20)
 
 
 @cache

@@ -18,7 +18,15 @@ from m2a.base_settings import CoreSettings
 from m2a.models.calibration import Calibration
 from m2a.models.model import Model
 from m2a.speckle import despeckle, speckled_share
-from m2a.spectra import COARSE, Condition, Rings, departure, is_flat, log_saturation
+from m2a.spectra import (
+    COARSE,
+    Condition,
+    Rings,
+    departure,
+    is_flat,
+    log_saturation,
+    with_usual_colour,
+)
 from m2a.stages.base import Stage
 from m2a.stages.contrast import EnhanceSettings
 from m2a.stored import NOT_STORED
@@ -34,6 +42,7 @@ MOST_GAIN = 8
 SHARPENING = torch.tensor([[0.5], [0], [0]])  # of the log gain beyond the contrast's, by channel
 SPECKLED = 0.1  # of the pixels
 EVIDENCE_WINDOW = 64  # frames
+LEAST_ERROR = 0.1  # of the log confidence gained, so that a frame or two decide nothing
 FRAMES_AT_ONCE = 8  # so that memory doesn't follow the batch
 
 
@@ -77,12 +86,12 @@ class Equaliser(Stage):
 
     @property
     def has_repair(self) -> bool:
-        return self.need > 0 or self.speckle > SPECKLED
+        return self.need > 0 or self._is_speckled(self.speckle)
 
     @property
     def trusted(self) -> bool:
         """Until the repair lowers the frozen model's confidence by over a standard error."""
-        return self.confidence_gained >= -math.sqrt(abs(self.gain_variance))
+        return self.confidence_gained >= -math.sqrt(abs(self.gain_variance) + LEAST_ERROR**2)
 
     @property
     def condition(self) -> Condition:
@@ -90,23 +99,24 @@ class Equaliser(Stage):
 
     def prepare(self, frames: Tensor) -> Self:
         sample = frames[:: math.ceil(len(frames) / MEASURED_FRAMES)]
-        if (speckle := speckled_share(sample)) > SPECKLED:
+        if self._is_speckled(speckle := speckled_share(sample)):
             sample = despeckle(sample)
         spectra = self.rings.log_power(sample)
         rows = [row for row, spectrum in enumerate(spectra) if not is_flat(spectrum)]
         if not rows:
             return self
-        log_power, by_chance = spectra[rows].mean(0), self._by_chance(len(rows))
+        log_power = with_usual_colour(spectra[rows], self.reference).mean(0)
+        count, by_chance = len(frames) * len(rows) // len(sample), self._by_chance(len(rows))
         jump, usual = departure(log_power, self.log_power), self.usual_jump or by_chance
         limit = max(NEW_SCENE * max(usual, by_chance), LEAST_JUMP)
         before = self._in_new_scene() if jump > limit else self
-        weight = moving_weight(len(frames), before.frames, WINDOW)
+        weight = moving_weight(count, before.frames, WINDOW)
         return replace(
             before,
             log_power=before.log_power.lerp(log_power, weight),
             log_saturation=_lerp(before.log_saturation, log_saturation(sample[rows]), weight),
             speckle=_lerp(before.speckle, speckle, weight),
-            frames=before.frames + len(frames),
+            frames=before.frames + count,
             usual_jump=_lerp(usual, min(jump, limit), 1 / 4),
         )
 
@@ -119,7 +129,7 @@ class Equaliser(Stage):
         response = self.rings.response(*self._log_gains)
         parts = [frames] if torch.compiler.is_compiling() else frames.split(FRAMES_AT_ONCE)
         # A linear filter would only smear a speck.
-        cleaned = (despeckle(part) if self.speckle > SPECKLED else part for part in parts)
+        cleaned = (despeckle(part) if self._is_speckled(self.speckle) else part for part in parts)
         return torch.cat([self.rings.filter(part, response) for part in cleaned])
 
     def judge(self, repaired: Tensor, raw: Tensor) -> Self:
@@ -144,11 +154,18 @@ class Equaliser(Stage):
     def explain(self, adapted_answers: bool) -> str:
         if not self.has_repair:
             return ""
-        faults = [*self.condition.faults, *["speckle"] * (self.speckle > SPECKLED)]
+        faults = [*self.condition.faults, *["speckle"] * self._is_speckled(self.speckle)]
         seen = f"The frames have {' and '.join(faults) or 'another spectrum'}"
         if self.trusted:
             return f"{seen}, so they are equalised."
         return f"{seen}, but equalising them makes the frozen model less sure, so it is paused."
+
+    def breaks_with(self, earlier: Self) -> bool:
+        """Whether frames that were answered by `earlier` would now get quite another filter."""
+        return self.scene != earlier.scene and (self.has_repair or earlier.has_repair)
+
+    def _is_speckled(self, share: float) -> bool:
+        return share > max(SPECKLED, 2 * self.calibration.speckle)
 
     def _in_new_scene(self) -> Self:
         return replace(

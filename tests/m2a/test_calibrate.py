@@ -10,6 +10,7 @@ from m2a import Stream, calibrate, load_model
 from m2a.errors import DataError, ModelError
 from m2a.models.calibration import Calibration, of_photographs
 from m2a.spectra import Rings, departure
+from m2a.stages.equaliser import SMALL_DEPARTURE
 from tests.support.processes import Server, python
 from tests.support.scenes import murky_scenes, write_class_folders, write_masked_frames
 
@@ -82,6 +83,8 @@ def test_frames_without_a_spectrum_are_refused(tiny, tmp_path):
         ({"format": "m2a-model"}, "isn't a calibration"),
         ({"spread": float("nan")}, "spread"),
         ({"frequencies": [0.1]}, "frequencies"),
+        ({"frequencies": [0.5] * 24}, "frequencies"),
+        ({"frequencies": [n * 1e-300 for n in range(1, 25)]}, "frequencies"),
         ({"log_power": [[0.0]] * 3}, "log_power"),
     ],
 )
@@ -92,9 +95,9 @@ def test_a_wrong_calibration_is_named(tiny, tmp_path, change, message):
         load_model(tiny["vit"], calibration=path)
 
 
-@pytest.mark.parametrize("size", [(112, 112), (168, 224)])
+@pytest.mark.parametrize("size", [(56, 56), (112, 112), (168, 224)])
 def test_the_built_in_spectrum_fits_photographs_of_another_size(data, vit, size):
     paths = calibrate.find_images(data / "imagenet")[::10]
     own = calibrate.calibrate(paths, type(vit.preprocessing)(size, (0,) * 3, (1,) * 3), print)
     rings = Rings.of(*size)
-    assert departure(own.at(rings), of_photographs().at(rings)) < 0.5
+    assert departure(own.at(rings), of_photographs().at(rings)) < SMALL_DEPARTURE

@@ -13,12 +13,12 @@ from PIL import Image, ImageEnhance, ImageFilter
 from m2a import Settings, Stream, load_model
 from m2a.data.files import find_images
 from m2a.images import encode_png, read_image
-from m2a.models.calibration import of_photographs
+from m2a.models.calibration import Calibration, of_photographs
 from m2a.pipeline import learn_pending, process, until_answer, until_enqueued
 from m2a.runtime.runner import run_sync
 from m2a.speckle import despeckle
 from m2a.spectra import COARSE, FINE, RINGS, Rings, departure, log_saturation
-from m2a.stages.equaliser import SLACK, Equaliser
+from m2a.stages.equaliser import EVIDENCE_WINDOW, SLACK, Equaliser
 from m2a.state.stream import merge_learning
 from m2a.stored import leaves
 from m2a.tasks.classification import CLASSIFICATION
@@ -64,8 +64,12 @@ def photos(data):
     return [read_image(p).resize((224, 224)) for p in find_images(data / "imagenet")[:48]]
 
 
-def for_photographs():
-    rings, calibration = Rings.of(224, 224), of_photographs()
+def grey(image):
+    return image.convert("L").convert("RGB")
+
+
+def for_photographs(calibration=None):
+    rings, calibration = Rings.of(224, 224), calibration or of_photographs()
     reference = calibration.at(rings)
     return Equaliser(Settings(), CLASSIFICATION, rings, calibration, reference, reference)
 
@@ -117,6 +121,28 @@ def test_a_fault_is_named_and_the_spectrum_moves_back(photos, fault, batch):
     )
     left = 0.85 if fault == "more blur" else 0.7  # only brightness is sharpened, and halfway
     assert departure(repaired, clean) < left * departure(before, clean)
+
+
+@pytest.mark.parametrize("one_in", [1, 2, 4])
+def test_monochrome_frames_are_no_fault_and_spoil_no_calibration(photos, one_in):
+    mixed = [photo if place % one_in else grey(photo) for place, photo in enumerate(photos)]
+    assert not after(for_photographs(), mixed).has_repair
+    calibrated = for_photographs(Calibration.measure(as_frames(mixed), (224, 224)))
+    assert not after(calibrated, mixed).has_repair
+    assert after(calibrated, photos).has_repair == (one_in == 1)
+
+
+@pytest.mark.parametrize("fault", ["less contrast", "more blur"])
+def test_a_monochrome_camera_is_repaired_like_a_colour_one(photos, fault):
+    faulty = list(map(FAULTS[fault], photos))
+    in_colour = gains_in(FINE, faulty)[0]
+    assert gains_in(FINE, list(map(grey, faulty)))[0] == pytest.approx(in_colour, rel=0.25)
+
+
+def test_specks_that_clean_frames_have_are_kept(photos):
+    frames = list(map(speckled, photos))
+    calibration = Calibration.measure(as_frames(frames), (224, 224))
+    assert not after(for_photographs(calibration), frames).has_repair
 
 
 def test_heavy_even_noise_is_not_taken_for_speckle(photos):
@@ -186,6 +212,25 @@ def test_blank_frames_leave_the_spectrum_as_it_was(vit):
     assert stream.stats.equaliser == before
 
 
+def test_blank_frames_add_no_weight_to_the_one_beside_them(photos):
+    alone = after(for_photographs(), photos[:1])
+    beside = after(for_photographs(), [photos[0], *[Image.new("RGB", (224, 224))] * 15])
+    assert (beside.frames, beside.need) == (1, pytest.approx(alone.need, abs=1e-3))
+
+
+def test_frames_of_the_last_scene_are_not_learned_from_through_the_new_filter(vit):
+    stream = Stream(vit)
+    stream.predict(scenes(3))
+    stream.predict(murky_scenes(1))
+    assert (stream.stats.waiting_frames, stream.stats.unlearned_frames) == (1, 3)
+
+
+def test_one_frame_or_a_slight_loss_does_not_pause_a_repair():
+    equaliser, sure = for_photographs(), 3 * torch.eye(4)
+    assert all(equaliser.judge(sure[:1] * k / 20, raw=sure[:1]).trusted for k in range(20))
+    assert equaliser.judge(0.99 * sure, raw=sure).trusted
+
+
 def test_its_state_is_a_few_dozen_numbers(vit):
     equaliser = after(Stream(vit).state.stages.equaliser, murky_scenes(4))
     values = (value for _, value in leaves(equaliser))
@@ -225,7 +270,7 @@ def test_a_repair_that_costs_confidence_is_paused_until_it_helps_or_the_scene_ch
     assert paused.prepare(random_frames(32, 32)).trusted
 
 
-@pytest.mark.parametrize("gained", [-1e-3, 0.0], ids=["paused", "trusted"])
+@pytest.mark.parametrize("gained", [-0.2, 0.0], ids=["paused", "trusted"])
 def test_evidence_and_drift_come_from_the_frozen_model_on_the_right_frames(vit, gained):
     stream, frames = Stream(vit), as_frames(murky_scenes(8))
     equaliser = replace(stream.state.stages.equaliser.prepare(frames), confidence_gained=gained)
@@ -236,7 +281,8 @@ def test_evidence_and_drift_come_from_the_frozen_model_on_the_right_frames(vit, 
         for each in (frames, equaliser.prepare(frames).repair(frames))
     )
     found = stream.state.stages.equaliser.confidence_gained
-    assert found == pytest.approx((repaired / raw)[::2].log().sum().item(), abs=2e-3)
+    earlier = gained * (1 - 1 / EVIDENCE_WINDOW) ** 4
+    assert found - earlier == pytest.approx((repaired / raw)[::2].log().sum().item(), abs=2e-3)
     monitored = raw if gained else raw[::2]
     assert stream.stats.frozen_confidence == pytest.approx(monitored.mean().item())
 
