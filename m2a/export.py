@@ -101,11 +101,11 @@ def _write_onnx(
     module: nn.Module, checkpoint: Checkpoint, file: Path, metadata: dict[str, str]
 ) -> None:
     example = torch.zeros(2, *checkpoint.preprocessing.size, 3, dtype=torch.uint8)
-    module(example)  # what a stage works out on first use must be a constant in the trace
+    module.eval()(example)  # what a stage works out on first use must be a constant in the trace
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program: Any = torch.onnx.export(
-            module.eval(),
+            module,
             (example,),
             input_names=["pixels"],
             output_names=["logits"],

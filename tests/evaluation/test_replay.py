@@ -55,10 +55,10 @@ def test_a_replay_scores_what_the_published_method_answers(server, vit, tmp_path
             a.index for start in range(0, 60, 3) for a in stream.predict(paths[start : start + 3])
         ]
         error = pytest.approx(100 * np.mean(answers != truths))
-        assert (run["mean_error"], run["domains"]) == (
-            error,
-            [{"name": "none", "error": error, "samples": 60, "calibration_error": ANY}],
-        )
+        right = (answers == truths).reshape(-1, 3)
+        recall = pytest.approx(dict(zip(vit.labels, 100 * right.mean(0), strict=False)))
+        domain = {"name": "none", "error": error, "samples": 60, "class_recall": recall}
+        assert (run["mean_error"], run["domains"]) == (error, [domain | {"calibration_error": ANY}])
     assert len({run["mean_error"] for run in results["runs"]}) > 1
     assert "±" in table
 

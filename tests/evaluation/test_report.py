@@ -78,7 +78,7 @@ def test_a_sweep_merges_with_a_replay_that_lacks_its_setting(replayed):
 
 def test_published_figures_stand_only_beside_the_published_files(replayed):
     results = json.loads((replayed / "results.json").read_bytes()) | {"benchmark": "imagenet_c"}
-    assert len(list(tables(comparisons([results])))) == 2
+    assert [t.name for t in tables(comparisons([results]))] == ["error", "summary", "class_recall"]
     table = list(tables(comparisons([results | {"published_layout": True}])))[-1]
     assert table.rows["m2a"] == {"published error, %": Estimate(37.4)}
     assert "had 5,000 images a corruption, not 12" in table.note

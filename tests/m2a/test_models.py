@@ -186,7 +186,7 @@ def test_a_saved_model_follows_the_umask(tmp_path, umask, mode):
         tiny_checkpoint("vit").save(tmp_path)
     finally:
         os.umask(before)
-    assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [mode, mode]
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [mode] * 3
 
 
 @contextmanager
