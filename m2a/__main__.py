@@ -28,6 +28,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Test-time adaptation for cameras: a vision model that learns as it serves.",
         epilog="`m2a COMMAND --help` lists a command's flags.",
     )
+    # The short form also widens argparse's column, so that each command fits on one line.
     parser.add_argument("-V", "--version", action="version", version=f"m2a {version('m2a')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, summary) in COMMANDS.items():

@@ -30,8 +30,7 @@ class Answer:
 def prepare(state: State, frames: Tensor) -> State:
     """The stages measure the frames. Pending ones are dropped if the new filter would ruin them."""
     stages = state.stages.prepare(frames)
-    before, after = state.stages.equaliser, stages.equaliser
-    if before and after and after.breaks_with(before):
+    if stages.break_with(state.stages):
         state = replace(state, pending=state.pending[:0])
     return replace(state, stages=stages)
 

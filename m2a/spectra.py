@@ -16,6 +16,7 @@ from torch import Tensor
 RINGS = 24
 COARSE, FINE, FINEST = slice(0, 4), slice(10, 18), slice(20, None)
 LEAST_POWER = 1e-6  # about that of rounding to 256 levels
+MOST_LOG_POWER = 20  # either way; no frame comes near it, and its exponential is finite
 GREY_LEVELS = 2  # a mean colour this near to grey counts as grey
 LEAST_COLOUR = 1 / 64  # of the contrast in brightness; photographs have about a quarter
 OPPONENT_COLOURS = F.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]))
@@ -86,7 +87,8 @@ class Condition:
 
     @classmethod
     def of(cls, log_power: Tensor, reference: Tensor) -> Self:
-        ours, theirs = log_power[0].clamp(-20, 20).double(), reference[0].double()
+        ours = log_power[0].clamp(-MOST_LOG_POWER, MOST_LOG_POWER).double()
+        theirs = reference[0].double()
         contrast, detail = (((ours - theirs)[band].mean() / 2).exp() for band in (COARSE, FINE))
         added = (ours.exp() - contrast**2 * theirs.exp())[FINEST].mean().clamp(min=0)
         return cls(contrast.item(), (detail / contrast).item(), 255 * added.sqrt().item())

@@ -15,6 +15,7 @@ from m2a.data.json_files import blaming, read_object
 from m2a.errors import DataError, ModelError
 from m2a.speckle import speckled_share
 from m2a.spectra import (
+    MOST_LOG_POWER,
     RINGS,
     Rings,
     are_grey,
@@ -30,7 +31,7 @@ FILE = "calibration.json"  # in a model's folder
 LEAST_FRAMES = 2
 MOST_FRAMES = 512  # more change nothing
 
-LogPower = Annotated[float, Field(ge=-20, le=20)]
+LogPower = Annotated[float, Field(ge=-MOST_LOG_POWER, le=MOST_LOG_POWER)]
 ByRing = Annotated[list[LogPower], Field(min_length=RINGS, max_length=RINGS)]
 
 
@@ -97,7 +98,8 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
         levelled = [
             np.interp(matched, ours, power + 2 * ours) for power in np.array(self.log_power)
         ]
-        return torch.from_numpy(np.array(levelled) - 2 * theirs).float().clamp(-20, 20)
+        log_power = torch.from_numpy(np.array(levelled) - 2 * theirs).float()
+        return log_power.clamp(-MOST_LOG_POWER, MOST_LOG_POWER)
 
 
 @cache

@@ -59,6 +59,9 @@ class Stages(Stored):
     def prepare(self, frames: Tensor) -> Self:
         return self._with({stage.name: stage.prepare(frames) for stage in self})
 
+    def break_with(self, earlier: Self) -> bool:
+        return any(stage.breaks_with(earlier.by_name[stage.name]) for stage in self)
+
     def enhance(self, frames: Tensor) -> Tensor:
         for stage in self:
             frames = stage.enhance(frames)

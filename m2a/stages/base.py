@@ -51,6 +51,10 @@ class Stage(Stored):
         """Called with each batch before it is answered, unless the stream isn't to adapt to it."""
         return self
 
+    def breaks_with(self, earlier: Self) -> bool:
+        """Whether `enhance` would now ruin frames that were answered before the last `prepare`."""
+        return False
+
     def enhance(self, frames: Tensor) -> Tensor:
         """Frames as the adapted model gets them. It is traced into an ONNX export."""
         return frames

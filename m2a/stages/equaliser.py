@@ -86,7 +86,11 @@ class Equaliser(Stage):
 
     @property
     def has_repair(self) -> bool:
-        return self.need > 0 or self._is_speckled(self.speckle)
+        return self.need > 0 or self.despeckles
+
+    @property
+    def despeckles(self) -> bool:
+        return self._is_speckled(self.speckle)
 
     @property
     def trusted(self) -> bool:
@@ -120,6 +124,9 @@ class Equaliser(Stage):
             usual_jump=_lerp(usual, min(jump, limit), 1 / 4),
         )
 
+    def breaks_with(self, earlier: Self) -> bool:
+        return self.scene != earlier.scene and (self.has_repair or earlier.has_repair)
+
     def enhance(self, frames: Tensor) -> Tensor:
         return self.repair(frames) if self.trusted else frames
 
@@ -129,7 +136,7 @@ class Equaliser(Stage):
         response = self.rings.response(*self._log_gains)
         parts = [frames] if torch.compiler.is_compiling() else frames.split(FRAMES_AT_ONCE)
         # A linear filter would only smear a speck.
-        cleaned = (despeckle(part) if self._is_speckled(self.speckle) else part for part in parts)
+        cleaned = (despeckle(part) if self.despeckles else part for part in parts)
         return torch.cat([self.rings.filter(part, response) for part in cleaned])
 
     def judge(self, repaired: Tensor, raw: Tensor) -> Self:
@@ -154,15 +161,11 @@ class Equaliser(Stage):
     def explain(self, adapted_answers: bool) -> str:
         if not self.has_repair:
             return ""
-        faults = [*self.condition.faults, *["speckle"] * self._is_speckled(self.speckle)]
+        faults = [*self.condition.faults, *["speckle"] * self.despeckles]
         seen = f"The frames have {' and '.join(faults) or 'another spectrum'}"
         if self.trusted:
             return f"{seen}, so they are equalised."
         return f"{seen}, but equalising them makes the frozen model less sure, so it is paused."
-
-    def breaks_with(self, earlier: Self) -> bool:
-        """Whether frames that were answered by `earlier` would now get quite another filter."""
-        return self.scene != earlier.scene and (self.has_repair or earlier.has_repair)
 
     def _is_speckled(self, share: float) -> bool:
         return share > max(SPECKLED, 2 * self.calibration.speckle)

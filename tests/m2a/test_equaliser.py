@@ -121,6 +121,7 @@ def test_a_fault_is_named_and_the_spectrum_moves_back(photos, fault, batch):
     )
     left = 0.85 if fault == "more blur" else 0.7  # only brightness is sharpened, and halfway
     assert departure(repaired, clean) < left * departure(before, clean)
+    assert departure(repaired[0], clean[0]) < 0.75 * departure(before[0], clean[0])
 
 
 @pytest.mark.parametrize("one_in", [1, 2, 4])
