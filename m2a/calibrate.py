@@ -7,7 +7,7 @@ from pathlib import Path
 from m2a.cli import plain_console
 from m2a.data.files import Note, find_images, note_left_out
 from m2a.data.layouts import images_and_masks
-from m2a.data.samples import find_samples
+from m2a.data.samples import listed_images
 from m2a.errors import DataError, ImageError
 from m2a.images import read_image
 from m2a.models.arguments import add_model_arguments, model_arguments
@@ -21,7 +21,7 @@ FEW_FRAMES = 64
 def main() -> None:
     parser = argparse.ArgumentParser(prog="m2a calibrate", description=__doc__)
     add = parser.add_argument
-    add("data", type=Path, help="a folder of clean images at any depth, or a path,label CSV")
+    add("data", type=Path, help="a folder of clean images at any depth, or a CSV of their paths")
     add("--out", type=Path, help=f"the file to write; by default {FILE} in the model's folder")
     add("--overwrite", action="store_true", help="replace an existing calibration")
     add_model_arguments(parser, serving=False)
@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> None:
         raise DataError(f"{out} is a folder; name a file, such as --out {out / FILE}")
     if out.exists() and not options.overwrite:
         raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
-    paths = _clean_images(options.data, console.print)
+    paths = _clean_images(options.data)
     preprocessing = prepare_checkpoint(options.model, **model_arguments(options)).preprocessing
     calibration = calibrate(paths, preprocessing, console.print)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -67,15 +67,17 @@ def calibrate(paths: Sequence[Path], preprocessing: Preprocessing, note: Note) -
     return Calibration.measure(frames, preprocessing.size)
 
 
-def _clean_images(data: Path, note: Note) -> list[Path]:
+def _clean_images(data: Path) -> list[Path]:
     if not data.exists():
         raise DataError(f"{data} doesn't exist")
-    if data.is_file():
-        return [sample.path for sample in find_samples(data, note)]
-    # Masks are images too, but their spectrum is nothing like a frame's.
-    pairs = filter(None, map(images_and_masks, [data, *filter(Path.is_dir, data.iterdir())]))
-    masks = [folder for _, folder in pairs]
-    paths = [p for p in find_images(data) if not any(map(p.is_relative_to, masks))]
+    paths = listed_images(data) if data.is_file() else _images_but_masks(data)
     if not paths:
         raise DataError(f"{data} holds no images")
     return paths
+
+
+def _images_but_masks(data: Path) -> list[Path]:
+    """Masks are images too, but their spectrum is nothing like a frame's."""
+    pairs = filter(None, map(images_and_masks, [data, *filter(Path.is_dir, data.iterdir())]))
+    masks = [folder for _, folder in pairs]
+    return [p for p in find_images(data) if not any(map(p.is_relative_to, masks))]

@@ -82,8 +82,7 @@ def find_samples(data: Path, note: Note = note_once) -> list[Sample]:
         raise DataError(f"{data} doesn't exist")
     data = choose_split(data, note=note)
     if data.is_file():
-        is_carla = data.suffix.lower() == ".txt" and "/camera/" in "".join(read_list(data)[:1])
-        samples = _from_carla_list(data) if is_carla else _from_csv(data)
+        samples = _from_carla_list(data) if _is_carla_list(data) else _from_csv(data)
     elif folders := images_and_masks(data):
         samples = _from_masks(*folders, note)
     else:
@@ -94,6 +93,13 @@ def find_samples(data: Path, note: Note = note_once) -> list[Sample]:
             "or a folder with images/ and masks/"
         )
     return samples
+
+
+def listed_images(listing: Path) -> list[Path]:
+    """The images that a CSV or a CarlaTTA list names, with or without labels."""
+    if _is_carla_list(listing):
+        return [sample.path for sample in _from_carla_list(listing)]
+    return [locate(listing.parent, row["path"]) for row in read_table(listing, ["path"])]
 
 
 def readable(
@@ -166,6 +172,10 @@ def _from_masks(images: Path, masks: Path, note: Note) -> list[Sample]:
         raise DataError(f"{lonely[0]} has no mask of the same name in {masks}")
     note_left_out(sorted(set(all_masks) - set(pairs.values())), "the mask of no image", note)
     return [Sample(p, Mask(mask), {"folder": str(p.parent)}) for p, mask in pairs.items() if mask]
+
+
+def _is_carla_list(listing: Path) -> bool:
+    return listing.suffix.lower() == ".txt" and "/camera/" in "".join(read_list(listing)[:1])
 
 
 def _from_carla_list(listing: Path) -> list[Sample]:

@@ -66,6 +66,25 @@ def test_masks_are_not_taken_for_frames(tiny, tmp_path):
     assert Calibration.read(tmp_path / "out.json").frames == 8
 
 
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("path", "{}"),
+        ("Path;label", "{};"),
+        ("path,label", "{},cod"),
+        ("Clean frames\n\npath", "{}"),
+    ],
+)
+def test_a_list_of_frames_needs_no_labels(tiny, tmp_path, header, row):
+    names = [f"tank {number}.png" for number in range(4)]
+    for name, frame in zip(names, murky_scenes(4), strict=True):
+        frame.save(tmp_path / name)
+    (tmp_path / "frames.csv").write_text("\n".join([header, *map(row.format, names)]))
+    run(tmp_path / "frames.csv", tiny["vit"], tmp_path / "listed.json")
+    run(tmp_path, tiny["vit"], tmp_path / "found.json")
+    assert Calibration.read(tmp_path / "listed.json") == Calibration.read(tmp_path / "found.json")
+
+
 def test_frames_without_a_spectrum_are_refused(tiny, tmp_path):
     with pytest.raises(DataError, match="no images"):
         run(tmp_path, tiny["vit"], tmp_path / "out.json")
