@@ -18,7 +18,8 @@ def speckled_share(frames: Tensor) -> float:
 
 
 def despeckle(frames: Tensor) -> Tensor:
-    return _median(frames.float()).to(torch.uint8)
+    # Bytes are much quicker to compare, but not every ONNX runtime can compare them.
+    return _median(frames.float() if torch.compiler.is_compiling() else frames).to(torch.uint8)
 
 
 def _median(levels: Tensor) -> Tensor:

@@ -9,6 +9,10 @@ from torch import Tensor
 from m2a.masks import Masker
 from m2a.models.vit import forward_with_attention
 
+# A cheap step's view is thinned this many times over, which leaves about half of the tokens by
+# default. Dropped at random, that many teach as well as a fifth, and the step is much quicker.
+CHEAP_THINNING = 3
+
 
 def with_fewer_tokens(masker: Masker, network: Any, views: Sequence[Tensor]) -> list[Tensor]:
     """Each view's logits. View t lacks the t × mask_step of tokens that are most attended to."""
@@ -16,7 +20,8 @@ def with_fewer_tokens(masker: Masker, network: Any, views: Sequence[Tensor]) -> 
     if len(views) < count:  # a cheap step has no unmasked pass to tell what is attended to
         tokens = network.patch_embed.num_patches
         attention = torch.stack([masker.choose(tokens, tokens) for _ in views[0]])
-        kept = least_attended(attention.to(views[0].device), (count - 1) * step)
+        kept_share = (1 - (count - 1) * step) ** CHEAP_THINNING
+        kept = least_attended(attention.to(views[0].device), 1 - kept_share)
         return [forward_with_attention(network, views[0], kept)[0]]
     whole, attention = forward_with_attention(network, views[0])
     masked = (

@@ -26,6 +26,25 @@ def test_a_chosen_family_and_an_unguarded_stream_keep_their_masks(vit):
         assert torch.equal(learned(vit, **settings), learned(vit, **settings, token_dropping="off"))
 
 
+@pytest.mark.parametrize(
+    ("settings", "kept_shares"),
+    [
+        ({"budget": 1}, [0.8, 0.9]),
+        ({"budget": 0.25}, [0.5]),
+        ({"budget": 0.25, "mask_step": 0}, []),
+    ],
+)
+def test_a_cheap_step_runs_half_of_the_tokens(vit, settings, kept_shares):
+    patches, seen = vit.network.patch_embed.num_patches, set()
+
+    def record(block, inputs):
+        seen.add(inputs[0].shape[1] - vit.network.num_prefix_tokens)
+
+    with vit.network.blocks[0].register_forward_pre_hook(record):
+        learned(vit, **settings)
+    assert sorted(seen) == [int(share * patches) for share in [*kept_shares, 1]]
+
+
 def test_the_most_attended_tokens_go():
     kept = tokens.least_attended(torch.tensor([[0.1, 0.4, 0.05, 0.3, 0.15]]), dropped_share=0.4)
     assert sorted(kept[0].tolist()) == [0, 2, 4]
