@@ -2,14 +2,17 @@
 
 from pkgutil import resolve_name
 
-from m2a.tasks.base import Guess, Prediction, Size, Task
+from m2a.tasks.base import Guess, Prediction, Task
 from m2a.tasks.classification import read_class
+from m2a.tasks.detection import Detection, Detections
+from m2a.tasks.framing import Framing, Size
 from m2a.tasks.segmentation import Segmentation, read_mask
 
 __all__ = ["TASKS", "Guess", "Prediction", "Segmentation", "Size", "Task"]
-__all__ += ["read_class", "read_mask"]
+__all__ += ["Detection", "Detections", "Framing", "read_class", "read_mask"]
 
 TASKS: dict[str, Task] = {
     "classification": resolve_name("m2a.tasks.classification:CLASSIFICATION"),
     "segmentation": resolve_name("m2a.tasks.segmentation:SEGMENTATION"),
+    "detection": resolve_name("m2a.tasks.detection:DETECTION"),
 }

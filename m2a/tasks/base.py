@@ -5,7 +5,7 @@ Each position in the trailing dimensions, such as a pixel, holds one answer.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Self
 
@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from m2a import losses
 from m2a.data.samples import Mask
 from m2a.data.scores import UNLABELLED, Tally
-
-Size = tuple[int, int]  # width, height
+from m2a.tasks.framing import Framing
+from m2a.tasks.framing import Size as Size
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Prediction(Guess):
     """A frame's class. For a segmenter, the class that covers the most of it."""
 
     top: list[Guess]
+    uncertain: bool | None = field(default=None, kw_only=True)  # None without a threshold
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Score:
 class Task(ABC):
     name: ClassVar[str]
     one_class_per_frame: ClassVar[bool] = False  # which smoothing, feedback and some methods need
+    dense: ClassVar[bool] = True  # whether an answer's position in the logits tells its place
+    default_threshold: ClassVar[float | None] = None
     text_outputs: ClassVar[tuple[str, ...]] = ()  # fields of its reply that /v2 offers as well
     reply_bytes_per_pixel: ClassVar[int] = 0  # what making a reply takes, by the frame's full size
     training_batch_size: ClassVar[int] = 32
@@ -81,12 +84,26 @@ class Task(ABC):
     # The reply
 
     @abstractmethod
-    def read(self, logits: Tensor, labels: list[str], size: Size, top_k: int) -> Prediction:
+    def read(self, logits: Tensor, labels: list[str], size: Size, top_k: int) -> Any:
         """One frame's prediction. `size` is that of the image as it came."""
+
+    def answer(
+        self,
+        logits: Tensor,
+        labels: list[str],
+        framing: Framing,
+        top_k: int,
+        threshold: float | None,
+    ) -> Any:
+        """The prediction under a stream's `roi` and `threshold`."""
+        prediction = self.read(logits, labels, framing.seen_size, top_k)
+        if threshold is None:
+            return prediction
+        return replace(prediction, uncertain=prediction.confidence < threshold)
 
     def reply(self, prediction: Any) -> dict[str, Any]:
         """A prediction's fields as they go over HTTP."""
-        return dict(vars(prediction))
+        return {name: value for name, value in vars(prediction).items() if value is not None}
 
     # Scoring against the truth
 
@@ -148,6 +165,10 @@ class Task(ABC):
     def frame_probabilities(self, logits: Tensor) -> Tensor:
         """(frames, classes)."""
         return self.probabilities(logits).reshape(*logits.shape[:2], -1).mean(2)
+
+    def object_counts(self, logits: Tensor) -> Tensor | None:
+        """For a task that counts."""
+        return None
 
     # For a batch, by class
 

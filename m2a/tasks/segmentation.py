@@ -1,7 +1,8 @@
 """One class for each pixel. Logits are (frames, classes, height, width), smaller than the frame."""
 
 import base64
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from io import BytesIO
 from typing import Any
 
@@ -16,7 +17,8 @@ from m2a.data.samples import VOID, Mask
 from m2a.data.scores import UNLABELLED, Tally
 from m2a.errors import DataError
 from m2a.images import base64_png
-from m2a.tasks.base import Guess, Prediction, Score, Size, Task
+from m2a.tasks.base import Guess, Prediction, Score, Task
+from m2a.tasks.framing import Framing, Size
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,31 @@ class SemanticSegmentation(Task):
             shares=dict(zip(labels, shares.tolist(), strict=True)),
         )
 
+    def answer(
+        self,
+        logits: Tensor,
+        labels: list[str],
+        framing: Framing,
+        top_k: int,
+        threshold: float | None,
+    ) -> Segmentation:
+        """Pixels under the threshold or outside the region are void. Shares are of the region."""
+        prediction: Segmentation = super().answer(logits, labels, framing, top_k, threshold)
+        if threshold:
+            confidence = Image.fromarray(logits.softmax(0).amax(0).numpy())
+            enlarged = confidence.resize(framing.seen_size, Image.Resampling.BILINEAR)
+            prediction.mask.paste(VOID, mask=Image.fromarray(np.asarray(enlarged) < threshold))
+            counts, pixels = prediction.mask.histogram(), math.prod(framing.seen_size)
+            shares = {label: count / pixels for label, count in zip(labels, counts, strict=False)}
+            prediction = replace(prediction, shares=shares)
+        if framing.region is None:
+            return prediction
+        mask = Image.new("L", framing.size, VOID)
+        mask.paste(prediction.mask, framing.origin)
+        return replace(prediction, mask=mask)
+
     def reply(self, prediction: Segmentation) -> dict[str, Any]:
-        return vars(prediction) | {"mask": base64_png(colourise(prediction.mask))}
+        return super().reply(prediction) | {"mask": base64_png(colourise(prediction.mask))}
 
     def pair(self, truth: int | Mask, reply: dict[str, Any], classes: int) -> tuple[Any, Any]:
         if not isinstance(truth, Mask):
