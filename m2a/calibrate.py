@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from m2a.cli import plain_console
+from m2a.data.box_layouts import described_folder
 from m2a.data.files import Note, find_images, note_left_out
 from m2a.data.layouts import images_and_masks
 from m2a.data.samples import listed_images
@@ -21,7 +22,7 @@ FEW_FRAMES = 64
 def main() -> None:
     parser = argparse.ArgumentParser(prog="m2a calibrate", description=__doc__)
     add = parser.add_argument
-    add("data", type=Path, help="a folder of clean images at any depth, or a CSV of their paths")
+    add("data", type=Path, help="a folder of clean images at any depth, or a CSV or COCO JSON")
     add("--out", type=Path, help=f"the file to write; by default {FILE} in the model's folder")
     add("--overwrite", action="store_true", help="replace an existing calibration")
     add_model_arguments(parser, serving=False)
@@ -70,6 +71,7 @@ def calibrate(paths: Sequence[Path], preprocessing: Preprocessing, note: Note) -
 def _clean_images(data: Path) -> list[Path]:
     if not data.exists():
         raise DataError(f"{data} doesn't exist")
+    data = described_folder(data)
     paths = listed_images(data) if data.is_file() else _images_but_masks(data)
     if not paths:
         raise DataError(f"{data} holds no images")

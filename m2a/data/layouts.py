@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from m2a.data.box_layouts import box_splits, described_folder, has_boxes
 from m2a.data.files import Note, entries, is_image, note_left_out, note_once, subfolders
+from m2a.data.split_names import SPLITS as SPLITS
 from m2a.errors import DataError
 
 MASK_FOLDERS = ("masks", "labels", "annotations")
-SPLITS = {
-    "train": "train", "training": "train",
-    "val": "val", "valid": "val", "validation": "val", "dev": "val", "eval": "val",
-    "test": "test", "testing": "test",
-}  # fmt: skip
 
 
 def images_and_masks(data: Path) -> tuple[Path, Path] | None:
@@ -26,20 +23,24 @@ def images_and_masks(data: Path) -> tuple[Path, Path] | None:
 
 
 def find_splits(data: Path, note: Note = note_once) -> dict[str, Path]:
-    """The labelled `train`, `val` and `test` folders of a data set's root. Other data has none."""
+    """The labelled `train`, `val` and `test` of a data set's root. Other data has none."""
+    data = described_folder(data)
     if not data.is_dir():
         return {}
     pair = images_and_masks(data)
+    if not pair and (boxed := box_splits(data)):
+        return boxed
     folders = subfolders(pair[0] if pair else data)
     named = [folder for folder in folders if folder.name.lower() in SPLITS]
     # A lone `train` or `valid` among other folders is a class.
-    if len(named) < 2 and not (named == folders and any(map(subfolders, named))):
+    is_whole = named == folders and any(subfolders(f) or has_boxes(f) for f in named)
+    if len(named) < 2 and not is_whole:
         return {}
     splits: dict[str, Path] = {}
     for folder in filter(_is_labelled, named):
         splits.setdefault(SPLITS[folder.name.lower()], folder)
     if not splits:
-        if pair or len(named) < len(folders) / 2:
+        if pair or len(named) < len(folders) / 2 or has_boxes(data):
             return {}
         raise DataError(
             f"{data} holds the splits {', '.join(folder.name for folder in named)}, but no labels "
@@ -54,10 +55,12 @@ def choose_split(
     data: Path, order: Sequence[str] = ("test", "val", "train"), note: Note = note_once
 ) -> Path:
     """The first of these splits that a data set's root has. Other data is used whole."""
+    data = described_folder(data)
     splits = find_splits(data, note)
     chosen = next((splits[name] for name in order if name in splits), data)
     if chosen != data:
-        note(f"Using {chosen}. To use another split, give its folder.")
+        kind = "file" if chosen.is_file() else "folder"
+        note(f"Using {chosen}. To use another split, give its {kind}.")
     return chosen
 
 
@@ -72,7 +75,8 @@ def check_class_folder(folder: Path, note: Note) -> None:
 def _is_labelled(split: Path) -> bool:
     if pair := images_and_masks(split):
         return _has_images(pair[1])
-    return any(_has_images(f) for f in subfolders(split) if f.name.lower() != "images")
+    classes = (folder for folder in subfolders(split) if folder.name.lower() != "images")
+    return any(map(_has_images, classes)) or has_boxes(split)
 
 
 def _is_under_images(data: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Finding labelled frames: class folders, a `path,label` CSV, or images with masks."""
+"""Finding labelled frames: class folders, a `path,label` CSV, or images with masks or boxes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,11 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from m2a.data.box_layouts import find_coco, find_yolo
+from m2a.data.boxes import Boxes
+from m2a.data.coco import coco_images, read_coco
 from m2a.data.files import Note, entries, find_files, is_image, locate, note_left_out, note_once
 from m2a.data.files import find_images as find_images
 from m2a.data.labels import class_key
 from m2a.data.layouts import check_class_folder, choose_split, images_and_masks
 from m2a.data.tables import read_list, read_table
+from m2a.data.yolo import read_yolo
 from m2a.errors import DataError, ImageError
 from m2a.images import FORMATS, read_image
 
@@ -69,7 +73,7 @@ class Mask:
 @dataclass(frozen=True)
 class Sample:
     path: Path
-    truth: str | Mask  # a class's name, or a mask
+    truth: str | Mask | Boxes  # a string is a class's name
     columns: dict[str, str] = field(default_factory=dict)
 
 
@@ -81,22 +85,28 @@ def find_samples(data: Path, note: Note = note_once) -> list[Sample]:
     if not data.exists():
         raise DataError(f"{data} doesn't exist")
     data = choose_split(data, note=note)
-    if data.is_file():
-        samples = _from_carla_list(data) if _is_carla_list(data) else _from_csv(data)
-    elif folders := images_and_masks(data):
+    if data.is_dir() and (folders := images_and_masks(data)):
         samples = _from_masks(*folders, note)
+    elif (boxed := _find_boxes(data, note)) is not None:
+        samples = [Sample(path, boxes, {"folder": str(path.parent)}) for path, boxes in boxed]
+    elif data.is_file():
+        samples = _from_carla_list(data) if _is_carla_list(data) else _from_csv(data)
     else:
         samples = _from_class_folders(data, note)
     if not samples:
         raise DataError(
             f"no labelled images in {data}; give a folder of class folders, a CSV of path,label, "
-            "or a folder with images/ and masks/"
+            "a folder with images/ and masks/, or boxes as COCO JSON or a YOLO folder"
         )
     return samples
 
 
 def listed_images(listing: Path) -> list[Path]:
-    """The images that a CSV or a CarlaTTA list names, with or without labels."""
+    """The images that a CSV, a COCO file or a list names, with or without labels."""
+    if find_coco(listing):
+        return coco_images(listing)
+    if yolo := find_yolo(listing):
+        return yolo.image_files()
     if _is_carla_list(listing):
         return [sample.path for sample in _from_carla_list(listing)]
     return [locate(listing.parent, row["path"]) for row in read_table(listing, ["path"])]
@@ -128,6 +138,16 @@ def readable(
 
 def _classes(samples: Sequence[Sample]) -> set[str]:
     return {sample.truth for sample in samples if isinstance(sample.truth, str)}
+
+
+def _find_boxes(data: Path, note: Note) -> list[tuple[Path, Boxes]] | None:
+    files = find_coco(data)
+    if len(files) > 1:
+        raise DataError(f"{data} holds {len(files)} COCO files; give one, such as {files[0]}")
+    if files:
+        return read_coco(files[0], note)
+    yolo = find_yolo(data)
+    return read_yolo(yolo, note) if yolo else None
 
 
 def _from_class_folders(data: Path, note: Note) -> list[Sample]:
