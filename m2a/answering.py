@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from m2a.guard.policy import serves_adapted
+from m2a.images.roi import Roi
 from m2a.models.model import Model, Output
 from m2a.runtime.passes import Work, infer
+from m2a.settings import Settings
 from m2a.state.pending import PendingFrames
 from m2a.state.stream import State, adapted_weights
-from m2a.tasks import Prediction, Size
+from m2a.tasks import Framing
 
 
 @dataclass(frozen=True)
@@ -22,9 +25,24 @@ class Answer:
     served_by: Literal["adapted", "source"]
     step: int
 
-    def read(self, model: Model, sizes: Sequence[Size], top_k: int) -> Iterator[Prediction]:
-        for logits, size in zip(self.logits, sizes, strict=True):
-            yield model.task.read(logits, model.labels, size, top_k)
+    def read(
+        self, model: Model, framings: Sequence[Framing], top_k: int, threshold: float | None
+    ) -> Iterator[Any]:
+        for logits, framing in zip(self.logits, framings, strict=True):
+            yield model.task.answer(logits, model.labels, framing, top_k, threshold)
+
+
+def seen_frame(
+    model: Model, image: Image.Image, roi: Roi | None, *, crop: bool = True
+) -> tuple[Tensor, Framing]:
+    """What the model sees of an image from `read_image`. It sees all of a region, uncropped."""
+    framing = Framing.of(image.info["size"], roi)
+    return model.preprocessing.frame(framing.crop(image), crop=crop and roi is None), framing
+
+
+def threshold_of(model: Model, settings: Settings) -> float | None:
+    usual = getattr(model, "threshold", model.task.default_threshold)
+    return usual if settings.threshold is None else settings.threshold
 
 
 def prepare(state: State, frames: Tensor) -> State:

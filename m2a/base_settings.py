@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field, make_dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
+
+from m2a.images.roi import Roi, check_roi
 
 Switch = Literal["auto", "on", "off"]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
@@ -48,6 +50,15 @@ class CoreSettings:
     seed: int = setting(0, "start of the stream's randomness", ge=0, le=2**32 - 1)
     guard_without: GuardPart = setting(
         "none", "a stage or a part of the guard to leave out, for ablation"
+    )
+    roi: Annotated[Roi | None, BeforeValidator(check_roi)] = setting(
+        None, "the only part of each frame that the model sees"
+    )
+    threshold: float | None = setting(
+        None,
+        "confidence under which an answer is uncertain or a box is left out; else the model's",
+        ge=0,
+        le=1,
     )
 
     def guards_with(self, part: GuardPart | None) -> bool:

@@ -9,6 +9,30 @@ class SettingsError(M2AError, ValueError):
     """A setting is unknown or out of bounds."""
 
 
+class ArgumentError(M2AError, TypeError, ValueError):
+    """A function was given something that it can't use."""
+
+
+class FileError(M2AError, OSError):
+    """A file can't be read or written. `file_error` makes one."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file or its folder doesn't exist."""
+
+
+class ForbiddenFileError(FileError, PermissionError):
+    """A file may not be read or written."""
+
+
+class FileIsAFolderError(FileError, IsADirectoryError):
+    """A folder is where a file should be."""
+
+
+class FolderIsAFileError(FileError, NotADirectoryError):
+    """A file is where a folder should be."""
+
+
 class ModelError(M2AError):
     """A model can't be found, read or adapted."""
 
@@ -39,3 +63,10 @@ class NewerSnapshotError(SnapshotError):
 
 class ServerError(M2AError):
     """A server can't be reached, or refuses a request."""
+
+
+def file_error(cause: OSError, action: str, path: object) -> FileError:
+    """Our error, which is still caught by whatever would have caught the system's."""
+    kinds = (kind for kind in FileError.__subclasses__() if issubclass(kind, type(cause)))
+    kind = FileError if type(cause) is OSError else next(kinds, FileError)
+    return kind(cause.errno, f"can't {action}: {cause.strerror}", str(path))

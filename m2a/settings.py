@@ -11,6 +11,7 @@ import pydantic
 
 from m2a.base_settings import CoreSettings, GuardPart, setting
 from m2a.errors import SettingsError
+from m2a.images.roi import FORM as ROI_FORM
 from m2a.masks import Family
 from m2a.methods import METHODS
 from m2a.stages import STAGES
@@ -71,6 +72,10 @@ def _in_words(schema: dict[str, Any]) -> str:
             return str(word)
         case {"enum": words}:
             return "one of " + ", ".join(words)
+        case {"type": "null"}:
+            return "null"
+        case {"type": "array", "maxItems": 4}:
+            return ROI_FORM
         case {"minimum": least, "maximum": most}:
             kind = "a whole number" if schema["type"] == "integer" else "a number"
             return f"{kind} from {least} to {most}"
@@ -79,7 +84,7 @@ def _in_words(schema: dict[str, Any]) -> str:
 
 def _explain(error: pydantic.ValidationError) -> str:
     problem = error.errors()[0]
-    if not problem["loc"]:  # a rule that spans several settings
+    if not problem["loc"] or problem["type"] == "value_error":  # a rule with words of its own
         return problem["msg"].removeprefix("Value error, ")
     if (name := str(problem["loc"][0])) not in SETTINGS:
         return f"unknown setting {name!r}; there are {', '.join(SETTINGS)}"

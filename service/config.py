@@ -9,14 +9,17 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from m2a.cli import names
 from m2a.images import MAX_PIXELS
+from m2a.images.roi import parse_roi
 from m2a.methods import change_settings
 from m2a.models.loading import DEFAULT_MODEL
 from m2a.models.preprocessing import parse_size
 from m2a.settings import SETTINGS, Settings
+from m2a.tasks import TASKS
 from service.schemas import settings_fields
 
 MB = 1 << 20
 RGB = r"^\d*\.?\d+(, ?\d*\.?\d+){2}$"
+ROI = f"{SETTINGS['roi'].metadata['description']}: left,top,right,bottom as shares from 0 to 1"
 
 
 class ServerOptions(BaseSettings):
@@ -30,9 +33,15 @@ class ServerOptions(BaseSettings):
         hide_input_in_errors=True,
     )
 
-    model: str = Field(DEFAULT_MODEL, description="a timm name, a Hugging Face id or a folder")
+    model: str = Field(
+        DEFAULT_MODEL,
+        description="a timm name, a Hugging Face id, torchvision/NAME, a folder or a .onnx file",
+    )
+    task: str | None = Field(
+        None, description=f"one of {', '.join(TASKS)}, for a model that doesn't tell its own"
+    )
     weights: Path | None = Field(
-        None, description="a state dict for the timm architecture in `model`"
+        None, description="your own state dict or checkpoint, for the architecture in `model`"
     )
     calibration: Path | None = Field(
         None, description="a file from `m2a calibrate`, over the one in the model's folder"
@@ -120,6 +129,7 @@ class ServerOptions(BaseSettings):
         """For `load_model`."""
         arguments = {
             **self.model_dump(include={"weights", "device", "precision", "crop", "interpolation"}),
+            "task": self.task,
             "calibration": self.calibration,
             "labels": self.labels and names(self.labels),
             "size": self.image_size and parse_size(self.image_size),
@@ -130,6 +140,8 @@ class ServerOptions(BaseSettings):
 
     def stream_defaults(self) -> Settings:
         given = self.model_dump(include=self.model_fields_set & set(SETTINGS))
+        if isinstance(given.get("roi"), str):
+            given["roi"] = parse_roi(given["roi"])
         return change_settings(Settings(), given)
 
 
@@ -140,5 +152,5 @@ else:
         "Options",
         __base__=ServerOptions,
         __doc__="Serve a model that adapts. Flags from --method on are new streams' settings.",
-        **settings_fields(),
+        **settings_fields() | {"roi": (str | None, Field(None, description=ROI))},
     )

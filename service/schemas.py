@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from m2a.settings import SETTINGS, Family, Settings, allowed_values
 from m2a.stats import Stats
-from m2a.tasks import Guess
+from m2a.tasks import Detection, Guess
 
 
 def settings_fields() -> dict[str, Any]:
@@ -47,15 +47,27 @@ class FramePrediction(BaseModel, extra="allow"):  # a task may add fields
     index: int
     confidence: float
     top: list[Guess]
+    uncertain: Annotated[
+        bool | None, Field(description="whether `confidence` is under the threshold, if one is set")
+    ] = None
     mask: Annotated[str | None, Field(description="a segmenter's classes, as a base64 PNG")] = None
     shares: Annotated[dict[str, float] | None, Field(description="of the mask, by class")] = None
 
 
+class FrameDetections(BaseModel, extra="allow"):
+    boxes: Annotated[
+        list[Detection],
+        Field(description="most confident first; `box` is left, top, right, bottom, in pixels"),
+    ]
+    counts: Annotated[dict[str, int], Field(description="of the classes that were found")]
+
+
 class Predictions(BaseModel):
     stream: str
+    model: Annotated[str, Field(description="the fingerprint of its weights")]
     step: int
     served_by: Literal["adapted", "source"]
-    predictions: list[FramePrediction]
+    predictions: list[FramePrediction | FrameDetections]
 
 
 @dataclass(frozen=True)
@@ -124,6 +136,8 @@ class ModelInfo(BaseModel):
     trained_values: int
     batch_norm: bool
     calibrated: Annotated[bool, Field(description="if not, the equaliser aims at photographs")]
+    threshold: Annotated[float | None, Field(description="for streams that set none")]
+    learns: Annotated[bool, Field(description="false for an ONNX file, which has no gradient")]
 
 
 class Status(BaseModel):

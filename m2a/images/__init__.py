@@ -6,18 +6,27 @@ from functools import partial
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
+from m2a.errors import ImageError
 from m2a.images import depth, jpeg
+from m2a.images.arrays import from_array, is_array
 from m2a.images.formats import FORMATS, explained
 from m2a.images.limits import MAX_PIXELS, MAX_SIDE, check_sides, decoding_bytes, open_within_limits
+from m2a.images.roi import Roi
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 __all__ = [
     "FORMATS",
     "MAX_PIXELS",
     "MAX_SIDE",
     "QUARTER_TURNS",
+    "AnyImage",
     "ImageSource",
     "base64_png",
     "decoding_bytes",
@@ -29,39 +38,50 @@ QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 BAND_PIXELS = 1 << 18  # colours are converted this many at a time, to hold no more whole copies
 
 ImageSource = Image.Image | bytes | str | PathLike[str]
+AnyImage: TypeAlias = "ImageSource | np.ndarray | Tensor"
 
 
 def read_image(
-    source: ImageSource,
+    source: AnyImage,
     name: str | None = None,
     *,
     max_pixels: int = MAX_PIXELS,
     least_side: int | None = None,
+    roi: Roi | None = None,
 ) -> Image.Image:
     """Decode an image, or an animation's first frame.
 
     With `least_side`, a large JPEG is decoded at a reduced size that keeps both sides at least
-    that long. `info["size"]` is the full upright (width, height) either way.
+    that long, or those of its part `roi`. The image is whole, and `info["size"]` is its full
+    upright (width, height), either way.
     """
     name = name or (str(source) if isinstance(source, str | PathLike) else "the image")
     with explained(name, max_pixels):
+        if is_array(source):
+            source = from_array(source, name)
         if isinstance(source, Image.Image):
             check_sides(source, name)
             image = _rgb(ImageOps.exif_transpose(source))
             size = image.size
         else:
             opened = partial(
-                open_within_limits, name=name, max_pixels=max_pixels, least_side=least_side
+                open_within_limits, name=name, max_pixels=max_pixels, least_side=least_side, roi=roi
             )
-            image, size = _decode(_content(source), opened)
+            image, size = _decode(_content(source, name), opened)
     image.info = {"size": size}
     return image
 
 
-def _content(source: bytes | str | PathLike[str]) -> bytes:
+def _content(source: Any, name: str) -> bytes:
     if isinstance(source, str | PathLike):
         return Path(source).read_bytes()
-    return source if isinstance(source, bytes) else source.read()
+    content = source.read() if hasattr(source, "read") else source
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise ImageError(
+            f"{name} must be a path, a file's bytes, a Pillow image, an array or a tensor, "
+            f"not {source!r:.80}"
+        )
+    return bytes(content)
 
 
 def _decode(

@@ -1,5 +1,6 @@
 """What a header tells of an image's cost, before any of it is decoded."""
 
+import math
 import re
 from io import BytesIO
 
@@ -13,9 +14,10 @@ from PIL.TiffImagePlugin import (
     TiffImageFile,
 )
 
-from m2a.errors import ImageTooLargeError
+from m2a.errors import ImageError, ImageTooLargeError
 from m2a.images import depth, jpeg
 from m2a.images.formats import FORMATS, explained, unidentified
+from m2a.images.roi import Roi
 
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 65_535  # JPEG's own limit. Each row costs memory, however few pixels it has
@@ -32,7 +34,7 @@ PNG_ANIMATION = re.compile(rb"\x00\x00\x00\x08acTL.{12}", re.DOTALL)
 
 
 def open_within_limits(
-    content: bytes, name: str, max_pixels: int, least_side: int | None
+    content: bytes, name: str, max_pixels: int, least_side: int | None, roi: Roi | None = None
 ) -> tuple[ImageFile.ImageFile, tuple[int, int]]:
     """A file that is not yet decoded, and its full size."""
     if content.startswith(b"\x89PNG"):
@@ -50,11 +52,16 @@ def open_within_limits(
     if file.format in jpeg.FORMATS and len(jpeg.scans(content)) > jpeg.MAX_SCANS:
         raise ImageTooLargeError(f"{name} has over {jpeg.MAX_SCANS} scans; save it again")
     if least_side:
-        file.draft(None, (least_side, least_side))
+        left, top, right, bottom = roi or (0, 0, 1, 1)
+        # By the region's narrower share, which holds whichever way up the file is stored.
+        side = math.ceil(min(least_side / min(right - left, bottom - top), MAX_SIDE))
+        file.draft(None, (side, side))
     return file, size
 
 
 def check_sides(image: Image.Image, name: str) -> None:
+    if not min(image.size):
+        raise ImageError(f"{name} has no pixels")
     if max(image.size) > MAX_SIDE:
         raise ImageTooLargeError(f"{name} has a side of over {MAX_SIDE:,} pixels; scale it down")
 
@@ -65,6 +72,7 @@ def decoding_bytes(
     *,
     max_pixels: int = MAX_PIXELS,
     least_side: int | None = None,
+    roi: Roi | None = None,
 ) -> int:
     """The most memory that `read_image` and then `Preprocessing.frame` take, going by the header.
 
@@ -75,7 +83,7 @@ def decoding_bytes(
             check_sides(source, name)
             image, decoding = source, 12 * source.width * source.height
         else:
-            image, (width, height) = open_within_limits(source, name, max_pixels, least_side)
+            image, (width, height) = open_within_limits(source, name, max_pixels, least_side, roi)
             each = PEAK_BYTES[str(image.format)] + LOW_BYTES * depth.is_deep_colour(image)
             decoding = each * image.width * image.height + 2 * len(source)
             decoding += TIFF_BLOCK_BYTES * _block_pixels(image)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import warnings
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
@@ -25,9 +26,14 @@ class JsonLines(logging.Formatter):
         return json.dumps(line, default=str)
 
 
+def _log_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+    """`logging.captureWarnings` would put a path and a line of source in the message."""
+    log.warning(str(message), extra={"category": category.__name__})
+
+
 def start_logging(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
-    logging.captureWarnings(True)
+    warnings.showwarning = _log_warning
     log.setLevel(level.upper())

@@ -4,19 +4,18 @@ import re
 from importlib.metadata import version as package_version
 from typing import Annotated, Any
 
-import numpy as np
 from fastapi import APIRouter, Depends, Header, Request, Response
 
 from m2a.cli import STREAM_NAME
 from service.errors import Refusal
 from service.monitoring.logs import request_fields
 from service.routes import operations
-from service.routes.parameters import STREAM_HEADER, Ready, StreamName, names_a_stream
+from service.routes.outputs import asked_outputs, offered_outputs, output_values
+from service.routes.parameters import STREAM_HEADER, Overrides, Ready, StreamName, names_a_stream
 from service.routes.predict import answer_uploads, read_answer
-from service.routes.tensors import InferRequest, Output, read_request, write_response
+from service.routes.tensors import InferRequest, read_request, write_response
 from service.routes.uploads import admit
 from service.runtime.engine import Engine
-from service.schemas import FramePrediction
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 VERSION = "1"
@@ -72,7 +71,7 @@ async def model_metadata(engine: OurModel) -> dict[str, Any]:
         ],
         "outputs": [
             {"name": name, "datatype": datatype, "shape": shape}
-            for name, (datatype, shape) in _outputs(engine).items()
+            for name, (datatype, shape) in offered_outputs(engine.model).items()
         ],
     }
 
@@ -83,6 +82,7 @@ async def infer(
     request: Request,
     engine: OurModel,
     stream: StreamName,
+    overrides: Overrides,
     adapt: bool = True,
     inference_header_content_length: Annotated[int | None, Header(ge=1)] = None,
     content_encoding: Annotated[str, Header()] = "",
@@ -98,57 +98,33 @@ async def infer(
             lambda asked: _stream(request, asked, stream),
         )
         stream = admitted.slot.stream
-        outputs = _asked_outputs(engine, asked)
-        sizes, answer = await answer_uploads(
-            admitted, uploads, adapt=adapt and asked.parameters.adapt
-        )
-    predictions = await read_answer(engine, stream, sizes, answer, 1, lambda each: each)
+        outputs = asked_outputs(engine.model, asked)
+        overrides = overrides | asked.parameters.overrides()
+        adapt = adapt and asked.parameters.adapt
+        answered = await answer_uploads(admitted, uploads, overrides, adapt=adapt)
+    answer, predictions = answered.answer, await read_answer(engine, answered, 1, dict)
     head = {
         "model_name": options.v2_name,
         "model_version": VERSION,
         "id": asked.id or request_fields.get()["request_id"],
-        "parameters": {"stream": stream, "step": answer.step, "served_by": answer.served_by},
+        "parameters": {
+            "stream": stream,
+            "model": engine.model.fingerprint,
+            "step": answer.step,
+            "served_by": answer.served_by,
+        },
     }
 
     def write() -> tuple[bytes, dict[str, str]]:
-        probabilities, tensors = engine.model.task.frame_probabilities(answer.logits).numpy(), []
+        tensors, usual = [], asked.parameters.binary_data_output
         for output in outputs:
             binary = output.parameters.binary_data
-            values = _values(output, predictions, probabilities, engine.model.labels)
-            tensors.append(
-                (
-                    output.name,
-                    values,
-                    asked.parameters.binary_data_output if binary is None else binary,
-                )
-            )
+            values = output_values(engine.model, output, predictions, answer.logits)
+            tensors.append((output.name, values, usual if binary is None else binary))
         return write_response(head, tensors)
 
     content, headers = await engine.decoders.run(stream, 0, write)
     return Response(content, headers=headers)
-
-
-def _outputs(engine: Engine) -> dict[str, tuple[str, list[int]]]:
-    outputs = {
-        "label": ("BYTES", [-1]),
-        "index": ("INT64", [-1]),
-        "confidence": ("FP32", [-1]),
-        "probabilities": ("FP32", [-1, len(engine.model.labels)]),
-    }
-    return outputs | {name: ("BYTES", [-1]) for name in engine.model.task.text_outputs}
-
-
-def _asked_outputs(engine: Engine, asked: InferRequest) -> list[Output]:
-    known = _outputs(engine)
-    outputs = {
-        output.name: output for output in asked.outputs or [Output(name=name) for name in known]
-    }
-    for name, output in outputs.items():
-        if name not in known:
-            raise Refusal(400, f"there is no output {name!r}; there are {', '.join(known)}")
-        if output.parameters.classification and name != "probabilities":
-            raise Refusal(400, f"ask for classification on `probabilities`, not on `{name}`")
-    return list(outputs.values())
 
 
 def _stream(request: Request, asked: InferRequest, named: str) -> str:
@@ -169,16 +145,3 @@ def _stream(request: Request, asked: InferRequest, named: str) -> str:
         )
     request_fields.get()["stream"] = name
     return name
-
-
-def _values(
-    output: Output, predictions: list[FramePrediction], probabilities: np.ndarray, labels: list[str]
-) -> np.ndarray:
-    if output.name != "probabilities":
-        kind = {"index": np.int64, "confidence": np.float32}.get(output.name, object)
-        return np.array([getattr(prediction, output.name) for prediction in predictions], kind)
-    if not output.parameters.classification:
-        return probabilities
-    best = np.argsort(-probabilities, axis=1, kind="stable")[:, : output.parameters.classification]
-    rows = zip(probabilities, best, strict=True)
-    return np.array([[f"{row[i]:f}:{i}:{labels[i]}" for i in top] for row, top in rows], object)

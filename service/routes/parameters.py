@@ -1,12 +1,13 @@
 """What routes have in common: the engine, the stream's name, and a word on unknown parameters."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Header, Query, Request
 from fastapi.dependencies.models import Dependant
 
 from m2a.cli import STREAM_NAME
+from m2a.images.roi import parse_roi
 from service.errors import Refusal
 from service.monitoring.logs import request_fields
 from service.notices import request_notices, warn_of_ignored
@@ -40,6 +41,20 @@ async def _stream_name(
     return header or stream
 
 
+async def _overrides(
+    roi: Annotated[
+        str | None,
+        Query(description="left,top,right,bottom in shares, or null, over the stream's setting"),
+    ] = None,
+    threshold: Annotated[
+        float | None, Query(ge=0, le=1, description="over the stream's setting")
+    ] = None,
+) -> dict[str, Any]:
+    """Settings for one request, since a camera's key can't change the stream's."""
+    overrides: dict[str, Any] = {} if threshold is None else {"threshold": threshold}
+    return overrides | ({"roi": parse_roi(roi)} if roi else {})
+
+
 def names_a_stream(request: Request) -> bool:
     return "stream" in request.query_params or STREAM_HEADER in request.headers
 
@@ -61,5 +76,6 @@ def _query_names(dependant: Dependant) -> Iterator[str]:
         yield from _query_names(each)
 
 
+Overrides = Annotated[dict[str, Any], Depends(_overrides)]
 Ready = Annotated[Engine, Depends(_ready_engine)]
 StreamName = Annotated[str, Depends(_stream_name)]

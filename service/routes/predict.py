@@ -2,8 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
-from typing import Annotated, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
 
@@ -12,14 +13,14 @@ from m2a.data.labels import match_labels
 from m2a.guard.feedback import FeedbackReport, apply_feedback
 from m2a.images import base64_png
 from m2a.stream import masked_views
-from m2a.tasks import Size
+from m2a.tasks import Framing
 from service.errors import Refusal
-from service.routes.parameters import Ready, StreamName
+from service.routes.parameters import Overrides, Ready, StreamName
 from service.routes.streams import require
 from service.routes.uploads import Admitted, Upload, admit, documented_body
 from service.runtime.engine import Engine
 from service.runtime.scheduler import Priority
-from service.schemas import FramePrediction, Predictions, Views
+from service.schemas import FrameDetections, FramePrediction, Predictions, Views
 
 T = TypeVar("T")
 
@@ -27,66 +28,90 @@ router = APIRouter(tags=["frames"])
 LABELS = {"type": "array", "items": {"type": "string"}}
 
 
+@dataclass(frozen=True)
+class Answered:
+    """An answer, with what it takes to read it."""
+
+    stream: str
+    adapt: bool
+    answer: Answer
+    framings: Sequence[Framing]
+    threshold: float | None
+
+
 @router.post("/predict", openapi_extra=documented_body(), response_model=Predictions)
 async def predict(
     request: Request,
     engine: Ready,
     stream: StreamName,
+    overrides: Overrides,
     adapt: Annotated[bool, Query(description="false only predicts")] = True,
     top_k: Annotated[int, Query(ge=1, description="classes in each `top`")] = 1,
     crop: Annotated[bool, Query(description="false resizes whole, even if the model crops")] = True,
 ) -> Response:
     """Answer from the weights as they are, then learn from the frames."""
     async with admit(request, engine, stream) as admitted:
-        sizes, answer = await answer_uploads(
-            admitted, await admitted.uploads(), adapt=adapt, crop=crop
-        )
+        uploads = await admitted.uploads()
+        answered = await answer_uploads(admitted, uploads, overrides, adapt=adapt, crop=crop)
     # The JSON is written frame by frame beside the event loop, which a long reply would stall.
-    predictions = await read_answer(
-        engine, stream, sizes, answer, top_k, lambda each: each.model_dump_json(exclude_none=True)
+    predictions = await read_answer(engine, answered, top_k, _as_json)
+    head = Predictions(
+        stream=stream,
+        model=engine.model.fingerprint,
+        step=answered.answer.step,
+        served_by=answered.answer.served_by,
+        predictions=[],
     )
-    head = Predictions(stream=stream, step=answer.step, served_by=answer.served_by, predictions=[])
     content = head.model_dump_json().replace("[]", f"[{','.join(predictions)}]")
     return Response(content, media_type="application/json")
 
 
-async def answer_uploads(
-    admitted: Admitted, uploads: list[Upload], *, adapt: bool, crop: bool = True
-) -> tuple[Sequence[Size], Answer]:
-    """The images' sizes as they came, and the answer."""
+def _as_json(fields: dict[str, Any]) -> str:
+    schema = FrameDetections if "boxes" in fields else FramePrediction
+    return schema(**fields).model_dump_json(exclude_none=True)
 
-    async def work() -> tuple[Sequence[Size], Answer]:
-        frames = await admitted.decode(uploads, crop=crop)
-        return frames.sizes, await admitted.engine.predict(
-            admitted.slot, frames.pixels, admitted.held, adapt=adapt
-        )
+
+async def answer_uploads(
+    admitted: Admitted,
+    uploads: list[Upload],
+    overrides: Mapping[str, Any],
+    *,
+    adapt: bool,
+    crop: bool = True,
+) -> Answered:
+    async def work() -> Answered:
+        slot = admitted.slot
+        frames = await admitted.decode(uploads, overrides, crop=crop, create=True)
+        answer = await admitted.engine.predict(slot, frames.pixels, admitted.held, adapt=adapt)
+        return Answered(slot.stream, adapt, answer, frames.framings, frames.threshold)
 
     return await admitted.unless_given_up(work())
 
 
 async def read_answer(
-    engine: Engine,
-    stream: str,
-    sizes: Sequence[Size],
-    answer: Answer,
-    top_k: int,
-    write: Callable[[FramePrediction], T],
+    engine: Engine, answered: Answered, top_k: int, write: Callable[[dict[str, Any]], T]
 ) -> list[T]:
     """A mask has its frame's full size, so making one is shared out as decoding is."""
-    task, labels = engine.model.task, engine.model.labels
+    task, labels, framings = engine.model.task, engine.model.labels, answered.framings
 
     def cost(row: int) -> int:
-        return task.reply_bytes_per_pixel * math.prod(sizes[row])
+        return task.reply_bytes_per_pixel * math.prod(framings[row].size)
 
-    def read(row: int) -> T:
-        prediction = task.read(answer.logits[row], labels, sizes[row], top_k)
-        return write(FramePrediction(**task.reply(prediction)))
+    def read(row: int) -> tuple[T, dict[str, int] | None]:
+        logits = answered.answer.logits[row]
+        fields = task.reply(task.answer(logits, labels, framings[row], top_k, answered.threshold))
+        return write(fields), fields.get("counts")
 
-    return await engine.decoders.map(stream, range(len(sizes)), cost, read)
+    results = await engine.decoders.map(answered.stream, range(len(framings)), cost, read)
+    if (counts := results[-1][1]) is not None:
+        engine.note_objects(answered.stream, counts, adapt=answered.adapt)
+    return [written for written, _ in results]
 
 
 @router.post("/feedback", openapi_extra=documented_body(raw=False, labels=LABELS))
-async def feedback(request: Request, engine: Ready, stream: StreamName) -> FeedbackReport:
+async def feedback(
+    request: Request, engine: Ready, stream: StreamName, overrides: Overrides
+) -> FeedbackReport:
     """Score adapted against frozen on frames whose truth is known. Nothing is learned from them."""
     async with admit(request, engine, stream) as admitted:
         uploads = await admitted.uploads("labels")
@@ -96,7 +121,7 @@ async def feedback(request: Request, engine: Ready, stream: StreamName) -> Feedb
                 400, f"{len(uploads)} files need as many `labels` fields, not {len(labels)}"
             )
         indices = await asyncio.to_thread(match_labels, labels, engine.model.labels)
-        frames = await admitted.unless_given_up(admitted.decode(uploads))
+        frames = await admitted.unless_given_up(admitted.decode(uploads, overrides))
         async with engine.sessions.editing(stream, create=False) as session:
             require(session)
             engine.memory.check_batch(session.state, len(labels), adapt=False)
@@ -110,10 +135,10 @@ async def feedback(request: Request, engine: Ready, stream: StreamName) -> Feedb
 
 
 @router.post("/views", openapi_extra=documented_body())
-async def views(request: Request, engine: Ready, stream: StreamName) -> Views:
+async def views(request: Request, engine: Ready, stream: StreamName, overrides: Overrides) -> Views:
     """The first image as the stream would mask it. The stream doesn't change."""
     async with admit(request, engine, stream) as admitted:
-        frames = await admitted.decode((await admitted.uploads())[:1])
+        frames = await admitted.decode((await admitted.uploads())[:1], overrides)
         async with engine.sessions.locked(stream) as session:
             state = session.state
 

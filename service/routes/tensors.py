@@ -14,13 +14,14 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
+from m2a.images.roi import parse_roi
 from service.config import MB
 from service.errors import Refusal
 from service.notices import warn_of_ignored
 from service.routes.uploads import TEXT, Admitted, Upload, join
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
-DATATYPES = {"O": "BYTES", "i": "INT64", "f": "FP32"}  # by NumPy's kind
+DATATYPES = {"O": "BYTES", "b": "BOOL", "i": "INT64", "f": "FP32"}  # by NumPy's kind
 LONGEST_JSON = 16 << 20
 PARSED_JSON, PARSED_BINARY = 48, 5  # the most bytes of memory for each of the body's
 TRITONS_OWN = ("sequence_start", "sequence_end", "priority", "timeout")  # these change nothing
@@ -39,6 +40,18 @@ class Parameters(BaseModel, extra="allow"):
     binary_data_size: NonNegativeInt | None = None
     binary_data: bool | None = None
     classification: NonNegativeInt = 0
+    roi: Any = None  # these two are checked as settings
+    threshold: Any = None
+
+    def overrides(self) -> dict[str, Any]:
+        """Settings for this request. The protocol has no lists or floats, so they may be text."""
+        given = self.model_dump(include={"roi", "threshold"}, exclude_unset=True)
+        if isinstance(self.roi, str):
+            given["roi"] = parse_roi(self.roi)
+        if isinstance(self.threshold, str):
+            with suppress(ValueError):
+                given["threshold"] = float(self.threshold)
+        return given
 
 
 class Input(BaseModel):
@@ -84,7 +97,9 @@ async def read_request(
     uploads = await engine.decoders.run(slot.stream, cost, partial(_unpack, tensor, binary, count))
     slot.hold(bytes=sum(upload.bytes_held for upload in uploads))
     extra = request.parameters.model_extra or {}
-    warn_of_ignored("parameter", extra, TRITONS_OWN, "a request takes sequence_id and adapt")
+    warn_of_ignored(
+        "parameter", extra, TRITONS_OWN, "a request takes sequence_id, adapt, roi and threshold"
+    )
     return request, uploads
 
 

@@ -2,9 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from io import BytesIO
 from typing import Any, TypeVar, cast
 
@@ -17,8 +17,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from torch import Tensor
 
+from m2a.answering import seen_frame, threshold_of
 from m2a.images import decoding_bytes, read_image
-from m2a.tasks import Size
+from m2a.tasks import Framing
 from service.errors import Refusal
 from service.notices import warn_of_ignored
 from service.runtime.admission import Slot
@@ -49,7 +50,8 @@ class Upload:
 @dataclass(frozen=True)
 class Frames:
     pixels: Tensor
-    sizes: Sequence[Size]  # of the images as they came
+    framings: Sequence[Framing]
+    threshold: float | None  # that their answers are read with
 
 
 @dataclass
@@ -129,30 +131,44 @@ class Admitted:
             raise Refusal(400, "the form ends in the middle of a part; send it again")
         return form
 
-    async def decode(self, uploads: list[Upload], *, crop: bool = True) -> Frames:
-        """It empties the list, whose bytes then no longer count in the queue."""
-        options, preprocessing = self.engine.options, self.engine.model.preprocessing
+    async def decode(
+        self,
+        uploads: list[Upload],
+        overrides: Mapping[str, Any],
+        *,
+        crop: bool = True,
+        create: bool = False,
+    ) -> Frames:
+        """As the stream's settings say, or this request's `overrides` of them.
+
+        It empties the list, whose bytes then no longer count in the queue.
+        """
+        options, model, stream = self.engine.options, self.engine.model, self.slot.stream
         if len(uploads) > options.max_files:
             raise Refusal(413, f"a request takes at most {options.max_files} images; send fewer")
         self.slot.hold(frames=len(uploads))
-        limits = {"max_pixels": options.max_pixels, "least_side": preprocessing.least_side}
-        pixels = torch.empty(len(uploads), 3, *preprocessing.size, dtype=torch.uint8)
+        settings = await self.engine.sessions.settings(stream, self.held, create=create)
+        settings = replace(settings, **overrides) if overrides else settings
+        reading: dict[str, Any] = {
+            "max_pixels": options.max_pixels,
+            "least_side": model.preprocessing.least_side,
+            "roi": settings.roi,
+        }
+        pixels = torch.empty(len(uploads), 3, *model.preprocessing.size, dtype=torch.uint8)
 
         def cost(row: int) -> int:
-            return decoding_bytes(uploads[row].content, uploads[row].name, **limits)
+            return decoding_bytes(uploads[row].content, uploads[row].name, **reading)
 
-        def decode(row: int) -> Size:
-            image = read_image(uploads[row].content, uploads[row].name, **limits)
-            pixels[row] = preprocessing.frame(image, crop=crop)
-            size: Size = image.info["size"]
-            return size
+        def decode(row: int) -> Framing:
+            image = read_image(uploads[row].content, uploads[row].name, **reading)
+            pixels[row], framing = seen_frame(model, image, settings.roi, crop=crop)
+            return framing
 
         with self.engine.metrics.stage("decode"):
-            rows = range(len(uploads))
-            sizes = await self.engine.decoders.map(self.slot.stream, rows, cost, decode)
+            framings = await self.engine.decoders.map(stream, range(len(uploads)), cost, decode)
         uploads.clear()
         self.slot.hold(bytes=0)
-        return Frames(pixels, sizes)
+        return Frames(pixels, framings, threshold_of(model, settings))
 
     async def unless_given_up(self, work: Awaitable[T]) -> T:
         """The work is dropped if its client leaves, or a draining server runs out of time.

@@ -68,8 +68,7 @@ class Engine:
             work = pipeline.predict_only(self.model, session.state, frames)
         with self.metrics.stage("answer"):
             answer = await self.worker.do(work, Priority.ANSWER, account, len(frames))
-        # A test photo is no sign of life, except from a camera that has only ever predicted.
-        if adapt or not session.adapted:
+        if session.is_from_camera(adapt):
             session.last_frame_at = time.time()
         self.metrics.frames.labels(answer.served_by).inc(len(frames))
         if adapt:
@@ -79,6 +78,11 @@ class Engine:
         else:
             self.sessions.stored[session.name] = time.time()
         return answer
+
+    def note_objects(self, stream: str, counts: dict[str, int], *, adapt: bool) -> None:
+        session = self.sessions.in_memory.get(stream)
+        if session and session.is_from_camera(adapt):
+            session.objects = counts
 
     async def drain(self) -> list[str]:
         """Finish what was accepted, within `--drain-seconds`. It returns the unsaved streams."""

@@ -56,11 +56,15 @@ class Persistence:
                 self.stalled_at = time.time()
             raise
 
-    async def refresh(self, session: Session, *, always: bool = False) -> None:
-        """Take the stored state if it is later than ours. The caller holds the session's lock."""
+    def may_be_behind(self, session: Session) -> bool:
+        """Whether the store could hold a later state, and it is time to look."""
         idle = time.time() - session.used_at > IDLE_SECONDS and not session.storing.locked()
         retry = session.provisional and time.time() - session.saved_at > self.options.save_seconds
-        if not (always or idle or retry or session.stale):
+        return idle or retry or session.stale
+
+    async def refresh(self, session: Session, *, always: bool = False) -> None:
+        """Take the stored state if it is later than ours. The caller holds the session's lock."""
+        if not (always or self.may_be_behind(session)):
             return
         if time.time() > self.stalled_at + REST_SECONDS:
             async with session.storing:
@@ -121,6 +125,7 @@ class Persistence:
             removed = await self.call_store("delete", self.saves.delete, session.name)
             session.update(*self.start)
             session.history.clear()
+            session.objects = None
             session.exists = session.unsaved = session.provisional = session.adapted = False
             session.stale, session.last_frame_at, session.trains_whole_model = True, None, False
         return removed

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 
 from m2a.methods import METHODS
 from m2a.settings import Settings
@@ -50,10 +50,24 @@ class Sessions:
                 await self.persistence.refresh(session, always=recheck)
                 if create and not session.exists:
                     self._check_new_stream(has_room)
+                session.in_use = True
                 try:
                     yield session
                 finally:
-                    session.used_at = time.time()
+                    session.in_use, session.used_at = False, time.time()
+
+    async def settings(self, name: str, held: AsyncExitStack, *, create: bool) -> Settings:
+        """The stream's settings without waiting for its step, so that decoding can overlap that.
+
+        A stream that has to be looked up in the store stays in memory for as long as `held` does.
+        """
+        session = self.in_memory.get(name)
+        busy = session and session.in_use and not session.stale
+        if session and (busy or not self.persistence.may_be_behind(session)):
+            return session.state.settings
+        async with self.locked(name, create=create) as session:
+            held.enter_context(self._pinned(name, replacing=False))
+            return session.state.settings
 
     @asynccontextmanager
     async def editing(

@@ -25,9 +25,11 @@ class Session:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # first come, first served
     users: int = 0  # requests and tasks that hold this session or wait for its lock
     replacements: int = 0  # those of them that will reset, restore or delete it
+    in_use: bool = False  # whether the lock's holder has brought it up to date
     used_at: float = 0
     returning: bool = False  # whether it has had more than one request
     last_frame_at: float | None = None
+    objects: dict[str, int] | None = None  # a detector's counts in the last frame
     adapted: bool = False  # whether it has had frames to adapt to, even before a reset
     trains_whole_model: bool = False  # or has just been allowed to
     history: deque[Moment] = field(default_factory=lambda: deque(maxlen=MOMENTS))
@@ -46,6 +48,10 @@ class Session:
     def at_risk(self) -> bool:
         """Whether this state exists nowhere else, and no other server has gone past it."""
         return self.unsaved and not self.stale
+
+    def is_from_camera(self, adapt: bool) -> bool:
+        """A frame that is only predicted is a test photo, unless the stream has had no other."""
+        return adapt or not self.adapted
 
     def update(self, state: State, stats: Stats) -> None:
         self.state, self.stats = state, stats

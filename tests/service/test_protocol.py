@@ -39,6 +39,7 @@ def test_tritonclient_predicts_and_adapts_with_its_defaults(server, client):
         expected = twin.predict(frames)["predictions"]
         assert result.get_response()["parameters"] == {
             "stream": "41",
+            "model": server.http.get("/model").json()["fingerprint"],
             "step": step,
             "served_by": "adapted",
         }
@@ -46,7 +47,7 @@ def test_tritonclient_predicts_and_adapts_with_its_defaults(server, client):
         assert result.as_numpy("confidence") == pytest.approx(
             [p["confidence"] for p in expected], abs=1e-5
         )
-        assert [len(result.as_numpy(output["name"])) for output in outputs] == [4] * 4
+        assert [len(result.as_numpy(output["name"])) for output in outputs] == [4] * 5
 
 
 @pytest.mark.parametrize(

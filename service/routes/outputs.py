@@ -1,0 +1,89 @@
+"""The tensors that each task offers under `/v2`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from m2a.models.model import Model
+from service.errors import Refusal
+from service.routes.tensors import InferRequest, Output
+
+Fields = dict[str, Any]  # of a frame's prediction, as /predict gives them
+
+DTYPES = {"BYTES": object, "BOOL": np.bool_, "INT64": np.int64, "FP32": np.float32}
+# Each output's field of a box, and what pads the frames that have fewer boxes than another.
+BOX_FIELDS = {
+    "boxes": ("box", -1),
+    "confidences": ("confidence", -1),
+    "indices": ("index", -1),
+    "labels": ("label", ""),
+}
+
+
+def offered_outputs(model: Model) -> dict[str, tuple[str, list[int]]]:
+    """Each one's datatype and shape."""
+    classes = len(model.labels)
+    if model.task.name == "detection":
+        return {
+            "boxes": ("FP32", [-1, -1, 4]),
+            "confidences": ("FP32", [-1, -1]),
+            "indices": ("INT64", [-1, -1]),
+            "labels": ("BYTES", [-1, -1]),
+            "counts": ("INT64", [-1, classes]),
+        }
+    return {
+        "label": ("BYTES", [-1]),
+        "index": ("INT64", [-1]),
+        "confidence": ("FP32", [-1]),
+        "probabilities": ("FP32", [-1, classes]),
+        **{name: ("BYTES", [-1]) for name in model.task.text_outputs},
+        "uncertain": ("BOOL", [-1]),
+    }
+
+
+def asked_outputs(model: Model, asked: InferRequest) -> list[Output]:
+    known = offered_outputs(model)
+    outputs = {
+        output.name: output for output in asked.outputs or [Output(name=name) for name in known]
+    }
+    for name, output in outputs.items():
+        if name not in known:
+            raise Refusal(400, f"there is no output {name!r}; there are {', '.join(known)}")
+        if output.parameters.classification and name != "probabilities":
+            raise Refusal(400, f"ask for classification on `probabilities`, not on `{name}`")
+    return list(outputs.values())
+
+
+def output_values(
+    model: Model, output: Output, predictions: Sequence[Fields], logits: Tensor
+) -> np.ndarray:
+    name = output.name
+    datatype, shape = offered_outputs(model)[name]
+    dtype = DTYPES[datatype]
+    if name == "probabilities":
+        probabilities = model.task.frame_probabilities(logits).numpy()
+        best = output.parameters.classification
+        return _classification(probabilities, model.labels, best) if best else probabilities
+    if name == "uncertain":  # without a threshold, nothing is
+        return np.array([each.get(name, False) for each in predictions], dtype)
+    if name == "counts":  # by index, since a model's labels may repeat
+        indices = (np.array([box.index for box in each["boxes"]], dtype) for each in predictions)
+        return np.array([np.bincount(row, minlength=shape[1]) for row in indices], dtype)
+    if name in BOX_FIELDS:
+        field, padding = BOX_FIELDS[name]
+        most = max(len(each["boxes"]) for each in predictions)
+        values = np.full((len(predictions), most, *shape[2:]), padding, dtype)
+        for row, each in enumerate(predictions):
+            for place, box in enumerate(each["boxes"]):
+                values[row, place] = getattr(box, field)
+        return values
+    return np.array([each[name] for each in predictions], dtype)
+
+
+def _classification(probabilities: np.ndarray, labels: list[str], count: int) -> np.ndarray:
+    """In the form of Triton's extension."""
+    best = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
+    rows = zip(probabilities, best, strict=True)
+    return np.array([[f"{row[i]:f}:{i}:{labels[i]}" for i in top] for row, top in rows], object)
