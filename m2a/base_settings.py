@@ -3,12 +3,20 @@
 from dataclasses import dataclass, field, make_dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from m2a.images.roi import Roi, check_roi
 
 Switch = Literal["auto", "on", "off"]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+# Said as a list, since some OpenAPI tools can't read a tuple's schema.
+ROI_SCHEMA = {
+    "type": "array",
+    "items": {"type": "number", "minimum": 0, "maximum": 1},
+    "minItems": 4,
+    "maxItems": 4,
+}
+CheckedRoi = Annotated[Roi, BeforeValidator(check_roi), WithJsonSchema(ROI_SCHEMA)]
 # Stages and parts of the guard, under the names that `guard_without` was released with.
 GuardPart = Literal[
     "none",
@@ -51,9 +59,7 @@ class CoreSettings:
     guard_without: GuardPart = setting(
         "none", "a stage or a part of the guard to leave out, for ablation"
     )
-    roi: Annotated[Roi | None, BeforeValidator(check_roi)] = setting(
-        None, "the only part of each frame that the model sees"
-    )
+    roi: CheckedRoi | None = setting(None, "the only part of each frame that the model sees")
     threshold: float | None = setting(
         None,
         "confidence under which an answer is uncertain or a box is left out; else the model's",

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from m2a.base_settings import CheckedRoi
 from m2a.settings import SETTINGS, Family, Settings, allowed_values
 from m2a.stats import Stats
-from m2a.tasks import Detection, Guess
+from m2a.tasks import Guess
 
 
 def settings_fields() -> dict[str, Any]:
     """Each setting as an optional field. Bounds are checked once they are put together."""
-    types = get_type_hints(Settings)
+    types = get_type_hints(Settings) | {"roi": CheckedRoi | None}
     return {
         name: (
             types[name],
@@ -54,11 +55,15 @@ class FramePrediction(BaseModel, extra="allow"):  # a task may add fields
     shares: Annotated[dict[str, float] | None, Field(description="of the mask, by class")] = None
 
 
+class Box(BaseModel, from_attributes=True):
+    label: str
+    index: int
+    confidence: float
+    box: Annotated[list[float], Field(description="left, top, right, bottom in the frame's pixels")]
+
+
 class FrameDetections(BaseModel, extra="allow"):
-    boxes: Annotated[
-        list[Detection],
-        Field(description="most confident first; `box` is left, top, right, bottom, in pixels"),
-    ]
+    boxes: Annotated[list[Box], Field(description="the most confident first")]
     counts: Annotated[dict[str, int], Field(description="of the classes that were found")]
 
 

@@ -34,9 +34,7 @@ class Server:
         torch.set_num_threads(1)
         model = await asyncio.to_thread(load_model, options.model, **options.model_arguments())
         if not getattr(model, "learns", True):
-            advice = (
-                "the equaliser, smoothing and drift work; to learn, serve its PyTorch form"
-            )
+            advice = "the equaliser, smoothing and drift work; to learn, serve its PyTorch form"
             log.warning("this model doesn't learn", extra={"advice": advice})
         if is_fine_tuned(options.model) and not model.calibrated:
             advice = f"run `m2a calibrate CLEAN_FRAMES --model {options.model}`"

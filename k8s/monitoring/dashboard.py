@@ -140,7 +140,18 @@ STREAM = [
         "How much of the difference it corrects: none if that is small, or if it does harm",
         {"strength": gauge("equaliser_strength")},
     ),
-    shares("Classes", "Share of recent answers", {"{{class}}": gauge("class_share", "class")}),
+    shares(
+        "Classes",
+        "Share of recent answers, or of a detector's boxes",
+        {"{{class}}": gauge("class_share", "class")},
+    ),
+    graph(
+        "Objects",
+        "A detector's counts in the last frame",
+        {"{{class}}": gauge("objects", "class")},
+    )
+    .min(0)
+    .decimals(0),
     graph(
         "Entropy and losses",
         "In nats",

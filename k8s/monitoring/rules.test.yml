@@ -65,6 +65,39 @@ tests:
           - {labels: '{alertname="M2AOverloaded"}', value: 1}
           - {labels: '{alertname="M2AStoreFailing"}', value: 1}
 
+  - name: an empty scene, a single class and a model that doesn't learn are no trouble
+    interval: 5m
+    input_series:
+      - {series: 'm2a_model_info{instance="a", task="detection", learns="true"}', values: 1x20}
+      - {series: 'm2a_drift{instance="a", stream="empty"}', values: 0.9x20}
+      - {series: 'm2a_agreement{instance="a", stream="empty"}', values: 1x20}
+      - {series: 'm2a_class_share{instance="a", stream="empty", class="fish"}', values: 0x20}
+      - {series: 'm2a_equaliser_strength{instance="a", stream="empty"}', values: 0x20}
+      - {series: 'm2a_agreement{instance="a", stream="one-class"}', values: 0.2x20}
+      - {series: 'm2a_class_share{instance="a", stream="one-class", class="fish"}', values: 1x20}
+
+      - {series: 'm2a_model_info{instance="b", task="classification", learns="false"}', values: 1x20}
+      - {series: 'm2a_agreement{instance="b", stream="onnx"}', values: 0.2x20}
+      - {series: 'm2a_class_share{instance="b", stream="onnx", class="cod"}', values: 1x20}
+      - {series: 'm2a_agreement{instance="b", stream="doubted"}', values: 0.2x20}
+      - {series: 'm2a_guard_verdict{instance="b", stream="doubted", verdict="doubtful"}', values: 1x20}
+
+      # Fog hides all from this one, the next has been moved, and the last has collapsed.
+      - {series: 'm2a_drift{instance="a", stream="fogged"}', values: 0.9x20}
+      - {series: 'm2a_class_share{instance="a", stream="fogged", class="fish"}', values: 0x20}
+      - {series: 'm2a_equaliser_strength{instance="a", stream="fogged"}', values: 1x20}
+      - {series: 'm2a_drift{instance="a", stream="moved"}', values: 0.9x20}
+      - {series: 'm2a_class_share{instance="a", stream="moved", class="fish"}', values: 1x20}
+      - {series: 'm2a_agreement{instance="a", stream="blind"}', values: 0.1x20}
+      - {series: 'm2a_class_share{instance="a", stream="blind", class="fish"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname, stream) (ALERTS)
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{alertname="M2ADrift", stream="fogged"}', value: 1}
+          - {labels: '{alertname="M2ADrift", stream="moved"}', value: 1}
+          - {labels: '{alertname="M2ADetectorBlind", stream="blind"}', value: 1}
+
   - name: a server that is stopped pages for as long as it stays so
     interval: 5m
     input_series:

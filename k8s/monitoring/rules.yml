@@ -16,6 +16,12 @@ groups:
             or avg_over_time(up{app_kubernetes_io_name="m2a"}[2m]) < 0.5
           )
 
+      - record: m2a:detector:class_share
+        expr: sum by (stream) (m2a_class_share and on (instance) m2a_model_info{task="detection"})
+
+      - record: m2a:not_learning:agreement
+        expr: max by (stream) (m2a_agreement and on (instance) m2a_model_info{learns="false"})
+
       - alert: M2AServerDown
         expr: |
           m2a:serving:count == 0
@@ -45,10 +51,15 @@ groups:
             purpose, silence this alert for a day.
 
       - alert: M2ADrift
+        # A detector's confidence falls when its scene empties, and its classes' shares then sum
+        # to under 1. That counts only if the equaliser also finds the frames degraded.
         expr: |
           max by (stream) (m2a_drift{stream!~"replay-.*"}) > 0.35
           unless max by (stream) (m2a_dark_ratio) > 0.5
           unless max by (stream) (max_over_time(m2a_drift[1h] offset 23h30m)) > 0.35
+          unless on (stream) (
+            m2a:detector:class_share < 0.9 unless on (stream) max by (stream) (m2a_equaliser_strength) > 0
+          )
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -61,6 +72,7 @@ groups:
         expr: |
           max by (stream) (m2a_guard_verdict{verdict="doubtful", stream!~"replay-.*"}) == 1
           unless max by (stream) (m2a_dark_ratio) > 0.5
+          unless on (stream) m2a:not_learning:agreement
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -71,15 +83,34 @@ groups:
             a few labelled frames to /feedback.
 
       - alert: M2ACollapse
+        # A detector may well see one class, and in murky frames more of it than the frozen model.
         expr: |
           max by (stream) (m2a_agreement{stream!~"replay-.*"}) < 0.4
           and max by (stream) (m2a_class_share) > 0.8
           unless max by (stream) (m2a_guard_verdict{verdict="doubtful"}) == 1
           unless max by (stream) (m2a_dark_ratio) > 0.5
+          unless on (stream) m2a:detector:class_share
+          unless on (stream) m2a:not_learning:agreement
         for: 10m
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.stream }} answers one class, against the frozen model"
+          description: >-
+            POST /reset?stream={{ $labels.stream }} or restore a snapshot, and make sure that
+            `guard` is on.
+
+      - alert: M2ADetectorBlind
+        # On an empty scene, both models agree that there is nothing.
+        expr: |
+          max by (stream) (m2a_agreement{stream!~"replay-.*"}) < 0.4
+          and on (stream) m2a:detector:class_share < 0.1
+          unless max by (stream) (m2a_guard_verdict{verdict="doubtful"}) == 1
+          unless max by (stream) (m2a_dark_ratio) > 0.5
+          unless on (stream) m2a:not_learning:agreement
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.stream }} finds nothing where the frozen model finds objects"
           description: >-
             POST /reset?stream={{ $labels.stream }} or restore a snapshot, and make sure that
             `guard` is on.

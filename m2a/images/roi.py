@@ -15,9 +15,7 @@ FORM = "[left, top, right, bottom] as shares of the frame from 0 to 1"
 SEPARATORS = (r"\s*;\s*", r"\s*,\s+|\s+,\s*", r"\s+", r"\s*,\s*")
 
 
-def check_roi(value: Any) -> Roi | None:
-    if value is None:
-        return None
+def check_roi(value: Any) -> Roi:
     sides = value.tolist() if isinstance(value, np.ndarray) else value
     if not (isinstance(sides, list | tuple) and len(sides) == 4 and all(map(_is_number, sides))):
         raise SettingsError(f"roi must be four numbers, {FORM}, not {value!r:.80}")

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from m2a.data.tables import read_table
-from m2a.errors import DataError
+from m2a.errors import DataError, SettingsError
+from m2a.images.roi import parse_roi
 from service.feed.addresses import is_url, without_secrets
 
 NUMBERS = {
     "fps": "a number, 0 or more",
     "batch_size": "a whole number, 1 or more",
     "recorded_fps": "a number, 0 or more",
+    "threshold": "a number from 0 to 1",
 }
 
 
@@ -24,21 +26,52 @@ class Camera:
     batch_size: int
     adapt: bool = True
     recorded_fps: float | None = None
+    roi: str | None = None  # as /predict takes it; None leaves these two to the stream's settings
+    threshold: float | None = None
+
+    @property
+    def query(self) -> dict[str, Any]:
+        names = ("stream", "adapt", "roi", "threshold")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+
+def roi_parameter(text: str) -> str:
+    roi = parse_roi(text)
+    return ",".join(map(str, roi)) if roi else "null"
+
+
+def read_threshold(text: str) -> float:
+    """A spreadsheet may show 0.4 as `0,4` or `40 %`."""
+    number = float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
+    if not 0 <= number <= 1:
+        raise ValueError
+    return number
 
 
 def read_cameras(
-    path: Path, fps: float | None, batch_size: int, adapt: bool, recorded_fps: float | None = None
+    path: Path,
+    fps: float | None,
+    batch_size: int,
+    adapt: bool,
+    recorded_fps: float | None = None,
+    roi: str | None = None,
+    threshold: float | None = None,
 ) -> list[Camera]:
     """A CSV of `stream,source`, whose further columns override the other arguments."""
     cameras: dict[str, Camera] = {}
-    for row in read_table(path, ["stream", "source"], optional=list(NUMBERS)):
+    for row in read_table(path, ["stream", "source"], optional=[*NUMBERS, "roi"]):
         stream, source = row["stream"], row["source"]
         if stream in cameras:
             raise DataError(
                 f"{path} names the stream {without_secrets(stream)} twice; give each camera its own"
             )
         source = source if is_url(source) else str(path.parent / source.replace("\\", "/"))
-        camera = Camera(stream, source, fps, batch_size, adapt, recorded_fps)
+        camera = Camera(stream, source, fps, batch_size, adapt, recorded_fps, roi, threshold)
+        try:
+            if row.get("roi"):
+                camera = replace(camera, roi=roi_parameter(row["roi"]))
+        except SettingsError as error:
+            raise DataError(f"{path}, stream {without_secrets(stream)}: {error}") from None
         for column, wanted in NUMBERS.items():
             try:
                 if row.get(column):
@@ -54,6 +87,8 @@ def read_cameras(
 
 
 def _number(cell: str, column: str) -> Any:
+    if column == "threshold":
+        return read_threshold(cell)
     number = float(cell.replace(",", "."))
     if column != "batch_size" and 0 <= number < math.inf:
         return number

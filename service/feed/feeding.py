@@ -80,7 +80,7 @@ class _Feeding:
 
     def _try_to_send(self, frames: list[tuple[bytes, dict[str, Any]]]) -> bool:
         try:
-            send(self.http, {"stream": self.camera.stream, "adapt": self.camera.adapt}, frames)
+            send(self.http, self.camera.query, frames)
         except Unavailable as error:
             if str(error) != self._trouble:
                 say(self.camera.stream, f"{error}; waiting")

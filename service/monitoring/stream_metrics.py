@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 
 from m2a.state.guard import EVENT_KINDS, VERDICTS
 from m2a.state.monitor import BINS
+from m2a.stats import LARGEST_SHARES, MOST_CLASSES
 from service.runtime.engine import Engine
 from service.sessions.session import Session
 
@@ -59,7 +60,11 @@ COUNTERS: dict[str, tuple[str, Reading]] = {
 }
 LABELLED_GAUGES: dict[str, tuple[str, str, Readings]] = {
     "loss": ("The last step's losses", "term", lambda s: s.stats.losses),
-    "class_share": ("Share of recent answers by class", "class", lambda s: s.stats.class_shares),
+    "class_share": (
+        "Share of recent answers or boxes by class",
+        "class",
+        lambda s: s.stats.class_shares,
+    ),
     "family": (
         "1 for the masking family that is set",
         "family",
@@ -88,11 +93,16 @@ class EngineCollector(Collector):
         yield from self._server(list(sessions.values()))
         yield self._last_frames(shown, sessions)
         yield from _stats(shown)
+        yield _objects(shown, self.engine.model.labels)
         yield _confidence(shown)
         yield _guard_events(shown)
 
     def _server(self, sessions: list[Session]) -> Iterator[Metric]:
         queue, memory = self.engine.queue, self.engine.sessions.eviction.memory_bytes
+        model = self.engine.model
+        about = GaugeMetricFamily("m2a_model_info", "The model's kind", labels=["task", "learns"])
+        about.add_metric([model.task.name, str(getattr(model, "learns", True)).lower()], 1)
+        yield about
         yield GaugeMetricFamily(
             "m2a_queue_frames", "Frames accepted and not yet learned from", queue.frames.total
         )
@@ -154,6 +164,20 @@ def _stats(sessions: list[Session]) -> Iterator[Metric]:
                 if value is not None:
                     family.add_metric([session.name, key], value)
         yield family
+
+
+def _objects(sessions: list[Session], labels: list[str]) -> Metric:
+    """With many classes, only the most numerous have a series."""
+    family = GaugeMetricFamily(
+        "m2a_objects", "Boxes served for the stream's last frame", labels=["stream", "class"]
+    )
+    few = len(labels) <= MOST_CLASSES
+    for session in sessions:
+        if (objects := session.objects) is not None:
+            counts = Counter(dict.fromkeys(labels if few else (), 0) | objects)
+            for label, count in counts.most_common(None if few else LARGEST_SHARES):
+                family.add_metric([session.name, label], count)
+    return family
 
 
 def _confidence(sessions: list[Session]) -> Metric:

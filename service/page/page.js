@@ -1,6 +1,8 @@
 // The live page. Whatever the server sends is set as text, never as markup.
 
+import { photoWithBoxes } from "./boxes.js";
 import { drawChart } from "./chart.js";
+import { element } from "./element.js";
 import { NeedsKey, call, useKey } from "./server.js";
 
 const REFRESH_MS = 1500;
@@ -15,12 +17,6 @@ let stream = location.hash.slice(1);
 let pages = 1;
 let model;
 
-function element(name, properties, ...children) {
-  const created = Object.assign(document.createElement(name), properties);
-  created.append(...children);
-  return created;
-}
-
 // Redrawing a list that hasn't changed would take the focus off its buttons.
 function showList(id, items, draw) {
   const content = JSON.stringify([stream, items]);
@@ -28,11 +24,11 @@ function showList(id, items, draw) {
   $(id).shown = content;
 }
 
-function bar([label, share]) {
+function bar([label, share, text = percent(share)]) {
   const filled = element("i");
   filled.style.width = `${100 * share}%`;
   const name = element("span", { title: label }, label);
-  return element("li", {}, name, filled, element("span", {}, percent(share)));
+  return element("li", {}, name, filled, element("span", {}, text));
 }
 
 function health({ verdict, drift, changed }) {
@@ -142,17 +138,33 @@ function action(done, perform, question) {
   };
 }
 
+function finding({ boxes, uncertain }) {
+  if (boxes) return `${boxes.length || "No"} ${boxes.length === 1 ? "object" : "objects"} found.`;
+  return uncertain ? "The answer is uncertain: its confidence is under the threshold." : "";
+}
+
+function answerBars({ boxes, counts, top, shares }) {
+  if (!boxes) return top.map(({ label, confidence }) => [label, shares?.[label] ?? confidence]);
+  return Object.entries(counts).sort((a, b) => b[1] - a[1])
+    .map(([label, count]) => [label, count / boxes.length, count]);
+}
+
 async function tryFrame(file) {
   if (!file) return;
   const answer = await call("POST", "predict", { stream, adapt: false, top_k: 3 }, file);
   const { views } = await call("POST", "views", { stream }, file);
-  const [{ top, mask, shares }] = answer.predictions;
+  const { roi } = await call("GET", "settings", { stream });
+  const [prediction] = answer.predictions;
+  const { boxes, mask } = prediction;
+  $("photo").replaceChildren(...(boxes ? [await photoWithBoxes(file, boxes, roi)] : []));
+  $("finding").textContent = finding(prediction);
+  $("finding").classList.toggle("uncertain", prediction.uncertain === true);
   const pictures = views.map((png, view) => [png, view ? `masked view ${view}` : "unmasked"]);
   if (mask) pictures.splice(1, 0, [mask, "its answer"]);
   $("views").replaceChildren(...pictures.map(([png, caption]) => element("figure", {},
     element("img", { src: `data:image/png;base64,${png}`, alt: caption }),
     element("figcaption", {}, caption))));
-  showList("guesses", top.map(({ label, confidence }) => [label, shares?.[label] ?? confidence]), bar);
+  showList("guesses", answerBars(prediction), bar);
 }
 
 for (const button of $("families").children) {
@@ -170,7 +182,7 @@ document.ondrop = action("", (event) => tryFrame(event.dataTransfer.files[0]));
 document.ondragover = (event) => event.preventDefault();
 window.onhashchange = action("", () => {
   stream = location.hash.slice(1);
-  $("views").replaceChildren();
+  for (const id of ["photo", "finding", "views"]) $(id).replaceChildren();
   showList("guesses", [], bar);
 });
 

@@ -68,6 +68,8 @@ async def live_page() -> FileResponse:
 
 @router.get("/page/{file}", include_in_schema=False)
 async def page_file(
-    file: Literal["page.js", "chart.js", "server.js", "page.css", "icon.svg"],
+    file: Literal[
+        "page.js", "boxes.js", "chart.js", "element.js", "server.js", "page.css", "icon.svg"
+    ],
 ) -> FileResponse:
     return FileResponse(PAGE / file, headers=PAGE_HEADERS)

@@ -65,9 +65,10 @@ class Sessions:
         busy = session and session.in_use and not session.stale
         if session and (busy or not self.persistence.may_be_behind(session)):
             return session.state.settings
-        async with self.locked(name, create=create) as session:
-            held.enter_context(self._pinned(name, replacing=False))
-            return session.state.settings
+        with self.persistence.metrics.stage("wait"):
+            async with self.locked(name, create=create) as session:
+                held.enter_context(self._pinned(name, replacing=False))
+                return session.state.settings
 
     @asynccontextmanager
     async def editing(

@@ -141,7 +141,8 @@ def test_prometheus_sees_a_stream_turn_from_clean_to_corrupted(fish_server, data
         filled = [
             e.replace("$stream", "turning").replace("$__rate_interval", "5m") for e in expressions
         ]
-        assert [e for e in filled if all(row["value"][1] == "NaN" for row in query(e) or [])] == []
+        empty = [e for e in filled if all(row["value"][1] == "NaN" for row in query(e) or [])]
+        assert empty == ['max by (class) (m2a_objects{stream="turning"})']  # only detectors count
 
     exposed = fish_server.http.get("/metrics").text
     promtool("check", "metrics", input=exposed)
