@@ -29,7 +29,7 @@ class Plan:
 def step_cost(state: State) -> float:
     """What the budget allows for each frame."""
     settings = state.settings
-    full_step = state.method.adapts * state.method.cost(settings) * settings.steps
+    full_step = state.learns * state.method.cost(settings) * settings.steps
     return full_step * (1 if settings.budget == "auto" else settings.budget)
 
 
@@ -41,6 +41,9 @@ def plan(state: State, frames: int) -> tuple[Plan, State]:
     watched = frames if state.guarded else math.ceil(WATCHED_SHARE * frames)
     learned = math.ceil(LEARNED_SHARE * frames) if state.guarded else frames
     probing = bool(state.stages.equaliser and state.stages.equaliser.has_repair)
+    if not state.learns:  # both models are one, so only the probe costs anything
+        probed = probing * (settings.budget != 0) * math.ceil(PROBED_SHARE * frames)
+        return Plan(frames, frames, 0, probed=probed), state
     if settings.budget in ("auto", 1):
         probed = probing * math.ceil(PROBED_SHARE * watched)
         return Plan(frames, watched, learned, probed=probed), replace(state, credit=0.0)

@@ -7,7 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -118,7 +118,7 @@ def _write_onnx(
         model=checkpoint.name,
         task=checkpoint.task,
         labels=json.dumps(checkpoint.labels),
-        preprocessing=json.dumps(asdict(checkpoint.preprocessing)),
+        preprocessing=json.dumps(checkpoint.preprocessing.to_json()),
     )
     program.save(file)
 

@@ -47,19 +47,20 @@ def compare(
     """
     sample, passes = batch.evenly_spaced(count), 0
     frozen = adapted = sample.logits
-    if not sample.by_frozen.all():
-        output = yield from infer(
-            model, state.stages.enhance_for_frozen(sample.frames), model.source
-        )
+    if not sample.by_frozen.all() and (model.learns or state.stages.alter_frames):
+        frames = state.stages.enhance_for_frozen(sample.frames)
+        output = yield from infer(model, frames, model.source, sample.aspects)
         frozen, passes = output.logits.cpu().nan_to_num(0, 0, 0), passes + count
     if sample.by_frozen.any() and state.method.adapts:
         weights = adapted_weights(state, state.answers.last_batch)
-        output = yield from infer(model, state.stages.enhance(sample.frames), weights)
+        output = yield from infer(
+            model, state.stages.enhance(sample.frames), weights, sample.aspects
+        )
         adapted, passes = output.logits.cpu().nan_to_num(0, 0, 0), passes + count
     if state.guarded and batch.by_frozen.any():
         batch = replace(sample, logits=adapted)
     state = replace(state, forward_passes=state.forward_passes + passes)
-    return Comparison(sample.frames, adapted, frozen), batch, state
+    return Comparison(sample.frames, adapted, frozen, sample.aspects), batch, state
 
 
 def monitor(model: Model, state: State, comparison: Comparison) -> State:

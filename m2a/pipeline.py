@@ -22,11 +22,13 @@ from m2a.state import State
 Process = Generator[Pass | Answer | State, Any, State]
 
 
-def process(model: Model, state: State, frames: Tensor | None) -> Process:
+def process(
+    model: Model, state: State, frames: Tensor | None, aspects: Tensor | None = None
+) -> Process:
     """Answer the frames, then learn from those that are pending, and return the new state.
 
     It yields each pass of the model that it needs, and pauses twice so that a server can reply
-    first and learn later. Without frames, it only learns.
+    first and learn later. Without frames, it only learns. `aspects` come from stacking them.
     """
     if frames is not None:
         state = answering.prepare(state, frames)
@@ -78,14 +80,18 @@ def learn_pending(model: Model, state: State) -> Work[State]:
     return until_learned(process(model, state, None))
 
 
-def predict_only(model: Model, state: State, frames: Tensor) -> Work[Answer]:
+def predict_only(
+    model: Model, state: State, frames: Tensor, aspects: Tensor | None = None
+) -> Work[Answer]:
     """For frames that aren't part of the camera's sequence. The stream doesn't change."""
     return answering.predict(model, state, frames)
 
 
-def predict_and_learn(model: Model, state: State, frames: Tensor) -> Work[tuple[Answer, State]]:
+def predict_and_learn(
+    model: Model, state: State, frames: Tensor, aspects: Tensor | None = None
+) -> Work[tuple[Answer, State]]:
     """For a caller that waits for both."""
-    if _step_gives_answer(state, len(frames)):
+    if _step_gives_answer(state, len(frames)) and not model.preprocessing.keep_aspect:
         update = yield from learning.step(model, state, frames)
         logits = torch.cat(update.batch.unmasked)[: len(frames)].cpu()
         if logits.isfinite().all():
@@ -95,7 +101,7 @@ def predict_and_learn(model: Model, state: State, frames: Tensor) -> Work[tuple[
             plan, state = budget.plan(state, len(batch))
             comparison, _, state = yield from learning.compare(model, state, batch, plan.watched)
             return answer, learning.monitor(model, state, comparison)
-    running = process(model, state, frames)
+    running = process(model, state, frames, aspects)
     answer = yield from until_answer(running)
     until_enqueued(running)
     return answer, (yield from until_learned(running))
@@ -106,4 +112,4 @@ def _step_gives_answer(state: State, frames: int) -> bool:
     settings = state.settings
     as_published = settings.budget == 1 and not settings.guard and not state.stages.on
     whole_batch = not state.pending and frames >= settings.min_batch
-    return state.method.masks and as_published and whole_batch
+    return state.learns and state.method.masks and as_published and whole_batch

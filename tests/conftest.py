@@ -54,7 +54,7 @@ def data():
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """Folders of small models with random weights."""
-    kinds = ("vit", "resnet", "segmenter", "retrained")
+    kinds = ("vit", "resnet", "segmenter", "retrained", "detector")
     return {kind: save_tiny_model(kind, tmp_path_factory.mktemp(kind)) for kind in kinds}
 
 
@@ -88,6 +88,12 @@ def server(tiny, tmp_path_factory):
 @pytest.fixture(scope="session")
 def segmenter(tiny, tmp_path_factory):
     with Server(tiny["segmenter"], tmp_path_factory.mktemp("state")).ready() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def detector(tiny, tmp_path_factory):
+    with Server(tiny["detector"], tmp_path_factory.mktemp("state")).ready() as running:
         yield running
 
 

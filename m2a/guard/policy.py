@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from m2a.base_settings import CoreSettings
-from m2a.guard.signals import MARGIN_LIMIT, class_collapse, margin_drop, update_evidence
+from m2a.guard.signals import (
+    MARGIN_LIMIT,
+    class_collapse,
+    count_shift,
+    margin_drop,
+    update_evidence,
+)
 from m2a.models.model import Model
 from m2a.state.guard import Evidence, Feedback, GuardState
 from m2a.state.monitor import Comparison
@@ -55,6 +61,11 @@ def decide(
                 f"{labels[index][:60]!r} has grown to {evidence.adapted_shares[index]:.0%} of the "
                 f"answers, where the frozen model sees {evidence.frozen_shares[index]:.0%}."
             )
+        elif count_shift(evidence) >= 1:
+            reason = (
+                f"The adapted model finds {evidence.adapted_count:.1f} objects in a frame, where "
+                f"the frozen one finds {evidence.frozen_count:.1f}."
+            )
         elif margin_drop(evidence) >= 1 and settings.guards_with("hesitation"):
             reason = (
                 "The adapted model has become less decisive than the frozen one, and differs from "
@@ -65,7 +76,7 @@ def decide(
         guard = replace(guard, evidence=replace(evidence, margin_won=0.0), trying_since=frame)
         return guard.with_event("fell_back", frame, reason, doubtful=True), False
 
-    if collapse >= COLLAPSE_TO_RESUME:
+    if max(collapse, count_shift(evidence)) >= COLLAPSE_TO_RESUME:
         guard = replace(guard, evidence=replace(evidence, margin_won=0.0))
     elif evidence.margin_won >= MARGIN_LIMIT:
         reason = (

@@ -20,7 +20,8 @@ def probe(
         return watched, state
     sample = watched.evenly_spaced(count)
     unseen = sample.frames if equaliser.trusted else equaliser.repair(sample.frames)
-    logits = (yield from infer(model, unseen, model.source)).logits.cpu().nan_to_num(0, 0, 0)
+    output = yield from infer(model, unseen, model.source, sample.aspects)
+    logits = output.logits.cpu().nan_to_num(0, 0, 0)
     if equaliser.trusted:
         equaliser, watched = equaliser.judge(sample.frozen, logits), replace(sample, frozen=logits)
     else:

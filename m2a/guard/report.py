@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from m2a.guard.policy import on_trial, serves_adapted
-from m2a.guard.signals import class_collapse, margin_drop
+from m2a.guard.signals import class_collapse, count_shift, margin_drop
 from m2a.state.guard import Event
 from m2a.state.stream import State
 
@@ -25,6 +25,8 @@ def guard_report(state: State) -> GuardReport:
     if guard.doubtful:
         causes = [event.reason for event in events if event.kind in ("fell_back", "feedback")]
         sentences = ["The frozen model answers while adapting is tried again.", *causes[-1:]]
+    elif not state.learns:
+        sentences = ["This model doesn't learn, since an ONNX file gives no gradients."]
     elif on_trial(state):
         sentences = ["The frozen model answers until the adapted one has been watched for a while."]
     else:
@@ -37,5 +39,7 @@ def guard_report(state: State) -> GuardReport:
         "hesitation": margin_drop(guard.evidence),
         "takeover": class_collapse(guard.evidence, state.stages.alter_frames)[0],
     }
+    if guard.evidence.adapted_count or guard.evidence.frozen_count:
+        signals["count_shift"] = count_shift(guard.evidence)
     verdict = "doubtful" if guard.doubtful else "healthy"
     return GuardReport(verdict, " ".join(sentences), signals, events)

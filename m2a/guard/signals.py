@@ -1,8 +1,10 @@
-"""Two signs of harm, from both models' logits on the same frames. Each raises doubt at 1.
+"""Signs of harm, from both models' logits on the same frames. Each raises doubt at 1.
 
 Confidence is not one of them, since self-training raises it either way. Nor is a narrow spread of
 classes by itself, since a camera may truly see only one.
 """
+
+import math
 
 from torch import Tensor
 
@@ -14,6 +16,8 @@ LEAST_DISAGREEMENT = 0.03  # under it, there is no harm to speak of
 CONFIDENT = 0.5  # a mean confidence
 COLLAPSE_LIMIT = 0.06
 LEAST_COLLAPSE_WEIGHT = 0.2
+COUNT_LIMIT = 1.5  # times the frozen model's boxes, either way
+FEW_BOXES = 0.5  # are added to both counts, so that a nearly empty scene decides nothing
 SHARES_WINDOW = 48  # frames
 CONFIDENCE_WINDOW = 160
 
@@ -41,7 +45,19 @@ def update_evidence(
         # The cumulative sums are bounded, so that a long good period can't hide a bad turn.
         margin_lost=min(max(evidence.margin_lost - at_stake * gain, -MARGIN_LIMIT), MARGIN_LIMIT),
         margin_won=min(max(evidence.margin_won + gain, 0.0), MARGIN_LIMIT),
+        adapted_count=_moving_count(evidence.adapted_count, task.object_counts(adapted), new),
+        frozen_count=_moving_count(evidence.frozen_count, task.object_counts(frozen), new),
     )
+
+
+def _moving_count(average: float, counts: Tensor | None, weight: float) -> float:
+    return average if counts is None else average + weight * (counts.mean().item() - average)
+
+
+def count_shift(evidence: Evidence) -> float:
+    """How far a detector's boxes have multiplied or vanished, against the frozen model's."""
+    ours, theirs = (max(n, 0) + FEW_BOXES for n in (evidence.adapted_count, evidence.frozen_count))
+    return abs(math.log(ours / theirs, COUNT_LIMIT))
 
 
 def margin_drop(evidence: Evidence) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 from m2a.cli import names
 from m2a.models.loading import DEFAULT_MODEL
 from m2a.models.preprocessing import parse_size
+from m2a.tasks import TASKS
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, *, serving: bool = True) -> None:
@@ -18,6 +19,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, serving: bool = True
         add("--snapshot", type=Path, help="a stream's snapshot; without it, the frozen model")
         served("--calibration", type=Path)
         served("--labels", type=names)
+    served("--task", choices=list(TASKS))
     served("--weights", type=Path)
     served("--image-size", type=parse_size, dest="size")
     served("--mean", type=_colour)
@@ -28,7 +30,17 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, serving: bool = True
 
 def model_arguments(options: argparse.Namespace) -> dict[str, Any]:
     """For `load_model` and `prepare_checkpoint`."""
-    served = ("weights", "calibration", "labels", "size", "mean", "std", "crop", "interpolation")
+    served = (
+        "weights",
+        "task",
+        "calibration",
+        "labels",
+        "size",
+        "mean",
+        "std",
+        "crop",
+        "interpolation",
+    )
     return {name: value for name in served if (value := getattr(options, name, None)) is not None}
 
 

@@ -1,28 +1,27 @@
 """An ordinary network with all that is needed to use it, and the folder that `finetune` writes."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import torch
-from pydantic import BaseModel
-from safetensors.torch import load_file, save
+from pydantic import BaseModel, Field
 from timm.models.vision_transformer import checkpoint_filter_fn
-from torch import Tensor, nn
+from torch import nn
 
 from m2a.data.json_files import blaming
 from m2a.errors import ModelError
+from m2a.models.adapters import WEIGHTS, Adapter, Detector, write_weights
 from m2a.models.calibration import FILE as CALIBRATION_FILE
 from m2a.models.calibration import Calibration
 from m2a.models.networks import create_network
 from m2a.models.preprocessing import Preprocessing
+from m2a.models.state_dicts import read_state_dict
 from m2a.tasks import TASKS
 
 FORMAT = "m2a-model"
-VERSION = 1
+VERSION = 2  # of a detector's folder; the others' are still version 1
 RESTORE = "put back the one that came with these weights"
 
 
@@ -32,58 +31,79 @@ class _Config(BaseModel, coerce_numbers_to_str=True, allow_inf_nan=False):
     task: str
     labels: list[str]
     preprocessing: Preprocessing
+    library: Literal["timm", "transformers", "torchvision"] = "timm"
+    threshold: float | None = Field(None, ge=0, le=1)
 
 
 @dataclass
 class Checkpoint:
     name: str
-    architecture: str  # timm's name for it
+    architecture: str  # its library's name for it
     arguments: dict[str, Any]  # for `create_network`
     task: str
     labels: list[str]
     preprocessing: Preprocessing
     network: nn.Module
     calibration: Calibration | None = None
+    threshold: float | None = None  # a detector's own
+    guessed: str | None = None  # why the preprocessing is only a guess
 
     def save(self, folder: Path) -> None:
         config = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": 1,
             "architecture": self.architecture,
             "arguments": self.arguments,
             "task": self.task,
             "labels": self.labels,
-            "preprocessing": asdict(self.preprocessing),
+            "preprocessing": self.preprocessing.to_json(),
         }
-        tensors = {key: t.cpu().contiguous() for key, t in self.network.state_dict().items()}
-        # Not by `save_file`, whose file only its owner may read, whatever the umask.
-        (folder / "model.safetensors").write_bytes(save(tensors))
+        if isinstance(network := self.network, Detector):
+            config |= {"version": VERSION, "library": network.library, "threshold": self.threshold}
+            config["arguments"] = network.describe()
+            network.write_weights(folder)
+        else:
+            write_weights(network, folder)
         (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
         if self.calibration:
             self.calibration.write(folder / CALIBRATION_FILE)
 
     @classmethod
-    def read(cls, name: str, folder: Path, config: dict[str, Any]) -> "Checkpoint":
-        tensors = read_state_dict(folder / "model.safetensors")
+    def read(
+        cls, name: str, folder: Path, config: dict[str, Any], read_detector: Callable[..., Detector]
+    ) -> "Checkpoint":
+        tensors = read_state_dict(folder / WEIGHTS)
         with blaming(folder / "config.json", RESTORE, ModelError):
             if config["version"] > VERSION:
                 raise ModelError(f"{name} is in model format {config['version']}; upgrade m2a")
             given = _Config.model_validate(config)
-            if unknown := config["preprocessing"].keys() - asdict(given.preprocessing).keys():
+            if unknown := config["preprocessing"].keys() - vars(given.preprocessing).keys():
                 raise ValueError(f"preprocessing has no {min(unknown)!r}")
             if given.task not in TASKS:
                 raise ValueError(f"task must be one of {', '.join(TASKS)}")
-            task = TASKS[given.task]
-            network = task.network(given.architecture, given.arguments, len(given.labels))
-            network.load_state_dict(tensors)
-        return cls(name=name, network=network, **dict(given))
+            layout = given.architecture, given.arguments
+            if given.library == "timm":
+                network = TASKS[given.task].network(*layout, len(given.labels))
+                network.load_state_dict(tensors)
+            else:
+                network = read_detector(folder, given.library, *layout)
+        return cls(name=name, network=network, **{k: v for k, v in given if k != "library"})
+
+    def rename_classes(self, labels: list[str]) -> None:
+        background = self.network.background if isinstance(self.network, Detector) else ()
+        if len(background) + len(labels) == len(self.labels):
+            labels = [*background, *labels]
+        if len(labels) != len(self.labels):
+            raise ModelError(f"{self.name} has {len(self.labels)} classes, not {len(labels)}")
+        self.labels = labels
 
     def resize(self, size: tuple[int, int]) -> None:
         """Take images of another size. A ViT's position embedding is resampled to match."""
         if size == self.preprocessing.size:
             return
         self.preprocessing = replace(self.preprocessing, size=size)
-        if not hasattr(getattr(self.network, "backbone", self.network), "patch_embed"):
+        backbone = getattr(self.network, "backbone", self.network)
+        if isinstance(self.network, Adapter) or not hasattr(backbone, "patch_embed"):
             return
         if hasattr(self.network, "backbone"):
             raise ModelError(f"{self.name} segments at one size only; fine-tune it at the new one")
@@ -91,27 +111,3 @@ class Checkpoint:
         network = create_network(self.architecture, self.arguments, len(self.labels))
         network.load_state_dict(checkpoint_filter_fn(self.network.state_dict(), network))  # type: ignore[arg-type]
         self.network = network
-
-
-@contextmanager
-def explaining_permissions(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except PermissionError as error:
-        raise ModelError(
-            f"this user may not read {path}; have its owner run `chmod -R a+rX` on the model, "
-            "outside any container"
-        ) from error
-
-
-def read_state_dict(path: Path) -> dict[str, Tensor]:
-    """A file of weights, out of the wrappers that training scripts add. No code is unpickled."""
-    with explaining_permissions(path):
-        path.open("rb").close()  # safetensors calls any file that it can't open missing
-    if path.suffix == ".safetensors":
-        tensors: Any = load_file(path)
-    else:
-        tensors = torch.load(path, map_location="cpu", weights_only=True)
-    for wrapper in ("model", "state_dict"):
-        tensors = tensors.get(wrapper, tensors)
-    return {key.removeprefix("module."): tensor for key, tensor in tensors.items()}

@@ -2,8 +2,12 @@
 
 import ctypes
 import platform
+from collections.abc import Callable
+from typing import Any
 
 import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from m2a.errors import ModelError
 
@@ -30,6 +34,13 @@ def choose_precision(device: torch.device, wish: str = "auto") -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def in_bf16(forward: Callable[..., Any], images: Tensor, *more: Any, **options: Any) -> Any:
+    """One part of a network, which hands its results on in fp32."""
+    with torch.autocast(images.device.type, torch.bfloat16):
+        results = forward(images, *more, **options)
+    return tree_map_only(Tensor, lambda t: t.float() if t.is_floating_point() else t, results)
 
 
 def copies_without_blocking(device: torch.device) -> bool:

@@ -3,17 +3,35 @@
 import math
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
+
+from m2a.models.adapters import Adapter
+
+STACKS = (nn.Sequential, nn.ModuleList)
 
 
 def find_norms(network: nn.Module) -> dict[str, Any]:
-    return {
+    """A timm network's other kinds join only if it has none of the usual three.
+
+    Its released snapshots hold the values of just those.
+    """
+    usual = {
         name: layer
         for name, layer in network.named_modules()
         if isinstance(layer, nn.LayerNorm | nn.GroupNorm | nn.BatchNorm2d)
         and layer.weight is not None
         and layer.bias is not None
     }
+    if usual and not isinstance(network, Adapter):
+        return usual
+    return {name: layer for name, layer in network.named_modules() if _is_norm(layer)}
+
+
+def _is_norm(layer: nn.Module) -> bool:
+    """Libraries write their own, such as frozen BatchNorm, with no base class to know them by."""
+    named = any("Norm" in kind.__name__ for kind in type(layer).__mro__)
+    weight = getattr(layer, "weight", None)
+    return named and isinstance(weight, Tensor) and not isinstance(layer, nn.Linear | nn.Conv2d)
 
 
 def early_norms(network: nn.Module) -> list[str]:
@@ -21,6 +39,8 @@ def early_norms(network: nn.Module) -> list[str]:
 
     If the network doesn't tell where that is, they are the first three quarters of its norm layers.
     """
+    if isinstance(network, Adapter):
+        return _early_in_any_layout(network)
     prefix = "backbone." if hasattr(network, "backbone") else ""
     backbone, norms = network.get_submodule(prefix.rstrip(".")), list(find_norms(network))
     modules = [name for name, _ in backbone.named_modules(prefix=prefix.rstrip("."))]
@@ -36,6 +56,18 @@ def early_norms(network: nn.Module) -> list[str]:
         early = [name for name in norms if name in modules[: inside[-1] + 1]]
         if early and early != norms:
             return early
+    return norms[: max(1, len(norms) * 3 // 4)]
+
+
+def _early_in_any_layout(network: nn.Module) -> list[str]:
+    """The backbone may lie at any depth, and whatever comes after it is late."""
+    norms, modules = list(find_norms(network)), dict(network.named_modules())
+    for name, module in modules.items():
+        if "layer4" in module._modules or isinstance(module._modules.get("stages"), STACKS):
+            order = list(modules)
+            before = set(order[: order.index(f"{name}.{_first_late_module(module)}")])
+            if early := [norm for norm in norms if norm in before]:
+                return early
     return norms[: max(1, len(norms) * 3 // 4)]
 
 

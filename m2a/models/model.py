@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from m2a.errors import ModelError
+from m2a.models.adapters import Adapter, Detector
 from m2a.models.calibration import of_photographs
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.hardware import (
@@ -19,8 +21,8 @@ from m2a.models.hardware import (
     choose_precision,
     copies_without_blocking,
     image_layout,
+    in_bf16,
 )
-from m2a.models.layouts import find_norms
 from m2a.models.norms import Norms
 from m2a.models.parameters import ALL_GROUPS, OTHER_WEIGHTS, ParameterGroups, Weights
 from m2a.models.vit import choose_attention, skip_unread_tokens
@@ -51,18 +53,24 @@ class Model:
         self.task = TASKS[checkpoint.task]
         self.labels = checkpoint.labels
         self.preprocessing = checkpoint.preprocessing
+        own = checkpoint.threshold
+        self.threshold = self.task.default_threshold if own is None else own
+        self.learns: bool = getattr(checkpoint.network, "learns", True)
         self.calibrated = checkpoint.calibration is not None
         self.calibration = checkpoint.calibration or of_photographs()
         self.fingerprint = _fingerprint(checkpoint.network)
         self.device = choose_device(device)
-        self.precision = choose_precision(self.device, precision)
+        self.precision = choose_precision(self.device, precision if self.learns else "fp32")
 
         self.network = checkpoint.network.eval().requires_grad_(False).to(self.device)
         self.norms = Norms(self.network)
         self.source = Weights(self.norms.groups, self.norms.source_statistics)
         self.has_batch_norm = len(self.norms.source_statistics) > 0
+        # Another library's network may put something other than frames first in its tensors.
+        self.merges_streams = self.norms.all_plain and not isinstance(self.network, Adapter)
         embeddings = (m for m in self.network.modules() if type(m).__name__ == "PatchEmbed")
-        self.token_size: int = getattr(next(embeddings, None), "patch_size", (16,))[0]
+        patch = getattr(next(embeddings, None), "patch_size", 16)
+        self.token_size: int = patch if isinstance(patch, int) else patch[0]
         height, width = self.preprocessing.size
         self.pass_rows = max(1, PASS_PIXELS.get(self.device.type, 0) // max(height * width, 112**2))
         self._groups: dict[tuple[str, ...], ParameterGroups] = {}
@@ -71,23 +79,23 @@ class Model:
             head.register_forward_pre_hook(_record_head_input)
         choose_attention(self.network, self.device, self.precision)
         skip_unread_tokens(self.network)
-        for module in self.network.modules():
-            if isinstance(module, nn.Linear | nn.Conv2d):  # else autocast converts at every pass
-                module.to(PRECISIONS[self.precision])
+        self._autocasts = self.precision == "bf16" and not isinstance(self.network, Detector)
+        if self.precision == "bf16":
+            _lower_precision(self.network)
         blank = torch.zeros(1, 3, height, width, dtype=torch.uint8)
         try:
             self.logits_shape = self(self.normalise(blank), self.source).shape[1:]
-        except (RuntimeError, AssertionError) as error:
+        except (RuntimeError, AssertionError, ValueError) as error:
             raise ModelError(
                 f"{self.name} can't take {width} × {height} images: {error}"
             ) from error
-        except TypeError as error:
+        except (TypeError, AttributeError) as error:
             raise ModelError(f"{self.name} has a wrong value in its config: {error}") from error
 
-    def normalise(self, frames: Tensor) -> Tensor:
+    def normalise(self, frames: Tensor, aspect: float | None = None) -> Tensor:
         if copies_without_blocking(self.device):
             frames = frames.pin_memory().to(self.device, non_blocking=True)
-        return self.preprocessing.normalise(frames.to(self.device))
+        return self.preprocessing.normalise(frames.to(self.device), aspect)
 
     def __call__(self, images: Tensor, weights: Weights) -> Tensor:
         """The logits of normalised images."""
@@ -112,7 +120,7 @@ class Model:
         others = weights.parameters.get(OTHER_WEIGHTS)
         with (
             self.norms.bind(weights) as statistics,
-            torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"),
+            torch.autocast(self.device.type, torch.bfloat16, enabled=self._autocasts),
         ):
             yield self.network if others is None else self._network_with(others), statistics
 
@@ -121,7 +129,7 @@ class Model:
         if names not in self._groups:
             groups = dict(self.norms.groups)
             if OTHER_WEIGHTS in names:
-                others = _other_weights(self.network)
+                others = _other_weights(self.network, self.norms)
                 groups[OTHER_WEIGHTS] = torch.cat([weight.float().flatten() for weight in others])
             self._groups[names] = ParameterGroups.of({name: groups[name] for name in names})
         return self._groups[names]
@@ -130,13 +138,15 @@ class Model:
         """Fold weights into an ordinary copy of the network."""
         self.norms.write(weights, network)
         if OTHER_WEIGHTS in weights.parameters:
-            for weight, values in _pair_other_weights(network, weights.parameters[OTHER_WEIGHTS]):
+            others = weights.parameters[OTHER_WEIGHTS]
+            for weight, values in _pair_other_weights(network, self.norms, others):
                 weight.data.copy_(values)
 
     def _network_with(self, others: Tensor) -> nn.Module:
         """A copy of the modules around other tensors, so that the shared ones stay as they are."""
         stand_ins = {id(t): t for t in self.network.state_dict(keep_vars=True).values()}
-        stand_ins |= {id(w): values for w, values in _pair_other_weights(self.network, others)}
+        pairs = _pair_other_weights(self.network, self.norms, others)
+        stand_ins |= {id(weight): values for weight, values in pairs}
         return deepcopy(self.network, stand_ins)
 
     # The first release offered these, and its users' programs may call them.
@@ -156,26 +166,46 @@ class Model:
         return self.whole_source if self.is_whole(values) else self.norms.source[: len(values)]
 
 
+def _lower_precision(network: nn.Module) -> None:
+    """A detector places its boxes in fp32, since bf16 has only 256 steps across half a frame."""
+    if isinstance(network, Detector):
+        network = network.backbone
+        network.forward = partial(in_bf16, network.forward)
+    for module in network.modules():
+        if isinstance(module, nn.Linear | nn.Conv2d):  # else autocast converts at every pass
+            module.to(PRECISIONS["bf16"])
+
+
 def _record_head_input(head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
     _head_inputs.get([]).append(inputs[0])
 
 
-def _pair_other_weights(network: nn.Module, group: Tensor) -> list[tuple[Tensor, Tensor]]:
+def _pair_other_weights(
+    network: nn.Module, norms: Norms, group: Tensor
+) -> list[tuple[Tensor, Tensor]]:
     """Each of the network's other weights, with the group's values for it."""
-    others = _other_weights(network)
+    others = _other_weights(network, norms)
     parts = group.split([weight.numel() for weight in others])
     return [(weight, part.view(weight.shape)) for weight, part in zip(others, parts, strict=True)]
 
 
-def _other_weights(network: nn.Module) -> list[nn.Parameter]:
+def _other_weights(network: nn.Module, norms: Norms) -> list[nn.Parameter]:
     """All but the norm layers', in an order that swapping layers for ours doesn't change."""
-    of_norms = {id(p) for layer in find_norms(network).values() for p in layer.parameters()}
+    of_norms = {id(p) for name in norms.names for p in network.get_submodule(name).parameters()}
     return [p for p in network.parameters() if id(p) not in of_norms]
 
 
 def _fingerprint(network: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for name, tensor in sorted(network.state_dict().items()):
-        digest.update(name.encode())
-        digest.update(tensor.detach().cpu().contiguous().numpy().data)
+    digest, tensors = hashlib.sha256(), network.state_dict()
+    if isinstance(network, Adapter):  # by content, since a library's releases rename its tensors
+        for part in sorted(hashlib.sha256(_bytes(tensor)).digest() for tensor in tensors.values()):
+            digest.update(part)
+    else:
+        for name, tensor in sorted(tensors.items()):
+            digest.update(name.encode())
+            digest.update(_bytes(tensor))
     return digest.hexdigest()[:32]
+
+
+def _bytes(tensor: Tensor) -> memoryview:
+    return tensor.detach().cpu().contiguous().numpy().data

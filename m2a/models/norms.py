@@ -3,15 +3,18 @@
 So streams with different weights share one network, even within a batch, and never write to it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.layers import LayerNorm2d
+from timm import layers
+from timm.layers import norm_act
 from torch import Tensor, nn
 
 from m2a.errors import ModelError
@@ -31,19 +34,61 @@ class _Pass:
 _current: ContextVar[_Pass] = ContextVar("pass")
 
 
-class FunctionalNorm(nn.Module):
-    """Stands in for one LayerNorm, GroupNorm or BatchNorm."""
+# Layers whose own `forward` is known to be just the formula, which then may differ by row.
+CHANNELS_FIRST = (layers.LayerNorm2d, layers.LayerNormAct2d)
+PLAIN_FORWARDS = {
+    kind.forward
+    for kind in (
+        *(nn.LayerNorm, layers.LayerNorm, layers.LayerNormAct, *CHANNELS_FIRST),
+        *(nn.GroupNorm, layers.GroupNorm, layers.GroupNorm1, layers.GroupNormAct),
+        *(norm_act.GroupNorm1Act, nn.BatchNorm2d, layers.BatchNormAct2d),
+    )
+}
 
-    def __init__(self, original: Any, index: int, statistics_index: int) -> None:
+
+class FunctionalNorm(nn.Module):
+    """Stands in for a norm layer of any kind, by calling a copy that holds the pass's values."""
+
+    def __init__(self, original: Any, index: int) -> None:
         super().__init__()
         self.original = original
         self.offset = 2 * index
+
+    def __getattr__(self, name: str) -> Any:
+        """A network may read its layers' values by itself, as `nn.TransformerEncoderLayer` does."""
+        if name in ("weight", "bias") and (now := _current.get(None)):
+            values = now.norms[self.offset + (name == "bias")]
+            return values.view(getattr(self.original, name).shape) if values.numel() else None
+        if name in ("weight", "bias", "eps", "normalized_shape"):
+            return getattr(self.original, name)
+        return super().__getattr__(name)
+
+    def forward(self, x: Tensor, *more: Any, **options: Any) -> Any:
+        layer = copy(self.original)
+        vars(layer).update(weight=self.weight, bias=self.bias)
+        return layer.forward(x.float(), *more, **options)
+
+
+class FrozenNorm(FunctionalNorm):
+    """Frozen BatchNorm keeps the source's statistics, and its scale and shift adapt."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        layer = self.original
+        mean, variance, eps = layer.running_mean, layer.running_var, getattr(layer, "eps", 1e-5)
+        return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=eps)
+
+
+class PlainNorm(FunctionalNorm):
+    """LayerNorm, GroupNorm or BatchNorm. Each row of a batch may have its own scale and shift."""
+
+    def __init__(self, original: Any, index: int, statistics_index: int) -> None:
+        super().__init__(original, index)
         self.statistics_offset = 2 * statistics_index
 
     def forward(self, x: Tensor) -> Tensor:
         layer, now = self.original, _current.get()
         scale, shift = now.norms[self.offset : self.offset + 2]
-        channels_first = isinstance(layer, LayerNorm2d)
+        channels_first = isinstance(layer, CHANNELS_FIRST)
         x = x.movedim(1, -1) if channels_first else x
         if scale.ndim == 1:
             x = self._normalise(x, scale, shift, now)
@@ -83,24 +128,31 @@ class Norms:
     """Swaps a network's norm layers for `FunctionalNorm`s, and keeps their values in two groups."""
 
     def __init__(self, network: nn.Module) -> None:
-        layers, early = find_norms(network), early_norms(network)
-        if not early:
+        found, early = find_norms(network), early_norms(network)
+        if not early and getattr(network, "learns", True):
             raise ModelError(
-                "the model has nothing to adapt: M2A trains the scale and shift of LayerNorm, "
-                "GroupNorm or BatchNorm layers, and it has none before its last stage"
+                "the model has nothing to adapt: M2A trains the scale and shift of norm layers, "
+                "such as LayerNorm or BatchNorm, and it has none"
             )
-        self.names = early + [name for name in layers if name not in early]
+        self.names = early + [name for name in found if name not in early]
+        self.all_plain = all(map(_is_plain, found.values()))
+        self._measured = [name for name in self.names if _has_statistics(found[name])]
+        nothing = next(iter(network.state_dict().values())).new_empty(0, dtype=torch.float32)
+        places = defaultdict(list)  # a network may use one layer in several
+        for place, module in network.named_modules(remove_duplicate=False):
+            places[module].append(place)
         values: list[Tensor] = []
         statistics: list[Tensor] = []
         for index, name in enumerate(self.names):
-            layer = layers[name]
-            network.set_submodule(name, FunctionalNorm(layer, index, len(statistics) // 2))
-            values += [layer.weight, layer.bias]
-            if isinstance(layer, nn.BatchNorm2d):
-                statistics += [layer.running_mean, layer.running_var]  # type: ignore[list-item]
+            layer = found[name]
+            for place in places[layer]:
+                network.set_submodule(place, _stand_in(layer, index, len(statistics) // 2))
+            values += [nothing if t is None else t.flatten() for t in _scale_and_shift(layer)]
+            if name in self._measured:
+                statistics += [layer.running_mean, layer.running_var]
         self.statistics_sizes = [len(value) for value in statistics]
-        self.source = torch.cat(values).detach()
-        self.source_statistics = torch.cat([self.source[:0], *statistics])
+        self.source = torch.cat([nothing, *values]).detach()
+        self.source_statistics = torch.cat([nothing, *statistics])
         self._frozen = {EARLY_NORMS: values[: 2 * len(early)], LATE_NORMS: values[2 * len(early) :]}
         self._sizes = {name: [len(part) for part in parts] for name, parts in self._frozen.items()}
         self.early = sum(self._sizes[EARLY_NORMS])  # how many values that group has
@@ -110,23 +162,23 @@ class Norms:
         """Each layer's scale and shift."""
         values: list[Tensor] = []
         for name, frozen in self._frozen.items():
-            given = parameters.get(name)
+            given = parameters.get(name) if frozen else None
             values += frozen if given is None else given.split_with_sizes(self._sizes[name], dim=-1)
         return values
 
     def write(self, weights: Weights, network: nn.Module) -> None:
         """Fold norm values into an ordinary copy of the network."""
-        layers: list[Any] = [network.get_submodule(name) for name in self.names]
-        targets = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
+        targets = [t for name in self.names for t in _scale_and_shift(network.get_submodule(name))]
         for target, values in zip(targets, self.per_layer(weights.parameters), strict=True):
-            target.data.copy_(values)
-        batch_norms = (layer for layer in layers if isinstance(layer, nn.BatchNorm2d))
-        targets = [t for layer in batch_norms for t in (layer.running_mean, layer.running_var)]
-        if targets and weights.statistics is not None:
-            for target, values in zip(
-                targets, weights.statistics.split(self.statistics_sizes), strict=True
+            if target is not None:
+                target.data.copy_(values.view_as(target))
+        batch_norms: list[Any] = [network.get_submodule(name) for name in self._measured]
+        kept = [t for layer in batch_norms for t in (layer.running_mean, layer.running_var)]
+        if kept and weights.statistics is not None:
+            for buffer, values in zip(
+                kept, weights.statistics.split(self.statistics_sizes), strict=True
             ):
-                target.copy_(values)
+                buffer.copy_(values)
 
     @contextmanager
     def bind(self, weights: Weights) -> Iterator[tuple[Tensor, ...]]:
@@ -143,3 +195,25 @@ class Norms:
             yield statistics
         finally:
             _current.reset(token)
+
+
+def _stand_in(layer: Any, index: int, statistics_index: int) -> FunctionalNorm:
+    if _is_plain(layer):
+        return PlainNorm(layer, index, statistics_index)
+    frozen = type(layer).__name__.endswith("FrozenBatchNorm2d")
+    return FrozenNorm(layer, index) if frozen else FunctionalNorm(layer, index)
+
+
+def _is_plain(layer: Any) -> bool:
+    if type(layer).forward not in PLAIN_FORWARDS or layer.bias is None or layer.weight.ndim > 1:
+        return False
+    return isinstance(layer, nn.LayerNorm | nn.GroupNorm) or _has_statistics(layer)
+
+
+def _has_statistics(layer: Any) -> bool:
+    plain = isinstance(layer, nn.BatchNorm2d) and type(layer).forward in PLAIN_FORWARDS
+    return plain and layer.running_mean is not None
+
+
+def _scale_and_shift(layer: Any) -> tuple[Tensor, Tensor | None]:
+    return layer.weight, getattr(layer, "bias", None)

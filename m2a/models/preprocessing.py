@@ -1,13 +1,18 @@
 """How a model wants its images. It travels with the weights."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
 from m2a.errors import ModelError
+
+LEAST_SIDE = 32  # of a frame that keeps its aspect; a backbone makes one cell of that
 
 
 @dataclass(frozen=True)
@@ -17,18 +22,26 @@ class Preprocessing:
     std: tuple[float, ...]
     crop: float = 0.0  # the share of the shorter side that a centre crop keeps; 0 resizes whole
     interpolation: str = "bicubic"
+    keep_aspect: bool = False  # then `size` only limits the shorter and the longer side
+    side_multiple: int = 1  # of such a frame's sides
 
     def __post_init__(self) -> None:
         if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
             raise ModelError("mean and std need three values each, and std must be above 0")
-        if min(self.size) < 1 or not 0 <= self.crop <= 1:
+        if min(*self.size, self.side_multiple) < 1 or not 0 <= self.crop <= 1:
             raise ModelError("the image size must be positive, and crop from 0 to 1")
         if self.interpolation.upper() not in Image.Resampling.__members__:
             raise ModelError(f"unknown interpolation {self.interpolation!r}; try bicubic")
 
     def frame(self, image: Image.Image, *, crop: bool = True) -> Tensor:
-        """An RGB image as uint8 (3, height, width). One of the model's size keeps its pixels."""
-        height, width = self.size
+        """An RGB image as uint8 (3, height, width). One of the model's size keeps its pixels.
+
+        A frame that keeps its aspect is enlarged only for a pass. So the equaliser gets the
+        camera's own pixels, and doesn't take their enlargement for blur.
+        """
+        height, width = self.input_size(image.width / image.height)
+        if self.keep_aspect and image.width < width:
+            height, width = max(image.height, LEAST_SIDE), max(image.width, LEAST_SIDE)
         if image.size != (width, height):
             box = None
             if crop and self.crop:
@@ -38,6 +51,28 @@ class Preprocessing:
                 box = (left, top, image.width - left, image.height - top)
             image = image.resize((width, height), Image.Resampling[self.interpolation.upper()], box)
         return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
+
+    def input_size(self, aspect: float) -> tuple[int, int]:
+        """The network's height and width, for a frame that is `aspect` times as wide as high."""
+        if not self.keep_aspect:
+            return self.size
+        stretch, (short, long) = max(aspect, 1 / aspect), sorted(self.size)
+        short, long = min(short, round(long / stretch)), min(long, int(short * stretch + 1e-3))
+        short, long = (max(side - side % self.side_multiple, LEAST_SIDE) for side in (short, long))
+        return (short, long) if aspect >= 1 else (long, short)
+
+    def stack(self, frames: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Frames as one tensor, and the aspect that each had. A camera's are all of one size."""
+        aspects = torch.tensor([aspect_of(frame) for frame in frames])
+        height, width = (max(frame.shape[side] for frame in frames) for side in (1, 2))
+        most = self.input_size(width / height)
+        size = (height, width) if width <= most[1] or not aspects.diff().any() else most
+        return torch.stack([resized(frame[None], size)[0] for frame in frames]), aspects
+
+    def to_json(self) -> dict[str, Any]:
+        """Earlier releases refuse fields that they don't know, so those appear only if used."""
+        later = () if self.keep_aspect else ("keep_aspect", "side_multiple")
+        return {name: value for name, value in asdict(self).items() if name not in later}
 
     @property
     def least_side(self) -> int:
@@ -51,9 +86,26 @@ class Preprocessing:
         )
         return Image.fromarray(pixels.round().clamp(0, 255).byte().numpy())
 
-    def normalise(self, frames: Tensor) -> Tensor:
+    def normalise(self, frames: Tensor, aspect: float | None = None) -> Tensor:
+        """The network's input. `aspect` is the frames' own, if stacking has changed it."""
+        if self.keep_aspect:
+            frames = resized(frames.float(), self.input_size(aspect or aspect_of(frames)))
         mean, std = (torch.tensor(v, device=frames.device) for v in (self.mean, self.std))
         return (frames.float() / 255 - mean.view(3, 1, 1)) / std.view(3, 1, 1)
+
+
+IMAGENET = Preprocessing((224, 224), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 0.0, "bilinear")
+
+
+def aspect_of(frames: Tensor) -> float:
+    return frames.shape[-1] / frames.shape[-2]
+
+
+def resized(frames: Tensor, size: Sequence[int]) -> Tensor:
+    if frames.shape[2:] == tuple(size):
+        return frames
+    result: Tensor = F.interpolate(frames, list(size), mode="bilinear", antialias=True)
+    return result
 
 
 def parse_size(text: str) -> tuple[int, int]:

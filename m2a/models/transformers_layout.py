@@ -1,4 +1,7 @@
-"""Transformers' ViT and DINOv2 checkpoints, mapped onto timm's VisionTransformer."""
+"""Transformers' ViT and DINOv2 checkpoints, mapped onto timm's VisionTransformer.
+
+It can drop tokens, share a pass among streams and be fine-tuned, and needs no other library.
+"""
 
 import json
 import re
@@ -9,10 +12,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from m2a.errors import ModelError
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.networks import create_network
 from m2a.models.preprocessing import Preprocessing
+from m2a.models.state_dicts import load_fitting, read_state_dict
 
 ARCHITECTURE = "vit_base_patch16_224"  # every dimension of it is overridden
 RENAMES = {
@@ -34,18 +37,17 @@ RENAMES = {
 ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 
 
-def read_transformers(
-    name: str, folder: Path, config: dict[str, Any], tensors: dict[str, Tensor]
-) -> Checkpoint:
-    kind = config["model_type"]
-    if kind not in ("vit", "dinov2") or config.get("use_swiglu_ffn"):
-        raise ModelError(
-            f"{name} is a Transformers {kind!r} model, and only ViT and DINOv2 are read in that "
-            "layout; use timm's version of it"
-        )
-    tensors = _rename_keys(tensors)
-    if kind == "dinov2" and "head.weight" in tensors:
-        raise ModelError(f"{name} has Transformers' two-part head; use `m2a finetune`")
+def maps(config: dict[str, Any]) -> bool:
+    return config["model_type"] in ("vit", "dinov2") and not config.get("use_swiglu_ffn")
+
+
+def read(
+    name: str, config: dict[str, Any], file: Path, processor: Path | None
+) -> Checkpoint | None:
+    """None for a model with parts that timm's lacks, such as DINOv2's two-part head."""
+    kind, tensors = config["model_type"], _rename_keys(read_state_dict(file))
+    if "blocks.0.attn.qkv.weight" not in tensors or (kind == "dinov2" and "head.weight" in tensors):
+        return None
     width, side = config["hidden_size"], config["image_size"]
     arguments = {
         "img_size": [side, side] if isinstance(side, int) else side,
@@ -63,14 +65,14 @@ def read_transformers(
     names = config.get("id2label", {})
     labels = [names.get(str(index), str(index)) for index in range(classes)]
     network = create_network(ARCHITECTURE, arguments, classes)
-    network.load_state_dict(tensors)
-    processor = folder / "preprocessor_config.json"
-    processing = json.loads(processor.read_bytes()) if processor.exists() else {}
+    load_fitting(network, tensors, name)
+    processing = json.loads(processor.read_bytes()) if processor else {}
     native = _preprocessing(processing, tuple(arguments["img_size"]))
     checkpoint = Checkpoint(
         name, ARCHITECTURE, arguments, "classification", labels, native, network
     )
     checkpoint.resize(_size(processing) or native.size)
+    checkpoint.guessed = None if processor else "it has no image processor"
     return checkpoint
 
 

@@ -4,7 +4,7 @@ Whatever needs the model is a generator that yields a `Pass` and is sent its `Ou
 can answer between two passes of a learning step, and can merge passes of different streams.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -45,19 +45,43 @@ Work = Generator[Pass, Outcome, T]
 
 def slices(model: Model, frames: Tensor, weights: Weights, views: int = 1) -> Sequence[Tensor]:
     """Frames in parts that fit one pass. A batch that sets its own statistics stays whole."""
-    if model.has_batch_norm and weights.statistics is None:
+    if _stays_whole(model, weights):
         return [frames]
     return frames.tensor_split(-(-len(frames) // max(1, model.pass_rows // views)))
 
 
 def infer(
-    model: Model, frames: Tensor, weights: Weights, *, features: bool = False
+    model: Model,
+    frames: Tensor,
+    weights: Weights,
+    aspects: Tensor | None = None,
+    *,
+    features: bool = False,
 ) -> Work[Output]:
-    """The logits of uint8 frames. Features can be large, so they are kept only on request."""
+    """The logits of uint8 frames. Features can be large, so they are kept only on request.
+
+    `aspects` are those that the frames had before they were stacked.
+    """
     logits, kept = [], []
-    for part in slices(model, frames, weights):
-        outcome = yield Pass([model.normalise(part)], weights)
+    for part, aspect in _by_aspect(model, frames, weights, aspects):
+        outcome = yield Pass([model.normalise(part, aspect)], weights)
         logits.append(outcome.logits[0])
         if features and outcome.features is not None:
             kept.append(outcome.features.float())
     return Output(torch.cat(logits), torch.cat(kept) if kept else None)
+
+
+def _by_aspect(
+    model: Model, frames: Tensor, weights: Weights, aspects: Tensor | None
+) -> Iterator[tuple[Tensor, float | None]]:
+    """Slices whose frames share an aspect, unless they must stay together for BatchNorm."""
+    if aspects is None or not model.preprocessing.keep_aspect or _stays_whole(model, weights):
+        yield from ((part, None) for part in slices(model, frames, weights))
+        return
+    values, counts = aspects.unique_consecutive(return_counts=True)
+    for aspect, alike in zip(values.tolist(), frames.split(counts.tolist()), strict=True):
+        yield from ((part, aspect) for part in slices(model, alike, weights))
+
+
+def _stays_whole(model: Model, weights: Weights) -> bool:
+    return model.has_batch_norm and weights.statistics is None

@@ -32,12 +32,13 @@ def run(model: Model, passes: Sequence[Pass]) -> list[Outcome]:
     """Run passes as one, each row with its own weights. Those that can't share run in turn."""
     passes = [_with_leaf_parameters(each) for each in passes]
     with torch.enable_grad():
-        if not model.has_batch_norm and all(map(_only_norms_differ, passes)):
+        if _can_merge(model, passes):
             outcomes = _forward_merged(model, passes)
         else:
             outcomes = [_forward_alone(model, each) for each in passes]
         pairs = list(zip(passes, outcomes, strict=True))
-        if losses := [each.loss(outcome.logits) for each, outcome in pairs if each.loss]:
+        losses = [each.loss(outcome.logits) for each, outcome in pairs if each.loss]
+        if any(loss.requires_grad for loss in losses):
             torch.stack(losses).sum().backward()
     return [_with_gradient(*pair) for pair in pairs]
 
@@ -57,6 +58,11 @@ class Preemptible(TorchFunctionMode):
         if func in NORMS and args[0].requires_grad:
             args[0].register_hook(lambda gradient: self.give_way())
         return func(*args, **kwargs or {})
+
+
+def _can_merge(model: Model, passes: Sequence[Pass]) -> bool:
+    shares = len(passes) == 1 or model.merges_streams
+    return shares and not model.has_batch_norm and all(map(_only_norms_differ, passes))
 
 
 def _only_norms_differ(job: Pass) -> bool:

@@ -105,8 +105,11 @@ class Equaliser(Stage):
         sample = frames[:: math.ceil(len(frames) / MEASURED_FRAMES)]
         if self._is_speckled(speckle := speckled_share(sample)):
             sample = despeckle(sample)
-        spectra = self.rings.log_power(sample)
+        rings = self._rings_for(sample)
+        spectra = rings.log_power(sample)
         rows = [row for row, spectrum in enumerate(spectra) if not is_flat(spectrum)]
+        if rings is not self.rings:  # the same departure, in the rings of the model's size
+            spectra = spectra - self.calibration.at(rings) + self.reference
         if not rows:
             return self
         log_power = with_usual_colour(spectra[rows], self.reference).mean(0)
@@ -133,11 +136,12 @@ class Equaliser(Stage):
     def repair(self, frames: Tensor) -> Tensor:
         if not self.has_repair:
             return frames
-        response = self.rings.response(*self._log_gains)
+        rings = self._rings_for(frames)
+        response = rings.response(*self._log_gains)
         parts = [frames] if torch.compiler.is_compiling() else frames.split(FRAMES_AT_ONCE)
         # A linear filter would only smear a speck.
         cleaned = (despeckle(part) if self.despeckles else part for part in parts)
-        return torch.cat([self.rings.filter(part, response) for part in cleaned])
+        return torch.cat([rings.filter(part, response) for part in cleaned])
 
     def judge(self, repaired: Tensor, raw: Tensor) -> Self:
         """Weigh the frozen model's logits for the same frames, with and without the repair."""
@@ -166,6 +170,11 @@ class Equaliser(Stage):
         if self.trusted:
             return f"{seen}, so they are equalised."
         return f"{seen}, but equalising them makes the frozen model less sure, so it is paused."
+
+    def _rings_for(self, frames: Tensor) -> Rings:
+        """Frames that keep their aspect have sizes of their own."""
+        usual = frames.shape[2:] == (len(self.rings.down), len(self.rings.across))
+        return self.rings if usual else Rings.of(*frames.shape[2:])
 
     def _is_speckled(self, share: float) -> bool:
         return share > max(SPECKLED, 2 * self.calibration.speckle)

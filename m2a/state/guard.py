@@ -54,6 +54,8 @@ class Evidence(Stored):
     disagreement: float = 0.0
     margin_lost: float = 0.0  # by the adapted model against the frozen one, summed over frames
     margin_won: float = 0.0
+    adapted_count: float = 0.0  # of a detector's boxes in a frame
+    frozen_count: float = 0.0
 
     @classmethod
     def empty(cls, classes: int) -> Self:

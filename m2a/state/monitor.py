@@ -59,10 +59,11 @@ class Comparison:
     frames: Tensor
     adapted: Tensor
     frozen: Tensor
+    aspects: Tensor
 
     def evenly_spaced(self, count: int) -> "Comparison":
         rows = torch.arange(count) * len(self.frames) // count
-        return Comparison(self.frames[rows], self.adapted[rows], self.frozen[rows])
+        return Comparison(*(tensor[rows] for tensor in vars(self).values()))
 
 
 @dataclass(frozen=True)

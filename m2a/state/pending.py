@@ -1,6 +1,6 @@
 """Frames that have been answered, and wait to be learned from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -8,9 +8,12 @@ from torch import Tensor
 
 from m2a.errors import SnapshotError
 from m2a.models.model import Model
+from m2a.models.preprocessing import LEAST_SIDE, aspect_of, resized
 from m2a.stored import Record, Stored
 
 MOST_PENDING = 1024  # in a snapshot
+ANY_SIZE = (0, 0)
+LONGEST_SIDE = 8192  # of such a frame in a snapshot
 
 
 @dataclass(frozen=True)
@@ -20,11 +23,20 @@ class PendingFrames(Stored):
     frames: Tensor  # uint8 (frames, 3, height, width)
     logits: Tensor
     by_frozen: Tensor  # bool (frames,)
+    aspects: Tensor = torch.empty(0)  # that they had before they were stacked
+
+    def __post_init__(self) -> None:
+        if len(self.aspects) != len(self):
+            object.__setattr__(self, "aspects", torch.full((len(self),), aspect_of(self.frames)))
 
     @classmethod
     def empty(cls, model: Model) -> Self:
-        frames = torch.empty(0, 3, *model.preprocessing.size, dtype=torch.uint8)
-        return cls(frames, torch.empty(0, *model.logits_shape), torch.empty(0, dtype=torch.bool))
+        size = ANY_SIZE if model.preprocessing.keep_aspect else model.preprocessing.size
+        frames, logits = (
+            torch.empty(0, 3, *size, dtype=torch.uint8),
+            torch.empty(0, *model.logits_shape),
+        )
+        return cls(frames, logits, torch.empty(0, dtype=torch.bool), torch.empty(0))
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -34,19 +46,32 @@ class PendingFrames(Stored):
         return PendingFrames(*(tensor[rows].clone() for tensor in vars(self).values()))
 
     def __add__(self, later: "PendingFrames") -> "PendingFrames":
-        pairs = zip(vars(self).values(), vars(later).values(), strict=True)
-        return PendingFrames(*map(torch.cat, pairs)) if len(self) else later
+        if not len(self):
+            return later
+        earlier = replace(self, frames=resized(self.frames, later.frames.shape[2:]))
+        pairs = zip(vars(earlier).values(), vars(later).values(), strict=True)
+        return PendingFrames(*map(torch.cat, pairs))
 
     def evenly_spaced(self, count: int) -> "PendingFrames":
         return self[torch.arange(count) * len(self) // count]
 
     def load_state_dict(self, record: Record) -> Self:
         frames = record.values[f"{record.prefix}frames"]
-        if frames.shape[1:] != self.frames.shape[1:]:  # saved at another --image-size
+        record.values.setdefault(f"{record.prefix}aspects", torch.ones(len(frames)))
+        size = frames.shape[2:]
+        free = (
+            self.frames.shape[2:] == ANY_SIZE
+            and LEAST_SIDE <= min(size) <= max(size) <= LONGEST_SIDE
+        )
+        if not free and size != self.frames.shape[2:]:  # saved at another --image-size
             for name in vars(self):
                 record.pop(name)
             return self
         if len(frames) > MOST_PENDING:
             raise SnapshotError(f"the snapshot holds over {MOST_PENDING} frames")
         likes = {name: t.new_empty(len(frames), *t.shape[1:]) for name, t in vars(self).items()}
-        return type(self)(*(record.take(name, like) for name, like in likes.items()))
+        likes["frames"] = self.frames.new_empty(len(frames), 3, size[0], size[1])
+        loaded = type(self)(*(record.take(name, like) for name, like in likes.items()))
+        if (loaded.aspects <= 0).any():
+            raise SnapshotError("the snapshot's frames must have aspects above 0")
+        return loaded

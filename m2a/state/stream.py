@@ -48,6 +48,11 @@ class State(Stored):
         return METHODS[self.settings.method]
 
     @property
+    def learns(self) -> bool:
+        """An ONNX model has nothing to train, and its stages work all the same."""
+        return self.method.adapts and len(self.groups.source) > 0
+
+    @property
     def guarded(self) -> bool:
         return self.settings.guard and self.method.adapts
 
@@ -58,6 +63,8 @@ def initial_state(model: Model, settings: Settings) -> State:
         raise SettingsError(
             f"method {settings.method} needs a classifier, and this model is for {model.task.name}"
         )
+    if not model.learns and settings.method not in ("m2a", "source"):
+        raise SettingsError(f"method {settings.method} needs gradients, and this model gives none")
     return State(
         settings=settings,
         groups=method.parameters(model, settings),

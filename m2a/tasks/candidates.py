@@ -24,6 +24,11 @@ class Candidates:
         return cls(logits[:, :-4].mT, logits[:, -4:].mT)
 
     @classmethod
+    def with_competing_classes(cls, logits: Tensor, corners: Tensor) -> Self:
+        """The last class of `logits` is "no object"."""
+        return cls(logits.softmax(2)[..., :-1].clamp(1e-12, 1 - 1e-7).logit(), corners)
+
+    @classmethod
     def with_one_class_each(
         cls, log_odds: Tensor, indices: Tensor, corners: Tensor, classes: int
     ) -> Self:

@@ -5,9 +5,9 @@ from m2a.models.checkpoint import Checkpoint
 from m2a.models.parameters import Weights
 from m2a.models.preprocessing import Preprocessing
 from m2a.tasks import TASKS
+from tests.support.libraries import LABELS, SQUARE, save_transformers
 from tests.support.scenes import scene
 
-LABELS = ["cod", "sea bass", "tench, Tinca tinca", '<img src=x onerror="window.hacked=1">']
 VIT = {"img_size": [32, 32], "patch_size": 8, "embed_dim": 32, "depth": 4, "num_heads": 2}
 RESNET = {"layers": [1, 1, 1, 1], "channels": [8, 12, 16, 24], "zero_init_last": False}
 
@@ -34,5 +34,7 @@ def scaled_norms(model, scale):
 
 
 def save_tiny_model(kind, folder):
+    if kind == "detector":
+        return save_transformers("detr", folder, SQUARE)
     tiny_checkpoint(kind).save(folder)
     return folder

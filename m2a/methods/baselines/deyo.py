@@ -9,8 +9,10 @@ from torch import Tensor
 
 from m2a import optimizers
 from m2a.base_settings import CoreSettings, setting
+from m2a.errors import SettingsError
 from m2a.methods.base import Method
 from m2a.methods.batch import Batch, mean_over
+from m2a.models.model import Model
 from m2a.optimizers import Tensors
 from m2a.runtime.passes import Work
 from m2a.tasks import Task
@@ -28,6 +30,11 @@ class DeYOSettings(CoreSettings):
 class DeYO(Method):
     Settings = DeYOSettings
     defaults: ClassVar = {"optimizer": "sgd"}
+
+    def start(self, model: Model, settings: DeYOSettings) -> Tensors:
+        if not model.task.dense:
+            raise SettingsError("method deyo shuffles tiles, which would cut a detector's boxes")
+        return super().start(model, settings)
 
     def step(self, tensors: Tensors, batch: Batch[DeYOSettings]) -> Work[Tensors]:
         weights, task = tensors["weights"], batch.model.task

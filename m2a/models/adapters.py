@@ -1,0 +1,53 @@
+"""What makes another library's network look like ours: normalised images in, one tensor out."""
+
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import save
+from torch import Tensor, nn
+
+WEIGHTS = "model.safetensors"
+
+
+class Adapter(nn.Module):
+    learns = True
+
+    def __init__(self, inner: Any) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, images: Tensor) -> Any:
+        return self.inner(images)
+
+
+class Detector(Adapter):
+    """Its output is that of `tasks/candidates.py`."""
+
+    library: str
+    background: tuple[str, ...] = ()  # what the library lists ahead of the real classes
+
+    @property
+    def backbone(self) -> nn.Module:
+        """The part that `--head-only` leaves alone. The rest needs fp32, since it places boxes."""
+        raise NotImplementedError
+
+    def loss(self, images: Tensor, corners: list[Tensor], classes: list[Tensor]) -> Tensor:
+        """The library's own, for each frame's true boxes in shares of it."""
+        raise NotImplementedError
+
+    def with_classes(self, labels: list[str], known: dict[int, int]) -> "Detector":
+        """A copy with another head. `known` leads from its classes to those of this one."""
+        raise NotImplementedError
+
+    def describe(self) -> dict[str, Any]:
+        """What its library needs, beside the architecture's name, to build it again."""
+        return {}
+
+    def write_weights(self, folder: Path) -> None:
+        write_weights(self.inner, folder)
+
+
+def write_weights(network: nn.Module, folder: Path) -> None:
+    tensors = {key: t.cpu().contiguous() for key, t in network.state_dict().items()}
+    # Not by `save_file`, whose file only its owner may read, whatever the umask.
+    (folder / WEIGHTS).write_bytes(save(tensors))

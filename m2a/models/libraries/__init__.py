@@ -1,0 +1,1 @@
+"""Each source of models, read through its own library."""

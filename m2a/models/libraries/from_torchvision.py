@@ -1,0 +1,161 @@
+"""torchvision's classifiers, segmenters and detectors, by name."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision import models
+from torchvision.models import detection, segmentation
+from torchvision.ops import FrozenBatchNorm2d
+
+from m2a.errors import ModelError
+from m2a.models.adapters import Adapter, Detector
+from m2a.models.checkpoint import Checkpoint
+from m2a.models.preprocessing import IMAGENET, Preprocessing
+from m2a.models.probing import preprocessing_of
+from m2a.models.state_dicts import NO_PREPROCESSING, network_with, read_state_dict
+from m2a.tasks.candidates import ABSENT, Candidates
+
+PREFIX = "torchvision/"
+NAMES = {name for kind in (models, segmentation, detection) for name in models.list_models(kind)}
+SEGMENTERS = (segmentation.DeepLabV3, segmentation.FCN, segmentation.LRASPP)
+DETECTORS = (detection.FasterRCNN, detection.RetinaNet, detection.FCOS, detection.ssd.SSD)
+SEGMENTER_SIZE = (520, 520)  # all of them were trained on such squares
+
+
+class Segmenter(Adapter):
+    def forward(self, images: Tensor) -> Any:
+        """The library's own, but for its last step of enlarging the logits to the frame."""
+        features = self.inner.backbone(images)
+        whole = isinstance(self.inner, segmentation.LRASPP)
+        return self.inner.classifier(features if whole else features["out"])
+
+
+class TorchvisionDetector(Detector):
+    library = "torchvision"
+    background = ("__background__",)
+
+    def __init__(self, inner: Any, architecture: str) -> None:
+        super().__init__(inner)
+        self.architecture = architecture
+        transform = inner.transform
+        mean, std = tuple(transform.image_mean), tuple(transform.image_std)
+        size = (transform.fixed_size or (transform.max_size, transform.min_size[-1]))[::-1]
+        self.preprocessing = Preprocessing(
+            size, mean, std, interpolation="bilinear", keep_aspect=not transform.fixed_size
+        )
+        # Frames arrive resized and normalised, and only their boxes are asked for.
+        transform.image_mean, transform.image_std = [0.0] * 3, [1.0] * 3
+        transform.resize = _as_they_are
+        heads = getattr(inner, "roi_heads", inner)
+        heads.mask_roi_pool = heads.keypoint_roi_pool = None
+        self.slots, self.classes = heads.detections_per_img, _classes(inner)
+
+    @property
+    def backbone(self) -> nn.Module:
+        found: nn.Module = self.inner.backbone
+        return found
+
+    def forward(self, images: Tensor) -> Tensor:
+        frames = self.inner(list(images))
+        log_odds = self._padded([each["scores"].logit(eps=1e-7) for each in frames], ABSENT)
+        indices = self._padded([each["labels"] for each in frames])
+        corners = self._padded([each["boxes"].T for each in frames]).mT / _corner_scale(images)
+        return Candidates.with_one_class_each(log_odds, indices, corners, self.classes).logits
+
+    def loss(self, images: Tensor, corners: list[Tensor], classes: list[Tensor]) -> Tensor:
+        targets = [
+            {"boxes": boxes * _corner_scale(images), "labels": indices}
+            for boxes, indices in zip(corners, classes, strict=True)
+        ]
+        return torch.stack(list(self.inner(list(images), targets).values())).sum()
+
+    def with_classes(self, labels: list[str], known: dict[int, int]) -> Detector:
+        """Heads are laid out in several ways, so it is kept only if the classes are the same."""
+        trained = self.inner.state_dict()
+        if known == {index: index for index in range(max(self.classes, len(labels)))}:
+            return self
+        network = _build(self.architecture, len(labels), frozen=_has_frozen_norms(trained))
+        grown = _build(self.architecture, self.classes + 1).state_dict()
+        kept = {name: t for name, t in trained.items() if t.shape == grown[name].shape}
+        network.load_state_dict(kept, strict=False)
+        return TorchvisionDetector(network, self.architecture)
+
+    def _padded(self, frames: list[Tensor], value: float = 0) -> Tensor:
+        return torch.stack([F.pad(t, (0, self.slots - t.shape[-1]), value=value) for t in frames])
+
+
+def read(name: str, weights: Path | None) -> Checkpoint:
+    architecture = name.removeprefix(PREFIX)
+    if architecture not in NAMES:
+        raise ModelError(f"torchvision has no classifier, segmenter or detector {architecture!r}")
+    published = models.get_model_weights(architecture).DEFAULT
+    labels = published.meta["categories"] if published else []
+    if weights is None:
+        network, classes = models.get_model(architecture, weights="DEFAULT"), len(labels)
+    else:
+        frozen = _has_frozen_norms(read_state_dict(weights))
+        network, classes = network_with(weights, partial(_build, architecture, frozen=frozen))
+    checkpoint = of_network(name, network, architecture)
+    checkpoint.labels = list(labels if len(labels) == classes else map(str, range(classes)))
+    if checkpoint.task == "classification" and published:
+        transforms = published.transforms()
+        checkpoint.preprocessing = preprocessing_of(transforms, transforms.interpolation.value)
+    if checkpoint.guessed:
+        checkpoint.guessed = NO_PREPROCESSING if weights else None
+    return checkpoint
+
+
+def of_network(name: str, inner: nn.Module, architecture: str = "") -> Checkpoint:
+    """Without labels."""
+    if isinstance(inner, DETECTORS):
+        network = TorchvisionDetector(inner, architecture)
+        return Checkpoint(name, architecture, {}, "detection", [], network.preprocessing, network)
+    checkpoint = Checkpoint(name, architecture, {}, "classification", [], IMAGENET, Adapter(inner))
+    if isinstance(inner, SEGMENTERS):
+        checkpoint.task, checkpoint.network = "segmentation", Segmenter(inner)
+        checkpoint.preprocessing = replace(IMAGENET, size=SEGMENTER_SIZE)
+    return replace(checkpoint, guessed="a module doesn't say how it wants its images")
+
+
+def _build(architecture: str, classes: int, *, frozen: bool = False) -> nn.Module:
+    """Untrained, with nothing downloaded and no auxiliary head."""
+    builder = models.get_model_builder(architecture)
+    has_backbone = "weights_backbone" in signature(builder).parameters
+    with warnings.catch_warnings(action="ignore"):  # about initial values, which are replaced
+        network: Any = builder(
+            num_classes=classes, **{"weights_backbone": None} if has_backbone else {}
+        )
+    for name, layer in list(network.named_modules()):
+        if name.lower().startswith("aux") and "." not in name:
+            setattr(network, name, None)
+        elif frozen and isinstance(network, DETECTORS) and isinstance(layer, nn.BatchNorm2d):
+            network.set_submodule(name, FrozenBatchNorm2d(layer.num_features, layer.eps))
+    built: nn.Module = network
+    return built
+
+
+def _has_frozen_norms(tensors: dict[str, Tensor]) -> bool:
+    """The library freezes a detector's BatchNorm when it starts from trained weights."""
+    return not any(key.endswith("num_batches_tracked") for key in tensors)
+
+
+def _classes(detector: Any) -> int:
+    if hasattr(detector, "roi_heads"):
+        return int(detector.roi_heads.box_predictor.cls_score.out_features)
+    head = detector.head.classification_head
+    return int(getattr(head, "num_classes", None) or head.num_columns)
+
+
+def _corner_scale(images: Tensor) -> Tensor:
+    return images.new_tensor(images.shape[:1:-1] * 2)
+
+
+def _as_they_are(image: Tensor, target: Any) -> tuple[Tensor, Any]:
+    return image, target

@@ -1,0 +1,131 @@
+"""Files of weights as training scripts save them: nested, prefixed, and beside other objects."""
+
+import pickle
+import zipfile
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from m2a.errors import ModelError
+
+Tensors = dict[str, Tensor]
+
+DEEPEST = 4
+PREFERRED = ("model", "state_dict")  # over others that fit as well, such as a moving average
+SHOWN_KEYS = 3
+NO_PREPROCESSING = "a file of weights doesn't say how it was trained"
+
+
+class _Ignored:
+    """Stands in for every class and function that a file names, so that none of them runs."""
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    def __setstate__(self, _: Any) -> None:
+        pass
+
+
+@contextmanager
+def explaining_permissions(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise ModelError(
+            f"this user may not read {path}; have its owner run `chmod -R a+rX` on the model, "
+            "outside any container"
+        ) from error
+
+
+def read_state_dict(path: Path, expected: Collection[str] = ()) -> Tensors:
+    """The file's set of tensors that has the most of the `expected` keys, without its prefix."""
+    with explaining_permissions(path):
+        path.open("rb").close()  # safetensors calls any file that it can't open missing
+    content = load_file(path) if path.suffix == ".safetensors" else _load_tensors_only(path)
+    found = [_without_prefix(tensors, expected) for tensors in _tensor_dicts(content, DEEPEST)]
+    if not found:
+        raise pickle.UnpicklingError
+    return max(found, key=lambda tensors: len(tensors.keys() & expected))
+
+
+def network_with(path: Path, build: Callable[[int], nn.Module]) -> tuple[nn.Module, int]:
+    """A network with the file's weights, and its number of classes, which `build` takes."""
+    two, three = build(2).state_dict(), build(3).state_dict()
+    tensors, classes = read_state_dict(path, two), 2
+    for key in sorted(two.keys() & tensors.keys()):
+        if two[key].shape != three[key].shape:  # a head has a block of rows for each class
+            rows_each = len(three[key]) - len(two[key])
+            classes = 2 + (len(tensors[key]) - len(two[key])) // rows_each
+    network = build(classes)
+    load_fitting(network, tensors, path)
+    return network, classes
+
+
+def load_fitting(network: nn.Module, tensors: Tensors, origin: object) -> None:
+    """Auxiliary heads serve only in training, so a file may have them where the network doesn't."""
+    own = network.state_dict()
+    extra = [key for key in tensors if key not in own and not key.lower().startswith("aux")]
+    missing = [key for key in own if key not in tensors and "num_batches_tracked" not in key]
+    misshapen = [key for key in own if key in tensors and own[key].shape != tensors[key].shape]
+    if extra or missing or misshapen:
+        raise ModelError(
+            f"{origin} doesn't fit this architecture: it has "
+            f"{_some(tensors, extra + misshapen or list(tensors))}, where the network expects "
+            f"{_some(own, missing + misshapen) or 'no more'}"
+        )
+    network.load_state_dict({key: tensors.get(key, tensor) for key, tensor in own.items()})
+
+
+def _some(tensors: Tensors, keys: Sequence[str]) -> str:
+    shown = [f"{key[:100]!r} {list(tensors[key].shape)}" for key in keys[:SHOWN_KEYS]]
+    return ", ".join(shown) + (f" and {len(keys) - len(shown)} more" * (len(keys) > len(shown)))
+
+
+def _load_tensors_only(path: Path) -> Any:
+    named = []
+    if zipfile.is_zipfile(path):  # torch can't list what its files from before 2020 name
+        named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    stand_ins: list[Any] = [
+        (_Mapping if name.lower().endswith("dict") else _Ignored, name) for name in named
+    ]
+    with torch.serialization.safe_globals(stand_ins):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+class _Mapping:
+    """Stands in for a kind of dict, since torch fills only the standard ones."""
+
+    def __new__(cls, *_: Any) -> Any:
+        return OrderedDict()
+
+
+def _tensor_dicts(content: Any, depth: int) -> Iterator[Tensors]:
+    if isinstance(content, list | tuple) and depth == DEEPEST:
+        content = dict(enumerate(content))
+    if not isinstance(content, dict) or not depth:
+        return
+    for key in filter(content.__contains__, PREFERRED):
+        yield from _tensor_dicts(content[key], depth - 1)
+    if tensors := {k: v for k, v in content.items() if type(k) is str and isinstance(v, Tensor)}:
+        yield tensors
+    for key in (key for key in content if key not in PREFERRED):
+        yield from _tensor_dicts(content[key], depth - 1)
+
+
+def _without_prefix(tensors: Tensors, expected: Collection[str]) -> Tensors:
+    """A wrapper's own tensors, such as its loss's weights, go with its prefix."""
+    tensors = {k.removeprefix("module.").replace("_orig_mod.", ""): t for k, t in tensors.items()}
+    prefixes = Counter(
+        key[:start]
+        for key in tensors
+        for start in [0, *(place + 1 for place, letter in enumerate(key[:200]) if letter == ".")]
+        if key[start:] in expected
+    )
+    prefix = max(prefixes, key=prefixes.__getitem__, default="")
+    return {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
