@@ -82,7 +82,7 @@ class RemoteStream:
         finally:
             self.call("DELETE", route)
 
-    def predict(self, images: Sequence[bytes], **query: bool) -> Any:
+    def predict(self, images: Sequence[bytes], **query: float) -> Any:
         # The files are numbered, so that their names can't tell the server anything.
         files = [("files", (str(number), image)) for number, image in enumerate(images)]
         return self.call("POST", "/predict", query, files=files)

@@ -79,9 +79,12 @@ def _ladder(changes: dict[str, Any], model: Mapping[str, Any]) -> Iterator[Varia
     parts: dict[str, dict[str, Any]] = {"equaliser": {"budget": 0, "temporal_smoothing": "off"}}
     if model.get("task") == "classification":
         parts["smoothing"] = {"budget": 0}
-    if model.get("batch_norm"):  # they serve only once the guard has watched, which needs a budget
-        parts["batch statistics"] = {"learning_rate": 0}
-    parts["learning"], before = {}, FROZEN.name
+    if model.get("learns", True):
+        # They serve only once the guard has watched, which needs a budget.
+        if model.get("batch_norm"):
+            parts["batch statistics"] = {"learning_rate": 0}
+        parts["learning"] = {}
+    before = FROZEN.name
     for part, held_back in parts.items():
         own = {key: value for key, value in changes.items() if key not in held_back}
         settings = {"guard": True, "min_batch": CoreSettings.min_batch} | own | held_back

@@ -6,18 +6,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from evaluation.box_truth import TrueBoxes
 from evaluation.corruptions import CORRUPTIONS
 from evaluation.download import Archive
 from m2a.data.samples import Mask
 
 T = TypeVar("T")
+Truth = int | Mask | TrueBoxes
 SAMPLE_SEED = 0  # every method and seed is scored on the same frames
 
 
 @dataclass(frozen=True)
 class Frame:
     read: Callable[[], bytes]  # called when its turn comes, so memory stays constant
-    truth: int | Mask
+    truth: Truth
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Selection:
     labels: Sequence[str]
     samples: int | None = None
     ids: Path | None = None
+    detector: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from evaluation.benchmarks.base import Domain, Frame, Reading, Selection, shuffled
+from evaluation.benchmarks.base import Domain, Frame, Reading, Selection, Truth, shuffled
+from evaluation.box_truth import NO_BOXES, ONLY_BOXES, match_boxes
 from evaluation.corruptions import CLEAN, corrupted_png
+from m2a.data.boxes import Boxes
 from m2a.data.labels import match_labels
 from m2a.data.layouts import choose_split
 from m2a.data.masks import highest_class
@@ -16,7 +18,7 @@ from m2a.errors import DataError
 def read_folder(selection: Selection) -> Reading:
     selection = replace(selection, data=choose_split(selection.data))
     samples = find_samples(selection.data)
-    if selection.data.is_dir() and not isinstance(samples[0].truth, Mask):
+    if selection.data.is_dir() and isinstance(samples[0].truth, str):
         samples = shuffled(samples)  # class folders have no order but that of their classes
     return generate(selection, samples)
 
@@ -24,11 +26,12 @@ def read_folder(selection: Selection) -> Reading:
 def generate(
     selection: Selection, samples: list[Sample], *, imagenet_crop: bool = False
 ) -> Reading:
-    truths_of(samples, selection.labels)  # a wrong class is refused, wherever it comes
+    match = partial(truths_of, labels=selection.labels, detector=selection.detector)
+    match(samples)  # a wrong class is refused, wherever it comes
     samples = samples[: selection.samples]
     require_files(samples)
     samples = readable(samples)
-    truths = truths_of(samples, selection.labels)
+    truths = match(samples)
     if masks := [truth for truth in truths if isinstance(truth, Mask)]:
         highest_class(masks, len(selection.labels))
     domains = []
@@ -45,9 +48,17 @@ def generate(
     return Reading(domains, images if clean else f"corruptions generated from {images}")
 
 
-def truths_of(samples: Sequence[Sample], labels: Sequence[str]) -> list[int | Mask]:
-    indices = match_labels((s.truth for s in samples if isinstance(s.truth, str)), labels)
-    return [indices[s.truth] if isinstance(s.truth, str) else s.truth for s in samples]
+def truths_of(
+    samples: Sequence[Sample], labels: Sequence[str], *, detector: bool = False
+) -> Sequence[Truth]:
+    boxes = [sample.truth for sample in samples if isinstance(sample.truth, Boxes)]
+    if detector != bool(boxes):
+        raise DataError(NO_BOXES if detector else ONLY_BOXES)
+    if boxes:
+        return match_boxes(boxes, labels)
+    truths = [sample.truth for sample in samples if not isinstance(sample.truth, Boxes)]
+    indices = match_labels((truth for truth in truths if isinstance(truth, str)), labels)
+    return [indices[truth] if isinstance(truth, str) else truth for truth in truths]
 
 
 def require_files(samples: Sequence[Sample]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from rich.progress import Progress
 from rich.table import Column, Table
 
+from evaluation.box_truth import is_detector
 from evaluation.client import Client
 from evaluation.gauntlet.runs import cached_run, run
 from evaluation.gauntlet.streams import CONDITIONS, TRIALS, Footage
@@ -17,6 +18,7 @@ from evaluation.protocols import Stage
 from evaluation.results import write_results
 from evaluation.variants import add_set_flag
 from m2a.cli import DEFAULT_URL, commas, errors_as_one_line, plain_console, positive
+from m2a.errors import DataError
 
 OVERALL_POINTS = 1  # above the frozen model, that a guarded stream may be
 QUARTER_POINTS = 3
@@ -52,6 +54,8 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     options = parse_arguments()
     client, console = Client(options.url), plain_console()
+    if is_detector(client.model):
+        raise DataError("the gauntlet doesn't score boxes; for a detector, use `m2a replay folder`")
     footage = Footage(
         options.data, client.model["labels"], options.frames, options.conditions, options.seed
     )

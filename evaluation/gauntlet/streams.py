@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from evaluation.benchmarks.base import Frame, shuffled
+from evaluation.benchmarks.base import Frame, Truth, shuffled
 from evaluation.benchmarks.folder import require_files, truths_of
 from evaluation.corruptions import CLEAN, corrupted_png
 from evaluation.protocols import Stage
-from m2a.data.samples import Mask, find_samples
+from m2a.data.samples import find_samples
 from m2a.images import encode_png
 
 # Each condition's corruption and severity. The guard was tuned under the first set only.
@@ -35,7 +35,7 @@ CONDITIONS = {
 NIGHT_SIDE = 224
 PASSES = 10
 
-Scene = tuple[Path, int | Mask]
+Scene = tuple[Path, Truth]
 
 
 class Footage:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from evaluation.benchmarks.base import Selection
 from evaluation.benchmarks.folder import read_folder
+from evaluation.box_truth import is_detector
 from evaluation.corruptions import CLEAN, CORRUPTIONS
 from evaluation.inspect.subject import Subject
 from m2a import Stream, load_model
@@ -43,6 +44,10 @@ def main() -> None:
         raise DataError(f"inspect needs the `evaluation` extra: {error}") from error
 
     stream = Stream(load_model(options.model, **model_arguments(options)))
+    if is_detector({"task": stream.model.task.name}):
+        raise DataError(
+            "inspect doesn't draw boxes; `m2a replay folder` saves a detector's overlays"
+        )
     if options.snapshot:
         stream.restore(options.snapshot)
     names, labels = [CLEAN, *options.corruptions], stream.model.labels

@@ -56,6 +56,7 @@ def _run(
     show: Callable[[Planned, Scorecard], None],
 ) -> Run:
     scorecard, crop = Scorecard(planned.stages, client.model), BENCHMARKS[options.benchmark].crop
+    overlays = options.out / "overlays"
     with client.stream(planned.settings) as stream:
         bookmark.resume(stream, scorecard)
         for batch in play(
@@ -63,7 +64,7 @@ def _run(
         ):
             scorecard.add(batch.frames, batch.seconds, batch.passes)
             for answered in batch.frames:
-                save_overlay(answered, planned.variant.name, options.out / "overlays")
+                save_overlay(answered, planned.variant.name, overlays, client.model["labels"])
             bookmark.mark_if_due(stream, scorecard)
             show(planned, scorecard)
         trained_values = stream.call("GET", "/state")["trained_values"]

@@ -11,15 +11,17 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
+from evaluation.box_truth import is_detector
 from evaluation.client import RemoteStream
 from evaluation.replay.plan import Planned
 from evaluation.replay.scorecard import Scorecard
 from evaluation.results import Run, write_json
-from evaluation.shapes import Hex, RunsShape, Shape
+from evaluation.shapes import BoxRunShape, ClassRunShape, Hex, RunsShape, Shape
 from m2a.data.json_files import blaming, read_object
 from m2a.errors import DataError, ServerError
 
-FORMAT = {"format": "m2a-bookmark", "version": 1}
+FORMAT: dict[str, Any] = {"format": "m2a-bookmark", "version": 1}
+BOX_FORMAT = FORMAT | {"version": 2}  # a detector's
 ADVICE = "delete it to start this replay over, or choose another --out"
 LEAST_SECONDS_APART = 5
 WORK_PER_MARK = 50  # times what a mark took, so that marks cost at most 2 %
@@ -43,10 +45,14 @@ class MarkShape(Shape):
     scorecard: ScorecardShape
 
 
-class BookmarkShape(RunsShape):
+class BookmarkShape(RunsShape[ClassRunShape]):
     plan: str
     settings: Sequence[dict[str, Any]] = ()
     current: MarkShape | None
+
+
+class BoxBookmarkShape(RunsShape[BoxRunShape]):
+    checksum: str  # which vouches for the rest
 
 
 class Bookmark:
@@ -54,7 +60,8 @@ class Bookmark:
         self, folder: Path, description: Mapping[str, Any], plan: Sequence[Planned]
     ) -> None:
         self.path = folder / "unfinished.json"
-        self._header = FORMAT | {"plan": _digest(description, plan)}
+        written_as = BOX_FORMAT if is_detector(description["model"]) else FORMAT
+        self._header = written_as | {"plan": _digest(description, plan)}
         stored = _read(self.path) if self.path.exists() else {}
         self._settings = [planned.settings for planned in plan]
         # Settings outside the digest are compared by name, as far as the bookmark has them.
@@ -101,12 +108,14 @@ def _read(path: Path) -> dict[str, Any]:
         stored = read_object(path)
         if stored.get("format") != FORMAT["format"]:
             raise ValueError("it isn't a replay's bookmark")
-        if stored["version"] > FORMAT["version"]:
+        if stored["version"] > BOX_FORMAT["version"]:
             raise DataError(f"{path} is in format {stored['version']}; upgrade m2a, or {ADVICE}")
         # The first release wrote no checksum, so the shape is checked too.
-        if "checksum" in stored and stored.pop("checksum") != _checksum(stored):
+        content = {key: value for key, value in stored.items() if key != "checksum"}
+        if "checksum" in stored and stored["checksum"] != _checksum(content):
             raise ValueError("its checksum is wrong")
-        BookmarkShape.model_validate(stored)
+        has_boxes = stored["version"] == BOX_FORMAT["version"]
+        (BoxBookmarkShape if has_boxes else BookmarkShape).model_validate(stored)
     return stored
 
 

@@ -11,6 +11,7 @@ from rich.console import Console
 
 from evaluation.benchmarks import BENCHMARKS
 from evaluation.benchmarks.base import Domain, Reading, Selection
+from evaluation.box_truth import is_detector
 from evaluation.client import Client
 from evaluation.corruptions import cache_folder
 from evaluation.download import offer
@@ -44,12 +45,12 @@ def plan(
         raise DataError("batch_size must be a whole number, 1 or more")
     if len(sizes) == 1:
         del sweeps["batch_size"]
-    wanted = [(FROZEN, options.seeds[0])]
+    wanted = [(_frozen(sweeps), options.seeds[0])]
     wanted += [
         (v, seed) for v in variants(options.method, sweeps, client.model) for seed in options.seeds
     ]
     tried = [_probe_state(client, options, *each) for each in wanted]  # a mistake shows now
-    read = _reader(options, client.model["labels"], console)
+    read = _reader(options, client.model, console)
 
     @cache
     def stages(order: str, seed: int) -> list[Stage]:
@@ -72,6 +73,13 @@ def plan(
     ], read()
 
 
+def _frozen(sweeps: dict[str, list[Any]]) -> Variant:
+    """If all the others count boxes from one threshold, it's only fair that this one does."""
+    if len(thresholds := sweeps.get("threshold", [])) == 1:
+        return replace(FROZEN, changes={"threshold": thresholds[0]}, title=FROZEN.name)
+    return FROZEN
+
+
 def _probe_state(client: Client, options: argparse.Namespace, variant: Variant, seed: int) -> Any:
     own = BENCHMARKS[options.benchmark].settings
     with client.stream({**AS_PUBLISHED, **own, "seed": seed, **variant.settings}) as stream:
@@ -79,7 +87,7 @@ def _probe_state(client: Client, options: argparse.Namespace, variant: Variant, 
 
 
 def _reader(
-    options: argparse.Namespace, labels: list[str], console: Console
+    options: argparse.Namespace, model: dict[str, Any], console: Console
 ) -> Callable[..., Reading]:
     benchmark, data = BENCHMARKS[options.benchmark], options.data
     if data is None:
@@ -90,7 +98,13 @@ def _reader(
             )
         data = offer(archives, cache_folder() / options.benchmark, console, agreed=options.download)
     selection = Selection(
-        data, options.corruptions, options.severity, labels, options.samples, options.ids
+        data,
+        options.corruptions,
+        options.severity,
+        model["labels"],
+        options.samples,
+        options.ids,
+        is_detector(model),
     )
     return cache(
         lambda severity=options.severity: benchmark.read(replace(selection, severity=severity))

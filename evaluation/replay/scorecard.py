@@ -7,12 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from evaluation.play import Answered, task_of
+from evaluation.answers import Answered, task_of
+from evaluation.box_truth import is_detector
 from evaluation.protocols import Stage
+from evaluation.replay.box_score import BoxScore
 from evaluation.results import Run
 from m2a.data.scores import Tally
 
 CALIBRATION_BINS = 15
+# A run's figures, and those of its domains whose means they are.
+MEANS = {
+    "mean_error": "error",
+    "mean_iou": "mean_iou",
+    "calibration_error": "calibration_error",
+    "mean_ap": "ap",
+    "mean_ap50": "ap50",
+    "mean_count_error": "count_error",
+}
 
 
 class DomainScore:
@@ -54,8 +65,14 @@ class Scorecard:
     passes: list[int] = field(default_factory=lambda: [0, 0])  # forward and backward
 
     def __post_init__(self) -> None:
-        classes = len(self.model["labels"])
-        self.domains = {stage.name: DomainScore(classes) for stage in self.stages if stage.scored}
+        names = dict.fromkeys(stage.name for stage in self.stages if stage.scored)
+        self.domains = {name: self._empty_score(name) for name in names}
+
+    def _empty_score(self, domain: str) -> DomainScore | BoxScore:
+        labels = self.model["labels"]
+        if is_detector(self.model):
+            return BoxScore(labels, [s for s in self.stages if s.scored and s.name == domain])
+        return DomainScore(len(labels))
 
     def add(self, batch: Sequence[Answered], seconds: float, passes: tuple[int, int]) -> None:
         self.batches += 1
@@ -69,15 +86,10 @@ class Scorecard:
     def scores(self) -> Run:
         """Means weigh every domain alike."""
         domains = [{"name": name, **d.scores(self.model)} for name, d in self.domains.items()]
-        means = {
-            "mean_error": "error",
-            "mean_iou": "mean_iou",
-            "calibration_error": "calibration_error",
-        }
         return {
             **{
                 mean: fmean(d[key] for d in domains)
-                for mean, key in means.items()
+                for mean, key in MEANS.items()
                 if key in domains[0]
             },
             "domains": domains,

@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 
 import numpy as np
 
+from evaluation.report.measures import AP, ERROR, Measure, measure_of
 from evaluation.results import Results, Run
 
 BLOCKS = 20
@@ -37,17 +38,50 @@ class Entry:
     def mean(self, key: str) -> float:
         return fmean(run[key] for run in self.runs)
 
+    @property
+    def measure(self) -> Measure:
+        return measure_of(self.runs[0])
+
+    @property
+    def score(self) -> float:
+        return self.mean(self.measure.mean)
+
     def against(self, other: "Entry") -> Estimate:
-        """Points of error over the other's on the same frames, with a 95 % interval.
+        """Points of error or AP over the other's on the same frames, with a 95 % interval.
 
         Neighbouring frames are alike, and corruptions share their images. So the interval is over
         blocks, each of which holds the same stretch of every domain.
         """
+        if self.measure is AP:
+            return self.ap_against(other)
+        return self.frame_errors_against(other, "mean_error")
+
+    def gain_over(self, other: "Entry") -> Estimate:
+        return self.against(other) if self.measure.higher_is_better else other.against(self)
+
+    def frame_errors_against(self, other: "Entry", key: str) -> Estimate:
+        """`key` is the run's mean of them."""
         gaps = self._blocks() - other._blocks()
-        gap = self.mean("mean_error") - other.mean("mean_error")
+        gap = self.mean(key) - other.mean(key)
         if len(gaps) < 2:
             return Estimate(gap)
         return Estimate(gap, float(T_95[len(gaps) - 2] * gaps.std(ddof=1) / np.sqrt(len(gaps))))
+
+    def ap_against(self, other: "Entry", domain: str | None = None) -> Estimate:
+        """In one domain or in the mean. The interval is a jackknife's, over the blocks."""
+        gap, gaps = (
+            self._mean_over(domain, key) - other._mean_over(domain, key)
+            for key in ("ap", "ap_without_block")
+        )
+        if len(gaps) < 2:
+            return Estimate(float(gap))
+        standard_error = gaps.std() * np.sqrt(len(gaps) - 1)
+        return Estimate(float(gap), float(T_95[len(gaps) - 2] * standard_error))
+
+    def _mean_over(self, domain: str | None, key: str) -> np.ndarray:
+        """Over the seeds, and over all domains unless one is named."""
+        domains = (each for run in self.runs for each in run["domains"])
+        return np.array(np.mean([d[key] for d in domains if domain in (None, d["name"])], axis=0))
 
     def _blocks(self) -> np.ndarray:
         domains = [errors for run in self.runs for errors in frame_errors(run).values()]
@@ -57,7 +91,7 @@ class Entry:
 
 
 def frame_errors(run: Run) -> dict[str, np.ndarray]:
-    """In percent, by domain."""
+    """By domain: in percent, or a detector's in boxes."""
     stored = run["frame_errors"].items()
     return {name: np.frombuffer(bytes.fromhex(errors), np.uint8) for name, errors in stored}
 
@@ -81,7 +115,12 @@ class Comparison:
 
     @property
     def best(self) -> Entry:
-        return min(self.entries, key=lambda entry: entry.mean("mean_error"))
+        choose = max if self.measure.higher_is_better else min
+        return choose(self.entries, key=lambda entry: entry.score)
+
+    @property
+    def measure(self) -> Measure:
+        return self.frozen.measure
 
     @property
     def domains(self) -> list[str]:
@@ -111,6 +150,12 @@ def comparisons(merged: Sequence[Results]) -> list[Comparison]:
             frozen = next(r for r in results["runs"] if r["order"] == run["order"])
             _add(comparison.entries, run | {"time": run["seconds"] / frozen["seconds"]})
     return list(found.values())
+
+
+def by_measure(compared: Sequence[Comparison]) -> list[list[Comparison]]:
+    """Error and AP share no table and no chart."""
+    groups = ([c for c in compared if c.measure is measure] for measure in (ERROR, AP))
+    return list(filter(None, groups))
 
 
 def _add(entries: list[Entry], run: Run) -> None:

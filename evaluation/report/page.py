@@ -21,7 +21,8 @@ def page(compared: Sequence[Comparison], tables: Sequence[Table]) -> str:
     return templates.get_template("page.html").render(
         setups={comparison.label: comparison.results for comparison in compared}.values(),
         tables=[
-            (table, grid(table)) for table in sorted(tables, key=lambda t: t.name != "summary")
+            (table, grid(table))
+            for table in sorted(tables, key=lambda t: not t.name.startswith("summary"))
         ],
         pictures=pictures,
     )

@@ -3,19 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from evaluation.charts import FROZEN_LINE, figure, line_style, point_style
-from evaluation.report.entries import Comparison, Entry, domain_score, frame_errors
+from evaluation.report.entries import Comparison, Entry, by_measure, domain_score, frame_errors
+from evaluation.report.measures import capitalised
 from evaluation.results import Run
 
 LINES = 5  # in one chart, beside the frozen model's
 MOST_NAMED_STAGES = 45
 MOST_POINTS = 600
-ERROR = "error, %"
 LEGEND: dict[str, Any] = {"loc": "outside right center", "frameon": False}
 
 
@@ -27,17 +28,19 @@ def figures(compared: Sequence[Comparison]) -> Iterator[Figure]:
             yield from (radar(comparison, group) for group in groups)
         yield from (along_the_stream(comparison, group) for group in groups)
         yield from sweeps(comparison)
-    for order in dict.fromkeys(comparison.order for comparison in compared):
-        yield against_cost([c for c in compared if c.order == order])
+    for alike in by_measure(compared):
+        for order in dict.fromkeys(comparison.order for comparison in alike):
+            yield against_cost([c for c in alike if c.order == order])
 
 
 def radar(comparison: Comparison, entries: Sequence[Entry]) -> Figure:
-    names, chart = comparison.domains, figure(comparison.full_title("Error by domain, %"), 10, 5.5)
+    names, measure = comparison.domains, comparison.measure
+    chart = figure(comparison.full_title(f"{measure.title} by domain, %"), 10, 5.5)
     axes: Any = chart.add_subplot(projection="polar", theta_offset=np.pi / 2, theta_direction=-1)
     angles = np.linspace(0, 2 * np.pi, len(names) + 1)
     for entry, style in _with_styles(comparison, entries):
-        errors = [np.mean([domain_score(run, name) for run in entry.runs]) for name in names]
-        axes.plot(angles, [*errors, errors[0]], label=entry.name, **style)
+        scores = [np.mean([domain_score(r, n, measure.key) for r in entry.runs]) for n in names]
+        axes.plot(angles, [*scores, scores[0]], label=entry.name, **style)
     axes.set_xticks(angles[:-1], names)
     for label, across in zip(axes.get_xticklabels(), np.sin(angles[:-1]).round(1), strict=True):
         label.set_horizontalalignment("left" if across > 0 else "right" if across < 0 else "center")
@@ -52,9 +55,10 @@ def along_the_stream(comparison: Comparison, entries: Sequence[Entry]) -> Figure
     stages = [stage for stage in comparison.frozen.runs[0]["stages"] if stage["frames"]]
     starts = [0, *accumulate(stage["frames"] for stage in stages)]
     window = min(max(starts[-1] // 30, 20), max(starts[-1] // 2, 1))
-    chart = figure(comparison.full_title("Error along the stream"), 11, 4.6)
+    shown, unit = comparison.measure.frame_error, comparison.measure.frame_error_unit
+    chart = figure(comparison.full_title(f"{capitalised(shown)} along the stream"), 11, 4.6)
     axes = chart.add_subplot(
-        xlabel="frame", ylabel=f"{ERROR}, over {window} frames", xlim=(0, starts[-1])
+        xlabel="frame", ylabel=f"{shown}, {unit}, over {window} frames", xlim=(0, starts[-1])
     )
     for entry, style in _with_styles(comparison, entries):
         sums = np.concatenate([[0], _in_stream_order(entry.runs[0]).cumsum()])
@@ -88,12 +92,13 @@ def sweeps(comparison: Comparison) -> Iterator[Figure]:
 
 
 def _sweep(comparison: Comparison, key: str, lines: dict[str, dict[str, Entry]]) -> Figure:
-    chart = figure(comparison.full_title(f"Error by {key}"), 7.5, 3.6)
-    axes = chart.add_subplot(xlabel=key, ylabel=ERROR)
-    axes.axhline(comparison.frozen.mean("mean_error"), label="frozen", **FROZEN_LINE)
+    measure = comparison.measure
+    chart = figure(comparison.full_title(f"{measure.title} by {key}"), 7.5, 3.6)
+    axes = chart.add_subplot(xlabel=key, ylabel=measure.label)
+    axes.axhline(comparison.frozen.score, label="frozen", **FROZEN_LINE)
     for place, (name, points) in enumerate(lines.items()):
-        errors = [entry.over_seeds(lambda run: run["mean_error"]) for entry in points.values()]
-        values, spreads = [e.value for e in errors], [e.spread or 0 for e in errors]
+        scores = [entry.over_seeds(itemgetter(measure.mean)) for entry in points.values()]
+        values, spreads = [s.value for s in scores], [s.spread or 0 for s in scores]
         axes.errorbar(list(points), values, spreads, label=name, **line_style(place))
     chart.legend(**LEGEND)
     return chart
@@ -102,13 +107,17 @@ def _sweep(comparison: Comparison, key: str, lines: dict[str, dict[str, Entry]])
 def against_cost(compared: Sequence[Comparison]) -> Figure:
     points = [(comparison, entry) for comparison in compared for entry in comparison.entries]
     order = "" if compared[0].order == "given" else f", {compared[0].order}"
-    chart = figure(f"Accuracy against cost{order}", 11, max(4.2, 0.32 * len(points) + 1))
-    axes = chart.add_subplot(xlabel="time against the frozen model's", ylabel="accuracy, %")
+    measure = compared[0].measure
+    title = f"{capitalised(measure.accuracy)} against cost{order}"
+    chart = figure(title, 11, max(4.2, 0.32 * len(points) + 1))
+    axes = chart.add_subplot(
+        xlabel="time against the frozen model's", ylabel=f"{measure.accuracy}, %"
+    )
     for place, (comparison, entry) in enumerate(points):
         name = ", ".join(filter(None, [entry.name, comparison.label]))
         passes = f"{entry.mean('forward_passes'):.1f} + {entry.mean('backward_passes'):.1f}"
         label = f"{name}: {entry.runs[0]['trained_values']:,}; {passes}"
-        accuracy = 100 - entry.mean("mean_error")
+        accuracy = measure.as_accuracy(entry.score)
         axes.plot(entry.mean("time"), accuracy, label=label, **point_style(place))
     axes.set_xscale("log", base=2)  # CoTTA takes ten times as long as the others
     axes.xaxis.set_major_formatter("{x:g}")

@@ -1,0 +1,41 @@
+"""Labelled boxes in the terms of the detector that is scored on them."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from m2a.data.boxes import Boxes
+from m2a.data.files import note_once
+from m2a.data.labels import match_labels
+from m2a.errors import DataError
+
+NO_BOXES = "a detector is scored on boxes, and this data has none; give COCO JSON or a YOLO folder"
+ONLY_BOXES = "this data has boxes, which only a detector is scored on, by `m2a replay folder`"
+
+
+@dataclass(frozen=True)
+class TrueBoxes:
+    rows: tuple[tuple[float, ...], ...]  # as `BoxTally` takes them
+    # A set of cars says nothing about people, so a person that is found there is no error.
+    labelled: tuple[int, ...]  # the model's classes that the data set has too
+
+
+def is_detector(model: Mapping[str, Any]) -> bool:
+    return model.get("task") == "detection"
+
+
+def match_boxes(frames: Sequence[Boxes], labels: Sequence[str]) -> list[TrueBoxes]:
+    """By name, since data sets and models number the same classes differently."""
+    indices = match_labels((box.label for frame in frames for box in frame.boxes), labels)
+    names = frames[0].classes
+    for name in set(names) - set(indices):
+        with suppress(DataError):  # the model needn't know a class that has no boxes
+            indices |= match_labels([name], labels)
+    labelled = tuple(sorted(set(indices.values())))
+    if all(name.isdecimal() for name in names) and not set(names) & set(labels):
+        note_once(
+            f"The data names no classes, so its class 0 is taken for {labels[0]!r}, and so on."
+        )
+        labelled = tuple(range(len(labels)))
+    return [TrueBoxes(tuple(map(tuple, f.rows(indices).tolist())), labelled) for f in frames]
