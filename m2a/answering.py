@@ -11,6 +11,7 @@ from torch import Tensor
 from m2a.guard.policy import serves_adapted
 from m2a.images.roi import Roi
 from m2a.models.model import Model, Output
+from m2a.models.preprocessing import aspect_of
 from m2a.runtime.passes import Work, infer
 from m2a.settings import Settings
 from m2a.state.pending import PendingFrames
@@ -41,8 +42,7 @@ def seen_frame(
 
 
 def threshold_of(model: Model, settings: Settings) -> float | None:
-    usual = getattr(model, "threshold", model.task.default_threshold)
-    return usual if settings.threshold is None else settings.threshold
+    return model.threshold if settings.threshold is None else settings.threshold
 
 
 def prepare(state: State, frames: Tensor) -> State:
@@ -53,18 +53,21 @@ def prepare(state: State, frames: Tensor) -> State:
     return replace(state, stages=stages)
 
 
-def predict(model: Model, state: State, frames: Tensor) -> Work[Answer]:
+def predict(
+    model: Model, state: State, frames: Tensor, aspects: Tensor | None = None
+) -> Work[Answer]:
     """The adapted model's answer, or else the frozen one's."""
     stages = state.stages
     features = any(stage.reads_features for stage in stages)
     if serves_adapted(state):
         weights = adapted_weights(state, len(frames))
-        output = (yield from infer(model, stages.enhance(frames), weights, features=features)).cpu()
+        enhanced = stages.enhance(frames)
+        output = (yield from infer(model, enhanced, weights, aspects, features=features)).cpu()
         logits = state.method.corrected(output.logits)
         if logits.isfinite().all():  # finite weights can still overflow
             return Answer(logits, output, "adapted", state.step)
     frames = stages.enhance_for_frozen(frames)
-    output = (yield from infer(model, frames, model.source, features=features)).cpu()
+    output = (yield from infer(model, frames, model.source, aspects, features=features)).cpu()
     return Answer(output.logits, output, "source", 0)
 
 
@@ -75,10 +78,13 @@ def smooth(state: State, answer: Answer) -> tuple[Answer, State]:
     return replace(answer, logits=logits), replace(state, stages=stages)
 
 
-def enqueue(model: Model, state: State, frames: Tensor, answer: Answer) -> State:
+def enqueue(
+    model: Model, state: State, frames: Tensor, answer: Answer, aspects: Tensor | None = None
+) -> State:
     """The state with these frames pending. A stream that learns in spare time keeps its newest."""
     by_frozen = torch.full((len(frames),), answer.served_by == "source")
-    new = PendingFrames(frames, answer.output.logits, by_frozen)
+    aspects = torch.full((len(frames),), aspect_of(frames)) if aspects is None else aspects
+    new = PendingFrames(frames, answer.output.logits, by_frozen, aspects)
     pending, answers = state.pending + new, state.answers.update(model.task, new, answer.logits)
     if state.settings.budget == "auto":
         pending = pending[-max(len(frames), state.settings.min_batch) :]

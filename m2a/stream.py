@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor
 
@@ -65,11 +64,13 @@ class Stream:
         ]
         if not seen:
             return []
-        frames, framings = torch.stack([frame for frame, _ in seen]), [each for _, each in seen]
+        separate, framings = zip(*seen, strict=True)
+        frames, aspects = model.preprocessing.stack(separate)
         if adapt:
-            answer, self.state = run_sync(model, predict_and_learn(model, self.state, frames))
+            work = predict_and_learn(model, self.state, frames, aspects)
+            answer, self.state = run_sync(model, work)
         else:
-            answer = run_sync(model, predict_only(model, self.state, frames))
+            answer = run_sync(model, predict_only(model, self.state, frames, aspects))
         return list(answer.read(model, framings, int(top_k), threshold_of(model, settings)))
 
     def change(self, **settings: Any) -> None:

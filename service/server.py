@@ -33,7 +33,7 @@ class Server:
         # Only the worker computes on several threads, since two OpenMP pools would slow each other.
         torch.set_num_threads(1)
         model = await asyncio.to_thread(load_model, options.model, **options.model_arguments())
-        if not getattr(model, "learns", True):
+        if not model.learns:
             advice = "the equaliser, smoothing and drift work; to learn, serve its PyTorch form"
             log.warning("this model doesn't learn", extra={"advice": advice})
         if is_fine_tuned(options.model) and not model.calibrated:

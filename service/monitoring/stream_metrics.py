@@ -101,7 +101,7 @@ class EngineCollector(Collector):
         queue, memory = self.engine.queue, self.engine.sessions.eviction.memory_bytes
         model = self.engine.model
         about = GaugeMetricFamily("m2a_model_info", "The model's kind", labels=["task", "learns"])
-        about.add_metric([model.task.name, str(getattr(model, "learns", True)).lower()], 1)
+        about.add_metric([model.task.name, str(model.learns).lower()], 1)
         yield about
         yield GaugeMetricFamily(
             "m2a_queue_frames", "Frames accepted and not yet learned from", queue.frames.total

@@ -110,7 +110,8 @@ async function refresh() {
   let trouble = "";
   try {
     model ??= await call("GET", "model");
-    $("model").textContent = [model.name, model.task, model.device, model.precision].join(" · ");
+    const facts = [model.name, model.task, model.device, model.precision];
+    $("model").textContent = [...facts, ...(model.learns ? [] : ["doesn't learn"])].join(" · ");
     [$("main").hidden, $("login").hidden] = [false, true];
     await showStreams();
     await showStream();

@@ -34,8 +34,8 @@ async def get_model(engine: Ready) -> ModelInfo:
         trained_values=model.norms.early,
         batch_norm=model.has_batch_norm,
         calibrated=model.calibrated,
-        threshold=getattr(model, "threshold", model.task.default_threshold),
-        learns=getattr(model, "learns", True),
+        threshold=model.threshold,
+        learns=model.learns,
     )
 
 

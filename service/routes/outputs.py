@@ -69,12 +69,12 @@ def output_values(
     if name == "uncertain":  # without a threshold, nothing is
         return np.array([each.get(name, False) for each in predictions], dtype)
     if name == "counts":  # by index, since a model's labels may repeat
-        indices = (np.array([box.index for box in each["boxes"]], dtype) for each in predictions)
+        indices = (np.array([box.index for box in each["boxes"]], int) for each in predictions)
         return np.array([np.bincount(row, minlength=shape[1]) for row in indices], dtype)
     if name in BOX_FIELDS:
         field, padding = BOX_FIELDS[name]
         most = max(len(each["boxes"]) for each in predictions)
-        values = np.full((len(predictions), most, *shape[2:]), padding, dtype)
+        values: np.ndarray = np.full((len(predictions), most, *shape[2:]), padding, dtype)
         for row, each in enumerate(predictions):
             for place, box in enumerate(each["boxes"]):
                 values[row, place] = getattr(box, field)

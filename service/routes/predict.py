@@ -82,7 +82,9 @@ async def answer_uploads(
     async def work() -> Answered:
         slot = admitted.slot
         frames = await admitted.decode(uploads, overrides, crop=crop, create=True)
-        answer = await admitted.engine.predict(slot, frames.pixels, admitted.held, adapt=adapt)
+        answer = await admitted.engine.predict(
+            slot, frames.pixels, frames.aspects, admitted.held, adapt=adapt
+        )
         return Answered(slot.stream, adapt, answer, frames.framings, frames.threshold)
 
     return await admitted.unless_given_up(work())

@@ -5,10 +5,10 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from io import BytesIO
 from typing import Any, TypeVar, cast
 
-import torch
 from fastapi import Request
 from PIL import Image
 from python_multipart.exceptions import FormParserError
@@ -50,6 +50,7 @@ class Upload:
 @dataclass(frozen=True)
 class Frames:
     pixels: Tensor
+    aspects: Tensor  # that they had before they were stacked
     framings: Sequence[Framing]
     threshold: float | None  # that their answers are read with
 
@@ -154,21 +155,24 @@ class Admitted:
             "least_side": model.preprocessing.least_side,
             "roi": settings.roi,
         }
-        pixels = torch.empty(len(uploads), 3, *model.preprocessing.size, dtype=torch.uint8)
 
         def cost(row: int) -> int:
             return decoding_bytes(uploads[row].content, uploads[row].name, **reading)
 
-        def decode(row: int) -> Framing:
+        def decode(row: int) -> tuple[Tensor, Framing]:
             image = read_image(uploads[row].content, uploads[row].name, **reading)
-            pixels[row], framing = seen_frame(model, image, settings.roi, crop=crop)
-            return framing
+            return seen_frame(model, image, settings.roi, crop=crop)
 
         with self.engine.metrics.stage("decode"):
-            framings = await self.engine.decoders.map(stream, range(len(uploads)), cost, decode)
+            decoders = self.engine.decoders
+            seen = await decoders.map(stream, range(len(uploads)), cost, decode)
+            separate, framings = zip(*seen, strict=True)
+            stack = partial(model.preprocessing.stack, separate)
+            # One frame isn't worth a change of thread.
+            pixels, aspects = stack() if len(seen) == 1 else await decoders.run(stream, 0, stack)
         uploads.clear()
         self.slot.hold(bytes=0)
-        return Frames(pixels, framings, threshold_of(model, settings))
+        return Frames(pixels, aspects, framings, threshold_of(model, settings))
 
     async def unless_given_up(self, work: Awaitable[T]) -> T:
         """The work is dropped if its client leaves, or a draining server runs out of time.

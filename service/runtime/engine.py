@@ -52,7 +52,7 @@ class Engine:
         self._start(maintain(self.sessions))
 
     async def predict(
-        self, slot: Slot, frames: Tensor, held: AsyncExitStack, *, adapt: bool
+        self, slot: Slot, frames: Tensor, aspects: Tensor, held: AsyncExitStack, *, adapt: bool
     ) -> Answer:
         """Answer now. Learning follows, and takes over the request's slot, which `held` has."""
         with self.metrics.stage("wait"):
@@ -62,10 +62,10 @@ class Engine:
         known = session.exists or len(frames) > self.model.pass_rows
         account = session.name if known else NEW_STREAMS
         if adapt:
-            running = pipeline.process(self.model, session.state, frames)
+            running = pipeline.process(self.model, session.state, frames, aspects)
             work = pipeline.until_answer(running)
         else:
-            work = pipeline.predict_only(self.model, session.state, frames)
+            work = pipeline.predict_only(self.model, session.state, frames, aspects)
         with self.metrics.stage("answer"):
             answer = await self.worker.do(work, Priority.ANSWER, account, len(frames))
         if session.is_from_camera(adapt):
