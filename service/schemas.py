@@ -29,10 +29,13 @@ def settings_fields() -> dict[str, Any]:
 
 if TYPE_CHECKING:
     SettingsChange = BaseModel
+    ChangedSettings = BaseModel
 else:
     SettingsChange = create_model(
         "SettingsChange", __config__=ConfigDict(extra="forbid", strict=True), **settings_fields()
     )
+    # Unlike the request, the reply to a change is open to more fields, since it may have warnings.
+    ChangedSettings = create_model("ChangedSettings", **settings_fields())
 
 
 class Error(BaseModel):
@@ -40,6 +43,10 @@ class Error(BaseModel):
 
 
 class FamilyChoice(BaseModel, extra="forbid"):
+    family: Family
+
+
+class ChangedFamily(BaseModel):
     family: Family
 
 

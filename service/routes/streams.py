@@ -15,6 +15,8 @@ from service.errors import Refusal, StoreError
 from service.routes.parameters import Ready, StreamName
 from service.runtime.engine import Engine
 from service.schemas import (
+    ChangedFamily,
+    ChangedSettings,
     Deleted,
     FamilyChoice,
     History,
@@ -51,7 +53,7 @@ async def get_settings(engine: Ready, stream: StreamName) -> Settings:
         return session.state.settings
 
 
-@router.patch("/settings")
+@router.patch("/settings", response_model=ChangedSettings)
 async def change_settings(change: SettingsChange, engine: Ready, stream: StreamName) -> Settings:
     """A new `method`, `layers` or `optimizer` starts from the source weights."""
     return await _change(engine, stream, change.model_dump(exclude_unset=True))
@@ -62,7 +64,7 @@ async def get_family(engine: Ready, stream: StreamName) -> FamilyChoice:
     return FamilyChoice(family=(await get_settings(engine, stream)).family)
 
 
-@router.put("/family")
+@router.put("/family", response_model=ChangedFamily)
 async def set_family(choice: FamilyChoice, engine: Ready, stream: StreamName) -> FamilyChoice:
     """What was learned stays."""
     await _change(engine, stream, choice.model_dump())
