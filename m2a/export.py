@@ -20,13 +20,15 @@ from m2a.errors import DataError, ModelError
 from m2a.guard.policy import serves_adapted
 from m2a.models.arguments import add_model_arguments, model_arguments
 from m2a.models.checkpoint import Checkpoint
+from m2a.models.libraries.from_onnx import FORMAT as ONNX_FORMAT
+from m2a.models.libraries.from_onnx import VERSION, Session
 from m2a.models.loading import find_calibration, prepare_checkpoint
 from m2a.models.model import Model
 from m2a.models.parameters import Weights
 from m2a.snapshot import read_snapshot
 from m2a.state.stream import adapted_weights
 
-FORMAT = {"format": "m2a-onnx", "version": "1"}
+FORMAT = {"format": ONNX_FORMAT, "version": str(VERSION)}
 TOLERANCE = 1e-3  # of a probability
 
 Enhance = Callable[[Tensor], Tensor]
@@ -60,6 +62,8 @@ def run(options: argparse.Namespace) -> None:
     arguments = model_arguments(options)
     calibration = find_calibration(options.model, arguments.pop("calibration", None))
     checkpoint = replace(prepare_checkpoint(options.model, **arguments), calibration=calibration)
+    if isinstance(checkpoint.network, Session):
+        raise ModelError(f"{options.model} is ONNX already")
     model = Model(deepcopy(checkpoint), "cpu", "fp32")
     weights, step = model.source, 0
     enhance: Enhance = nn.Identity()
@@ -134,9 +138,8 @@ def _check(file: Path, model: Model, weights: Weights, enhance: Enhance) -> floa
             levels, (batch, 3, *model.preprocessing.size), generator=random
         ).byte()
         (logits,) = session.run(None, {"pixels": frames.permute(0, 2, 3, 1).numpy()})
-        found = model.task.probabilities(torch.from_numpy(logits))
-        expected = model.task.probabilities(model(model.normalise(enhance(frames)), weights))
-        gap = max((found - expected).abs().max().item(), gap)
+        expected = model(model.normalise(enhance(frames)), weights)
+        gap = max(model.task.largest_gap(torch.from_numpy(logits), expected), gap)
     if not gap <= TOLERANCE:
         raise ModelError(f"the export differs from the model by {gap:.1e}, so it wasn't written")
     return gap

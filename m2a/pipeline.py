@@ -32,10 +32,10 @@ def process(
     """
     if frames is not None:
         state = answering.prepare(state, frames)
-        answer = yield from answering.predict(model, state, frames)
+        answer = yield from answering.predict(model, state, frames, aspects)
         answer, state = answering.smooth(state, answer)
         yield answer  # the caller has its answer from here on
-        state = answering.enqueue(model, state, frames, answer)
+        state = answering.enqueue(model, state, frames, answer, aspects)
         yield state  # a stream that learns in spare time stops here
     if not learning.is_due(state):
         return state
@@ -84,7 +84,7 @@ def predict_only(
     model: Model, state: State, frames: Tensor, aspects: Tensor | None = None
 ) -> Work[Answer]:
     """For frames that aren't part of the camera's sequence. The stream doesn't change."""
-    return answering.predict(model, state, frames)
+    return answering.predict(model, state, frames, aspects)
 
 
 def predict_and_learn(

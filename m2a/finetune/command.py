@@ -11,16 +11,24 @@ from pathlib import Path
 import torch
 from rich.console import Console
 from rich.progress import Progress
-from rich.table import Table
 
 from m2a.calibrate import calibrate
 from m2a.cli import names, plain_console, positive
-from m2a.data.scores import Tally
+from m2a.data.box_scores import load_scorer
 from m2a.errors import DataError, ModelError
+from m2a.finetune import reports
+from m2a.finetune.boxes import DetectorTrainer, box_score
 from m2a.finetune.data import Data, prepare_data
 from m2a.finetune.examples import Examples
-from m2a.finetune.start import known_classes, labels_like, resize, with_new_head, with_trained_head
-from m2a.finetune.training import Trainer
+from m2a.finetune.start import (
+    detector_for,
+    known_classes,
+    labels_like,
+    resize,
+    with_new_head,
+    with_trained_head,
+)
+from m2a.finetune.training import Trainer, Validation
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.hardware import choose_device, choose_precision, keep_freed_memory
 from m2a.models.loading import DEFAULT_MODEL, is_fine_tuned, read_checkpoint
@@ -29,14 +37,18 @@ from m2a.models.vit import choose_attention
 from m2a.tasks import TASKS
 from m2a.tasks.base import Score
 
+DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+
+Trained = tuple[Checkpoint, Score | None, Score]  # with its validation before, if any, and after
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", type=Path, help="class folders, a path,label CSV, or images/ and masks/")
+    add("data", type=Path, help="class folders, a path,label CSV, images/ and masks/, COCO or YOLO")
     add("--out", type=Path, required=True, help="folder to write")
     add("--overwrite", action="store_true", help="replace the model in an existing --out")
-    add("--model", default=DEFAULT_MODEL, help="backbone: a name or a folder (%(default)s)")
-    add("--weights", type=Path, help="your own state dict for the timm architecture in --model")
+    add("--model", help=f"a name or a folder ({DEFAULT_MODEL}, or for boxes {DEFAULT_DETECTOR})")
+    add("--weights", type=Path, help="your own state dict for the architecture in --model")
     add("--task", choices=list(TASKS), help="by default, what the data's layout implies")
     add("--image-size", type=parse_size, help="N or WIDTHxHEIGHT; by default the backbone's")
     add("--head-only", action="store_true", help="train only the head, on cached features")
@@ -50,8 +62,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--epochs", type=positive, default=100, help="at most (%(default)s)")
     add("--patience", type=positive, default=10, help="epochs without progress (%(default)s)")
-    add("--batch-size", type=positive, help="32, or 4 for segmentation")
-    add("--learning-rate", type=float, help="1e-4, or 1e-3 with --head-only")
+    add("--batch-size", type=positive, help="32, or 4 for masks and boxes")
+    add(
+        "--learning-rate",
+        type=float,
+        help="1e-4, or 1e-3 for the head of a classifier or segmenter",
+    )
     add("--seed", type=int, default=0)
     add("--device", default="auto")
     add("--precision", default="auto", choices=["auto", "bf16", "fp32"])
@@ -79,8 +95,23 @@ def run(options: argparse.Namespace) -> None:
         f"{len(data.labels)} classes, {len(data.training)} frames to train on, "
         f"{len(data.validation)} to validate on"
     )
-    source = read_checkpoint(options.model, options.weights)
-    before = None
+    detects = data.task == "detection"
+    options.model = options.model or (DEFAULT_DETECTOR if detects else DEFAULT_MODEL)
+    checkpoint, before, after = (_train_detector if detects else _train_by_class)(
+        data, options, console
+    )
+    setback = before and _setback(before, after, options.model)
+    if setback and out.exists() and out.samefile(options.model):
+        raise DataError(f"{setback} It is left as it was.")
+    _save(checkpoint, out)
+    if setback:
+        console.print(f"{setback} Keep serving that one; the worse one is in {out}.")
+    else:
+        console.print(f"Serve it with: m2a serve --model {out}")
+
+
+def _train_by_class(data: Data, options: argparse.Namespace, console: Console) -> Trained:
+    source, before = _read_source(options, console), None
     if source.task == data.task and not options.weights and is_fine_tuned(options.model):
         data = data if options.labels else replace(data, labels=labels_like(source, data))
         checkpoint = with_trained_head(source, data.labels, console.print)
@@ -90,20 +121,55 @@ def run(options: argparse.Namespace) -> None:
     else:
         checkpoint = with_new_head(source, data, options.image_size)
     del source
+    _calibrate(checkpoint, data, console)
+    found = _train(checkpoint, data, options, console)
+    console.print(reports.by_class(found.tally, data))
+    if TASKS[data.task].one_class_per_frame:
+        console.print(reports.threshold_advice(found.confidences, found.right))
+    return checkpoint, before, TASKS[data.task].score(found.tally)
+
+
+def _train_detector(data: Data, options: argparse.Namespace, console: Console) -> Trained:
+    load_scorer()  # a missing extra shows before the training
+    source, before = _read_source(options, console, data.task), None
+    going_on = not options.weights and is_fine_tuned(options.model)
+    data = (
+        replace(data, labels=labels_like(source, data)) if going_on and not options.labels else data
+    )
+    checkpoint = detector_for(source, data.labels, console.print)
+    checkpoint.resize(options.image_size or checkpoint.preprocessing.size)
+    _calibrate(checkpoint, data, console)
+    rate = options.learning_rate or 1e-4
+    with _trainer(checkpoint, options, console) as usual:
+        trainer = DetectorTrainer(replace(usual, learning_rate=rate), checkpoint, options.head_only)
+        training, validation = trainer.examples(data.training), trainer.examples(data.validation)
+        if going_on and len(known_classes(source, data.labels)) == len(data.labels):
+            before = box_score(trainer.validate(validation))
+            console.print(f"before training: validation AP {before.overall:.1f} %")
+        tally = trainer.fit(training, validation)
+    checkpoint.threshold = tally.best_threshold()
+    console.print(reports.by_class_of_box(tally, checkpoint.labels, checkpoint.threshold))
+    console.print(f"It counts best at a threshold of {checkpoint.threshold}, which is now its own.")
+    return checkpoint, before, box_score(tally)
+
+
+def _read_source(
+    options: argparse.Namespace, console: Console, task: str | None = None
+) -> Checkpoint:
+    source = read_checkpoint(options.model, options.weights)
+    if task not in (None, source.task):
+        raise ModelError(f"{source.name} isn't a detector; try --model {DEFAULT_DETECTOR}")
+    if source.guessed:
+        used = source.preprocessing
+        console.print(f"{source.name}: {source.guessed}; using mean {used.mean}, std {used.std}.")
+    return replace(source, guessed=None)
+
+
+def _calibrate(checkpoint: Checkpoint, data: Data, console: Console) -> None:
     checkpoint.preprocessing = replace(checkpoint.preprocessing, crop=0.0)
     paths = [sample.path for sample in data.training]
     with suppress(DataError):  # blank frames have no spectrum, which needn't stop the training
         checkpoint.calibration = calibrate(paths, checkpoint.preprocessing, console.print)
-    tally = _train(checkpoint, data, options, console)
-    console.print(_by_class(tally, data))
-    setback = before and _setback(before, TASKS[data.task].score(tally), options.model)
-    if setback and out.exists() and out.samefile(options.model):
-        raise DataError(f"{setback} It is left as it was.")
-    _save(checkpoint, out)
-    if setback:
-        console.print(f"{setback} Keep serving that one; the worse one is in {out}.")
-    else:
-        console.print(f"Serve it with: m2a serve --model {out}")
 
 
 def _save(checkpoint: Checkpoint, out: Path) -> None:
@@ -153,14 +219,14 @@ def _validate(
 ) -> Score:
     validation = Examples(data.validation, data.labels, checkpoint.preprocessing)
     with _trainer(checkpoint, options, console) as trainer:
-        score = trainer.task.score(trainer.validate(checkpoint.network, validation)[0])
+        score = trainer.task.score(trainer.validate(checkpoint.network, validation).tally)
     console.print(f"before training: validation {score.name} {score.overall:.1f} %")
     return score
 
 
 def _train(
     checkpoint: Checkpoint, data: Data, options: argparse.Namespace, console: Console
-) -> Tally:
+) -> Validation:
     task, network = TASKS[data.task], checkpoint.network
     training = Examples(
         data.training, data.labels, checkpoint.preprocessing, augment=not options.head_only
@@ -175,14 +241,3 @@ def _train(
         return trainer.fit(
             head, trainer.cache(features, training), trainer.cache(features, validation)
         )
-
-
-def _by_class(tally: Tally, data: Data) -> Table:
-    score = TASKS[data.task].score(tally)
-    table = Table("class", score.unit, f"{score.name} %", title="Validation")
-    for index, label in enumerate(data.labels):
-        shown = f"{score.by_class[index]:.1f}" if index in score.by_class else "-"
-        table.add_row(label, str(tally.true[index]), shown)
-    table.add_section()
-    table.add_row("all", str(tally.true.sum()), f"{score.overall:.1f}")
-    return table

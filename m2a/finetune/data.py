@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
+from m2a.data.boxes import Boxes
 from m2a.data.files import Note
-from m2a.data.labels import class_key
+from m2a.data.labels import class_key, match_labels
 from m2a.data.layouts import choose_split, find_splits
 from m2a.data.masks import highest_class
 from m2a.data.samples import CARLA_CLASSES, Mask, Sample, find_samples, readable
 from m2a.errors import DataError
-from m2a.finetune.splits import split_by_group, split_off_ends
+from m2a.finetune.splits import split_by_group, split_off_ends, split_off_stretches
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,12 @@ def prepare_data(
         training, validation = samples, _usable(val, note)
     elif group_by:
         training, validation = split_by_group(samples, group_by, seed)
+    elif isinstance(samples[0].truth, Boxes):
+        training, validation = split_off_stretches(samples)
+        note(
+            "Validating on a few stretches of the frames. If the same scenes recur in the data, "
+            "--val gives a truer figure."
+        )
     else:
         training, validation = split_off_ends(samples)
         note(
@@ -50,9 +57,15 @@ def prepare_data(
         )
     if not validation:
         raise DataError(f"{data} has too few images or groups to hold some out; give --val")
+    if len({type(sample.truth) for sample in training + validation}) > 1:
+        raise DataError(
+            f"{data} and {val} differ in their kind of labels: class labels, masks or boxes"
+        )
+    if isinstance(training[0].truth, Boxes):
+        return Data(
+            "detection", _box_labels(training, validation, labels, note), training, validation
+        )
     masks = [s.truth for s in training + validation if isinstance(s.truth, Mask)]
-    if 0 < len(masks) < len(training + validation):
-        raise DataError(f"of {data} and {val}, one has masks and the other has class labels")
     if masks:
         return Data("segmentation", _mask_labels(masks, labels), training, validation)
     labels = _class_labels(training, validation, labels)
@@ -91,6 +104,22 @@ def _class_labels(
         )
     if len(labels) < 2:
         raise DataError(f"the only class is {labels[0]!r}; a classifier needs at least two")
+    return labels
+
+
+def _box_labels(
+    training: list[Sample], validation: list[Sample], given: list[str] | None, note: Note
+) -> list[str]:
+    """`--labels` orders a data set's classes, or names them if it has only numbers."""
+    truths = [s.truth for s in training + validation if isinstance(s.truth, Boxes)]
+    named = {class_key(name): name for each in {t.classes: 0 for t in truths} for name in each}
+    labels = given or list(named.values())
+    indices = match_labels((box.label for truth in truths for box in truth.boxes), labels)
+    trained = {indices[box.label] for truth in truths[: len(training)] for box in truth.boxes}
+    if not trained or not any(truth.boxes for truth in truths[len(training) :]):
+        raise DataError("the training frames and the validation frames both need some boxes")
+    if untrained := [label for index, label in enumerate(labels) if index not in trained]:
+        note(f"No boxes to train on for: {', '.join(untrained)}")
     return labels
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from m2a.data.labels import class_key
-from m2a.data.samples import VOID, Sample
+from m2a.data.samples import VOID, Mask, Sample
 from m2a.data.scores import UNLABELLED
 from m2a.images import read_image
 from m2a.models.preprocessing import Preprocessing
@@ -44,6 +44,7 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
         if isinstance(sample.truth, str):
             target = torch.tensor(self.indices[class_key(sample.truth)])
             return image.flip(-1) if flip else image, target
+        assert isinstance(sample.truth, Mask)
         mask = torch.from_numpy(sample.truth.read())
         mask = _resize(mask[None], size, "nearest-exact")[0].short()
         mask[mask == VOID] = UNLABELLED

@@ -2,11 +2,13 @@
 
 import random
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 from m2a.data.samples import Sample
 from m2a.errors import DataError
 
 VALIDATION_SHARE = 0.15
+STRETCHES = 8
 
 
 def split_off_ends(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
@@ -20,6 +22,14 @@ def split_off_ends(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
         training += members[:kept]
         validation += members[kept:]
     return training, validation
+
+
+def split_off_stretches(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """For frames of no one class: hold out the end of each of a few equal stretches."""
+    count = min(STRETCHES, len(samples) // 2) or 1
+    cuts = pairwise(len(samples) * place // count for place in range(count + 1))
+    halves = [split_off_ends(samples[start:end]) for start, end in cuts]
+    return [s for kept, _ in halves for s in kept], [s for _, held in halves for s in held]
 
 
 def split_by_group(

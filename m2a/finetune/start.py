@@ -8,6 +8,7 @@ from m2a.data.files import Note
 from m2a.data.labels import class_key
 from m2a.errors import ModelError
 from m2a.finetune.data import Data
+from m2a.models.adapters import Adapter, Detector
 from m2a.models.checkpoint import Checkpoint
 from m2a.tasks import TASKS
 
@@ -15,6 +16,11 @@ from m2a.tasks import TASKS
 def with_new_head(source: Checkpoint, data: Data, size: tuple[int, int] | None) -> Checkpoint:
     if source.task != "classification":
         raise ModelError(f"{source.name} is a {source.task} model; start from its backbone instead")
+    if isinstance(source.network, Adapter):
+        raise ModelError(
+            f"{source.name} can be served, but classifiers and segmenters are trained only on "
+            "timm's models, ViT and DINOv2; try --model timm/resnet50.a1_in1k"
+        )
     resize(source, size)
     network = TASKS[data.task].with_new_head(
         source.network, source.architecture, source.arguments, len(data.labels)
@@ -65,11 +71,24 @@ def with_trained_head(source: Checkpoint, labels: list[str], note: Note) -> Chec
         else:
             rows = trained.reshape(classes, -1)[list(known.values())]
             tensors[name].view(len(labels), -1)[list(known)] = rows
+    _note_changes(source, labels, known, note)
+    return replace(source, labels=labels, network=network)
 
+
+def detector_for(source: Checkpoint, labels: list[str], note: Note) -> Checkpoint:
+    """A published detector's many other classes go without mention."""
+    assert isinstance(source.network, Detector)
+    labels = [*source.network.background, *labels]
+    known = known_classes(source, labels)
+    if source.threshold is not None:
+        _note_changes(source, labels, known, note)
+    return replace(source, labels=labels, network=source.network.with_classes(labels, known))
+
+
+def _note_changes(source: Checkpoint, labels: list[str], known: dict[int, int], note: Note) -> None:
     if known:
         note(f"Going on from the trained head of {source.name}.")
     if new := [label for index, label in enumerate(labels) if index not in known]:
         note(f"New to {source.name}, and learned from the start: {', '.join(new)}")
     if lost := [label for index, label in enumerate(source.labels) if index not in known.values()]:
         note(f"Dropped from the model, unless --labels names them: {', '.join(lost)}")
-    return replace(source, labels=labels, network=network)

@@ -26,7 +26,7 @@ def guard_report(state: State) -> GuardReport:
         causes = [event.reason for event in events if event.kind in ("fell_back", "feedback")]
         sentences = ["The frozen model answers while adapting is tried again.", *causes[-1:]]
     elif not state.learns:
-        sentences = ["This model doesn't learn, since an ONNX file gives no gradients."]
+        sentences = ["This model doesn't learn, since it is ONNX or has no norm layers."]
     elif on_trial(state):
         sentences = ["The frozen model answers until the adapted one has been watched for a while."]
     else:

@@ -10,8 +10,6 @@ WEIGHTS = "model.safetensors"
 
 
 class Adapter(nn.Module):
-    learns = True
-
     def __init__(self, inner: Any) -> None:
         super().__init__()
         self.inner = inner
@@ -25,6 +23,7 @@ class Detector(Adapter):
 
     library: str
     background: tuple[str, ...] = ()  # what the library lists ahead of the real classes
+    untrained: frozenset[str] = frozenset()  # the names of what `with_classes` has started afresh
 
     @property
     def backbone(self) -> nn.Module:

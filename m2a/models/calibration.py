@@ -13,6 +13,7 @@ from torch import Tensor
 
 from m2a.data.json_files import blaming, read_object
 from m2a.errors import DataError, ModelError
+from m2a.models.preprocessing import resized
 from m2a.speckle import speckled_share
 from m2a.spectra import (
     MOST_LOG_POWER,
@@ -54,7 +55,7 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
         """From frames as the model gets them. Blank ones are left out."""
         rings = Rings.of(*size)
         measured, saturations, speckles = [], [], []
-        for frame in frames:
+        for frame in (resized(each[None], size)[0] for each in frames):
             if not is_flat(spectrum := rings.log_power(frame[None])[0]):
                 measured.append(spectrum)
                 saturations.append(log_saturation(frame[None]))

@@ -20,14 +20,14 @@ def choose_device(wish: str = "auto") -> torch.device:
         wish = "cuda" if torch.cuda.is_available() else "mps" if apple else "cpu"
     try:
         return torch.zeros(1, device=wish).device
-    except (RuntimeError, AssertionError, ImportError) as error:  # it varies with the build
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:  # it varies by build
         reason = str(error).splitlines()[0]
         raise ModelError(f"can't use device {wish!r}; try auto or cpu ({reason})") from error
 
 
 def choose_precision(device: torch.device, wish: str = "auto") -> str:
     """bf16 only where the hardware computes in it: emulated, it is slower than fp32."""
-    if wish in PRECISIONS:
+    if wish in list(PRECISIONS):
         return wish
     if wish != "auto":
         raise ModelError(f"precision must be auto, bf16 or fp32, not {wish!r}")

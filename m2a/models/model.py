@@ -55,15 +55,17 @@ class Model:
         self.preprocessing = checkpoint.preprocessing
         own = checkpoint.threshold
         self.threshold = self.task.default_threshold if own is None else own
-        self.learns: bool = getattr(checkpoint.network, "learns", True)
         self.calibrated = checkpoint.calibration is not None
         self.calibration = checkpoint.calibration or of_photographs()
         self.fingerprint = _fingerprint(checkpoint.network)
         self.device = choose_device(device)
-        self.precision = choose_precision(self.device, precision if self.learns else "fp32")
+        self.precision = choose_precision(self.device, precision)
+        if not any(True for _ in checkpoint.network.parameters()):  # ONNX computes as it was saved
+            self.precision = "fp32"
 
         self.network = checkpoint.network.eval().requires_grad_(False).to(self.device)
         self.norms = Norms(self.network)
+        self.learns = bool(self.norms.names)
         self.source = Weights(self.norms.groups, self.norms.source_statistics)
         self.has_batch_norm = len(self.norms.source_statistics) > 0
         # Another library's network may put something other than frames first in its tensors.

@@ -18,6 +18,7 @@ from timm.layers import norm_act
 from torch import Tensor, nn
 
 from m2a.errors import ModelError
+from m2a.models.adapters import Adapter
 from m2a.models.hardware import image_layout
 from m2a.models.layouts import early_norms, find_norms
 from m2a.models.parameters import EARLY_NORMS, LATE_NORMS, NORM_GROUPS, Parameters, Weights
@@ -129,7 +130,7 @@ class Norms:
 
     def __init__(self, network: nn.Module) -> None:
         found, early = find_norms(network), early_norms(network)
-        if not early and getattr(network, "learns", True):
+        if not early and not isinstance(network, Adapter):  # that is served without learning
             raise ModelError(
                 "the model has nothing to adapt: M2A trains the scale and shift of norm layers, "
                 "such as LayerNorm or BatchNorm, and it has none"

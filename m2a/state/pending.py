@@ -8,7 +8,7 @@ from torch import Tensor
 
 from m2a.errors import SnapshotError
 from m2a.models.model import Model
-from m2a.models.preprocessing import LEAST_SIDE, aspect_of, resized
+from m2a.models.preprocessing import LEAST_SIDE, resized
 from m2a.stored import Record, Stored
 
 MOST_PENDING = 1024  # in a snapshot
@@ -23,11 +23,7 @@ class PendingFrames(Stored):
     frames: Tensor  # uint8 (frames, 3, height, width)
     logits: Tensor
     by_frozen: Tensor  # bool (frames,)
-    aspects: Tensor = torch.empty(0)  # that they had before they were stacked
-
-    def __post_init__(self) -> None:
-        if len(self.aspects) != len(self):
-            object.__setattr__(self, "aspects", torch.full((len(self),), aspect_of(self.frames)))
+    aspects: Tensor  # that they had before they were stacked
 
     @classmethod
     def empty(cls, model: Model) -> Self:

@@ -49,7 +49,7 @@ class State(Stored):
 
     @property
     def learns(self) -> bool:
-        """An ONNX model has nothing to train, and its stages work all the same."""
+        """A model may have nothing to train, and its stages work all the same."""
         return self.method.adapts and len(self.groups.source) > 0
 
     @property
@@ -64,7 +64,7 @@ def initial_state(model: Model, settings: Settings) -> State:
             f"method {settings.method} needs a classifier, and this model is for {model.task.name}"
         )
     if not model.learns and settings.method not in ("m2a", "source"):
-        raise SettingsError(f"method {settings.method} needs gradients, and this model gives none")
+        raise SettingsError(f"method {settings.method} needs a model that learns; this can't")
     return State(
         settings=settings,
         groups=method.parameters(model, settings),

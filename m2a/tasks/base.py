@@ -147,6 +147,10 @@ class Task(ABC):
         scale = (logits - logits.mean(1, keepdim=True)).square().mean().sqrt()
         return (best[:, 0] - best[:, 1]) / scale.clamp(min=torch.finfo().eps)
 
+    def largest_gap(self, logits: Tensor, other: Tensor) -> float:
+        """Between two runs of one model, in probability."""
+        return (self.probabilities(logits) - self.probabilities(other)).abs().max().item()
+
     # For each frame
 
     def frame_mean(self, values: Tensor) -> Tensor:

@@ -101,6 +101,16 @@ class ObjectDetection(Task):
     def pseudo_label_loss(self, logits: Tensor) -> Tensor:
         return -F.logsigmoid(Candidates.of(logits).best_log_odds.abs())
 
+    def largest_gap(self, logits: Tensor, other: Tensor) -> float:
+        """Also in a box's edges. Candidates that nearly tie may come in either order."""
+
+        def values(logits: Tensor) -> Tensor:
+            found = Candidates.of(logits)
+            edges = found.corners * found.confidences[..., None]
+            return torch.cat([found.log_odds.sigmoid(), edges], 2).sort(1).values
+
+        return (values(logits) - values(other)).abs().max().item()
+
     # For each frame
 
     def confidence(self, logits: Tensor) -> Tensor:

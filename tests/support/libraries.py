@@ -77,7 +77,7 @@ def shaken(network, by=0.1):
     return network.eval()
 
 
-def save_transformers(kind, folder, size=None, **options):
+def save_transformers(kind, folder, **options):
     import transformers
 
     name, config, processor, processing = TRANSFORMERS[kind]
@@ -85,7 +85,24 @@ def save_transformers(kind, folder, size=None, **options):
     builder = getattr(transformers, name)
     network = builder(builder.config_class(**config, id2label=dict(enumerate(LABELS))))
     shaken(network, 0.2 if kind == "detr" else 0.1).save_pretrained(folder, **options)
-    getattr(transformers, f"{processor}ImageProcessor")(**size or processing).save_pretrained(
+    getattr(transformers, f"{processor}ImageProcessor")(**processing).save_pretrained(
         folder
     )
     return folder
+
+
+def trained_torchvision(name, size, classes=4, **options):
+    """With BatchNorm statistics that suit its random weights, so that its outputs don't vanish."""
+    from torchvision import models
+
+    torch.manual_seed(0)
+    plain = name in models.list_models(models)
+    options |= {} if plain else {"weights_backbone": None}
+    network = models.get_model(name, num_classes=classes, **options).eval()
+    backbone = network if plain else network.backbone
+    for layer in backbone.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.train().momentum = 1.0
+    with torch.no_grad():
+        backbone(torch.randn(4, 3, *size))
+    return network.eval()

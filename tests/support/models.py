@@ -5,7 +5,7 @@ from m2a.models.checkpoint import Checkpoint
 from m2a.models.parameters import Weights
 from m2a.models.preprocessing import Preprocessing
 from m2a.tasks import TASKS
-from tests.support.libraries import LABELS, SQUARE, save_transformers
+from tests.support.libraries import LABELS, save_transformers
 from tests.support.scenes import scene
 
 VIT = {"img_size": [32, 32], "patch_size": 8, "embed_dim": 32, "depth": 4, "num_heads": 2}
@@ -35,6 +35,6 @@ def scaled_norms(model, scale):
 
 def save_tiny_model(kind, folder):
     if kind == "detector":
-        return save_transformers("detr", folder, SQUARE)
+        return save_transformers("detr", folder)
     tiny_checkpoint(kind).save(folder)
     return folder

@@ -27,8 +27,6 @@ LEVELS = {"mean": (0.0, 0.0, 0.0), "std": (1 / 255, 1 / 255, 1 / 255)}  # pixels
 
 
 class Session(Adapter):
-    learns = False
-
     def __init__(self, session: Any, digest: bytes) -> None:
         super().__init__(session)
         (self.input,) = session.get_inputs()

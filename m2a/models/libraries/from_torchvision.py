@@ -85,7 +85,9 @@ class TorchvisionDetector(Detector):
         grown = _build(self.architecture, self.classes + 1).state_dict()
         kept = {name: t for name, t in trained.items() if t.shape == grown[name].shape}
         network.load_state_dict(kept, strict=False)
-        return TorchvisionDetector(network, self.architecture)
+        adapter = TorchvisionDetector(network, self.architecture)
+        adapter.untrained = frozenset(trained.keys() - kept.keys())
+        return adapter
 
     def _padded(self, frames: list[Tensor], value: float = 0) -> Tensor:
         return torch.stack([F.pad(t, (0, self.slots - t.shape[-1]), value=value) for t in frames])

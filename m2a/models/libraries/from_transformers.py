@@ -69,13 +69,14 @@ class TransformersDetector(Detector):
         config, before = deepcopy(self.inner.config), self.inner.config.num_labels
         config.id2label = dict(enumerate(labels))
         config.label2id = {label: index for index, label in enumerate(labels)}
-        config.auxiliary_loss = True  # on every decoder layer, which DETR's authors train with
+        # A loss on every decoder layer, which DETR's authors train with.
+        config.auxiliary_loss = hasattr(config, "decoder_layers")
         with _quiet():
             network = type(self.inner)(config)
             config = deepcopy(config)
             config.num_labels = before + 1
             grown = type(self.inner)(config).state_dict()
-        tensors = network.state_dict()
+        tensors, adapter = network.state_dict(), TransformersDetector(network)
         for name, trained in self.inner.state_dict().items():
             if trained.shape != grown[name].shape:
                 rows = [
@@ -83,8 +84,9 @@ class TransformersDetector(Detector):
                     for index in range(len(labels))
                 ]
                 trained = torch.cat([torch.stack(rows), trained[before:]])
+                adapter.untrained |= {name} if len(known) < len(labels) else set()
             tensors[name].copy_(trained)
-        return TransformersDetector(network)
+        return adapter
 
     def describe(self) -> dict[str, Any]:
         return {k: v for k, v in self.inner.config.to_dict().items() if not k.startswith("_")}
