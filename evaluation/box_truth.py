@@ -33,9 +33,8 @@ def match_boxes(frames: Sequence[Boxes], labels: Sequence[str]) -> list[TrueBoxe
         with suppress(DataError):  # the model needn't know a class that has no boxes
             indices |= match_labels([name], labels)
     labelled = tuple(sorted(set(indices.values())))
-    if all(name.isdecimal() for name in names) and not set(names) & set(labels):
-        note_once(
-            f"The data names no classes, so its class 0 is taken for {labels[0]!r}, and so on."
-        )
+    if all(name.isdecimal() for name in names):  # such a list ends at the highest class in use
         labelled = tuple(range(len(labels)))
+        if not set(names) & set(labels):
+            note_once(f"The data names no classes, so its 0 is taken for {labels[0]!r}, and so on.")
     return [TrueBoxes(tuple(map(tuple, f.rows(indices).tolist())), labelled) for f in frames]

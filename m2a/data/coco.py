@@ -28,7 +28,7 @@ class _Image(_Entry):
 
 class _Category(_Entry):
     id: str
-    name: str
+    name: Annotated[str, Field(min_length=1)]
     supercategory: str | None = None
 
 
