@@ -66,8 +66,8 @@ def predict(
         logits = state.method.corrected(output.logits)
         if logits.isfinite().all():  # finite weights can still overflow
             return Answer(logits, output, "adapted", state.step)
-    frames = stages.enhance_for_frozen(frames)
-    output = (yield from infer(model, frames, model.source, aspects, features=features)).cpu()
+    frames, weights = stages.enhance_for_frozen(frames), stages.adjust_for_frozen(model.source)
+    output = (yield from infer(model, frames, weights, aspects, features=features)).cpu()
     return Answer(output.logits, output, "source", 0)
 
 

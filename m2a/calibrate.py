@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import mode
 
 from m2a.cli import plain_console
 from m2a.data.box_layouts import described_folder
@@ -65,7 +66,8 @@ def calibrate(paths: Sequence[Path], preprocessing: Preprocessing, note: Note) -
         except ImageError:
             unreadable.append(path)
     note_left_out(unreadable, "can't be read", note)
-    return Calibration.measure(frames, preprocessing.size)
+    sizes = [(frame.shape[1], frame.shape[2]) for frame in frames]  # a detector's may differ
+    return Calibration.measure(frames, mode(sizes or [preprocessing.size]))
 
 
 def _clean_images(data: Path) -> list[Path]:

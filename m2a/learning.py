@@ -49,7 +49,8 @@ def compare(
     frozen = adapted = sample.logits
     if not sample.by_frozen.all() and (model.learns or state.stages.alter_frames):
         frames = state.stages.enhance_for_frozen(sample.frames)
-        output = yield from infer(model, frames, model.source, sample.aspects)
+        weights = state.stages.adjust_for_frozen(model.source)
+        output = yield from infer(model, frames, weights, sample.aspects)
         frozen, passes = output.logits.cpu().nan_to_num(0, 0, 0), passes + count
     if sample.by_frozen.any() and state.method.adapts:
         weights = adapted_weights(state, state.answers.last_batch)

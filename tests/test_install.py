@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.support.processes import ROOT, Process, Site, eventually, free_port
-from tests.support.scenes import write_class_folders
+from tests.support.scenes import scenes, write_class_folders
 
 PACKAGES = ("m2a", "service", "evaluation")
 
@@ -76,6 +77,23 @@ def test_the_server_and_the_replay_run(repository, tiny, tmp_path, way):
             cwd=tmp_path,
         )
     assert len(json.loads((tmp_path / "results/results.json").read_bytes())["runs"]) == 2
+
+
+def test_a_wheel_serves_a_detector_or_names_the_extra_that_it_lacks(repository, tiny, tmp_path):
+    site, path = tmp_path / "site", [tmp_path / "site", sysconfig.get_path("purelib")]
+    run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, repository)
+    server, options = Site(free_port()), {"cwd": tmp_path}
+    options["env"] = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))}
+    serve = [sys.executable, "-S", "-m", "m2a", "serve", "--log-level", "error"]
+    serve += ["--model", str(tiny["detector"]), "--port", str(server.port)]
+    with Process(*serve, **options):
+        eventually(lambda: server.http.get("/readyz").is_success)
+        assert server.stream().predict(scenes(1), threshold=0)["predictions"][0]["boxes"]
+
+    (site / "transformers.py").write_text("raise ModuleNotFoundError")
+    done = subprocess.run(serve, capture_output=True, text=True, timeout=120, **options)
+    assert done.returncode == 1
+    assert re.fullmatch(r"error: .*pip install 'm2a\[transformers\]'\n", done.stderr)
 
 
 def test_every_package_that_is_imported_is_declared_with_a_floor():

@@ -172,7 +172,7 @@ class DetectorTrainer:
         """The batch's images. Inside the block, the backbone answers from its cache if it can."""
         backbone, device = self.network.backbone, self.options.device
         keys = [(id(example.sample), example.flipped) for example in batch]
-        run = partial(in_bf16, backbone.forward) if self.options.bf16 else backbone.forward
+        run = partial(in_bf16, device, backbone.forward) if self.options.bf16 else backbone.forward
 
         def forward(*inputs: Any, **options: Any) -> Any:
             if not cached:

@@ -37,7 +37,8 @@ from m2a.models.vit import choose_attention
 from m2a.tasks import TASKS
 from m2a.tasks.base import Score
 
-DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+DEFAULT_FOR_BOXES = "facebook/dinov2-small"
+DETECTOR_SIZE = (448, 448)  # on a classifier's backbone, whose own size would lose small objects
 
 Trained = tuple[Checkpoint, Score | None, Score]  # with its validation before, if any, and after
 
@@ -47,10 +48,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", type=Path, help="class folders, a path,label CSV, images/ and masks/, COCO or YOLO")
     add("--out", type=Path, required=True, help="folder to write")
     add("--overwrite", action="store_true", help="replace the model in an existing --out")
-    add("--model", help=f"a name or a folder ({DEFAULT_MODEL}, or for boxes {DEFAULT_DETECTOR})")
+    add("--model", help=f"a name or a folder ({DEFAULT_MODEL}, or for boxes {DEFAULT_FOR_BOXES})")
     add("--weights", type=Path, help="your own state dict for the architecture in --model")
     add("--task", choices=list(TASKS), help="by default, what the data's layout implies")
-    add("--image-size", type=parse_size, help="N or WIDTHxHEIGHT; by default the backbone's")
+    add(
+        "--image-size",
+        type=parse_size,
+        help="N or WIDTHxHEIGHT; by default the model's, or 448 for boxes",
+    )
     add("--head-only", action="store_true", help="train only the head, on cached features")
     add("--labels", type=names, help="class names in index order: a,b,c or a file of lines")
     held_out = parser.add_mutually_exclusive_group().add_argument
@@ -96,7 +101,7 @@ def run(options: argparse.Namespace) -> None:
         f"{len(data.validation)} to validate on"
     )
     detects = data.task == "detection"
-    options.model = options.model or (DEFAULT_DETECTOR if detects else DEFAULT_MODEL)
+    options.model = options.model or (DEFAULT_FOR_BOXES if detects else DEFAULT_MODEL)
     checkpoint, before, after = (_train_detector if detects else _train_by_class)(
         data, options, console
     )
@@ -131,13 +136,15 @@ def _train_by_class(data: Data, options: argparse.Namespace, console: Console) -
 
 def _train_detector(data: Data, options: argparse.Namespace, console: Console) -> Trained:
     load_scorer()  # a missing extra shows before the training
-    source, before = _read_source(options, console, data.task), None
-    going_on = not options.weights and is_fine_tuned(options.model)
-    data = (
-        replace(data, labels=labels_like(source, data)) if going_on and not options.labels else data
-    )
-    checkpoint = detector_for(source, data.labels, console.print)
-    checkpoint.resize(options.image_size or checkpoint.preprocessing.size)
+    source, before = _read_source(options, console), None
+    going_on = source.task == data.task and not options.weights and is_fine_tuned(options.model)
+    if going_on and not options.labels:
+        data = replace(data, labels=labels_like(source, data))
+    if source.task == data.task:
+        checkpoint = detector_for(source, data.labels, console.print)
+        resize(checkpoint, options.image_size)
+    else:
+        checkpoint = with_new_head(source, data, options.image_size or DETECTOR_SIZE)
     _calibrate(checkpoint, data, console)
     rate = options.learning_rate or 1e-4
     with _trainer(checkpoint, options, console) as usual:
@@ -153,12 +160,8 @@ def _train_detector(data: Data, options: argparse.Namespace, console: Console) -
     return checkpoint, before, box_score(tally)
 
 
-def _read_source(
-    options: argparse.Namespace, console: Console, task: str | None = None
-) -> Checkpoint:
+def _read_source(options: argparse.Namespace, console: Console) -> Checkpoint:
     source = read_checkpoint(options.model, options.weights)
-    if task not in (None, source.task):
-        raise ModelError(f"{source.name} isn't a detector; try --model {DEFAULT_DETECTOR}")
     if source.guessed:
         used = source.preprocessing
         console.print(f"{source.name}: {source.guessed}; using mean {used.mean}, std {used.std}.")

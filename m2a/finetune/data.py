@@ -21,10 +21,6 @@ class Data:
     training: list[Sample]
     validation: list[Sample]
 
-    @property
-    def has_masks(self) -> bool:
-        return isinstance(self.training[0].truth, Mask)
-
 
 def prepare_data(
     data: Path,

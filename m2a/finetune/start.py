@@ -18,7 +18,7 @@ def with_new_head(source: Checkpoint, data: Data, size: tuple[int, int] | None) 
         raise ModelError(f"{source.name} is a {source.task} model; start from its backbone instead")
     if isinstance(source.network, Adapter):
         raise ModelError(
-            f"{source.name} can be served, but classifiers and segmenters are trained only on "
+            f"{source.name} can be served, but a new head is put only on "
             "timm's models, ViT and DINOv2; try --model timm/resnet50.a1_in1k"
         )
     resize(source, size)
@@ -33,14 +33,15 @@ def resize(checkpoint: Checkpoint, size: tuple[int, int] | None) -> None:
         checkpoint.resize(size or checkpoint.preprocessing.size)
     except ModelError:
         raise ModelError(
-            f"{checkpoint.name} segments at one size only; leave out --image-size, or start from "
+            f"{checkpoint.name} works at one size only; leave out --image-size, or start from "
             "its backbone"
         ) from None
 
 
 def labels_like(source: Checkpoint, data: Data) -> list[str]:
     """The data's classes as a fine-tuned model spells and orders them, so that indices last."""
-    if data.labels == [str(index) for index in range(len(data.labels))] and data.has_masks:
+    numbered = data.labels == [str(index) for index in range(len(data.labels))]
+    if numbered and data.task != "classification":
         return source.labels + data.labels[len(source.labels) :]
     found = {class_key(label): label for label in data.labels}
     known = [label for label in source.labels if found.pop(class_key(label), None)]
@@ -78,7 +79,8 @@ def with_trained_head(source: Checkpoint, labels: list[str], note: Note) -> Chec
 def detector_for(source: Checkpoint, labels: list[str], note: Note) -> Checkpoint:
     """A published detector's many other classes go without mention."""
     assert isinstance(source.network, Detector)
-    labels = [*source.network.background, *labels]
+    background = source.network.background
+    labels = [*background, *(label for label in labels if label not in background)]
     known = known_classes(source, labels)
     if source.threshold is not None:
         _note_changes(source, labels, known, note)

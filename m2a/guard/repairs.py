@@ -19,8 +19,11 @@ def probe(
     if not (equaliser and count):
         return watched, state
     sample = watched.evenly_spaced(count)
-    unseen = sample.frames if equaliser.trusted else equaliser.repair(sample.frames)
-    output = yield from infer(model, unseen, model.source, sample.aspects)
+    unseen, weights = sample.frames, model.source
+    if not equaliser.trusted:
+        unseen = equaliser.repair(unseen)
+        weights = replace(weights, enlargement=equaliser.enlargement)
+    output = yield from infer(model, unseen, weights, sample.aspects)
     logits = output.logits.cpu().nan_to_num(0, 0, 0)
     if equaliser.trusted:
         equaliser, watched = equaliser.judge(sample.frozen, logits), replace(sample, frozen=logits)

@@ -69,7 +69,7 @@ class Batch(Generic[S]):
         total, self.losses, start = torch.zeros_like(weights), {}, 0
         for_pass = self._for_pass(weights)
         for part in slices(self.model, self.frames, for_pass, view_count):
-            images, known = views(self.model.normalise(part)), []
+            images, known = views(self._normalise(part)), []
             if self.cheap and self.answers is not None and len(images) > 1:
                 images = images[-1:]
                 known = [self.answers[start : start + len(part)].to(weights.device)]
@@ -100,13 +100,16 @@ class Batch(Generic[S]):
             rows = rows[weighting.reshape(len(rows), -1).any(1).cpu()]
         for part in slices(self.model, rows, for_pass, len(views)):
             own_targets = [target[part] for target in targets]
-            images = [self.model.normalise(view[part]) for view in views]
+            images = [self._normalise(view[part]) for view in views]
             loss = partial(_weighted_sum, term, weighting[part], own_targets)
             outcome = yield from self._run(Pass(images, for_pass, loss))
             total += self.groups.pack(outcome.gradient)
             terms[part] = term(*outcome.logits, *own_targets)
         self.losses = {"total": (weighting * terms).sum()}
         return total, terms
+
+    def _normalise(self, frames: Tensor) -> Tensor:
+        return self.model.normalise(frames, enlargement=self.template.enlargement)
 
     def _run(self, job: Pass) -> Work[Outcome]:
         outcome = yield job

@@ -27,8 +27,13 @@ class Detector(Adapter):
 
     @property
     def backbone(self) -> nn.Module:
-        """The part that `--head-only` leaves alone. The rest needs fp32, since it places boxes."""
+        """The part that `--head-only` leaves alone."""
         raise NotImplementedError
+
+    @property
+    def feature_extractors(self) -> list[nn.Module]:
+        """The parts that place no boxes, and so may run in bf16."""
+        return [self.backbone]
 
     def loss(self, images: Tensor, corners: list[Tensor], classes: list[Tensor]) -> Tensor:
         """The library's own, for each frame's true boxes in shares of it."""

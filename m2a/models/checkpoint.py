@@ -103,6 +103,8 @@ class Checkpoint:
             return
         self.preprocessing = replace(self.preprocessing, size=size)
         backbone = getattr(self.network, "backbone", self.network)
+        if "img_size" in self.arguments and isinstance(self.network, Detector):
+            raise ModelError(f"{self.name} detects at one size only; fine-tune it at the new one")
         if isinstance(self.network, Adapter) or not hasattr(backbone, "patch_embed"):
             return
         if hasattr(self.network, "backbone"):

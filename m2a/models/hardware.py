@@ -36,10 +36,10 @@ def choose_precision(device: torch.device, wish: str = "auto") -> str:
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
-def in_bf16(forward: Callable[..., Any], images: Tensor, *more: Any, **options: Any) -> Any:
+def in_bf16(device: torch.device, forward: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
     """One part of a network, which hands its results on in fp32."""
-    with torch.autocast(images.device.type, torch.bfloat16):
-        results = forward(images, *more, **options)
+    with torch.autocast(device.type, torch.bfloat16):
+        results = forward(*inputs, **options)
     return tree_map_only(Tensor, lambda t: t.float() if t.is_floating_point() else t, results)
 
 

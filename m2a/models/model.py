@@ -83,7 +83,7 @@ class Model:
         skip_unread_tokens(self.network)
         self._autocasts = self.precision == "bf16" and not isinstance(self.network, Detector)
         if self.precision == "bf16":
-            _lower_precision(self.network)
+            _lower_precision(self.network, self.device)
         blank = torch.zeros(1, 3, height, width, dtype=torch.uint8)
         try:
             self.logits_shape = self(self.normalise(blank), self.source).shape[1:]
@@ -94,10 +94,12 @@ class Model:
         except (TypeError, AttributeError) as error:
             raise ModelError(f"{self.name} has a wrong value in its config: {error}") from error
 
-    def normalise(self, frames: Tensor, aspect: float | None = None) -> Tensor:
+    def normalise(
+        self, frames: Tensor, aspect: float | None = None, enlargement: float = 1.0
+    ) -> Tensor:
         if copies_without_blocking(self.device):
             frames = frames.pin_memory().to(self.device, non_blocking=True)
-        return self.preprocessing.normalise(frames.to(self.device), aspect)
+        return self.preprocessing.normalise(frames.to(self.device), aspect, enlargement)
 
     def __call__(self, images: Tensor, weights: Weights) -> Tensor:
         """The logits of normalised images."""
@@ -168,14 +170,15 @@ class Model:
         return self.whole_source if self.is_whole(values) else self.norms.source[: len(values)]
 
 
-def _lower_precision(network: nn.Module) -> None:
+def _lower_precision(network: nn.Module, device: torch.device) -> None:
     """A detector places its boxes in fp32, since bf16 has only 256 steps across half a frame."""
-    if isinstance(network, Detector):
-        network = network.backbone
-        network.forward = partial(in_bf16, network.forward)
-    for module in network.modules():
-        if isinstance(module, nn.Linear | nn.Conv2d):  # else autocast converts at every pass
-            module.to(PRECISIONS["bf16"])
+    parts = network.feature_extractors if isinstance(network, Detector) else [network]
+    for part in parts:
+        if part is not network:
+            part.forward = partial(in_bf16, device, part.forward)
+        for module in part.modules():
+            if isinstance(module, nn.Linear | nn.Conv2d):  # else autocast converts at every pass
+                module.to(PRECISIONS["bf16"])
 
 
 def _record_head_input(head: nn.Module, inputs: tuple[Tensor, ...]) -> None:

@@ -80,10 +80,15 @@ class TokenSegmenter(nn.Module):
         )
 
     def features(self, images: Tensor) -> Tensor:
-        tokens = self.backbone.forward_features(images)[:, self.backbone.num_prefix_tokens :]
-        grid: Tensor = tokens.mT.unflatten(2, self.backbone.patch_embed.grid_size)
-        return grid
+        return token_grid(self.backbone, images)
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.head(self.features(images))
         return logits
+
+
+def token_grid(vit: Any, images: Tensor) -> Tensor:
+    """A ViT's last tokens, as (frames, channels, rows, columns)."""
+    tokens = vit.forward_features(images)[:, vit.num_prefix_tokens :]
+    grid: Tensor = tokens.mT.unflatten(2, vit.patch_embed.grid_size)
+    return grid

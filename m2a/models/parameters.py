@@ -30,6 +30,7 @@ class Weights:
     statistics: Tensor | None = None  # BatchNorm's means and variances; None takes the batch's own
     prior_frames: int = 0  # the source's statistics count as this many frames beside the batch's
     forward: Forward | None = None  # for a method that has parameters of its own
+    enlargement: float = 1.0  # of small frames, as in `Preprocessing.normalise`
 
     @property
     def values(self) -> Tensor:

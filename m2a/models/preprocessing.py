@@ -1,5 +1,6 @@
 """How a model wants its images. It travels with the weights."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from torch import Tensor
 from m2a.errors import ModelError
 
 LEAST_SIDE = 32  # of a frame that keeps its aspect; a backbone makes one cell of that
+LEAST_ZOOM = 0.5  # of the model's size
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,14 @@ class Preprocessing:
             image = image.resize((width, height), Image.Resampling[self.interpolation.upper()], box)
         return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
 
-    def input_size(self, aspect: float) -> tuple[int, int]:
+    def input_size(self, aspect: float, zoom: float = 1.0) -> tuple[int, int]:
         """The network's height and width, for a frame that is `aspect` times as wide as high."""
         if not self.keep_aspect:
             return self.size
-        stretch, (short, long) = max(aspect, 1 / aspect), sorted(self.size)
+        stretch, (short, long) = (
+            max(aspect, 1 / aspect),
+            sorted(round(zoom * side) for side in self.size),
+        )
         short, long = min(short, round(long / stretch)), min(long, int(short * stretch + 1e-3))
         short, long = (max(side - side % self.side_multiple, LEAST_SIDE) for side in (short, long))
         return (short, long) if aspect >= 1 else (long, short)
@@ -86,10 +91,18 @@ class Preprocessing:
         )
         return Image.fromarray(pixels.round().clamp(0, 255).byte().numpy())
 
-    def normalise(self, frames: Tensor, aspect: float | None = None) -> Tensor:
-        """The network's input. `aspect` is the frames' own, if stacking has changed it."""
+    def normalise(
+        self, frames: Tensor, aspect: float | None = None, enlargement: float = 1.0
+    ) -> Tensor:
+        """The network's input. `aspect` is the frames' own, if stacking has changed it.
+
+        With an `enlargement` of 0, small frames that keep their aspect stay near their own size.
+        """
         if self.keep_aspect:
-            frames = resized(frames.float(), self.input_size(aspect or aspect_of(frames)))
+            aspect = aspect or aspect_of(frames)
+            own = math.sqrt(math.prod(frames.shape[2:]) / math.prod(self.input_size(aspect)))
+            zoom = min(max(own, LEAST_ZOOM), 1) ** (1 - enlargement)
+            frames = resized(frames.float(), self.input_size(aspect, zoom))
         mean, std = (torch.tensor(v, device=frames.device) for v in (self.mean, self.std))
         return (frames.float() / 255 - mean.view(3, 1, 1)) / std.view(3, 1, 1)
 

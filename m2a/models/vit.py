@@ -9,7 +9,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 # Above this many tokens, the scores that unfused attention keeps outweigh its speed.
-MAX_UNFUSED_TOKENS = 600
+MAX_UNFUSED_TOKENS = 1024
 
 
 def choose_attention(network: nn.Module, device: torch.device, precision: str) -> None:

@@ -64,7 +64,7 @@ def infer(
     """
     logits, kept = [], []
     for part, aspect in _by_aspect(model, frames, weights, aspects):
-        outcome = yield Pass([model.normalise(part, aspect)], weights)
+        outcome = yield Pass([model.normalise(part, aspect, weights.enlargement)], weights)
         logits.append(outcome.logits[0])
         if features and outcome.features is not None:
             kept.append(outcome.features.float())

@@ -77,6 +77,11 @@ class Stages(Stored):
             weights = stage.adjust(weights)
         return weights
 
+    def adjust_for_frozen(self, weights: Weights) -> Weights:
+        for stage in self:
+            weights = stage.adjust(weights) if stage.serves_frozen else weights
+        return weights
+
     def smooth(self, output: Output) -> tuple[Tensor, Self]:
         logits, changed = output.logits, {}
         for stage in self:

@@ -25,7 +25,7 @@ class Stage(Stored):
     guard_part: ClassVar[GuardPart | None] = None  # the value of `guard_without` that leaves it out
     restarts_with_guard: ClassVar[bool] = True  # when `guard` or `guard_without` is changed
     reads_features: ClassVar[bool] = False
-    serves_frozen: ClassVar[bool] = False  # whether `enhance` stays on when the guard falls back
+    serves_frozen: ClassVar[bool] = False  # whether `enhance` and `adjust` outlast a fall-back
 
     settings: Any = field(metadata=NOT_STORED)
     task: Task = field(metadata=NOT_STORED)

@@ -19,6 +19,9 @@ class EnhanceSettings(CoreSettings):
     enhance: Literal["auto", "spectrum", "contrast", "none"] = setting(
         "auto", "repair frames; `spectrum` equalises them, and `contrast` only stretches murky ones"
     )
+    enlarge: Literal["auto", "always"] = setting(
+        "auto", "a detector's small frames to its own size; `auto` spares noisy and blurred ones"
+    )
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from m2a.averages import moving_weight
 from m2a.base_settings import CoreSettings
 from m2a.models.calibration import Calibration
 from m2a.models.model import Model
+from m2a.models.parameters import Weights
 from m2a.speckle import despeckle, speckled_share
 from m2a.spectra import (
     COARSE,
@@ -40,6 +41,8 @@ SLIGHT_FADING = 0.4  # the same, for the log saturation
 SLACK = 0.2  # is taken off each ring's log gain, since subjects' own spectra differ by that much
 MOST_GAIN = 8
 SHARPENING = torch.tensor([[0.5], [0], [0]])  # of the log gain beyond the contrast's, by channel
+NOISY = 10  # levels of 255; at twice that, a detector's frames aren't enlarged
+BLURRED = 0.25  # a sharpness; the same at half of that
 SPECKLED = 0.1  # of the pixels
 EVIDENCE_WINDOW = 64  # frames
 LEAST_ERROR = 0.1  # of the log confidence gained, so that a frame or two decide nothing
@@ -100,6 +103,20 @@ class Equaliser(Stage):
     @property
     def condition(self) -> Condition:
         return Condition.of(self.log_power, self.reference)
+
+    @property
+    def enlargement(self) -> float:
+        """Enlarging a frame brings out small objects, unless its detail is noise or blur."""
+        if not self.has_repair or self.settings.enlarge == "always":
+            return 1.0
+        seen = self.condition
+        lost = max(
+            _ramp(seen.noise, NOISY), _ramp(1 / seen.sharpness, 1 / BLURRED), self.despeckles
+        )
+        return 1 - round(2 * lost) / 2  # in steps, since each new size of input is slow at first
+
+    def adjust(self, weights: Weights) -> Weights:
+        return replace(weights, enlargement=self.enlargement) if self.trusted else weights
 
     def prepare(self, frames: Tensor) -> Self:
         sample = frames[:: math.ceil(len(frames) / MEASURED_FRAMES)]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any, NoReturn
 
 import torch
@@ -10,11 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from m2a import losses
-from m2a.errors import DataError, ModelError
+from m2a.errors import DataError
 from m2a.tasks.base import Guess, Task
 from m2a.tasks.candidates import Candidates
 from m2a.tasks.framing import Framing, Size
 
+PYRAMID_DETECTOR = "m2a.models.pyramid_detector:PyramidDetector"
 FOUND = 0.5  # the confidence from which the guard and the metrics count a box
 LEAST_CONFIDENCE = 1e-9  # under it, a candidate only pads the tensor
 BEST_BOXES = 3  # their mean confidence is the frame's
@@ -39,13 +41,23 @@ class ObjectDetection(Task):
     default_threshold = FOUND
     training_batch_size = 4
 
-    def network(self, *_: Any, **__: Any) -> NoReturn:
-        raise ModelError("a detector starts from another, such as --model facebook/detr-resnet-50")
+    def network(self, architecture: str, arguments: dict[str, Any], classes: int) -> Any:
+        # By name, since that module imports this package, and timm takes seconds.
+        return resolve_name(PYRAMID_DETECTOR)(architecture, arguments, classes)
 
-    with_new_head = features = network
+    def with_new_head(
+        self, classifier: Any, architecture: str, arguments: dict[str, Any], classes: int
+    ) -> Any:
+        classifier.reset_classifier(0)
+        network = self.network(architecture, arguments, classes)
+        network.start_from(classifier)
+        return network
 
     def head(self, network: Any) -> None:
         """It has one for classes and one for boxes."""
+
+    def features(self, network: Any, images: Tensor) -> Any:
+        return network.backbone(images)
 
     def read(self, logits: Tensor, labels: list[str], size: Size, top_k: int) -> Detections:
         return self.answer(logits, labels, Framing(size), top_k, None)

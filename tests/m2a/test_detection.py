@@ -1,6 +1,7 @@
 import json
 import re
 from argparse import ArgumentParser
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from m2a import Stream, export, load_model
-from m2a.errors import ModelError, SettingsError
+from m2a.errors import SettingsError
 from m2a.finetune import command
 from m2a.guard.policy import decide
 from m2a.guard.signals import update_evidence
@@ -21,7 +22,7 @@ from m2a.settings import Settings
 from m2a.state.guard import Evidence, GuardState
 from m2a.tasks import TASKS, Framing
 from m2a.tasks.candidates import ABSENT, Candidates
-from tests.support.boxes import CLASSES, box_scene, write_coco, write_yolo
+from tests.support.boxes import CLASSES, SIZE, box_scene, objects, write_coco, write_yolo
 from tests.support.libraries import LABELS, save_transformers, trained_torchvision
 from tests.support.scenes import scene
 
@@ -135,6 +136,21 @@ def test_a_camera_may_change_its_size_and_the_equaliser_follows(detr):
 
 
 @pytest.mark.parametrize(
+    ("noise", "settings", "size"),
+    [(0, {}, (96, 128)), (40, {}, (48, 64)), (40, {"enlarge": "always"}, (96, 128))],
+)
+def test_noisy_frames_arent_enlarged(tiny, data, noise, settings, size):
+    model, sizes = load_model(tiny["detector"], size=(96, 128)), set()
+    model.network.register_forward_pre_hook(lambda _, inputs: sizes.add(inputs[0].shape[2:]))
+    paths = sorted((data / "coco/images").iterdir())[:8]
+    frames = np.stack([Image.open(path).convert("RGB").resize((64, 48)) for path in paths])
+    frames = frames + np.random.default_rng(0).normal(0, noise, frames.shape)
+    stream = Stream(model, guard=False, enhance="spectrum", **settings)
+    stream.predict(frames.clip(0, 255).astype(np.uint8))
+    assert (stream.stats.step, sizes - {(96, 128)} or sizes) == (1, {size})
+
+
+@pytest.mark.parametrize(
     "settings", [{"method": "tent"}, {"method": "pseudo-label"}, {"budget": 0.5}]
 )
 def test_other_ways_of_learning_work_on_a_detector(detr, settings):
@@ -213,7 +229,23 @@ def test_finetune_trains_torchvisions_detector_and_goes_on_from_it(tmp_path, cap
     assert losses_in(second)[0] < losses_in(first)[0]
 
 
-def test_finetune_on_boxes_needs_a_detector(tiny, tmp_path):
-    write_yolo(tmp_path / "images", tmp_path / "labels")
-    with pytest.raises(ModelError, match="isn't a detector"):
-        run(command, tmp_path, "--val", tmp_path, "--model", tiny["vit"], "--out", tmp_path / "m")
+@pytest.mark.parametrize(("kind", "head_only"), [("vit", ["--head-only"]), ("resnet", [])])
+def test_a_classifiers_backbone_learns_to_find_and_count(tiny, tmp_path, capsys, kind, head_only):
+    data, out = tmp_path / "tank", tmp_path / "model"
+    write_yolo(data / "images", data / "labels")
+    options = ["--val", data, "--precision", "fp32", "--patience", 60, *head_only]
+    start = ["--model", tiny[kind], "--image-size", 64, "--labels", ",".join(CLASSES)]
+    run(command, data, *start, "--out", out, "--epochs", 60, *options)
+    answers = Stream(load_model(out), method="source").predict([box_scene(n) for n in range(8)])
+    true = [Counter(CLASSES[index] for index, _ in objects(number)) for number in range(8)]
+    assert sum(answer.counts == counts for answer, counts in zip(answers, true, strict=True)) >= 6
+    ((_, corners),) = objects(1)
+    pixels = [share * side for share, side in zip(corners, SIZE * 2, strict=True)]
+    assert answers[1].boxes[0].box == pytest.approx(pixels, abs=4)
+
+    capsys.readouterr()
+    run(command, data, "--model", out, "--out", tmp_path / "more", "--epochs", 1, *options)
+    assert (
+        float(re.search(r"before training: validation AP ([\d.]+)", capsys.readouterr().out)[1])
+        > 50
+    )

@@ -85,9 +85,7 @@ def save_transformers(kind, folder, **options):
     builder = getattr(transformers, name)
     network = builder(builder.config_class(**config, id2label=dict(enumerate(LABELS))))
     shaken(network, 0.2 if kind == "detr" else 0.1).save_pretrained(folder, **options)
-    getattr(transformers, f"{processor}ImageProcessor")(**processing).save_pretrained(
-        folder
-    )
+    getattr(transformers, f"{processor}ImageProcessor")(**processing).save_pretrained(folder)
     return folder
 
 

@@ -39,7 +39,7 @@ class Segmenter(Adapter):
 
 class TorchvisionDetector(Detector):
     library = "torchvision"
-    background = ("__background__",)
+    background: tuple[str, ...] = ("__background__",)
 
     def __init__(self, inner: Any, architecture: str) -> None:
         super().__init__(inner)

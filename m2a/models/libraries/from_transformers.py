@@ -29,6 +29,7 @@ AUTO_CLASSES = {
 }
 # A config may name an attention kernel to download, which would be remote code too.
 LOCAL_CODE: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "eager"}
+NEW_CLASS_ODDS = 4  # as a logarithm
 
 
 class Logits(Adapter):
@@ -45,6 +46,12 @@ class TransformersDetector(Detector):
     def backbone(self) -> nn.Module:
         found: nn.Module = getattr(self.inner.base_model, "backbone", self.inner.base_model)
         return found
+
+    @property
+    def feature_extractors(self) -> list[nn.Module]:
+        base = self.inner.base_model
+        has_both = hasattr(base, "backbone") and hasattr(base, "encoder")
+        return [base.backbone, base.encoder] if has_both else [self.backbone]
 
     def forward(self, images: Tensor) -> Tensor:
         output, classes = self.inner(pixel_values=images), self.inner.config.num_labels
@@ -65,7 +72,7 @@ class TransformersDetector(Detector):
         return loss
 
     def with_classes(self, labels: list[str], known: dict[int, int]) -> Detector:
-        """A new class starts as the mean of the old ones, so it fires where any object is."""
+        """A new class starts unlikely, and equally so everywhere."""
         config, before = deepcopy(self.inner.config), self.inner.config.num_labels
         config.id2label = dict(enumerate(labels))
         config.label2id = {label: index for index, label in enumerate(labels)}
@@ -79,9 +86,10 @@ class TransformersDetector(Detector):
         tensors, adapter = network.state_dict(), TransformersDetector(network)
         for name, trained in self.inner.state_dict().items():
             if trained.shape != grown[name].shape:
+                new = trained[before] if len(trained) > before else torch.zeros_like(trained[0])
+                new = new - NEW_CLASS_ODDS * name.endswith("bias")  # against "no object", if any
                 rows = [
-                    trained[known[index]] if index in known else trained[:before].mean(0)
-                    for index in range(len(labels))
+                    trained[known[index]] if index in known else new for index in range(len(labels))
                 ]
                 trained = torch.cat([torch.stack(rows), trained[before:]])
                 adapter.untrained |= {name} if len(known) < len(labels) else set()
