@@ -162,7 +162,7 @@ class Equaliser(Stage):
 
     def judge(self, repaired: Tensor, raw: Tensor) -> Self:
         """Weigh the frozen model's logits for the same frames, with and without the repair."""
-        gains = (self.task.confidence(repaired) / self.task.confidence(raw)).log()
+        gains = (self.task.clarity(repaired) / self.task.clarity(raw)).log()
         kept = (1 - 1 / EVIDENCE_WINDOW) ** len(gains)
         return replace(
             self,

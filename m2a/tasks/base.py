@@ -160,6 +160,10 @@ class Task(ABC):
     def confidence(self, logits: Tensor) -> Tensor:
         return self.frame_mean(self.probabilities(logits).amax(1))
 
+    def clarity(self, logits: Tensor) -> Tensor:
+        """Above 0, and higher where the model makes out more. It judges a repair of the frames."""
+        return self.confidence(logits)
+
     def agreement(self, logits: Tensor, other: Tensor) -> Tensor:
         return self.frame_mean(self.classes(logits) == self.classes(other))
 

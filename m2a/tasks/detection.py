@@ -130,6 +130,10 @@ class ObjectDetection(Task):
         best = confidences.topk(min(BEST_BOXES, confidences.shape[1])).values
         return best.mean(1).clamp(min=CONFIDENCE_FLOOR)
 
+    def clarity(self, logits: Tensor) -> Tensor:
+        """The expected number of objects. In noise a detector sees fewer, but is as sure."""
+        return Candidates.of(logits).confidences.sum(1) + FOUND
+
     def margins(self, logits: Tensor) -> Tensor:
         """Candidates have no fixed places to compare, so a frame has one margin."""
         return self.confidence(logits)
