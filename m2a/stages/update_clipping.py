@@ -15,6 +15,6 @@ class UpdateClipping(Stage):
     guard_part = "stride"
 
     def constrain(self, weights: Tensor, before: Tensor, source: Tensor, frames: int) -> Tensor:
-        limit = min(LIMIT_PER_FRAME * frames, LARGEST_LIMIT)
+        limit = self.task.update_share * min(LIMIT_PER_FRAME * frames, LARGEST_LIMIT)
         size = (weights - before).square().mean().sqrt()
         return before.lerp(weights, (limit / size).clamp(max=1))

@@ -39,6 +39,7 @@ class ObjectDetection(Task):
     name = "detection"
     dense = False
     default_threshold = FOUND
+    update_share = 0.1  # larger updates cost DETR accuracy
     training_batch_size = 4
 
     def network(self, architecture: str, arguments: dict[str, Any], classes: int) -> Any:
@@ -179,6 +180,14 @@ class ObjectDetection(Task):
         found = Candidates.of(logits)
         confidences = found.confidences * (found.confidences >= FOUND)
         return F.one_hot(found.classes, found.log_odds.shape[2]) * confidences[..., None]
+
+    # Over a batch's views
+
+    def entropy_loss(self, views: Sequence[Tensor]) -> Tensor:
+        """Of found boxes only. The many faint candidates would teach it to see nothing."""
+        return losses.entropy_loss(
+            views, lambda view: self.entropy(view) * (Candidates.of(view).confidences >= FOUND)
+        )
 
     def ranking_loss(self, views: Sequence[Tensor]) -> Tensor:
         return losses.ranking_loss(views, lambda view: self.frame_mean(self.entropy(view)))

@@ -81,6 +81,12 @@ def test_a_masked_view_is_drawn_to_the_objects_that_it_still_shows():
     assert not step.logits[0, :, 1].any()  # the eel is hidden, and nothing is made to stand for it
 
 
+def test_the_entropy_loss_raises_found_boxes_and_leaves_faint_ones():
+    logits = frame(COD, FAINT).requires_grad_()
+    TASK.entropy_loss([logits]).backward()
+    assert Candidates.of(-logits.grad).log_odds[0, :2, 0].sign().tolist() == [1, 0]
+
+
 def test_agreement_and_shares_are_of_boxes():
     both, one, none = frame(COD, EEL), frame(COD, FAINT), frame(FAINT)
     pairs = [(both, one), (both, none), (none, none), (one, frame((1, *COD[1:])))]
