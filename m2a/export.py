@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from m2a.models.arguments import add_model_arguments, model_arguments
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.libraries.from_onnx import FORMAT as ONNX_FORMAT
 from m2a.models.libraries.from_onnx import VERSION, Session
+from m2a.models.libraries.from_torchvision import TorchvisionDetector
 from m2a.models.loading import find_calibration, prepare_checkpoint
 from m2a.models.model import Model
 from m2a.models.parameters import Weights
@@ -64,6 +66,9 @@ def run(options: argparse.Namespace) -> None:
     checkpoint = replace(prepare_checkpoint(options.model, **arguments), calibration=calibration)
     if isinstance(checkpoint.network, Session):
         raise ModelError(f"{options.model} is ONNX already")
+    own = checkpoint.preprocessing  # the file takes frames of one size
+    size = own.input_size(own.size[1] / own.size[0])
+    checkpoint.preprocessing = replace(own, size=size, keep_aspect=False, side_multiple=1)
     model = Model(deepcopy(checkpoint), "cpu", "fp32")
     weights, step = model.source, 0
     enhance: Enhance = nn.Identity()
@@ -104,27 +109,45 @@ class _FromPixels(nn.Module):
 def _write_onnx(
     module: nn.Module, checkpoint: Checkpoint, file: Path, metadata: dict[str, str]
 ) -> None:
-    example = torch.zeros(2, *checkpoint.preprocessing.size, 3, dtype=torch.uint8)
+    rows = 1 if _takes_single_frames(checkpoint.network) else 2
+    example = torch.zeros(rows, *checkpoint.preprocessing.size, 3, dtype=torch.uint8)
     module.eval()(example)  # what a stage works out on first use must be a constant in the trace
+    metadata = FORMAT | metadata
+    metadata |= {
+        "model": checkpoint.name,
+        "task": checkpoint.task,
+        "labels": json.dumps(checkpoint.labels),
+        "preprocessing": json.dumps(checkpoint.preprocessing.to_json()),
+    }
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        program: Any = torch.onnx.export(
-            module,
-            (example,),
-            input_names=["pixels"],
-            output_names=["logits"],
-            dynamic_shapes=[{0: "batch"}],
-            dynamo=True,
-            verbose=False,
-        )
-    program.model.metadata_props.update(
-        FORMAT | metadata,
-        model=checkpoint.name,
-        task=checkpoint.task,
-        labels=json.dumps(checkpoint.labels),
-        preprocessing=json.dumps(checkpoint.preprocessing.to_json()),
-    )
-    program.save(file)
+    export = partial(torch.onnx.export, input_names=["pixels"], output_names=["logits"])
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if rows == 1:
+                export(module, (example,), file, dynamo=False, opset_version=18)
+                _add_metadata(file, metadata)
+            else:
+                program: Any = export(
+                    module, (example,), dynamic_shapes=[{0: "batch"}], dynamo=True, verbose=False
+                )
+                program.model.metadata_props.update(metadata)
+                program.save(file)
+    except RuntimeError as error:
+        reason = " ".join(str(error.__cause__ or error).split())[:300]
+        raise ModelError(f"torch can't write {checkpoint.name} as ONNX: {reason}") from error
+
+
+def _takes_single_frames(network: nn.Module) -> bool:
+    """torchvision's detectors loop over frames, and are written for torch's tracing exporter."""
+    return isinstance(network, TorchvisionDetector)
+
+
+def _add_metadata(file: Path, metadata: dict[str, str]) -> None:
+    import onnx
+
+    graph = onnx.load(file)
+    onnx.helper.set_model_props(graph, metadata)
+    onnx.save(graph, file)
 
 
 def _check(file: Path, model: Model, weights: Weights, enhance: Enhance) -> float:
@@ -133,7 +156,7 @@ def _check(file: Path, model: Model, weights: Weights, enhance: Enhance) -> floa
 
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
     gap, random = 0.0, torch.Generator().manual_seed(0)
-    for batch, levels in ((1, 256), (3, 32)):
+    for batch, levels in ((1, 256), (1 if _takes_single_frames(model.network) else 3, 32)):
         frames = torch.randint(
             levels, (batch, 3, *model.preprocessing.size), generator=random
         ).byte()

@@ -13,10 +13,11 @@ from rich.console import Console
 from rich.progress import Progress
 
 from m2a.calibrate import calibrate
-from m2a.cli import names, plain_console, positive
+from m2a.cli import plain_console
 from m2a.data.box_scores import load_scorer
 from m2a.errors import DataError, ModelError
 from m2a.finetune import reports
+from m2a.finetune.arguments import DEFAULT_FOR_BOXES, add_arguments
 from m2a.finetune.boxes import DetectorTrainer, box_score
 from m2a.finetune.data import Data, prepare_data
 from m2a.finetune.examples import Examples
@@ -32,50 +33,13 @@ from m2a.finetune.training import Trainer, Validation
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.hardware import choose_device, choose_precision, keep_freed_memory
 from m2a.models.loading import DEFAULT_MODEL, is_fine_tuned, read_checkpoint
-from m2a.models.preprocessing import parse_size
 from m2a.models.vit import choose_attention
 from m2a.tasks import TASKS
 from m2a.tasks.base import Score
 
-DEFAULT_FOR_BOXES = "facebook/dinov2-small"
 DETECTOR_SIZE = (448, 448)  # on a classifier's backbone, whose own size would lose small objects
 
 Trained = tuple[Checkpoint, Score | None, Score]  # with its validation before, if any, and after
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("data", type=Path, help="class folders, a path,label CSV, images/ and masks/, COCO or YOLO")
-    add("--out", type=Path, required=True, help="folder to write")
-    add("--overwrite", action="store_true", help="replace the model in an existing --out")
-    add("--model", help=f"a name or a folder ({DEFAULT_MODEL}, or for boxes {DEFAULT_FOR_BOXES})")
-    add("--weights", type=Path, help="your own state dict for the architecture in --model")
-    add("--task", choices=list(TASKS), help="by default, what the data's layout implies")
-    add(
-        "--image-size",
-        type=parse_size,
-        help="N or WIDTHxHEIGHT; by default the model's, or 448 for boxes",
-    )
-    add("--head-only", action="store_true", help="train only the head, on cached features")
-    add("--labels", type=names, help="class names in index order: a,b,c or a file of lines")
-    held_out = parser.add_mutually_exclusive_group().add_argument
-    held_out("--val", type=Path, help="validation data, laid out like the training data")
-    held_out(
-        "--group-by",
-        metavar="COLUMN",
-        help="keep rows that share this column, or `folder`, together",
-    )
-    add("--epochs", type=positive, default=100, help="at most (%(default)s)")
-    add("--patience", type=positive, default=10, help="epochs without progress (%(default)s)")
-    add("--batch-size", type=positive, help="32, or 4 for masks and boxes")
-    add(
-        "--learning-rate",
-        type=float,
-        help="1e-4, or 1e-3 for the head of a classifier or segmenter",
-    )
-    add("--seed", type=int, default=0)
-    add("--device", default="auto")
-    add("--precision", default="auto", choices=["auto", "bf16", "fp32"])
 
 
 def main() -> None:

@@ -26,7 +26,7 @@ def split_off_ends(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
 
 def split_off_stretches(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
     """For frames of no one class: hold out the end of each of a few equal stretches."""
-    count = min(STRETCHES, len(samples) // 2) or 1
+    count = min(STRETCHES, int(VALIDATION_SHARE * len(samples))) or 1
     cuts = pairwise(len(samples) * place // count for place in range(count + 1))
     halves = [split_off_ends(samples[start:end]) for start, end in cuts]
     return [s for kept, _ in halves for s in kept], [s for _, held in halves for s in held]

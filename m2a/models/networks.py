@@ -90,5 +90,5 @@ class TokenSegmenter(nn.Module):
 def token_grid(vit: Any, images: Tensor) -> Tensor:
     """A ViT's last tokens, as (frames, channels, rows, columns)."""
     tokens = vit.forward_features(images)[:, vit.num_prefix_tokens :]
-    grid: Tensor = tokens.mT.unflatten(2, vit.patch_embed.grid_size)
+    grid: Tensor = tokens.transpose(1, 2).unflatten(2, vit.patch_embed.grid_size)
     return grid

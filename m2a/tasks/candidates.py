@@ -37,7 +37,7 @@ class Candidates:
 
     @property
     def logits(self) -> Tensor:
-        return torch.cat([self.log_odds, self.corners], 2).mT
+        return torch.cat([self.log_odds, self.corners], 2).transpose(1, 2)  # ONNX lacks `mT`
 
     @property
     def best_log_odds(self) -> Tensor:

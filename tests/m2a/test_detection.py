@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageEnhance
 
 from m2a import Stream, export, load_model
 from m2a.errors import SettingsError
@@ -239,7 +239,17 @@ def test_finetune_trains_torchvisions_detector_and_goes_on_from_it(tmp_path, cap
 def test_a_classifiers_backbone_learns_to_find_and_count(tiny, tmp_path, capsys, kind, head_only):
     data, out = tmp_path / "tank", tmp_path / "model"
     write_yolo(data / "images", data / "labels")
-    options = ["--val", data, "--precision", "fp32", "--patience", 60, *head_only]
+    options = [
+        "--val",
+        data,
+        "--precision",
+        "fp32",
+        "--batch-size",
+        8,
+        "--patience",
+        60,
+        *head_only,
+    ]
     start = ["--model", tiny[kind], "--image-size", 64, "--labels", ",".join(CLASSES)]
     run(command, data, *start, "--out", out, "--epochs", 60, *options)
     answers = Stream(load_model(out), method="source").predict([box_scene(n) for n in range(8)])
@@ -248,6 +258,15 @@ def test_a_classifiers_backbone_learns_to_find_and_count(tiny, tmp_path, capsys,
     ((_, corners),) = objects(1)
     pixels = [share * side for share, side in zip(corners, SIZE * 2, strict=True)]
     assert answers[1].boxes[0].box == pytest.approx(pixels, abs=4)
+
+    stream = Stream(load_model(out, precision="fp32"))
+    stream.predict([ImageEnhance.Contrast(box_scene(n)).enhance(0.2) for n in range(1, 4)])
+    stream.save(tmp_path / "snapshot")
+    run(export, "--model", out, "--snapshot", tmp_path / "snapshot", "--out", tmp_path / "m.onnx")
+    murky = ImageEnhance.Contrast(box_scene(3)).enhance(0.2)
+    exported = Stream(load_model(tmp_path / "m.onnx"), method="source")
+    ours, theirs = (s.predict(murky, adapt=False, threshold=0)[0] for s in (stream, exported))
+    assert theirs.boxes[0].box == pytest.approx(ours.boxes[0].box, abs=0.05)
 
     capsys.readouterr()
     run(command, data, "--model", out, "--out", tmp_path / "more", "--epochs", 1, *options)

@@ -12,7 +12,8 @@ from m2a import Stream, load_model
 from m2a.data.samples import Sample, find_samples
 from m2a.errors import DataError, ModelError
 from m2a.finetune import command
-from m2a.finetune.splits import split_by_group
+from m2a.finetune.reports import threshold_advice
+from m2a.finetune.splits import split_by_group, split_off_stretches
 from m2a.models.networks import create_network
 from tests.support.models import LABELS, tiny_checkpoint
 from tests.support.scenes import write_class_folders, write_masked_frames
@@ -163,3 +164,19 @@ def test_a_group_is_never_in_both_splits():
     training, validation = split_by_group(samples, "Track", seed=0)
     assert {sample.truth for sample in validation} == {"a", "b"}
     assert not {s.columns["track"] for s in training} & {s.columns["track"] for s in validation}
+
+
+def test_the_suggested_threshold_spares_nearly_all_right_answers():
+    confidences, right = [0.3, 0.72, *[0.9] * 38, 0.5, 0.6, 0.95], [True] * 40 + [False] * 3
+    advice = threshold_advice(confidences, right)
+    assert "--threshold 0.72" in advice
+    assert "2 of the 3 wrong validation answers, and 1 of the 40 right" in advice
+
+
+@pytest.mark.parametrize(("frames", "held"), [(2, 1), (16, 2), (448, 64)])
+def test_frames_with_boxes_are_held_out_all_along_the_data(frames, held):
+    samples = [Sample(Path(str(number)), "") for number in range(frames)]
+    training, validation = split_off_stretches(samples)
+    assert (len(training), len(validation)) == (frames - held, held)
+    assert int(validation[0].path.name) < max(frames / 8, 8)
+    assert not {s.path for s in training} & {s.path for s in validation}

@@ -211,14 +211,14 @@ def test_an_onnx_classifier_gets_all_that_needs_no_gradient(tmp_path):
     with pytest.warns(UserWarning, match="ONNX file doesn't say"):
         model = load(brightest_colour(tmp_path / "colour.onnx", ["n", 3, 32, 32]))
     stream = Stream(model)
-    for start in range(0, 80, 16):
+    for start in range(0, 144, 16):
         stream.predict([scene(start + number) for number in range(16)])
     stream.predict(murky_scenes(16))
     stats = stream.stats
     assert (stats.step, stats.trained_values, stats.backward_passes) == (0, 0, 0)
     assert stats.equaliser.contrast < 0.5
     assert stats.drift > 0
-    assert stream.state.stages.by_name["temporal_smoothing"].frames == 96
+    assert stream.state.stages.by_name["temporal_smoothing"].frames == 160
     assert (stats.guard.verdict, "doesn't learn" in stats.guard.explanation) == ("healthy", True)
     with pytest.raises(SettingsError, match="needs a model that learns"):
         Stream(model, method="tent")

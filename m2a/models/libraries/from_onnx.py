@@ -68,7 +68,7 @@ def read(name: str, size: tuple[int, int] | None) -> Checkpoint:
         if int(metadata["version"]) > VERSION:
             raise ModelError(f"{name} is in format {metadata['version']}; upgrade m2a")
         own = TypeAdapter(Preprocessing).validate_json(metadata["preprocessing"])
-        checkpoint.preprocessing = replace(own, keep_aspect=False, **LEVELS)  # type: ignore[arg-type]
+        checkpoint.preprocessing = replace(own, **LEVELS)  # type: ignore[arg-type]
         return replace(checkpoint, task=metadata["task"], labels=json.loads(metadata["labels"]))
 
     checkpoint.preprocessing = replace(IMAGENET, size=size or IMAGENET.size)

@@ -66,7 +66,8 @@ class TorchvisionDetector(Detector):
         frames = self.inner(list(images))
         log_odds = self._padded([each["scores"].logit(eps=1e-7) for each in frames], ABSENT)
         indices = self._padded([each["labels"] for each in frames])
-        corners = self._padded([each["boxes"].T for each in frames]).mT / _corner_scale(images)
+        corners = self._padded([each["boxes"].t() for each in frames]).transpose(1, 2)
+        corners = corners / _corner_scale(images)
         return Candidates.with_one_class_each(log_odds, indices, corners, self.classes).logits
 
     def loss(self, images: Tensor, corners: list[Tensor], classes: list[Tensor]) -> Tensor:
