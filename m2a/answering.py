@@ -83,7 +83,10 @@ def enqueue(
 ) -> State:
     """The state with these frames pending. A stream that learns in spare time keeps its newest."""
     by_frozen = torch.full((len(frames),), answer.served_by == "source")
-    aspects = torch.full((len(frames),), aspect_of(frames)) if aspects is None else aspects
+    if not model.preprocessing.keep_aspect:
+        aspects = torch.empty(len(frames), 0)
+    elif aspects is None:
+        aspects = torch.full((len(frames),), aspect_of(frames))
     new = PendingFrames(frames, answer.output.logits, by_frozen, aspects)
     pending, answers = state.pending + new, state.answers.update(model.task, new, answer.logits)
     if state.settings.budget == "auto":

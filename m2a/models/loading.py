@@ -48,7 +48,6 @@ def load_model(
     *,
     weights: str | Path | None = None,
     labels: Sequence[str] | None = None,
-    task: str | None = None,
     device: str = "auto",
     precision: str = "auto",
     **preprocessing: Any,
@@ -57,9 +56,10 @@ def load_model(
 
     With `weights`, `name` gives the architecture and the file its state dict. Further keywords
     override how the model wants its images: size, mean, std, crop and interpolation, as in
-    `Preprocessing`, and `calibration`, a file from `m2a calibrate`.
+    `Preprocessing`; `calibration`, a file from `m2a calibrate`; and `task`, for a model that
+    doesn't name its own.
     """
-    calibration = preprocessing.pop("calibration", None)
+    calibration, task = preprocessing.pop("calibration", None), preprocessing.pop("task", None)
     checkpoint = prepare_checkpoint(name, weights, labels, task, **preprocessing)
     checkpoint.calibration = find_calibration(name, calibration)
     return Model(checkpoint, device, precision)

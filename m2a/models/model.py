@@ -23,7 +23,7 @@ from m2a.models.hardware import (
     image_layout,
     in_bf16,
 )
-from m2a.models.norms import Norms
+from m2a.models.norms import FunctionalNorm, Norms
 from m2a.models.parameters import ALL_GROUPS, OTHER_WEIGHTS, ParameterGroups, Weights
 from m2a.models.vit import choose_attention, skip_unread_tokens
 from m2a.tasks import TASKS
@@ -196,7 +196,12 @@ def _pair_other_weights(
 
 def _other_weights(network: nn.Module, norms: Norms) -> list[nn.Parameter]:
     """All but the norm layers', in an order that swapping layers for ours doesn't change."""
-    of_norms = {id(p) for name in norms.names for p in network.get_submodule(name).parameters()}
+    of_norms = {
+        id(weight)
+        for name, layer in network.named_modules()
+        if isinstance(layer, FunctionalNorm) or name in norms.names
+        for weight in layer.parameters()
+    }
     return [p for p in network.parameters() if id(p) not in of_norms]
 
 

@@ -17,6 +17,7 @@ Process = Callable[[Image.Image], Tensor]  # to the network's input, (3, height,
 
 SIDE = 1021  # no model's size, so an image that comes back with it wasn't resized
 WHOLE = 0.99  # of the frame; a crop that keeps more is the resize's rounding
+TILT = 0.1  # of a ramp toward the other side, so that its rows round differently and average out
 
 
 def preprocessing_of(process: Process, interpolation: str) -> Preprocessing:
@@ -27,7 +28,8 @@ def preprocessing_of(process: Process, interpolation: str) -> Preprocessing:
     size = black.shape[1], black.shape[2]
     found = Preprocessing(size, _rounded(mean), _rounded(std), interpolation=interpolation)
 
-    across, down = np.meshgrid(np.linspace(0, 255, 2 * SIDE), np.linspace(0, 255, SIDE))
+    x, y = np.meshgrid(*(255 * np.arange(side) / side for side in (2 * SIDE, SIDE)))
+    across, down = x + TILT * (y - x), y + TILT * (x - y)
     ramps = process(Image.fromarray(np.dstack([across, down, across]).round().astype(np.uint8)))
     if ramps.shape != black.shape:
         return replace(found, size=(black.shape[1], ramps.shape[2]), keep_aspect=True)
@@ -49,6 +51,6 @@ def _rounded(levels: Tensor) -> tuple[float, ...]:
 
 
 def _kept(ramp: Tensor) -> float:
-    """The share that is left of a ramp from 0 to 1."""
+    """The share that is left of a tilted ramp."""
     slope = np.polyfit(torch.arange(len(ramp)) / len(ramp), ramp, 1)[0]
-    return round(float(slope), 3)
+    return round(float(slope) / (1 - TILT), 3)

@@ -43,7 +43,7 @@ class Pyramid(nn.Module):
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.trunk, channels = Trunk(network), network.num_features
-        levels = [
+        levels: list[list[nn.Module]] = [
             [nn.Conv2d(channels, 4 * WIDTH, 1), nn.PixelShuffle(2)],
             [nn.Conv2d(channels, WIDTH, 1)],
             [nn.Conv2d(channels, WIDTH, 2, stride=2)],

@@ -23,16 +23,18 @@ class PendingFrames(Stored):
     frames: Tensor  # uint8 (frames, 3, height, width)
     logits: Tensor
     by_frozen: Tensor  # bool (frames,)
-    aspects: Tensor  # that they had before they were stacked
+    aspects: Tensor  # from before they were stacked; (frames, 0) if the model takes one size
 
     @classmethod
     def empty(cls, model: Model) -> Self:
-        size = ANY_SIZE if model.preprocessing.keep_aspect else model.preprocessing.size
+        free = model.preprocessing.keep_aspect
+        size = ANY_SIZE if free else model.preprocessing.size
         frames, logits = (
             torch.empty(0, 3, *size, dtype=torch.uint8),
             torch.empty(0, *model.logits_shape),
         )
-        return cls(frames, logits, torch.empty(0, dtype=torch.bool), torch.empty(0))
+        aspects = torch.empty(0) if free else torch.empty(0, 0)
+        return cls(frames, logits, torch.empty(0, dtype=torch.bool), aspects)
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -53,7 +55,7 @@ class PendingFrames(Stored):
 
     def load_state_dict(self, record: Record) -> Self:
         frames = record.values[f"{record.prefix}frames"]
-        record.values.setdefault(f"{record.prefix}aspects", torch.ones(len(frames)))
+        record.values.setdefault(f"{record.prefix}aspects", torch.empty(len(frames), 0))
         size = frames.shape[2:]
         free = (
             self.frames.shape[2:] == ANY_SIZE
