@@ -55,13 +55,14 @@ class PendingFrames(Stored):
 
     def load_state_dict(self, record: Record) -> Self:
         frames = record.values[f"{record.prefix}frames"]
-        record.values.setdefault(f"{record.prefix}aspects", torch.empty(len(frames), 0))
+        aspects = record.values.setdefault(f"{record.prefix}aspects", torch.empty(len(frames), 0))
         size = frames.shape[2:]
         free = (
             self.frames.shape[2:] == ANY_SIZE
             and LEAST_SIDE <= min(size) <= max(size) <= LONGEST_SIDE
         )
-        if not free and size != self.frames.shape[2:]:  # saved at another --image-size
+        fits = (free or size == self.frames.shape[2:]) and aspects.ndim == self.aspects.ndim
+        if not fits:  # saved at another --image-size
             for name in vars(self):
                 record.pop(name)
             return self
