@@ -6,12 +6,23 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.path import Path
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-MARKERS = "os^DvPX*<>pd1+x_|"
+# The first six are Okabe and Ito's, which colour-blind readers can tell apart.
+COLOURS = (
+    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6A1B9A",
+    "#7A4A1E", "#8FB800", "#E6007E", "#1A237E", "#808080", "#A50F15", "#00C2B8",
+    "#1B5E20", "#9C7BFF", "#FF8A70", "#857A00", "#2B3DFF", "#E040FB",
+)  # fmt: skip
+BOW_TIE = Path([(-1, -1), (1, 1), (1, -1), (-1, 1), (-1, -1)], closed=True)
+HOURGLASS = Path([(-1, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)], closed=True)
+# One more than the colours, so that a pair comes round again only after 420. A tuple is a star.
+MARKERS: tuple[Any, ...] = (
+    *"os^DvPX*<>pd", BOW_TIE, (4, 1, 0), "1", HOURGLASS, "+", "x", (6, 2, 0), "2", (7, 1, 0)
+)  # fmt: skip
 DASHES = ("-", "--", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 FROZEN_LINE: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.6}
+FROZEN_STYLE = FROZEN_LINE | {"marker": ".", "markersize": 8}  # no method is black, or a dot
 
 
 def chart_style() -> AbstractContextManager[None]:
@@ -57,7 +68,6 @@ def line_style(place: int) -> dict[str, Any]:
     }
 
 
-def point_style(place: int) -> dict[str, Any]:
+def method_style(place: int) -> dict[str, Any]:
     """Hollow, so that points which overlap can still be told apart."""
-    hollow = {"linestyle": "", "fillstyle": "none", "markersize": 9, "markeredgewidth": 1.5}
-    return line_style(place) | hollow
+    return line_style(place) | {"markerfacecolor": "none", "markersize": 7, "markeredgewidth": 1.4}

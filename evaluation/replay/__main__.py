@@ -16,6 +16,7 @@ from evaluation.replay.overlays import save_overlay
 from evaluation.replay.plan import Planned, plan
 from evaluation.replay.scorecard import Scorecard
 from evaluation.report import report
+from evaluation.report.severity import without_clean_severity
 from evaluation.results import Run, write_results
 from m2a.cli import errors_as_one_line, plain_console
 
@@ -43,7 +44,8 @@ def main() -> None:
         show = _progress_reporter(left, progress, console)
         for planned in left:
             bookmark.finish(_run(client, planned, options, bookmark, show))
-            write_results(options.out, description | {"runs": bookmark.runs})
+            finished = list(map(without_clean_severity, bookmark.runs))
+            write_results(options.out, description | {"runs": finished})
     report([description | {"runs": bookmark.runs}], options.out, console)
     bookmark.path.unlink()
 

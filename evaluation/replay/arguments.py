@@ -20,7 +20,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--data", type=Path, help="the published layout, or clean labelled images to corrupt")
     add("--download", action="store_true", help="without --data, fetch the official files unasked")
     add("--corruptions", type=commas, help="a,b or none; for carla_tta, scenarios (all)")
-    add("--severity", type=int, choices=range(1, 6), default=5, help="(%(default)s)")
+    add("--severity", type=int, choices=range(1, 6), default=5, help="of corruptions (%(default)s)")
     add("--samples", type=positive, help="images for each corruption")
     add("--ids", type=Path, help="for imagenet_c, a list of wnid/filename, such as RobustBench's")
     add("--batch-size", type=sizes, help="a,b; by default the benchmark's own")

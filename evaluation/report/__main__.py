@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from evaluation.report import report
+from evaluation.report.unfinished import is_unfinished
 from evaluation.results import read_results
 from m2a.cli import errors_as_one_line, plain_console
 
@@ -16,8 +17,10 @@ def main() -> None:
     add("--out", type=Path, default=Path("results/merged"), help="folder to write (%(default)s)")
     options = parser.parse_args()
     results = [read_results(path) for path in options.results]
+    stored = zip(options.results, results, strict=True)
+    unfinished = [str(path) for path, each in stored if is_unfinished(path, each)]
     options.out.mkdir(parents=True, exist_ok=True)
-    report(results, options.out, plain_console())
+    report(results, options.out, plain_console(), unfinished)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, stdev
+from typing import Any
 
 import numpy as np
 
+from evaluation.protocols import PASSES
 from evaluation.report.measures import AP, ERROR, Measure, measure_of
+from evaluation.report.severity import severity_of, without_clean_severity
 from evaluation.results import Results, Run
 
 BLOCKS = 20
@@ -30,6 +33,18 @@ class Entry:
 
     name: str
     runs: list[Run]
+    place: int = 0  # among the whole report's methods, which gives it its look in every chart
+
+    @property
+    def is_frozen(self) -> bool:
+        return bool(self.runs[0]["method"] == "source")
+
+    @property
+    def blocks(self) -> int:
+        """How many its intervals rest on."""
+        if self.measure is AP:
+            return len(self.runs[0]["domains"][0]["ap_without_block"])
+        return len(self._blocks())
 
     def over_seeds(self, figure: Callable[[Run], float]) -> Estimate:
         values = list(map(figure, self.runs))
@@ -84,10 +99,21 @@ class Entry:
         return np.array(np.mean([d[key] for d in domains if domain in (None, d["name"])], axis=0))
 
     def _blocks(self) -> np.ndarray:
-        domains = [errors for run in self.runs for errors in frame_errors(run).values()]
+        domains = [
+            one_pass
+            for run in self.runs
+            for errors in frame_errors(run).values()
+            # Meeting the same images again is no new evidence, so their passes share blocks.
+            for one_pass in np.array_split(errors, min(run.get("repeats", 1), len(errors)))
+        ]
         count = min(BLOCKS, *map(len, domains))
         means = [[block.mean() for block in np.array_split(errors, count)] for errors in domains]
         return np.array(np.mean(means, axis=0))
+
+
+def ranked(entries: Sequence[Entry]) -> list[Entry]:
+    """The best first. Equals keep their order."""
+    return sorted(entries, key=lambda e: -e.score if e.measure.higher_is_better else e.score)
 
 
 def frame_errors(run: Run) -> dict[str, np.ndarray]:
@@ -115,8 +141,7 @@ class Comparison:
 
     @property
     def best(self) -> Entry:
-        choose = max if self.measure.higher_is_better else min
-        return choose(self.entries, key=lambda entry: entry.score)
+        return ranked(self.entries)[0]
 
     @property
     def measure(self) -> Measure:
@@ -126,6 +151,18 @@ class Comparison:
     def domains(self) -> list[str]:
         return list(self.frozen.runs[0]["frame_errors"])
 
+    @property
+    def frames(self) -> tuple[Any, ...]:
+        """It's equal for comparisons that were scored on the same frames."""
+        results, domains = self.results, self.frozen.runs[0]["domains"]
+        return (
+            *(results[key] for key in ("benchmark", "protocol", "data", "id_list")),
+            results["model"]["task"],
+            severity_of(results),
+            self.order,
+            *((domain["name"], domain["samples"]) for domain in domains),
+        )
+
     def full_title(self, title: str) -> str:
         order = "" if self.order == "given" else self.order
         return ", ".join(filter(None, [title, self.label, order]))
@@ -133,6 +170,9 @@ class Comparison:
 
 def comparisons(merged: Sequence[Results]) -> list[Comparison]:
     """Replays of the same set-up join. A variant that two of them ran with one seed counts once."""
+    merged = [each | {"runs": list(map(without_clean_severity, each["runs"]))} for each in merged]
+    methods = (run["name"] for each in merged for run in each["runs"] if run["method"] != "source")
+    places = {name: place for place, name in enumerate(dict.fromkeys(methods))}
     setups = list(dict.fromkeys(map(_setup, merged)))
     differing = [
         place for place, values in enumerate(zip(*setups, strict=True)) if len(set(values)) > 1
@@ -143,12 +183,14 @@ def comparisons(merged: Sequence[Results]) -> list[Comparison]:
     found: dict[tuple[str, str], Comparison] = {}
     for results in merged:
         label = labels[setups.index(_setup(results))]
+        repeats = PASSES if results["protocol"] == "shuffled" else 1
         for run in results["runs"]:
             comparison = found.setdefault(
                 (label, run["order"]), Comparison(results, label, run["order"])
             )
             frozen = next(r for r in results["runs"] if r["order"] == run["order"])
-            _add(comparison.entries, run | {"time": run["seconds"] / frozen["seconds"]})
+            derived = {"time": run["seconds"] / frozen["seconds"], "repeats": repeats}
+            _add(comparison.entries, run | derived, places.get(run["name"], 0))
     return list(found.values())
 
 
@@ -158,10 +200,10 @@ def by_measure(compared: Sequence[Comparison]) -> list[list[Comparison]]:
     return list(filter(None, groups))
 
 
-def _add(entries: list[Entry], run: Run) -> None:
+def _add(entries: list[Entry], run: Run, place: int) -> None:
     entry = next((entry for entry in entries if entry.name == run["name"]), None)
     if entry is None:
-        entries.append(Entry(run["name"], [run]))
+        entries.append(Entry(run["name"], [run], place))
     elif run["method"] != "source" and all(run["seed"] != other["seed"] for other in entry.runs):
         entry.runs.append(run)
 
@@ -172,7 +214,7 @@ def _setup(results: Results) -> tuple[str, ...]:
         Path(model["name"]).name,
         results["benchmark"],
         results["protocol"],
-        f"severity {results['severity']}",
+        severity_of(results) or "no corruption",
         f"batches of {results['batch_size']}",
         f"{sum(domain['samples'] for domain in domains)} frames",
         "×".join(map(str, model["input_size"][::-1])),

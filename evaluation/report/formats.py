@@ -1,4 +1,4 @@
-"""A table for the terminal, a spreadsheet, Markdown and LaTeX. Names stay text in each."""
+"""A report's parts for the terminal, a spreadsheet, Markdown and LaTeX. Names stay text in each."""
 
 import csv
 import re
@@ -8,6 +8,7 @@ from io import StringIO
 import rich.table
 from rich.box import SIMPLE_HEAD
 
+from evaluation.report.conclusion import Conclusion
 from evaluation.report.entries import Estimate
 from evaluation.report.tables import Table
 
@@ -78,15 +79,23 @@ def as_csv(table: Table) -> str:
     return text.getvalue()
 
 
-def as_markdown(table: Table) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
+def conclusion_as_markdown(conclusion: Conclusion) -> str:
+    sentence, *rest = map(_markdown_text, conclusion.paragraphs)
+    # A paragraph may start with a model's name, which must not make a heading or a list.
+    rest = [re.sub(r"^(\d*)([#+.)-])", r"\1\\\2", paragraph) for paragraph in rest]
+    return "\n\n".join([f"**{sentence}**", *rest]) + "\n"
 
-    header, *rows = ("| " + " | ".join(map(escape, row)) + " |" for row in grid(table))
+
+def conclusion_as_latex(conclusion: Conclusion) -> str:
+    """As comments, so that a paper which inputs the file gets only its tables."""
+    return "".join(f"% {' '.join(paragraph.split())}\n" for paragraph in conclusion.paragraphs)
+
+
+def as_markdown(table: Table) -> str:
+    header, *rows = ("| " + " | ".join(map(_markdown_text, row)) + " |" for row in grid(table))
     rule = "|---|" + "--:|" * len(table.columns)
-    return "\n".join(
-        [f"## {escape(table.title)}", "", header, rule, *rows, "", escape(table.note), ""]
-    )
+    title, note = _markdown_text(table.title), _markdown_text(table.note)
+    return "\n".join([f"## {title}", "", header, rule, *rows, "", note, ""])
 
 
 def as_latex(table: Table) -> str:
@@ -106,6 +115,10 @@ def as_latex(table: Table) -> str:
         r"\end{table}",
         "",
     ])  # fmt: skip
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
 
 
 def _no_formula(text: str) -> str:

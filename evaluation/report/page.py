@@ -8,18 +8,21 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from evaluation.charts import chart_style
+from evaluation.report.conclusion import Conclusion
 from evaluation.report.entries import Comparison
 from evaluation.report.formats import grid
 from evaluation.report.plots import figures
+from evaluation.report.severity import severity_of
 from evaluation.report.tables import Table
 
 
-def page(compared: Sequence[Comparison], tables: Sequence[Table]) -> str:
+def page(conclusion: Conclusion, compared: Sequence[Comparison], tables: Sequence[Table]) -> str:
     with chart_style():
         pictures = [(chart.get_suptitle(), _data_uri(chart)) for chart in figures(compared)]
     templates = Environment(loader=PackageLoader("evaluation.report", ""), autoescape=True)
     return templates.get_template("page.html").render(
-        setups={comparison.label: comparison.results for comparison in compared}.values(),
+        conclusion=conclusion,
+        setups={c.label: (c.results, severity_of(c.results)) for c in compared}.values(),
         tables=[
             (table, grid(table))
             for table in sorted(tables, key=lambda t: not t.name.startswith("summary"))

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from evaluation.charts import FROZEN_LINE, figure, line_style, point_style
-from evaluation.report.entries import Comparison, Entry, by_measure, domain_score, frame_errors
+from evaluation.charts import DASHES, FROZEN_STYLE, figure, method_style
+from evaluation.report.entries import Comparison, Entry, domain_score, frame_errors
 from evaluation.report.measures import capitalised
 from evaluation.results import Run
 
@@ -28,9 +28,7 @@ def figures(compared: Sequence[Comparison]) -> Iterator[Figure]:
             yield from (radar(comparison, group) for group in groups)
         yield from (along_the_stream(comparison, group) for group in groups)
         yield from sweeps(comparison)
-    for alike in by_measure(compared):
-        for order in dict.fromkeys(comparison.order for comparison in alike):
-            yield against_cost([c for c in alike if c.order == order])
+    yield from map(against_cost, compared)
 
 
 def radar(comparison: Comparison, entries: Sequence[Entry]) -> Figure:
@@ -38,9 +36,9 @@ def radar(comparison: Comparison, entries: Sequence[Entry]) -> Figure:
     chart = figure(comparison.full_title(f"{measure.title} by domain, %"), 10, 5.5)
     axes: Any = chart.add_subplot(projection="polar", theta_offset=np.pi / 2, theta_direction=-1)
     angles = np.linspace(0, 2 * np.pi, len(names) + 1)
-    for entry, style in _with_styles(comparison, entries):
+    for entry in (comparison.frozen, *entries):
         scores = [np.mean([domain_score(r, n, measure.key) for r in entry.runs]) for n in names]
-        axes.plot(angles, [*scores, scores[0]], label=entry.name, **style)
+        axes.plot(angles, [*scores, scores[0]], label=entry.name, **_style(entry))
     axes.set_xticks(angles[:-1], names)
     for label, across in zip(axes.get_xticklabels(), np.sin(angles[:-1]).round(1), strict=True):
         label.set_horizontalalignment("left" if across > 0 else "right" if across < 0 else "center")
@@ -60,11 +58,12 @@ def along_the_stream(comparison: Comparison, entries: Sequence[Entry]) -> Figure
     axes = chart.add_subplot(
         xlabel="frame", ylabel=f"{shown}, {unit}, over {window} frames", xlim=(0, starts[-1])
     )
-    for entry, style in _with_styles(comparison, entries):
+    for place, entry in enumerate((comparison.frozen, *entries)):
         sums = np.concatenate([[0], _in_stream_order(entry.runs[0]).cumsum()])
         firsts = np.arange(0, starts[-1] - window + 1, max(1, starts[-1] // MOST_POINTS))
         errors = (sums[firsts + window] - sums[firsts]) / window
-        axes.plot(firsts + window / 2, errors, label=entry.name, **style, markevery=0.1)
+        staggered = {"markevery": (0.1 * place / (LINES + 1), 0.1)}  # lines often coincide
+        axes.plot(firsts + window / 2, errors, label=entry.name, **_style(entry), **staggered)
     axes.grid(False, axis="x")
     axes.set_ylim(0)
     axes.vlines(starts[1:-1], 0, 1, "0.75", linewidth=0.6, transform=axes.get_xaxis_transform())
@@ -95,30 +94,30 @@ def _sweep(comparison: Comparison, key: str, lines: dict[str, dict[str, Entry]])
     measure = comparison.measure
     chart = figure(comparison.full_title(f"{measure.title} by {key}"), 7.5, 3.6)
     axes = chart.add_subplot(xlabel=key, ylabel=measure.label)
-    axes.axhline(comparison.frozen.score, label="frozen", **FROZEN_LINE)
-    for place, (name, points) in enumerate(lines.items()):
+    axes.axhline(comparison.frozen.score, label="frozen", **FROZEN_STYLE)
+    for dashes, (name, points) in zip(DASHES, lines.items(), strict=False):
         scores = [entry.over_seeds(itemgetter(measure.mean)) for entry in points.values()]
-        values, spreads = [s.value for s in scores], [s.spread or 0 for s in scores]
-        axes.errorbar(list(points), values, spreads, label=name, **line_style(place))
+        # Each point is a method with a look of its own, so the line through them takes none.
+        axes.plot(list(points), [s.value for s in scores], label=name, color="0.5", ls=dashes)
+        for (value, entry), score in zip(points.items(), scores, strict=True):
+            axes.errorbar([value], [score.value], score.spread, **_point_style(entry))
     chart.legend(**LEGEND)
     return chart
 
 
-def against_cost(compared: Sequence[Comparison]) -> Figure:
-    points = [(comparison, entry) for comparison in compared for entry in comparison.entries]
-    order = "" if compared[0].order == "given" else f", {compared[0].order}"
-    measure = compared[0].measure
-    title = f"{capitalised(measure.accuracy)} against cost{order}"
-    chart = figure(title, 11, max(4.2, 0.32 * len(points) + 1))
+def against_cost(comparison: Comparison) -> Figure:
+    """Of one set-up, since a method looks the same in all of them."""
+    measure = comparison.measure
+    title = comparison.full_title(f"{capitalised(measure.accuracy)} against cost")
+    chart = figure(title, 11, max(4.2, 0.25 * len(comparison.entries) + 1))
     axes = chart.add_subplot(
         xlabel="time against the frozen model's", ylabel=f"{measure.accuracy}, %"
     )
-    for place, (comparison, entry) in enumerate(points):
-        name = ", ".join(filter(None, [entry.name, comparison.label]))
+    for entry in comparison.entries:
         passes = f"{entry.mean('forward_passes'):.1f} + {entry.mean('backward_passes'):.1f}"
-        label = f"{name}: {entry.runs[0]['trained_values']:,}; {passes}"
+        label = f"{entry.name}: {entry.runs[0]['trained_values']:,}; {passes}"
         accuracy = measure.as_accuracy(entry.score)
-        axes.plot(entry.mean("time"), accuracy, label=label, **point_style(place))
+        axes.plot(entry.mean("time"), accuracy, label=label, **_point_style(entry))
     axes.set_xscale("log", base=2)  # CoTTA takes ten times as long as the others
     axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(0.1)
@@ -127,10 +126,12 @@ def against_cost(compared: Sequence[Comparison]) -> Figure:
     return chart
 
 
-def _with_styles(
-    comparison: Comparison, entries: Sequence[Entry]
-) -> list[tuple[Entry, dict[str, Any]]]:
-    return [(comparison.frozen, FROZEN_LINE), *((e, line_style(n)) for n, e in enumerate(entries))]
+def _style(entry: Entry) -> dict[str, Any]:
+    return FROZEN_STYLE if entry.is_frozen else method_style(entry.place)
+
+
+def _point_style(entry: Entry) -> dict[str, Any]:
+    return _style(entry) | {"linestyle": "", "markersize": 10}
 
 
 def _in_stream_order(run: Run) -> np.ndarray:
