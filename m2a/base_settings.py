@@ -66,6 +66,9 @@ class CoreSettings:
         ge=0,
         le=1,
     )
+    review_frames: int = setting(
+        0, "frames that a server keeps for you to label; 0 keeps none", ge=0, le=1000
+    )
 
     def guards_with(self, part: GuardPart | None) -> bool:
         return self.guard and self.guard_without != part

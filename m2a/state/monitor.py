@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from m2a.averages import moving_weight
+from m2a.spectra import RINGS
 from m2a.state.pending import PendingFrames
 from m2a.stored import Stored
 from m2a.tasks import Task
@@ -17,6 +18,7 @@ from m2a.tasks import Task
 BINS = 20
 BASELINE_FRAMES = 64
 NO_COUNTS = (0.0,) * BINS
+NO_SPECTRUM = (0.0,) * RINGS
 DARK_LEVEL = 32  # of 255
 
 
@@ -80,6 +82,9 @@ class Monitor(Stored):
     lit: int = 0  # compared frames that weren't dark; only those count for drift
     recent: tuple[float, ...] = NO_COUNTS  # shares of the frozen model's confidence, by bin
     baseline: tuple[float, ...] = NO_COUNTS
+    baseline_spectrum: tuple[float, ...] = NO_SPECTRUM  # the log power of that period's brightness
+    earlier_baseline: tuple[float, ...] = NO_COUNTS  # these two were replaced by an operator
+    earlier_spectrum: tuple[float, ...] = NO_SPECTRUM
 
     def update(self, task: Task, comparison: Comparison) -> "Monitor":
         adapted, frozen = task.confidence(comparison.adapted), task.confidence(comparison.frozen)
@@ -106,6 +111,15 @@ class Monitor(Stored):
         first_period = lit >= BASELINE_FRAMES and not any(self.baseline)
         return replace(
             self, lit=lit, recent=recent, baseline=recent if first_period else self.baseline
+        )
+
+    def with_baseline(self, baseline: tuple[float, ...], spectrum: tuple[float, ...]) -> "Monitor":
+        return replace(
+            self,
+            baseline=baseline,
+            baseline_spectrum=spectrum,
+            earlier_baseline=self.baseline,
+            earlier_spectrum=self.baseline_spectrum,
         )
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from m2a.errors import DataError, SettingsError
+from m2a.errors import DataError, SettingsError, WrongModelError
 from m2a.methods import METHODS, change_settings
 from m2a.methods.base import Method
 from m2a.models.model import Model
@@ -16,7 +16,7 @@ from m2a.optimizers import Tensors
 from m2a.settings import Settings
 from m2a.stages import Stages
 from m2a.state.guard import Evidence, GuardState
-from m2a.state.monitor import AnswerStats, Monitor
+from m2a.state.monitor import NO_SPECTRUM, AnswerStats, Monitor
 from m2a.state.pending import PendingFrames
 from m2a.stored import NOT_STORED, Stored
 
@@ -92,7 +92,37 @@ def with_settings(model: Model, state: State, changes: Mapping[str, Any]) -> Sta
 def with_baseline(state: State) -> State:
     if not state.monitor.lit:
         raise DataError("the stream has no recent period yet; send it some frames that aren't dark")
-    return replace(state, monitor=replace(state.monitor, baseline=state.monitor.recent))
+    monitor = state.monitor.with_baseline(state.monitor.recent, recent_spectrum(state))
+    return replace(state, monitor=monitor)
+
+
+def with_earlier_baseline(state: State) -> State:
+    """Undo `with_baseline`. Doing it twice changes nothing more."""
+    monitor = state.monitor
+    if not any(monitor.earlier_baseline):
+        raise DataError("the stream has had no baseline before this one")
+    earlier = {"baseline": monitor.earlier_baseline, "baseline_spectrum": monitor.earlier_spectrum}
+    return replace(state, monitor=replace(monitor, **earlier))
+
+
+def recent_spectrum(state: State) -> tuple[float, ...]:
+    equaliser = state.stages.equaliser
+    return tuple(equaliser.log_power[0].tolist()) if equaliser and equaliser.frames else NO_SPECTRUM
+
+
+def with_weights_of(model: Model, state: State, sibling: State) -> State:
+    """What a sibling camera has learned, under this stream's settings, counts and evidence."""
+    for name in ("method", "layers"):
+        if (ours := getattr(state.settings, name)) != (theirs := getattr(sibling.settings, name)):
+            raise WrongModelError(
+                f"those weights were learned with {name} {theirs}, and this stream has {ours}; "
+                "change its setting first, or restore the whole snapshot"
+            )
+    tensors = sibling.method.without_frames(sibling.tensors)
+    if state.settings.optimizer != sibling.settings.optimizer:
+        fresh = state.method.start(model, state.settings)
+        tensors = fresh | {name: tensors[name] for name in fresh.keys() & {"weights", "teacher"}}
+    return replace(state, tensors=tensors, statistics=sibling.statistics, step=sibling.step)
 
 
 def merge_learning(before: State, learned: State, current: State) -> State:
