@@ -37,7 +37,8 @@ request_notices: ContextVar[Notices] = ContextVar("request_notices")
 
 def warn(message: str, status: int | None = None) -> None:
     notices = request_notices.get(Notices())  # expiry deletes streams outside any request
-    notices.warnings.append(message)
+    if message not in notices.warnings:
+        notices.warnings.append(message)
     notices.status = status or notices.status
 
 

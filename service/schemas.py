@@ -10,6 +10,7 @@ from m2a.base_settings import CheckedRoi
 from m2a.settings import SETTINGS, Family, Settings, allowed_values
 from m2a.stats import Stats
 from m2a.tasks import Guess
+from service.status import StatusName
 
 
 def settings_fields() -> dict[str, Any]:
@@ -87,13 +88,20 @@ class StreamState(Stats):
     stream: str
     settings: Settings
     last_frame: datetime | None
+    status: StatusName
+    trouble: bool
+    sentence: str
 
 
 class StreamSummary(BaseModel):
-    """A stream that isn't in this server's memory has only its name and `changed`."""
+    """A stream whose save can't be read just now has only its name and `changed`."""
 
     stream: str
     changed: datetime
+    status: StatusName | None = None
+    trouble: bool | None = None
+    sentence: Annotated[str | None, Field(description="what changed, and who answers")] = None
+    last_frame: datetime | None = None
     step: int | None = None
     frames: int | None = None
     drift: float | None = None
@@ -103,6 +111,14 @@ class StreamSummary(BaseModel):
 class StreamPage(BaseModel):
     streams: list[StreamSummary]
     next: Annotated[str | None, Field(description="pass it as `after` for the next page")]
+    counts: Annotated[dict[StatusName, int], Field(description="of all that `search` matches")]
+    trouble: Annotated[int, Field(description="how many of those are in trouble")]
+    store_failing: Annotated[bool, Field(description="if so, the list may be incomplete")]
+
+
+class ChangedStreams(BaseModel):
+    changed: list[str]
+    failed: Annotated[dict[str, str], Field(description="the reason for each that is unchanged")]
 
 
 class Deleted(BaseModel):
@@ -115,6 +131,8 @@ class SnapshotInfo(BaseModel):
     step: int
     created: datetime
     bytes: int
+    model: Annotated[str | None, Field(description="the fingerprint that it fits")] = None
+    settings: Annotated[Settings | None, Field(description="null if it can't be read")] = None
 
 
 class SnapshotList(BaseModel):

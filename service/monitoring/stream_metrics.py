@@ -1,8 +1,9 @@
 """Metrics that are read off the streams and the queue at each scrape."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import accumulate
+from operator import attrgetter
 
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -17,6 +18,7 @@ from m2a.state.monitor import BINS
 from m2a.stats import LARGEST_SHARES, MOST_CLASSES
 from service.runtime.engine import Engine
 from service.sessions.session import Session
+from service.status import STATUSES
 
 Reading = Callable[[Session], float | None]
 Readings = Callable[[Session], Mapping[str, float | None]]
@@ -91,7 +93,7 @@ class EngineCollector(Collector):
         self._shown = list(ranked)[: self.engine.options.metric_streams]
         shown = [sessions[name] for name in self._shown]
         yield from self._server(list(sessions.values()))
-        yield self._last_frames(shown, sessions)
+        yield from self._statuses(sessions)
         yield from _stats(shown)
         yield _objects(shown, self.engine.model.labels)
         yield _confidence(shown)
@@ -127,26 +129,32 @@ class EngineCollector(Collector):
             fleet.add_metric([verdict], verdicts[verdict])
         yield fleet
 
-    def _last_frames(self, shown: list[Session], sessions: dict[str, Session]) -> Metric:
+    def _statuses(self, in_memory: Collection[str]) -> Iterator[Metric]:
         """Stored streams too, or a camera that died during a restart would go unnoticed."""
-        stored, read = (
-            dict(self.engine.sessions.stored),
-            dict(self.engine.sessions.eviction.last_frames),
+        sessions, shown = self.engine.sessions, set(self._shown)
+        rows = sessions.overview.rows(sessions.stored)
+        fleet = GaugeMetricFamily(
+            "m2a_streams_by_status", "All streams, stored ones included", labels=["status"]
         )
+        counts = Counter(row.status.status for row in rows)
+        for status in STATUSES:
+            fleet.add_metric([status], counts[status])
+        yield fleet
+        absent = sorted((row for row in rows if row.name not in in_memory), key=attrgetter("name"))
         room = self.engine.options.metric_streams - len(shown)
-        absent = sorted(read.keys() & stored.keys() - sessions.keys())[:room]
-        family = GaugeMetricFamily(
+        own = GaugeMetricFamily(
+            "m2a_status", "1 for the stream's status", labels=["stream", "status"]
+        )
+        last_frames = GaugeMetricFamily(
             "m2a_last_frame_timestamp_seconds",
             "When the stream last sent a frame",
             labels=["stream"],
         )
-        for session in shown:
-            family.add_metric(
-                [session.name], session.last_frame_at or stored.get(session.name, session.used_at)
-            )
-        for name in absent:
-            family.add_metric([name], read[name])
-        return family
+        for row in [*(row for row in rows if row.name in shown), *absent[:room]]:
+            last_frames.add_metric([row.name], row.last_frame_at or row.changed_at)
+            for status in STATUSES:
+                own.add_metric([row.name, status], status == row.status.status)
+        yield from (own, last_frames)
 
 
 def _stats(sessions: list[Session]) -> Iterator[Metric]:

@@ -1,12 +1,13 @@
 """Routes for users' snapshots."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
 from m2a.cli import STREAM_NAME
 from m2a.snapshot import read_snapshot, snapshot_file
+from m2a.state.stream import with_weights_of
 from service.config import MB
 from service.errors import Refusal
 from service.routes.parameters import Ready, StreamName
@@ -18,6 +19,8 @@ from service.schemas import Deleted, SnapshotInfo, SnapshotList, StreamState
 router = APIRouter(tags=["snapshots"])
 COPIES = 3  # of a state, while its file is written or read
 FILE = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+
+Only = Literal["weights"] | None
 
 
 @router.post("/snapshots", status_code=201)
@@ -42,8 +45,8 @@ async def list_snapshots(
     engine: Ready, stream: Annotated[str | None, Query(pattern=STREAM_NAME)] = None
 ) -> SnapshotList:
     """One stream's snapshots or, without `stream`, everyone's. Oldest first."""
-    snapshots = await engine.persistence.call_store("list", engine.snapshots.all)
-    return SnapshotList(snapshots=[info for info in snapshots if stream in (None, info.stream)])
+    snapshots = await engine.persistence.call_store("list", engine.snapshots.all, stream)
+    return SnapshotList(snapshots=snapshots)
 
 
 @router.get("/snapshots/{id}", response_class=Response, responses={200: FILE})
@@ -62,19 +65,27 @@ async def delete_snapshot(id: str, engine: Ready) -> Deleted:
 
 @router.post("/restore", openapi_extra={"requestBody": FILE})
 async def restore(
-    request: Request, engine: Ready, stream: StreamName, snapshot: str | None = None
+    request: Request,
+    engine: Ready,
+    stream: StreamName,
+    snapshot: str | None = None,
+    only: Annotated[
+        Only, Query(description="weights: keep this stream's settings, counts and evidence")
+    ] = None,
 ) -> StreamState:
     """Make a snapshot of any stream this stream's state: by its id, or as the body."""
     length = int(request.headers.get("content-length", 0))
     if length > engine.options.max_request_mb * MB or "transfer-encoding" in request.headers:
         # A whole model's snapshot may be larger than the queue, so such files take turns beside it.
         async with engine.large_restore:
-            return await _restore(engine, stream, snapshot, await join(request.stream()))
+            return await _restore(engine, stream, snapshot, await join(request.stream()), only)
     async with admit(request, engine, None) as admitted:
-        return await _restore(engine, stream, snapshot, await admitted.body())
+        return await _restore(engine, stream, snapshot, await admitted.body(), only)
 
 
-async def _restore(engine: Engine, stream: str, id: str | None, data: bytes) -> StreamState:
+async def _restore(
+    engine: Engine, stream: str, id: str | None, data: bytes, only: Only
+) -> StreamState:
     if bool(data) == bool(id):
         raise Refusal(400, "give either ?snapshot=ID or a snapshot file as the body")
     if id:
@@ -82,5 +93,8 @@ async def _restore(engine: Engine, stream: str, id: str | None, data: bytes) -> 
     read = partial(read_snapshot, engine.model, data)
     state = await engine.decoders.run(f"restoring {stream}", COPIES * len(data), read)
     async with engine.sessions.editing(stream, replacing=True) as session:
+        if only:
+            take = partial(with_weights_of, engine.model, session.state, state)
+            state = await engine.decoders.run(f"restoring {stream}", COPIES * len(data), take)
         await engine.sessions.install(session, state)
-        return describe(session)
+        return describe(engine, session)

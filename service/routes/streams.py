@@ -1,17 +1,23 @@
-"""Routes that show and change streams."""
+"""Routes that show and change one stream."""
 
+import time
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
 
 from m2a import methods
 from m2a.settings import Settings
-from m2a.state.stream import State, initial_state, with_baseline, with_settings
-from service.errors import Refusal, StoreError
+from m2a.state.stream import (
+    State,
+    initial_state,
+    with_baseline,
+    with_earlier_baseline,
+    with_settings,
+)
+from service.errors import Refusal
 from service.routes.parameters import Ready, StreamName
 from service.runtime.engine import Engine
 from service.schemas import (
@@ -21,11 +27,8 @@ from service.schemas import (
     FamilyChoice,
     History,
     SettingsChange,
-    StreamPage,
     StreamState,
-    StreamSummary,
 )
-from service.sessions.maintenance import sync_listing
 from service.sessions.session import Session
 
 router = APIRouter(tags=["streams"])
@@ -36,14 +39,17 @@ async def get_state(engine: Ready, stream: StreamName) -> StreamState:
     """How far the stream has adapted, how it is doing, and the guard's verdict."""
     async with engine.sessions.locked(stream) as session:
         require(session)
-        return describe(session)
+        return describe(engine, session)
 
 
 @router.get("/history")
 async def get_history(engine: Ready, stream: StreamName) -> History:
     """The last few minutes of confidence and drift, for the live page."""
     session = engine.sessions.in_memory.get(stream)
-    return History(history=list(session.history) if session else [])
+    if session and session.exists:  # without waiting for its step
+        return History(history=list(session.history))
+    async with engine.sessions.locked(stream) as session:
+        return History(history=list(session.history))
 
 
 @router.get("/settings")
@@ -56,7 +62,7 @@ async def get_settings(engine: Ready, stream: StreamName) -> Settings:
 @router.patch("/settings", response_model=ChangedSettings)
 async def change_settings(change: SettingsChange, engine: Ready, stream: StreamName) -> Settings:
     """A new `method`, `layers` or `optimizer` starts from the source weights."""
-    return await _change(engine, stream, change.model_dump(exclude_unset=True))
+    return await change_stream(engine, stream, change.model_dump(exclude_unset=True))
 
 
 @router.get("/family")
@@ -67,7 +73,7 @@ async def get_family(engine: Ready, stream: StreamName) -> FamilyChoice:
 @router.put("/family", response_model=ChangedFamily)
 async def set_family(choice: FamilyChoice, engine: Ready, stream: StreamName) -> FamilyChoice:
     """What was learned stays."""
-    await _change(engine, stream, choice.model_dump())
+    await change_stream(engine, stream, choice.model_dump())
     return choice
 
 
@@ -79,7 +85,7 @@ async def reset(engine: Ready, stream: StreamName) -> StreamState:
             require(session)
             start = partial(initial_state, engine.model, session.state.settings)
             await engine.sessions.install(session, await _make(engine, session, start))
-        return describe(session)
+        return describe(engine, session)
 
 
 @router.post("/baseline")
@@ -88,21 +94,16 @@ async def set_baseline(engine: Ready, stream: StreamName) -> StreamState:
     async with engine.sessions.editing(stream, create=False) as session:
         require(session)
         await engine.sessions.install(session, with_baseline(session.state))
-        return describe(session)
+        return describe(engine, session)
 
 
-@router.get("/streams")
-async def list_streams(
-    engine: Ready,
-    after: Annotated[str, Query(description="the last name of the page before")] = "",
-    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-) -> StreamPage:
-    """Every server's streams, by name. While the store is down, those that this one knows."""
-    with suppress(StoreError):
-        await sync_listing(engine.sessions)
-    names = sorted(name for name in engine.sessions.stored if name > after)
-    page = [_summary(engine, name) for name in names[:limit]]
-    return StreamPage(streams=page, next=names[limit - 1] if len(names) > limit else None)
+@router.post("/baseline/undo")
+async def undo_baseline(engine: Ready, stream: StreamName) -> StreamState:
+    """Back to the baseline that the last POST /baseline replaced."""
+    async with engine.sessions.editing(stream, create=False) as session:
+        require(session)
+        await engine.sessions.install(session, with_earlier_baseline(session.state))
+        return describe(engine, session)
 
 
 @router.delete("/streams")
@@ -113,14 +114,14 @@ async def delete_stream(engine: Ready, stream: StreamName) -> Deleted:
     return Deleted(deleted=stream)
 
 
-def describe(session: Session) -> StreamState:
-    at = session.last_frame_at
-    last_frame = datetime.fromtimestamp(at, UTC) if at else None
+def describe(engine: Engine, session: Session) -> StreamState:
+    at, changed_at = session.last_frame_at, engine.sessions.stored.get(session.name, time.time())
     return StreamState(
         **vars(session.stats),
+        **vars(session.summary(engine.model).at_present(at, changed_at)),
         stream=session.name,
         settings=session.state.settings,
-        last_frame=last_frame,
+        last_frame=datetime.fromtimestamp(at, UTC) if at else None,
     )
 
 
@@ -132,20 +133,12 @@ def require(session: Session) -> None:
         raise Refusal(404, f"there is no stream {session.name}; it begins with its first frame")
 
 
-def _summary(engine: Engine, name: str) -> StreamSummary:
-    summary = StreamSummary(
-        stream=name, changed=datetime.fromtimestamp(engine.sessions.stored[name], UTC)
-    )
-    session = engine.sessions.in_memory.get(name)
-    if session and session.exists:
-        stats = session.stats
-        summary.step, summary.frames = stats.step, stats.frames
-        summary.drift, summary.verdict = stats.drift, stats.guard.verdict
-    return summary
-
-
-async def _change(engine: Engine, stream: str, changes: dict[str, Any]) -> Settings:
-    async with engine.sessions.editing(stream) as session:
+async def change_stream(
+    engine: Engine, stream: str, changes: dict[str, Any], *, create: bool = True
+) -> Settings:
+    async with engine.sessions.editing(stream, create=create) as session:
+        if not create:
+            require(session)
         # A whole model's state is large, so it is allowed before it is made.
         await engine.sessions.allow(
             session, methods.change_settings(session.state.settings, changes)

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from service.config import MB
+from service.sessions.overview import Overview
 from service.sessions.persistence import Persistence
 from service.sessions.session import Session
 
@@ -12,9 +13,10 @@ ACTIVE_SECONDS = 600  # a camera that has been idle for longer is no more worth 
 
 
 class Eviction:
-    def __init__(self, in_memory: dict[str, Session], persistence: Persistence) -> None:
-        self.in_memory, self.persistence = in_memory, persistence
-        self.last_frames: dict[str, float] = {}  # of stored streams, for their metrics
+    def __init__(
+        self, in_memory: dict[str, Session], persistence: Persistence, overview: Overview
+    ) -> None:
+        self.in_memory, self.persistence, self.overview = in_memory, persistence, overview
         self._cap = persistence.options.stream_memory_mb * MB
         self._line = asyncio.Lock()
         self._freeing: asyncio.Task[None] | None = None
@@ -47,7 +49,7 @@ class Eviction:
             session.stop_learning()
             session.unsaved = False
             del self.in_memory[session.name]
-            self.last_frames[session.name] = session.last_frame_at or session.used_at
+            self.overview.remember(session)
         return unused
 
     async def _evict_the_idlest(self) -> None:

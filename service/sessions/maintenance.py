@@ -77,12 +77,12 @@ async def sync_listing(sessions: Sessions) -> dict[str, Listing]:
         **{name: listing.modified for name, listing in listings.items() if listing.live},
         **{name: at for name, at in sessions.stored.items() if name in ours or at > started},
     }
+    await sessions.overview.read(listings)
     return listings
 
 
 async def sweep(sessions: Sessions) -> None:
     listings = await sync_listing(sessions)
-    await _read_last_frames(sessions, listings)
     persistence, days, now = sessions.persistence, sessions.options.expire_days, time.time()
     for name, listing in listings.items():
         if not listing.live and now - listing.modified > DAY:
@@ -90,14 +90,3 @@ async def sweep(sessions: Sessions) -> None:
         elif days and now - sessions.stored.get(name, now) > days * DAY:
             await sessions.delete(name)
             log.info("expired", extra={"stream": name})
-
-
-async def _read_last_frames(sessions: Sessions, listings: dict[str, Listing]) -> None:
-    """For the metrics of streams that are only in the store. A save may be much later than that."""
-    persistence = sessions.persistence
-    absent = sorted(listings.keys() & sessions.stored.keys() - sessions.in_memory.keys())
-    last_frames = {}
-    for name in absent[: sessions.options.metric_streams]:
-        header = await persistence.call_store("list", persistence.saves.peek, listings[name])
-        last_frames[name] = header.last_frame_at or listings[name].modified
-    sessions.eviction.last_frames = last_frames

@@ -16,7 +16,10 @@ from service.errors import StoreError
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
 from service.sessions.session import Session
+from service.status import Summary, summarise
 from service.storage.base import Store
+from service.storage.listing import Listing
+from service.storage.notes import Notes
 from service.storage.saves import Saves
 from service.threads import background_threads
 
@@ -26,6 +29,7 @@ IDLE_SECONDS = 2  # after which the stream may have been with another server
 REST_SECONDS = 5  # after a slow failure, requests don't wait for the store again
 THREADS = 8  # for saves, and as many again for the requests that wait on the store
 SAVES_AT_ONCE = 6  # in the background; the other threads are for operators' changes
+RESTARTED = "a new model restarts this stream from its source weights; its settings stay"
 
 
 class Persistence:
@@ -39,7 +43,9 @@ class Persistence:
         self.start = self._with_stats(None, options.stream_defaults())  # of each new stream
         self.background_saves = asyncio.Semaphore(SAVES_AT_ONCE)
         self._large_save = asyncio.Lock()  # each keeps a core busy for seconds
+        self._unnoted_save = asyncio.Lock()
         self.stalled_at = 0.0  # when the store last failed slowly
+        self.saves_fail = False  # whether the last one did
         # Its own threads, so that a hung store stalls nothing else.
         self._threads = ThreadPoolExecutor(THREADS, "store")
         self._saving_threads = background_threads(THREADS, "save")
@@ -49,12 +55,15 @@ class Persistence:
         started = time.time()
         threads = self._saving_threads if operation == "save" else self._threads
         try:
-            return await asyncio.get_running_loop().run_in_executor(threads, call, *arguments)
+            result = await asyncio.get_running_loop().run_in_executor(threads, call, *arguments)
         except StoreError as error:
             self._report(operation, str(error))
+            self.saves_fail |= operation == "save"
             if time.time() - started > 1:
                 self.stalled_at = time.time()
             raise
+        self.saves_fail &= operation != "save"
+        return result
 
     def may_be_behind(self, session: Session) -> bool:
         """Whether the store could hold a later state, and it is time to look."""
@@ -79,6 +88,17 @@ class Persistence:
         arguments = session.name, session.revision, session.writer
         return await self.call_store("load", self.saves.is_overtaken, *arguments)
 
+    async def glance(self, listing: Listing) -> tuple[Summary, float | None]:
+        """A stored stream's summary, and its last frame's time."""
+        header = await self.call_store("list", self.saves.peek, listing)
+        summary = header.notes.summary
+        if not summary and listing.own.live:  # an earlier release's save has to be read whole
+            async with self._unnoted_save:
+                if state := await self.call_store("list", self.saves.newest_state, listing):
+                    found = await asyncio.to_thread(self._with_stats, state, state.settings)
+                    summary = summarise(self.model, *found)
+        return summary or Summary(), header.last_frame_at
+
     async def _catch_up(self, session: Session) -> None:
         if not (session.stale or session.provisional):
             if not await self.is_overtaken(session):
@@ -92,6 +112,8 @@ class Persistence:
             if loaded.settings:
                 found = await asyncio.to_thread(self._with_stats, loaded.state, loaded.settings)
             session.update(*found)
+            session.history.clear()
+            session.history.extend(loaded.notes.history)
             session.last_frame_at = (
                 max(session.last_frame_at or 0, loaded.last_frame_at or 0) or None
             )
@@ -99,6 +121,9 @@ class Persistence:
             session.exists, session.unsaved, session.saved_at = stored, False, 0
             session.returning = stored
             session.trains_whole_model &= stored
+        if loaded.other_model:
+            models = {"was": loaded.other_model, "now": self.model.fingerprint}
+            log.warning(RESTARTED, extra={"stream": session.name, **models})
         session.revision, session.stale, session.provisional = loaded.revision, False, False
 
     async def save(self, session: Session) -> None:
@@ -109,8 +134,9 @@ class Persistence:
                 return
             state, session.saved_at = session.state, time.time()
             arguments = session.name, session.revision, session.writer, state, session.last_frame_at
+            notes = Notes(session.summary(self.model), tuple(session.history))
             with suppress(StoreError):
-                if revision := await self.call_store("save", self.saves.save, *arguments):
+                if revision := await self.call_store("save", self.saves.save, *arguments, notes):
                     session.revision, session.unsaved = revision, session.state is not state
                     self.metrics.saves.inc()
                 else:

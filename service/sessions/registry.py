@@ -14,6 +14,7 @@ from service.errors import Refusal, StoreError
 from service.monitoring.logs import log
 from service.notices import warn
 from service.sessions.eviction import Eviction
+from service.sessions.overview import Overview
 from service.sessions.persistence import Persistence
 from service.sessions.session import Session
 
@@ -33,7 +34,8 @@ class Sessions:
         self.persistence, self.options, self.model = persistence, options, persistence.model
         self.in_memory: dict[str, Session] = {}
         self.stored: dict[str, float] = {}  # every stream that is known, and when it last changed
-        self.eviction = Eviction(self.in_memory, persistence)
+        self.overview = Overview(self.in_memory, persistence)
+        self.eviction = Eviction(self.in_memory, persistence, self.overview)
 
     @asynccontextmanager
     async def locked(
@@ -95,6 +97,7 @@ class Sessions:
                 "guard", extra={"stream": session.name, "event": event.kind, "reason": event.reason}
             )
         session.update(state, shown)
+        session.note_moment()
         session.exists = session.unsaved = True
         self.stored[session.name] = time.time()
 
@@ -121,6 +124,7 @@ class Sessions:
             if not await self.persistence.delete(session):
                 warn(NOT_REMOVED)
             self.stored.pop(name, None)
+            self.overview.forget(name)
         return existed
 
     @contextmanager

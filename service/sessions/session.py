@@ -7,9 +7,11 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+from m2a.models.model import Model
 from m2a.state.stream import State
 from m2a.stats import Stats
 from service.schemas import Moment
+from service.status import Summary, summarise
 
 MOMENTS = 120
 SECONDS_BETWEEN_MOMENTS = 1
@@ -43,6 +45,7 @@ class Session:
     provisional: bool = False  # begun without the store, and so never written to it
     unsaved: bool = False
     saved_at: float = 0
+    _summary: tuple[Stats, Summary] | None = None  # made when asked for, not for every frame
 
     @property
     def at_risk(self) -> bool:
@@ -57,6 +60,15 @@ class Session:
         self.state, self.stats = state, stats
         self.adapted = self.adapted or state.answers.frames > 0
         self.trains_whole_model = state.method.trains_whole_model
+
+    def summary(self, model: Model) -> Summary:
+        stats, made = self.stats, self._summary
+        if not made or made[0] is not stats:
+            made = self._summary = stats, summarise(model, self.state, stats)
+        return made[1]
+
+    def note_moment(self) -> None:
+        stats = self.stats
         if stats.frozen_confidence is None:
             return
         if (

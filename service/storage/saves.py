@@ -6,7 +6,7 @@ one can write the next.
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from m2a.errors import NewerSnapshotError, SettingsError, SnapshotError
 from m2a.models.model import Model
@@ -24,9 +24,11 @@ from service.errors import StoreError
 from service.monitoring.logs import log
 from service.storage.base import Item, Store
 from service.storage.listing import DELETED, Listing, by_stream, save_key, stream_folder
+from service.storage.notes import Notes
 
 KEPT = 3
-HEADER_BYTES = 64 << 10  # a save's metadata takes about a tenth of this
+HEADER_BYTES = 64 << 10  # a save's metadata takes about a fifth of this
+NO_NOTES = Notes()
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Loaded:
     state: State | None = None
     settings: Settings | None = None  # all that carries over from another model's state
     last_frame_at: float | None = None
+    notes: Notes = NO_NOTES
+    other_model: str | None = None  # the fingerprint in the save, if it isn't the served model's
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class Saves:
             try:
                 state = read_snapshot(self.model, data) if item in own.live else None
                 settings = state.settings if state else read_settings(data)
-                return Loaded(own.latest, state, settings, _last_frame(item, read_metadata(data)))
+                return _loaded(listing, item, read_metadata(data), settings, state)
             except NewerSnapshotError as error:
                 raise StoreError(f"{item.key}: {error}") from error
             except (SnapshotError, SettingsError) as error:
@@ -77,17 +81,29 @@ class Saves:
         for item in listing.live:
             with suppress(SnapshotError):
                 metadata = self._metadata(item.key)
-                last_frame_at = _last_frame(item, metadata)
-                return Loaded(listing.own.latest, None, settings_in(metadata), last_frame_at)
+                return _loaded(listing, item, metadata, settings_in(metadata))
         return Loaded(listing.own.latest)
 
+    def newest_state(self, listing: Listing) -> State | None:
+        """Only to look at, so damage is left for `load` to report."""
+        for item in listing.own.live:
+            with suppress(SnapshotError, SettingsError):
+                return read_snapshot(self.model, self.store.read(item.key) or b"")
+        return None
+
     def save(
-        self, name: str, after: int, writer: str, state: State, last_frame_at: float | None
+        self,
+        name: str,
+        after: int,
+        writer: str,
+        state: State,
+        last_frame_at: float | None,
+        notes: Notes = NO_NOTES,
     ) -> int | None:
         """Write the revision that follows `after`. None if another server has gone further."""
         listing = self.of(name)
-        notes = {"writer": writer, "last_frame": str(last_frame_at or "")}
-        data = snapshot_file(self.model, state, frames=self.with_frames, **notes)
+        noted = notes.as_metadata() | {"writer": writer, "last_frame": str(last_frame_at or "")}
+        data = snapshot_file(self.model, state, frames=self.with_frames, **noted)
         revision = max(after, listing.own.latest)
         while revision == after or self._is_by(writer, name, revision):
             revision += 1
@@ -133,6 +149,15 @@ class Saves:
 
     def _metadata(self, key: str) -> Metadata:
         return read_metadata(self.store.read(key, HEADER_BYTES) or b"")
+
+
+def _loaded(
+    listing: Listing, item: Item, metadata: Metadata, settings: Settings, state: State | None = None
+) -> Loaded:
+    found = Loaded(listing.own.latest, state, settings, _last_frame(item, metadata))
+    if item in listing.own.live:
+        return replace(found, notes=Notes.read(metadata))
+    return replace(found, other_model=metadata.get("fingerprint", "unknown"))
 
 
 def _last_frame(item: Item, metadata: Metadata) -> float | None:

@@ -1,13 +1,17 @@
-"""Users' snapshots, kept until deleted. An id describes its file, so a list opens none of them."""
+"""Users' snapshots, kept until deleted. An id tells a file's stream, time and step."""
 
 import re
 import secrets
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from m2a.errors import SnapshotError
+from m2a.snapshot import read_metadata, settings_in
 from service.errors import Refusal
 from service.schemas import SnapshotInfo
 from service.storage.base import Content, Store
+from service.storage.saves import HEADER_BYTES
 
 TIME = "%Y%m%dT%H%M%S%f"
 ID = re.compile(
@@ -18,20 +22,28 @@ ID = re.compile(
 @dataclass(frozen=True)
 class Snapshots:
     store: Store
+    # Files never change, so each one's header is read once.
+    _described: dict[str, SnapshotInfo] = field(default_factory=dict)
 
     def add(self, stream: str, step: int, data: Content) -> SnapshotInfo:
         while True:
             id = f"{stream}-{datetime.now(UTC):{TIME}}-{step}-{secrets.token_hex(3)}"
             if self.store.create(_key(id), data) and (info := _describe(id, len(data))):
-                return info
+                return self._with_header(info, data[:HEADER_BYTES])
 
-    def all(self) -> list[SnapshotInfo]:
-        """Oldest first."""
+    def all(self, stream: str | None = None) -> list[SnapshotInfo]:
+        """One stream's or everyone's, oldest first."""
         found = (
             _describe(item.key.removeprefix("snapshots/").removesuffix(".safetensors"), item.size)
             for item in self.store.items("snapshots")
         )
-        return sorted(filter(None, found), key=lambda info: info.created)
+        described = (
+            self._described.get(info.id)
+            or self._with_header(info, self.store.read(_key(info.id), HEADER_BYTES) or b"")
+            for info in found
+            if info and stream in (None, info.stream)
+        )
+        return sorted(described, key=lambda info: info.created)
 
     def read(self, id: str, first: int | None = None) -> bytes:
         data = self.store.read(_key(id), first) if ID.fullmatch(id) else None
@@ -42,6 +54,15 @@ class Snapshots:
     def delete(self, id: str) -> None:
         self.read(id, first=1)
         self.store.delete(_key(id))
+        self._described.pop(id, None)
+
+    def _with_header(self, info: SnapshotInfo, header: bytes) -> SnapshotInfo:
+        with suppress(SnapshotError):
+            metadata = read_metadata(header)
+            info.model = metadata.get("fingerprint")
+            info.settings = settings_in(metadata)
+        self._described[info.id] = info
+        return info
 
 
 def _key(id: str) -> str:

@@ -1,0 +1,78 @@
+"""Each stream's status, whether it is in this server's memory or only in the store."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from service.sessions.persistence import Persistence
+from service.sessions.session import Session
+from service.status import Status, Summary
+from service.storage.listing import Listing
+
+READERS = 4  # half of the store's threads, so that requests still find one
+
+
+@dataclass(frozen=True)
+class Glance:
+    summary: Summary
+    last_frame_at: float | None
+    save: tuple[str, float] | None = None  # the key and time of the file that it was read from
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    summary: Summary
+    status: Status
+    last_frame_at: float | None
+    changed_at: float
+
+
+class Overview:
+    def __init__(self, in_memory: dict[str, Session], persistence: Persistence) -> None:
+        self.in_memory, self.persistence = in_memory, persistence
+        self._glances: dict[str, Glance] = {}
+        self._reading = asyncio.Lock()
+
+    def rows(self, changed: Mapping[str, float]) -> list[Row]:
+        """Any thread may ask. A stream whose save couldn't be read yet has no row."""
+        rows = (self.row(name, at) for name, at in list(changed.items()))
+        return [row for row in rows if row]
+
+    def row(self, name: str, changed_at: float) -> Row | None:
+        session = self.in_memory.get(name)
+        glance = self._glance(session) if session and session.exists else self._glances.get(name)
+        if not glance:
+            return None
+        status = glance.summary.at_present(glance.last_frame_at, changed_at)
+        return Row(name, glance.summary, status, glance.last_frame_at, changed_at)
+
+    def remember(self, session: Session) -> None:
+        """For a session that leaves memory."""
+        self._glances[session.name] = self._glance(session)
+
+    async def read(self, listings: Mapping[str, Listing]) -> None:
+        """Read the headers of the saves that are new, for streams that aren't in memory."""
+
+        async def read_each(names: Iterator[str]) -> None:
+            for name in names:
+                session, known = self.in_memory.get(name), self._glances.get(name)
+                newest = listings[name].live[0]
+                save = newest.key, newest.modified
+                if not (session and session.exists) and not (known and known.save == save):
+                    summary, last_frame_at = await self.persistence.glance(listings[name])
+                    self._glances[name] = Glance(summary, last_frame_at, save)
+
+        async with self._reading:
+            live = [name for name, listing in listings.items() if listing.live]
+            for name in self._glances.keys() - live:
+                if self._glances[name].save:  # else it left memory after the listing
+                    del self._glances[name]
+            names = iter(live)
+            await asyncio.gather(*(read_each(names) for _ in range(READERS)))
+
+    def forget(self, name: str) -> None:
+        self._glances.pop(name, None)
+
+    def _glance(self, session: Session) -> Glance:
+        return Glance(session.summary(self.persistence.model), session.last_frame_at)
