@@ -12,7 +12,7 @@ COPY pyproject.toml README.md ./
 COPY m2a m2a
 COPY service service
 COPY evaluation evaluation
-RUN pip install ".[onnx,s3,transformers,video]"
+RUN pip install ".[mqtt,onnx,s3,transformers,video]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/m2a /opt/m2a

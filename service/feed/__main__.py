@@ -3,17 +3,23 @@
 import argparse
 import os
 import re
-import signal
-import sys
-import threading
 from pathlib import Path
+from typing import NoReturn
 
 from m2a.cli import DEFAULT_URL, STREAM_NAME, errors_as_one_line, positive
-from m2a.errors import DataError, M2AError, SettingsError
+from m2a.errors import DataError, SettingsError
 from service.feed.addresses import without_secrets
 from service.feed.cameras import Camera, read_cameras, read_threshold, roi_parameter
-from service.feed.feeding import feed
-from service.feed.sender import connect, say
+from service.feed.events.flags import add_event_flags
+from service.feed.events.settings import read_event_settings
+from service.feed.running import on_stop_signals, run_cameras
+from service.feed.sender import connect
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """argparse repeats an ambiguous `--flag=value`, whose value may hold a password."""
+        super().error(re.sub(r"(?s)^(ambiguous option: [^=]*)=.*( could match)", r"\1\2", message))
 
 
 def frame_rate(text: str) -> float:
@@ -38,10 +44,8 @@ def threshold(text: str) -> float:
 
 @errors_as_one_line()
 def main() -> None:
-    # Every line is flushed as it is printed, and a decoder's thread can't be interrupted.
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, lambda number, _: os._exit(128 + number))
-    parser = argparse.ArgumentParser(prog="m2a feed", description=__doc__)
+    on_stop_signals(os._exit)
+    parser = Parser(prog="m2a feed", description=__doc__)
     what = parser.add_mutually_exclusive_group(required=True).add_argument
     what("source", nargs="?", help="a video file, a folder of images, or a URL")
     what(
@@ -71,6 +75,7 @@ def main() -> None:
         type=threshold,
         help="confidence under which a box is left out, or an answer is uncertain",
     )
+    add_event_flags(parser)
     options, extra = parser.parse_known_args()
     if extra:  # argparse would print them, and one may be the end of a password with a space
         shown = (word.split("=")[0] if word.startswith("--") else "…" for word in extra)
@@ -95,23 +100,7 @@ def main() -> None:
             f"{without_secrets(wrong[0])!r} can't name a stream; use 1 to 64 letters, digits, "
             "dots, dashes or underscores"
         )
-    http, finished = connect(options.url), []
-
-    def run(camera: Camera) -> None:
-        try:
-            feed(camera, http)
-            finished.append(camera)
-        except BrokenPipeError:  # whoever read the predictions has had enough
-            os._exit(0)
-        except (M2AError, OSError) as error:
-            say(camera.stream, f"error: {error}")
-
-    threads = [threading.Thread(target=run, args=[camera], daemon=True) for camera in cameras]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    sys.exit(int(len(finished) < len(cameras)))
+    run_cameras(cameras, connect(options.url), read_event_settings(options), options.flush_seconds)
 
 
 if __name__ == "__main__":

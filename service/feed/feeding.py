@@ -12,7 +12,9 @@ import httpx
 from m2a.errors import DataError, ImageError
 from service.feed.addresses import check_url
 from service.feed.cameras import Camera
-from service.feed.sender import RETRY_SECONDS, Unavailable, say, send
+from service.feed.events.publisher import Publisher
+from service.feed.printing import say
+from service.feed.sender import RETRY_SECONDS, Unavailable, send
 from service.feed.sources import Reading, Shot, Source
 
 LONGEST_PAUSE_SECONDS = 10
@@ -21,16 +23,16 @@ BURST_DELAY_SECONDS = 3  # how late a burst's frames may get before they are dro
 BETWEEN_BURSTS_SECONDS = 0.5
 
 
-def feed(camera: Camera, http: httpx.Client) -> None:
+def feed(camera: Camera, http: httpx.Client, publisher: Publisher) -> None:
     source = Source(camera.source, camera.fps, camera.recorded_fps, partial(say, camera.stream))
     connection = _Connection(source)
     if source.is_remote:
         check_url(camera.source)
     reading = connection.open() if source.is_remote else source.open()
     if reading.live:
-        _Live(camera, http).run(reading, connection)
+        _Live(camera, http, publisher).run(reading, connection)
     else:
-        _Recording(camera, http).run(reading)
+        _Recording(camera, http, publisher).run(reading)
 
 
 class _Connection:
@@ -58,8 +60,8 @@ class _Connection:
 
 
 class _Feeding:
-    def __init__(self, camera: Camera, http: httpx.Client) -> None:
-        self.camera, self.http = camera, http
+    def __init__(self, camera: Camera, http: httpx.Client, publisher: Publisher) -> None:
+        self.camera, self.http, self.publisher = camera, http, publisher
         self._trouble = ""
 
     def deliver(self, shots: Sequence[Shot], **more: Any) -> None:
@@ -80,7 +82,7 @@ class _Feeding:
 
     def _try_to_send(self, frames: list[tuple[bytes, dict[str, Any]]]) -> bool:
         try:
-            send(self.http, self.camera.query, frames)
+            lines = send(self.http, self.camera.query, frames)
         except Unavailable as error:
             if str(error) != self._trouble:
                 say(self.camera.stream, f"{error}; waiting")
@@ -88,6 +90,8 @@ class _Feeding:
             time.sleep(error.retry_seconds)
             return False
         self._trouble = ""
+        for (image, _), line in zip(frames, lines, strict=True):
+            self.publisher.publish(image, line)
         return True
 
 
@@ -109,8 +113,8 @@ class _Recording(_Feeding):
 
 
 class _Live(_Feeding):
-    def __init__(self, camera: Camera, http: httpx.Client) -> None:
-        super().__init__(camera, http)
+    def __init__(self, camera: Camera, http: httpx.Client, publisher: Publisher) -> None:
+        super().__init__(camera, http, publisher)
         self._newest: deque[Shot] = deque(maxlen=camera.batch_size)
         self._changed = threading.Condition()
         self._interrupted = False

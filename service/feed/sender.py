@@ -1,9 +1,6 @@
-"""Sending one stream's frames, and printing what comes back."""
+"""Sending one stream's frames, and reading what comes back."""
 
-import json
 import os
-import sys
-import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +13,6 @@ from m2a.errors import ImageError, ServerError
 
 RETRY_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 300.0
-_printing = threading.Lock()
 
 
 class Unavailable(ServerError):
@@ -25,11 +21,6 @@ class Unavailable(ServerError):
     def __init__(self, reason: str, retry_seconds: float = RETRY_SECONDS) -> None:
         super().__init__(reason)
         self.retry_seconds = retry_seconds
-
-
-def say(stream: str, message: str) -> None:
-    with _printing:
-        print(f"{stream}: {message}", file=sys.stderr, flush=True)
 
 
 def connect(url: str) -> httpx.Client:
@@ -47,8 +38,8 @@ def connect(url: str) -> httpx.Client:
 
 def send(
     http: httpx.Client, query: dict[str, Any], frames: Sequence[tuple[bytes, dict[str, Any]]]
-) -> None:
-    """Predict encoded frames, and print each answer with what is known about its frame."""
+) -> list[dict[str, Any]]:
+    """Predict encoded frames, and return each answer with what is known about its frame."""
     files = [("files", (f"frame {about['frame']}", image)) for image, about in frames]
     try:
         response = http.post("/predict", params=query, files=files)
@@ -57,7 +48,7 @@ def send(
             "no server answers; start one with `make serve`, or pass --url"
         ) from error
     if response.status_code in (408, 429, 502, 503, 504):
-        raise Unavailable(_reason(response), _retry_seconds(response))
+        raise Unavailable(_reason(response), retry_seconds(response))
     try:
         reply = response.json()
         if response.is_error:
@@ -66,9 +57,8 @@ def send(
         predictions = reply.pop("predictions")
     except (ValueError, KeyError):
         raise ServerError(f"--url isn't an m2a server: it answers {response.status_code}") from None
-    with _printing:
-        for (_, about), prediction in zip(frames, predictions, strict=True):
-            print(json.dumps(reply | about | prediction), flush=True)
+    pairs = zip(frames, predictions, strict=True)
+    return [reply | about | prediction for (_, about), prediction in pairs]
 
 
 def _reason(response: httpx.Response) -> str:
@@ -78,7 +68,7 @@ def _reason(response: httpx.Response) -> str:
     return reason
 
 
-def _retry_seconds(response: httpx.Response) -> float:
+def retry_seconds(response: httpx.Response) -> float:
     """`Retry-After` holds whole seconds or a date."""
     text = response.headers.get("Retry-After", "")
     try:

@@ -24,6 +24,8 @@ spec:
             - name: M2A_CAMERA_KEY
               valueFrom:
                 secretKeyRef: {name: m2a, key: M2A_CAMERA_KEY}
+          envFrom: # M2A_MQTT, M2A_WEBHOOK and their logins
+            - secretRef: {name: m2a-events, optional: true}
           resources:
             requests: {cpu: 500m, memory: 256Mi}
             limits: {memory: 2Gi}

@@ -1,0 +1,102 @@
+"""Carrying one stream's events to one destination, on a thread that no camera waits for."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from service.feed.events.destination import Destination, Undelivered
+from service.feed.events.outbox import Event, Outbox
+from service.feed.events.troubles import Troubles
+
+IDLE_SECONDS = 0.25
+FIRST_PAUSE_SECONDS = 0.5
+LONGEST_PAUSE_SECONDS = 5
+
+
+class Courier:
+    def __init__(
+        self,
+        destination: Destination,
+        backlog: int,
+        is_online: Callable[[], bool],
+        tell: Callable[[str], None],
+    ) -> None:
+        self.outbox = Outbox(backlog)
+        self._destination, self._is_online, self._tell = destination, is_online, tell
+        self._outage, self._drops = Troubles(tell), Troubles(tell)
+        self._finished = self._given_up = False
+        self._hurried = threading.Event()
+        self._pause = FIRST_PAUSE_SECONDS
+        self._failing: Event | None = None
+        self._tries = self._drops_noted = 0
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def put(self, event: Event) -> None:
+        self.outbox.put(event)
+        self._note_drops()
+
+    def finish(self) -> None:
+        """No more events will come."""
+        self._finished = True
+
+    def hurry(self) -> None:
+        """The process is about to end, so a long pause would be the last."""
+        self._hurried.set()
+
+    def join(self, deadline: float) -> None:
+        self._thread.join(max(0, deadline - time.monotonic()))
+
+    def give_up(self) -> None:
+        """Try no further event, and say how many were lost."""
+        self._given_up = True
+        if lost := self.outbox.dropped + len(self.outbox):
+            newest = ", the newest among them" if self.outbox else ""
+            self._tell(f"events that didn't reach {self._destination.name}: {lost}{newest}")
+
+    def _run(self) -> None:
+        while not self._given_up and (not self._finished or self.outbox):
+            online = self._is_online()  # read first, so that it never runs ahead of its event
+            event = self.outbox.take()
+            try:
+                if event:
+                    self._destination.deliver(event)
+                    self.outbox.delivered()
+                    self._works()
+                    continue
+                if self._destination.idle(online=online):
+                    self._works()
+                self.outbox.wait(IDLE_SECONDS)
+            except Undelivered as failure:
+                self._fails(event, failure)
+        with suppress(Undelivered):
+            self._destination.close()
+
+    def _works(self) -> None:
+        name, self._pause = self._destination.name, FIRST_PAUSE_SECONDS
+        self._outage.end(f"{name} takes events again")
+        if not self.outbox and not self._hurried.is_set():
+            self._drops.end(f"{name} has caught up; events dropped so far: {self.outbox.dropped}")
+
+    def _fails(self, event: Event | None, failure: Undelivered) -> None:
+        self._outage.note(f"{self._destination.name} {failure}; trying again")
+        if event is not self._failing:
+            self._failing, self._tries = event, 0
+        self._tries += failure.tries is not None  # an outage isn't the event's fault
+        spent = failure.tries is not None and self._tries >= failure.tries
+        superseded = spent and len(self.outbox) > 1
+        self.outbox.put_back(only_if_newest=spent)
+        self._note_drops()
+        if superseded:  # the fault was that event's, so the next one needn't wait
+            return
+        if self._hurried.is_set():
+            time.sleep(max(FIRST_PAUSE_SECONDS, failure.retry_seconds))
+        else:
+            self._hurried.wait(max(self._pause, failure.retry_seconds))
+        self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
+
+    def _note_drops(self) -> None:
+        if self.outbox.dropped > self._drops_noted and not self._hurried.is_set():
+            self._drops_noted = self.outbox.dropped
+            self._drops.note(f"dropping older events for {self._destination.name}")

@@ -1,0 +1,50 @@
+"""What a broker and a hook have in common."""
+
+import ssl
+from abc import ABC, abstractmethod
+
+from service.feed.events.outbox import Event
+
+ANSWER_SECONDS = 10
+
+
+class Undelivered(Exception):
+    """Its text is shown, so it holds no secret. After `tries`, an event yields to a newer one."""
+
+    def __init__(self, reason: str, *, tries: int | None = None, retry_seconds: float = 0) -> None:
+        super().__init__(reason)
+        self.tries, self.retry_seconds = tries, retry_seconds
+
+
+class Destination(ABC):
+    """One stream's way to a broker or a hook. Its methods may block and raise `Undelivered`."""
+
+    name: str
+
+    @abstractmethod
+    def deliver(self, event: Event) -> None:
+        """Return once the other side has confirmed the event."""
+
+    def idle(self, *, online: bool) -> bool:
+        """Called while no event waits. True if the other side is known to be there."""
+        return False
+
+    @abstractmethod
+    def close(self) -> None:
+        """Called after the stream's last event."""
+
+
+def connection_trouble(error: BaseException) -> str:
+    """A library's own message may quote a URL or a header, so only the system's is used."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return f"has a certificate that isn't trusted ({cause.verify_message})"
+        if isinstance(cause, TimeoutError):
+            return "doesn't answer"
+        if isinstance(cause, ssl.SSLError):
+            return f"fails at TLS ({cause.reason})"
+        if isinstance(cause, OSError) and cause.strerror:
+            return f"can't be reached ({cause.strerror})"
+        cause = cause.__cause__ or cause.__context__
+    return "hangs up, or speaks another protocol"

@@ -1,0 +1,64 @@
+"""Saving the frames that lines refer to."""
+
+import errno
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from io import BytesIO
+from pathlib import Path
+
+from PIL import Image
+
+from service.feed.events.troubles import Troubles
+
+# Frames never take the last of a disk, which the lines and the server's state may share.
+SPARE_BYTES = 256 << 20
+SPARE_SHARE = 0.05
+
+
+class FrameFolder:
+    def __init__(self, folder: Path, tell: Callable[[str], None]) -> None:
+        self._folder, self._troubles = folder, Troubles(tell)
+
+    def save(self, image: bytes, moment: datetime, event_id: str) -> str | None:
+        """The path of a whole file, or None if there can't be one."""
+        name = f"{moment:%H%M%S.%f}-{event_id}{_suffix(image)}"
+        path = self._folder / f"{moment:%Y-%m-%d}" / name
+        try:
+            _write(path, image)
+        except OSError as error:
+            self._troubles.note(
+                f"can't save frames in {self._folder}: {error.strerror}; going on without them"
+            )
+            return None
+        self._troubles.end("frames are saved again")
+        return str(path)
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    disk = shutil.disk_usage(path.parent)
+    # Some network shares report a size of 0.
+    if disk.total and disk.free - len(content) < min(SPARE_BYTES, SPARE_SHARE * disk.total):
+        raise OSError(errno.ENOSPC, "the disk is nearly full")
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError:
+        with suppress(OSError):
+            partial.unlink()
+        raise
+
+
+def _suffix(image: bytes) -> str:
+    try:
+        kind = Image.open(BytesIO(image)).format
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return ""
+    return ".jpg" if kind in ("JPEG", "MPO") else f".{kind}".lower()
