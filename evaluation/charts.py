@@ -22,7 +22,8 @@ MARKERS: tuple[Any, ...] = (
 )  # fmt: skip
 DASHES = ("-", "--", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 FROZEN_LINE: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.6}
-FROZEN_STYLE = FROZEN_LINE | {"marker": ".", "markersize": 8}  # no method is black, or a dot
+# No method is black, or a dot.
+FROZEN_STYLE: dict[str, Any] = FROZEN_LINE | {"marker": ".", "markersize": 8}
 
 
 def chart_style() -> AbstractContextManager[None]:

@@ -1,6 +1,6 @@
 """What a report's figures come to, in words."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -44,7 +44,7 @@ def conclude(compared: Sequence[Comparison], unfinished: Sequence[str] = ()) -> 
     if len(findings) == 1:
         sentence, details = f"{findings[0].claim}: {findings[0].evidence}.", findings[0].remarks
     else:
-        sentence = _overall(findings)
+        sentence = _overall(compared, findings)
         details = [
             " ".join([f"{_heading(c)}: {found.claim}; {found.evidence}.", *found.remarks])
             for c, found in zip(compared, findings, strict=True)
@@ -115,13 +115,20 @@ def _second_measure(comparison: Comparison) -> Iterator[str]:
             yield f"The {words} is {best:.1f} {unit}, for {_names(firsts, 'and')}{frozen}."
 
 
-def _overall(findings: Sequence[Finding]) -> str:
-    claims = Counter(finding.claim for finding in findings).most_common()
-    if len(claims) == 1:
-        return f"in each of the {len(findings)} set-ups, {claims[0][0]}."
-    parts = [f"in {count}, {claim}" for claim, count in claims[:MOST_NAMED]]
-    rest = "; the rest are below" if claims[MOST_NAMED:] else ""
-    return f"the result differs between the {len(findings)} set-ups: {'; '.join(parts)}{rest}."
+def _overall(compared: Sequence[Comparison], findings: Sequence[Finding]) -> str:
+    where = defaultdict(list)
+    for comparison, finding in zip(compared, findings, strict=True):
+        where[finding.claim].append(_heading(comparison))
+    if len(where) == 1:
+        return f"in each of the {len(findings)} set-ups, {findings[0].claim}."
+    opening = f"the result differs between the {len(findings)} set-ups"
+    if len(where) > MOST_NAMED:
+        return f"{opening}."
+    parts = [
+        f"{claim} ({names[0] if len(names) == 1 else f'in {len(names)} of them'})"
+        for claim, names in where.items()
+    ]
+    return f"{opening}: {'; '.join(parts)}."
 
 
 def _between_models(compared: Sequence[Comparison]) -> Iterator[str]:

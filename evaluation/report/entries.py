@@ -174,12 +174,7 @@ def comparisons(merged: Sequence[Results]) -> list[Comparison]:
     methods = (run["name"] for each in merged for run in each["runs"] if run["method"] != "source")
     places = {name: place for place, name in enumerate(dict.fromkeys(methods))}
     setups = list(dict.fromkeys(map(_setup, merged)))
-    differing = [
-        place for place, values in enumerate(zip(*setups, strict=True)) if len(set(values)) > 1
-    ]
-    labels = [", ".join(setup[place] for place in differing[:1]) for setup in setups]
-    if len(set(labels)) < len(labels):
-        labels = [", ".join(setup[place] for place in differing) for setup in setups]
+    labels = _labels(setups)
     found: dict[tuple[str, str], Comparison] = {}
     for results in merged:
         label = labels[setups.index(_setup(results))]
@@ -206,6 +201,16 @@ def _add(entries: list[Entry], run: Run, place: int) -> None:
         entries.append(Entry(run["name"], [run], place))
     elif run["method"] != "source" and all(run["seed"] != other["seed"] for other in entry.runs):
         entry.runs.append(run)
+
+
+def _labels(setups: Sequence[tuple[str, ...]]) -> list[str]:
+    """With only the parts that help to tell them apart, since sentences hold these names."""
+    labels: list[tuple[str, ...]] = [()] * len(setups)
+    for parts in zip(*setups, strict=True):
+        longer = [(*label, part) for label, part in zip(labels, parts, strict=True)]
+        if len(set(longer)) > len(set(labels)):
+            labels = longer
+    return list(map(", ".join, labels))
 
 
 def _setup(results: Results) -> tuple[str, ...]:

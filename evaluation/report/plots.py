@@ -17,6 +17,8 @@ from evaluation.results import Run
 LINES = 5  # in one chart, beside the frozen model's
 MOST_NAMED_STAGES = 45
 MOST_POINTS = 600
+MARKS = 10  # on a line
+MOST_NAMED_POINTS = 10
 LEGEND: dict[str, Any] = {"loc": "outside right center", "frameon": False}
 
 
@@ -62,8 +64,9 @@ def along_the_stream(comparison: Comparison, entries: Sequence[Entry]) -> Figure
         sums = np.concatenate([[0], _in_stream_order(entry.runs[0]).cumsum()])
         firsts = np.arange(0, starts[-1] - window + 1, max(1, starts[-1] // MOST_POINTS))
         errors = (sums[firsts + window] - sums[firsts]) / window
-        staggered = {"markevery": (0.1 * place / (LINES + 1), 0.1)}  # lines often coincide
-        axes.plot(firsts + window / 2, errors, label=entry.name, **_style(entry), **staggered)
+        apart = max(len(firsts) // MARKS, 1)
+        marks = (apart * place // (LINES + 1), apart)  # staggered, since lines often coincide
+        axes.plot(firsts + window / 2, errors, label=entry.name, markevery=marks, **_style(entry))
     axes.grid(False, axis="x")
     axes.set_ylim(0)
     axes.vlines(starts[1:-1], 0, 1, "0.75", linewidth=0.6, transform=axes.get_xaxis_transform())
@@ -95,12 +98,15 @@ def _sweep(comparison: Comparison, key: str, lines: dict[str, dict[str, Entry]])
     chart = figure(comparison.full_title(f"{measure.title} by {key}"), 7.5, 3.6)
     axes = chart.add_subplot(xlabel=key, ylabel=measure.label)
     axes.axhline(comparison.frozen.score, label="frozen", **FROZEN_STYLE)
+    named = sum(map(len, lines.values())) <= MOST_NAMED_POINTS
     for dashes, (name, points) in zip(DASHES, lines.items(), strict=False):
         scores = [entry.over_seeds(itemgetter(measure.mean)) for entry in points.values()]
         # Each point is a method with a look of its own, so the line through them takes none.
-        axes.plot(list(points), [s.value for s in scores], label=name, color="0.5", ls=dashes)
+        values = [score.value for score in scores]
+        axes.plot(list(points), values, label=f"{name}, by {key}", color="0.5", linestyle=dashes)
         for (value, entry), score in zip(points.items(), scores, strict=True):
-            axes.errorbar([value], [score.value], score.spread, **_point_style(entry))
+            label = entry.name if named else None
+            axes.errorbar([value], [score.value], score.spread, label=label, **_point_style(entry))
     chart.legend(**LEGEND)
     return chart
 

@@ -240,7 +240,7 @@ def test_several_set_ups_have_a_winner_only_if_they_agree():
     assert '0.0 % for "a" (swin) and 10.0 % for "a" (vit)' in agreed.details[-1]
     vit["runs"] += [scored("frozen", 100, order="sorted"), scored("a", 200, order="sorted")]
     split = concluded(vit)
-    assert split.sentence.endswith('2 set-ups: in 1, "a" wins; in 1, the frozen model wins.')
+    assert split.sentence.endswith(': "a" wins (given order); the frozen model wins (sorted).')
     assert [detail.split(":")[0] for detail in split.details] == ["given order", "sorted"]
 
 
@@ -281,6 +281,8 @@ def test_only_corruptions_have_a_severity():
     assert severity_of(on("fog, severity 1", protocol="severities")) == "severities 1, 3 and 5"
     merged = comparisons([on("none"), on("none", severity=3), on("fog")])
     assert [comparison.label for comparison in merged] == ["no corruption", "severity 5"]
+    three = comparisons([on("none"), on("fog", batch_size=9), on("fog", model="swin")])
+    assert [comparison.label for comparison in three][1:] == ["vit, severity 5", "swin, severity 5"]
     (thrice,) = comparisons([on("none, severity 1", "none, severity 3", protocol="severities")])
     assert thrice.domains == ["none, pass 1", "none, pass 2"]
 
@@ -298,7 +300,7 @@ def test_twenty_methods_each_keep_a_colour_and_marker_of_their_own():
                 if name.startswith("_"):  # a sweep's point
                     name = f"m2a views={line.get_xdata()[0]}"
                 looks[name].add((line.get_color(), line.get_marker()))
-    del looks["m2a"]  # the line through those points
+    del looks["m2a, by views"]  # the line through those points
     assert {len(each) for each in looks.values()} == {1}
     colours, markers = zip(*set.union(*looks.values()), strict=True)
     assert len(set(colours)) == len(set(markers)) == 21
