@@ -1,33 +1,51 @@
-// A detector's boxes over the photo that it was given.
+// A detector's boxes, with labels that never cover each other.
 
 import { element } from "./element.js";
+import { percent } from "./format.js";
 
-const LONGEST_SIDE = 1280; // of the drawn photo
 const GOLDEN_ANGLE = 137.5; // so that neighbouring classes get far-apart hues
 
-export async function photoWithBoxes(file, boxes, roi) {
-  const photo = await createImageBitmap(file).catch(() => null);
-  if (!photo) return element("p", { className: "hint" }, "This browser can't show the image.");
-  const { width, height } = photo; // upright, as the boxes are
-  const scale = Math.min(1, LONGEST_SIDE / Math.max(width, height));
-  const canvas = element("canvas", { width: Math.ceil(scale * width), height: Math.ceil(scale * height) });
-  canvas.getContext("2d").drawImage(photo, 0, 0, canvas.width, canvas.height);
-  photo.close();
+export const boxColour = (index) => `hsl(${index * GOLDEN_ANGLE} 90% 70%)`;
 
-  const marks = boxes.toReversed().map(({ label, index, confidence, box }) => {
-    const text = `${label} ${Math.round(100 * confidence)} %`;
-    const shares = box.map((edge, side) => edge / (side % 2 ? height : width));
-    const mark = rectangle("box", shares, element("span", { title: text }, text));
-    mark.style.setProperty("--hue", index * GOLDEN_ANGLE);
-    return mark;
-  });
-  const frame = element("div", { className: "photo" }, canvas, ...(roi ? [rectangle("roi", roi)] : []), ...marks);
-  frame.style.setProperty("--aspect", width / height);
-  return frame;
-}
-
-function rectangle(className, [left, top, right, bottom], ...children) {
-  const drawn = element("div", { className }, ...children);
+export function rectangle(className, [left, top, right, bottom]) {
+  const drawn = element("div", { className });
   drawn.style.inset = [top, 1 - right, 1 - bottom, left].map((share) => `${100 * share}%`).join(" ");
   return drawn;
 }
+
+export function drawBoxes(frame, boxes, size) {
+  const marks = boxes.map(({ label, index, confidence, box }) => {
+    const text = `${label} ${percent(confidence)}`;
+    const outline = rectangle("box", box.map((edge, side) => edge / size[side % 2]));
+    const tag = element("span", { className: "tag" }, text);
+    outline.title = text;
+    for (const part of [outline, tag]) part.style.setProperty("--ink", boxColour(index));
+    return { outline, tag };
+  });
+  frame.append(...marks.map(({ outline }) => outline).reverse(), ...marks.map(({ tag }) => tag));
+  new ResizeObserver(() => placeTags(frame, marks)).observe(frame);
+}
+
+// The most confident box chooses first. A label with no free corner is left to its box's tooltip.
+function placeTags(frame, marks) {
+  const options = marks.map(({ outline, tag }) => corners(frame, outline, tag));
+  const taken = [];
+  marks.forEach(({ tag }, place) => {
+    const free = options[place].find((corner) => !taken.some((other) => overlap(corner, other)));
+    tag.style.visibility = free ? "visible" : "hidden";
+    if (!free) return;
+    tag.style.translate = `${free.x}px ${free.y}px`;
+    taken.push(free);
+  });
+}
+
+function corners(frame, outline, tag) {
+  const [whole, box, { width, height }] = [frame, outline, tag].map((part) => part.getBoundingClientRect());
+  const lefts = [box.left, box.right - width].map((x) => Math.max(0, Math.min(x - whole.left, whole.width - width)));
+  const tops = [box.top - height, box.top, box.bottom, box.bottom - height]
+    .map((y) => y - whole.top)
+    .filter((y) => y >= 0 && y + height <= whole.height);
+  return lefts.flatMap((x) => tops.map((y) => ({ x, y, width, height })));
+}
+
+const overlap = (a, b) => a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;

@@ -1,5 +1,7 @@
 // A line chart of values from 0 to 1 over time.
 
+import { clock } from "./format.js";
+
 const MARGIN = { left: 36, right: 8, top: 8, bottom: 24 };
 
 function shape(name, attributes, text = "") {
@@ -9,11 +11,11 @@ function shape(name, attributes, text = "") {
   return element;
 }
 
-export function drawChart(svg, moments, fields, limit) {
+export function drawChart(svg, moments, fields, { limit, ifEmpty }) {
   const { width, height } = svg.getBoundingClientRect();
   const [left, right] = [MARGIN.left, width - MARGIN.right];
   const [start, end] = [moments[0]?.time, moments.at(-1)?.time];
-  const x = (time) => left + (right - left) * ((time - start) / (end - start || 1));
+  const x = (time) => right - (right - left) * ((end - time) / (end - start || 1));
   const y = (value) => MARGIN.top + (height - MARGIN.top - MARGIN.bottom) * (1 - value);
 
   const parts = [0, 0.25, 0.5, 0.75, 1].flatMap((value) => [
@@ -23,19 +25,19 @@ export function drawChart(svg, moments, fields, limit) {
   if (limit) {
     parts.push(shape("polyline", { class: "limit", points: [left, y(limit), right, y(limit)] }));
   }
-  if (moments.length > 1) {
+  const known = moments.filter((moment) => fields.every((field) => moment[field] !== null));
+  if (known.length) {
     for (const field of fields) {
-      const known = moments.filter((moment) => moment[field] !== null);
-      const points = known.map((moment) => [x(moment.time), y(moment[field])]).join(" ");
-      parts.push(shape("polyline", { class: field, points }));
+      // The last point comes twice, so that a single one shows as a dot.
+      const points = [...known, known.at(-1)].map((moment) => [x(moment.time), y(moment[field])]);
+      parts.push(shape("polyline", { class: field, points: points.join(" ") }));
     }
-    for (const [time, anchor] of [[start, "start"], [end, "end"]]) {
-      const clock = new Date(1000 * time).toLocaleTimeString();
-      parts.push(shape("text", { x: x(time), y: height - 4, "text-anchor": anchor }, clock));
+    const ends = start < end ? { start, end } : { end };
+    for (const [anchor, time] of Object.entries(ends)) {
+      parts.push(shape("text", { x: x(time), y: height - 4, "text-anchor": anchor }, clock(1000 * time)));
     }
   } else {
-    const middle = { x: (left + right) / 2, y: y(0.6), "text-anchor": "middle" };
-    parts.push(shape("text", middle, "waiting for frames"));
+    parts.push(shape("text", { x: (left + right) / 2, y: y(0.6), "text-anchor": "middle" }, ifEmpty));
   }
   svg.replaceChildren(...parts);
 }

@@ -1,22 +1,63 @@
 // Calls to the server. The key lives only as long as the tab.
 
-export class NeedsKey extends Error {}
+const KEY = "m2a-key";
+const PATIENCE_MS = 60_000;
 
-export function useKey(key) {
-  sessionStorage.setItem("m2a-key", key);
+let clockOffsetMs = 0;
+
+export const storedKey = () => sessionStorage.getItem(KEY);
+export const useKey = (key) => sessionStorage.setItem(KEY, key);
+
+// The operator's own clock may be minutes out.
+export const serverTime = () => Date.now() + clockOffsetMs;
+
+export async function call(method, route, query, options) {
+  return (await request(method, route, query, options)).json();
 }
 
-export async function call(method, route, query = {}, body = undefined) {
-  const key = sessionStorage.getItem("m2a-key");
-  const headers = key ? { Authorization: `Bearer ${key}` } : {};
-  if (body && !(body instanceof Blob)) {
-    headers["Content-Type"] = "application/json";
-    body = JSON.stringify(body);
-  }
-  const response = await fetch(`${route}?${new URLSearchParams(query)}`, { method, headers, body });
-  const reply = await response.json().catch(() => ({ error: response.statusText }));
-  if (response.status === 401 || response.status === 403) throw new NeedsKey(reply.error);
-  if (!response.ok) throw Object.assign(new Error(reply.error), { status: response.status });
-  if (reply.warnings) throw new Error(reply.warnings.join("; ")); // such as a change that isn't saved
-  return reply;
+export async function fetchFile(route, query) {
+  return (await request("GET", route, query)).blob();
+}
+
+// The first `most` items of a paged route, with the rest of its last reply.
+export async function fetchPages(route, field, query, most, options) {
+  const items = [];
+  let reply;
+  do {
+    const page = { limit: Math.min(most - items.length, 1000), ...(reply && { after: reply.next }) };
+    reply = await call("GET", route, { ...query, ...page }, options);
+    items.push(...reply[field]);
+  } while (reply.next && items.length < most);
+  return { ...reply, [field]: items };
+}
+
+export function nullIfMissing(error) {
+  if (error.status === 404) return null;
+  throw error;
+}
+
+async function request(method, route, query = {}, { json, body, signal } = {}) {
+  const headers = { ...authorization(), ...(json && { "Content-Type": "application/json" }) };
+  const response = await fetch(`${route}?${new URLSearchParams(query)}`, {
+    method,
+    headers,
+    body: json ? JSON.stringify(json) : body,
+    signal: AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), ...(signal ? [signal] : [])]),
+  }).catch(() => {
+    throw new Error("the server doesn't answer");
+  });
+  if (response.headers.has("Date")) clockOffsetMs = Date.parse(response.headers.get("Date")) - Date.now();
+  if (response.ok) return response;
+
+  const { status } = response;
+  const reply = await response.json().catch(() => ({})); // a proxy's errors aren't JSON
+  const error = Object.assign(new Error(reply.error ?? `the server answered with status ${status}`), { status });
+  if (status === 401 || status === 403) dispatchEvent(new CustomEvent("keyrefused", { detail: error }));
+  throw error;
+}
+
+// A header holds bytes, and the server compares them with its key's UTF-8.
+function authorization() {
+  if (!storedKey()) return {};
+  return { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(storedKey()))}` };
 }

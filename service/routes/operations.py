@@ -1,7 +1,6 @@
 """Routes about the server itself: the model, probes, metrics and the live page."""
 
 from pathlib import Path
-from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse
@@ -14,6 +13,11 @@ from service.server import Server
 
 router = APIRouter(tags=["server"])
 PAGE = Path(__file__).parents[1] / "page"
+# Browsers refuse a module of another type, and the system's own table of types may be wrong.
+MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+PAGE_FILES = {
+    file.name: MEDIA_TYPES[file.suffix] for file in PAGE.iterdir() if file.suffix in MEDIA_TYPES
+}
 PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "Cache-Control": "no-cache",
@@ -67,9 +71,7 @@ async def live_page() -> FileResponse:
 
 
 @router.get("/page/{file}", include_in_schema=False)
-async def page_file(
-    file: Literal[
-        "page.js", "boxes.js", "chart.js", "element.js", "server.js", "page.css", "icon.svg"
-    ],
-) -> FileResponse:
-    return FileResponse(PAGE / file, headers=PAGE_HEADERS)
+async def page_file(file: str) -> FileResponse:
+    if file not in PAGE_FILES:
+        raise Refusal(404, "the live page has no such file")
+    return FileResponse(PAGE / file, headers=PAGE_HEADERS, media_type=PAGE_FILES[file])

@@ -1,5 +1,5 @@
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support.processes import component
 
@@ -10,14 +10,37 @@ OFFLINE = [
     "--disable-quic",
 ]
 
+expect.set_options(timeout=30_000)
+
+
+class Questions:
+    """What the page has asked, and how the operator replies."""
+
+    def __init__(self):
+        self.asked, self.agree = [], True
+
+    def reply(self, dialog):
+        self.asked.append(dialog.message)
+        dialog.accept() if self.agree else dialog.dismiss()
+
 
 @pytest.fixture
-def page():
+def questions():
+    return Questions()
+
+
+@pytest.fixture(scope="module")  # no longer, since its event loop keeps `asyncio.run` from starting
+def browser():
     chromium = component("chromium")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_page()
-        failures = []
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser, questions):
+    with browser.new_context() as context:
+        page, failures = context.new_page(), []
         page.on("pageerror", lambda error: failures.append(error))
-        page.on("dialog", lambda dialog: dialog.accept())
+        page.on("dialog", questions.reply)
         yield page
         assert not failures

@@ -1,0 +1,67 @@
+// The accuracy that the operator's labels have measured, with its intervals.
+
+import { $, element, setText } from "./element.js";
+import { clock, counted, percent } from "./format.js";
+import { shown } from "./shown.js";
+
+const VERDICTS = {
+  served: "The served answers are better than the frozen model's.",
+  frozen: "The frozen model's answers are better than the served ones.",
+  undecided: "The labels don't yet show which is better, the served answers or the frozen model's.",
+};
+
+function points(share) {
+  const rounded = Math.round(100 * share);
+  return `${["−", "", "+"][Math.sign(rounded) + 1]}${Math.abs(rounded)}`;
+}
+
+export function showAccuracy(accuracy) {
+  $("accuracy").hidden = !accuracy;
+  if (!accuracy) return;
+  const { served, frozen, difference } = accuracy;
+  setText($("better"), VERDICTS[accuracy.better]);
+  $("better").className = `${accuracy.better}-wins`;
+  $("estimates").replaceChildren(
+    ...(served === null ? [] : [shareRow("Served", served, accuracy.served_interval)]),
+    ...(frozen === null ? [] : [shareRow("Frozen", frozen, accuracy.frozen_interval)]),
+    ...(difference === null ? [] : [differenceRow(difference, accuracy.difference_interval)]),
+  );
+  setText($("basis"), basis(accuracy));
+}
+
+function shareRow(name, share, [low, high]) {
+  const range = `${Math.round(100 * low)} to ${percent(high)}`;
+  return row(name, percent(share), range, track(low, share, high));
+}
+
+function differenceRow(difference, [low, high]) {
+  const centred = track(...[low, difference, high].map((share) => (1 + share) / 2));
+  centred.classList.add("centred");
+  return row("Difference", `${points(difference)} points`, `${points(low)} to ${points(high)}`, centred);
+}
+
+function row(name, figure, range, drawn) {
+  const text = element("span", {}, element("b", {}, figure), " ", element("small", {}, `(${range})`));
+  return element("li", {}, element("span", {}, `${name} `), text, drawn);
+}
+
+function track(low, middle, high) {
+  const drawn = element("div", { className: "track" });
+  for (const [name, share] of Object.entries({ low, middle, high })) {
+    drawn.style.setProperty(`--${name}`, `${100 * share}%`);
+  }
+  return drawn;
+}
+
+function basis({ labelled, since, until, served_count_error: served, frozen_count_error: frozen }) {
+  const period = `${clock(1000 * since)} to ${clock(1000 * until)}`;
+  const sentences = [`From ${counted(labelled, "random frame")}, ${period}, with 95\u00a0% intervals.`];
+  if (served !== null) {
+    sentences.push("A frame is right if all its counts are.");
+    sentences.push(`Served counts are off by ${served.toFixed(1)} a frame, and frozen ones by ${frozen.toFixed(1)}.`);
+  }
+  if (shown.model.task === "segmentation") {
+    sentences.push("The difference is how much more often the served mask was the better one.");
+  }
+  return sentences.join(" ");
+}

@@ -1,0 +1,30 @@
+// A prediction of any task, as a sentence and as bars in its boxes' or mask's colours.
+
+import { largest } from "./bars.js";
+import { boxColour } from "./boxes.js";
+import { counted } from "./format.js";
+import { maskColours } from "./mask.js";
+import { shown } from "./shown.js";
+
+const MOST_CLASSES = 8; // of a mask
+
+export function finding({ boxes, uncertain }, servedBy) {
+  const model = `The ${servedBy === "adapted" ? "adapted" : "frozen"} model`;
+  if (boxes) return `${model} found ${boxes.length ? counted(boxes.length, "object") : "nothing"}.`;
+  return uncertain ? `${model} is uncertain: its confidence is under the threshold.` : `${model} answered:`;
+}
+
+export function answerBars({ boxes, counts, mask, shares, top }) {
+  if (boxes) {
+    return largest(counts).map(([label, count]) => {
+      const colour = boxColour(boxes.find((box) => box.label === label).index);
+      return { label, share: count / boxes.length, text: count, colour };
+    });
+  }
+  if (mask) {
+    const colourOf = maskColours(mask);
+    return largest(shares, MOST_CLASSES)
+      .map(([label, share]) => ({ label, share, colour: colourOf(shown.model.labels.indexOf(label)) }));
+  }
+  return top.map(({ label, confidence }) => ({ label, share: confidence }));
+}

@@ -1,0 +1,22 @@
+// Numbers and times in words. A time is in milliseconds since the epoch.
+
+const UNKNOWN = "–";
+const UNITS = [["day", 86_400], ["hour", 3600], ["minute", 60], ["second", 1]];
+const JUST_NOW_SECONDS = 5;
+
+export const percent = (share, digits = 0) => (share == null ? UNKNOWN : `${(100 * share).toFixed(digits)}\u00a0%`);
+export const decimal = (value) => value?.toFixed(2) ?? UNKNOWN;
+export const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+
+export function clock(time) {
+  const date = new Date(time);
+  if (date.toDateString() === new Date().toDateString()) return date.toLocaleTimeString();
+  return date.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+}
+
+export function ago(time, now) {
+  const seconds = (now - time) / 1000;
+  if (seconds < JUST_NOW_SECONDS) return "just now";
+  const [unit, length] = UNITS.find(([, each]) => seconds >= each);
+  return `${counted(Math.floor(seconds / length), unit)} ago`;
+}

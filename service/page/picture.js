@@ -1,0 +1,32 @@
+// A frame or a photo, with a prediction's boxes or mask over it.
+
+import { drawBoxes, rectangle } from "./boxes.js";
+import { element } from "./element.js";
+import { maskLayer } from "./mask.js";
+
+const LONGEST_SIDE = 1280; // of the drawn image
+
+// `source` is a file or a data URI. `size` is what the boxes are measured in, if not the image's own.
+export async function picture(source, caption, { prediction = {}, roi, size } = {}) {
+  const image = await decode(source).catch(() => null);
+  if (!image) return element("p", { className: "hint" }, "This browser can't show the image.");
+  const { width, height } = image; // upright, as the boxes are
+  const scale = Math.min(1, LONGEST_SIDE / Math.max(width, height));
+  const canvas = element("canvas", { width: Math.ceil(scale * width), height: Math.ceil(scale * height) });
+  canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
+
+  const frame = element("div", { className: "photo", role: "img", ariaLabel: caption }, canvas);
+  if (prediction.mask) frame.append(await maskLayer(prediction.mask));
+  if (roi) frame.append(rectangle("roi", roi));
+  if (prediction.boxes) drawBoxes(frame, prediction.boxes, size ?? [width, height]);
+  const figure = element("figure", {}, frame, element("figcaption", {}, caption));
+  figure.style.setProperty("--aspect", width / height);
+  return figure;
+}
+
+async function decode(source) {
+  if (source instanceof Blob) return createImageBitmap(source);
+  const image = element("img", { src: source });
+  await image.decode();
+  return image;
+}

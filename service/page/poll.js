@@ -1,0 +1,63 @@
+// Asking the server again and again, and knowing how old its last answer is.
+
+const RETRY_MS = 3000;
+const GRACE_MS = 4000; // how late an answer may be before its figures count as stale
+
+export const polls = [];
+
+export class Poll {
+  answeredAt = null;
+  error = null;
+  #askedAt;
+  #running = null;
+
+  // `work(signal)` fetches and shows. `areas` are the elements that hold its figures.
+  constructor({ everyMs, areas, work }) {
+    Object.assign(this, { everyMs, areas, work });
+    polls.push(this);
+  }
+
+  get isStale() {
+    if (!this.#running) return false;
+    const dueAt = this.answeredAt ? this.answeredAt + this.everyMs : this.#askedAt;
+    return this.error !== null || Date.now() > dueAt + GRACE_MS;
+  }
+
+  // A reply that is still on its way is dropped, since it may be about another stream or search.
+  restart() {
+    this.stop();
+    this.#askedAt ??= Date.now();
+    this.#running = new AbortController();
+    this.#repeat(this.#running.signal);
+  }
+
+  stop() {
+    this.#running?.abort();
+    this.#running = null;
+  }
+
+  async #repeat(signal) {
+    while (!signal.aborted) {
+      if (!document.hidden) await this.#ask(signal);
+      await new Promise((resolve) => setTimeout(resolve, this.error ? RETRY_MS : this.everyMs));
+    }
+  }
+
+  async #ask(signal) {
+    try {
+      await this.work(signal);
+      if (!signal.aborted) [this.answeredAt, this.error] = [Date.now(), null];
+    } catch (error) {
+      if (!signal.aborted) this.error = error;
+    }
+    dispatchEvent(new Event("polled"));
+  }
+}
+
+export function restartPolls() {
+  for (const poll of polls) poll.restart();
+}
+
+export function stopPolls() {
+  for (const poll of polls) poll.stop();
+}

@@ -1,0 +1,112 @@
+// What the operator is asked about a kept frame, by task. `answer(label)` stores the reply.
+
+import { answerBars } from "./answer.js";
+import { element } from "./element.js";
+import { picture } from "./picture.js";
+import { shown } from "./shown.js";
+
+const DIGITS = [..."1234567890"];
+
+export const QUESTIONS = { classification: whichClass, detection: howMany, segmentation: whichMask };
+
+const group = (className, ...children) => element("div", { className }, ...children);
+
+function choice(key, text, choose, className = "") {
+  const onclick = (event) => event.detail > 1 || choose(); // a second click would land on the next frame
+  const button = element("button", { type: "button", className, onclick, ariaKeyShortcuts: key });
+  button.append(element("kbd", { ariaHidden: true }, key), element("span", {}, text));
+  return button;
+}
+
+function classSearch(prompt, choose) {
+  const { labels } = shown.model;
+  const field = element("input", { type: "search", placeholder: `${prompt} (/)`, ariaLabel: prompt, ariaKeyShortcuts: "/" });
+  field.setAttribute("list", "classes");
+  field.oninput = () => field.setCustomValidity("");
+  const onsubmit = (event) => {
+    event.preventDefault();
+    const matches = labels.filter((label) => label.toLowerCase().includes(field.value.trim().toLowerCase()));
+    const label = labels.includes(field.value) ? field.value : matches.length === 1 ? matches[0] : null;
+    if (label === null) {
+      field.setCustomValidity(matches.length ? "Several classes match. Type more." : "No class matches.");
+      field.reportValidity();
+    } else {
+      field.value = "";
+      choose(label);
+    }
+  };
+  const options = labels.map((value) => element("option", { value }));
+  return element("form", { onsubmit }, field, element("datalist", { id: "classes" }, ...options));
+}
+
+// With ten classes or fewer, each keeps its key from frame to frame.
+async function whichClass(frame, image, { served, frozen }, answer) {
+  const { labels } = shown.model;
+  const hasFew = labels.length <= DIGITS.length;
+  const offered = hasFew ? labels : [...new Set([...served.top, ...frozen.top].map(({ label }) => label))];
+  return [
+    group("pictures", await picture(image, "Which class is this?")),
+    group("reply",
+      choice("Enter", `It is ${frame.served}`, () => answer(frame.served), "primary"),
+      group("choices", ...offered.map((label, place) => choice(DIGITS[place], label, () => answer(label)))),
+      ...(hasFew ? [] : [classSearch("Another class", answer)])),
+  ];
+}
+
+async function howMany(frame, image, { size, served }, answer) {
+  const fields = new Map();
+  const rows = group("counts");
+  function fieldOf(label) {
+    if (!fields.has(label)) {
+      fields.set(label, element("input", { type: "number", min: 0, required: true, value: frame.served[label] ?? 0 }));
+      rows.append(element("label", {}, element("span", {}, label), fields.get(label)));
+    }
+    return fields.get(label);
+  }
+  function confirmCounts() {
+    if (![...fields.values()].every((field) => field.reportValidity())) return;
+    const counts = [...fields].map(([label, field]) => [label, field.valueAsNumber]);
+    answer(Object.fromEntries(counts.filter(([, count]) => count > 0)));
+  }
+  function addClass(label) {
+    fieldOf(label).focus();
+    fieldOf(label).select();
+  }
+
+  const { labels } = shown.model;
+  const hasFew = labels.length <= DIGITS.length;
+  [...Object.keys({ ...frame.served, ...frame.frozen }), ...(hasFew ? labels : [])].forEach(fieldOf);
+  const frozen = Object.entries(frame.frozen).map(([label, count]) => `${count} ${label}`).join(", ") || "nothing";
+  const differ = [...fields.keys()].some((label) => frame.served[label] !== frame.frozen[label]);
+  return [
+    group("pictures", await picture(image, "How many of each are there?", { prediction: served, size })),
+    group("reply",
+      rows,
+      ...(hasFew ? [] : [classSearch("Add a class", addClass)]),
+      choice("Enter", "These counts are right", confirmCounts, "primary"),
+      ...(differ ? [choice("F", `No, it is ${frozen}`, () => answer(frame.frozen))] : [])),
+  ];
+}
+
+// Nothing on screen tells which mask is whose, so that a liking for either model can't count.
+async function whichMask(frame, image, answers, answer) {
+  const order = Math.random() < 0.5 ? ["served", "frozen"] : ["frozen", "served"];
+  const masks = order.map((model, place) => picture(image, `Mask ${place + 1}`, { prediction: answers[model] }));
+  return [
+    group("pictures wide", ...(await Promise.all([picture(image, "Which mask fits this frame better?"), ...masks]))),
+    group("reply wide",
+      legend(order.flatMap((model) => answerBars(answers[model]))),
+      group("choices",
+        ...order.map((model, place) => choice(DIGITS[place], `Mask ${place + 1}`, () => answer(model))),
+        choice("3", "They are as good", () => answer("same")))),
+  ];
+}
+
+function legend(bars) {
+  const colours = new Map(bars.map(({ label, colour }) => [label, colour]));
+  return group("legend", ...[...colours.keys()].sort().map((label) => {
+    const entry = element("span", { className: "key" }, label);
+    entry.style.setProperty("--ink", colours.get(label));
+    return entry;
+  }));
+}

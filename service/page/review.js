@@ -1,0 +1,75 @@
+// The card that turns review on, and says how many frames wait for a label.
+
+import { action } from "./actions.js";
+import { $, element, setText } from "./element.js";
+import { counted } from "./format.js";
+import { startLabelling } from "./labelling.js";
+import { Poll, restartPolls } from "./poll.js";
+import { call, fetchFile } from "./server.js";
+import { shown } from "./shown.js";
+
+const USUAL_FRAMES = 100;
+
+let keptFrames = null; // the setting, as it was last shown
+
+const poll = new Poll({ everyMs: 3000, areas: [$("queue")], work: showQueue });
+
+export function changeStream() {
+  keptFrames = null;
+  $("labelling").close();
+  showCounts("Waiting for the server…");
+  if (!$("main").hidden) poll.restart();
+}
+
+// The field is written only when the setting changes, since the operator may be typing in it.
+export function showReviewSetting(frames) {
+  if (frames === keptFrames) return;
+  keptFrames = frames;
+  $("review-frames").value = frames || USUAL_FRAMES;
+  setText($("keep"), frames ? "Change" : "Turn on");
+  $("review-off").hidden = !frames;
+  $("review-is-off").hidden = frames > 0;
+}
+
+async function showQueue(signal) {
+  try {
+    const { total, labelled } = await call("GET", "review", { stream: shown.stream, limit: 1 }, { signal });
+    const text = total ? `${counted(total, "frame")} kept, ${labelled.toLocaleString()} labelled.` : "No frames are kept.";
+    showCounts(text, total, labelled);
+  } catch (error) {
+    if (!error.status) throw error;
+    showCounts(`The kept frames can't be listed: ${error.message}.`);
+  }
+}
+
+function showCounts(text, total = 0, labelled = 0) {
+  setText($("queue"), text);
+  $("label").hidden = labelled === total;
+  $("export").hidden = !labelled || shown.model.task !== "classification";
+  $("forget").hidden = !total;
+}
+
+function keepFrames(wanted) {
+  return action({
+    question: (stream) => (wanted() ? "" : `Turn review off for ${stream}? Its unlabelled frames are deleted.`),
+    perform: (stream) => call("PATCH", "settings", { stream }, { json: { review_frames: wanted() } }),
+    done: (stream) => (wanted() ? `${stream} keeps up to ${counted(wanted(), "frame")}.` : `Review is off for ${stream}.`),
+  });
+}
+
+async function download(stream) {
+  const href = URL.createObjectURL(await fetchFile("review/export", { stream }));
+  element("a", { href, download: `${stream}.zip` }).click();
+  URL.revokeObjectURL(href);
+}
+
+$("review-setting").onsubmit = keepFrames(() => $("review-frames").valueAsNumber);
+$("review-off").onclick = keepFrames(() => 0);
+$("label").onclick = () => startLabelling(shown.stream);
+$("labelling").onclose = () => $("main").hidden || restartPolls();
+$("export").onclick = action({ perform: download, done: (stream) => `The labelled frames are in ${stream}.zip.` });
+$("forget").onclick = action({
+  question: (stream) => `Delete every frame that ${stream} has kept, and their labels, for good?`,
+  perform: (stream) => call("DELETE", "review", { stream }),
+  done: (stream) => `The kept frames of ${stream} are deleted.`,
+});

@@ -1,0 +1,3 @@
+// What the page is showing. `state` is null until the server has described `stream`.
+
+export const shown = { model: null, stream: null, state: null };

@@ -1,0 +1,95 @@
+// The shown stream's status, figures and charts.
+
+import { showAccuracy } from "./accuracy.js";
+import { showAge } from "./age.js";
+import { showBadge } from "./badge.js";
+import { largest, showBars } from "./bars.js";
+import { drawChart } from "./chart.js";
+import { showFamily } from "./controls.js";
+import { $, element, setText, showRows } from "./element.js";
+import { clock, decimal, percent } from "./format.js";
+import { Poll } from "./poll.js";
+import { showReviewSetting } from "./review.js";
+import { call } from "./server.js";
+import { shown } from "./shown.js";
+
+const DRIFT_ALERT = 0.35; // as in the alert rule
+const MOST_SHARES = 5;
+
+const poll = new Poll({
+  everyMs: 1500,
+  areas: [...document.querySelectorAll(".of-state")],
+  work: showStream,
+});
+
+export function changeStream() {
+  setText($("stream"), shown.stream);
+  showNothing("Waiting for the server…");
+  if (!$("main").hidden) poll.restart();
+}
+
+async function showStream(signal) {
+  const { stream } = shown;
+  try {
+    const state = await call("GET", "state", { stream }, { signal });
+    const { history } = await call("GET", "history", { stream }, { signal });
+    showState(state);
+    showCharts(history, state);
+  } catch (error) {
+    if (error.status === 404) showNothing("There is no such stream. It appears here with its first frame.");
+    else if (error.status === 422) showNothing("No stream can have this name. Choose one from the list.");
+    else throw error;
+  }
+}
+
+// Without a state there are no controls either, so none can act on a stream that isn't on screen.
+function showNothing(reason) {
+  shown.state = null;
+  $("detail").classList.add("absent");
+  $("summary").classList.remove("trouble");
+  showBadge($("verdict"), { status: "" });
+  setText($("explanation"), reason);
+}
+
+function showState(state) {
+  shown.state = state;
+  $("detail").classList.remove("absent");
+  $("summary").classList.toggle("trouble", state.trouble);
+  showBadge($("verdict"), state);
+  const lastFrame = state.last_frame && Date.parse(state.last_frame);
+  showAge($("last-frame-age"), lastFrame);
+  const texts = {
+    explanation: state.sentence,
+    "last-frame": lastFrame ? `Last frame: ${clock(lastFrame)},` : "No frame yet",
+    step: state.step.toLocaleString(),
+    frames: state.frames.toLocaleString(),
+    drift: decimal(state.drift),
+    agreement: percent(state.agreement),
+    distance: percent(state.distance, 1),
+  };
+  for (const [id, text] of Object.entries(texts)) setText($(id), text);
+
+  showBars($("shares"), largest(state.class_shares, MOST_SHARES).map(([label, share]) => ({ label, share })));
+  showRows($("events"), state.guard.events.toReversed(), {
+    key: JSON.stringify,
+    create: ({ frame, reason }) =>
+      element("li", {}, element("small", {}, `frame ${frame.toLocaleString()}`), element("span", {}, reason)),
+  });
+  showFamily(state.settings.family);
+  showReviewSetting(state.settings.review_frames);
+  showAccuracy(state.accuracy);
+}
+
+function showCharts(history, state) {
+  const ifEmpty = whyNoHistory(state);
+  drawChart($("confidence-chart"), history, ["frozen_confidence", "adapted_confidence"], { ifEmpty });
+  drawChart($("drift-chart"), history, ["drift"], {
+    limit: DRIFT_ALERT,
+    ifEmpty: history.length ? "There is no baseline yet." : ifEmpty,
+  });
+}
+
+function whyNoHistory({ frames, settings }) {
+  if (settings.budget === 0) return "A budget of 0 measures nothing.";
+  return frames ? "No frames have been compared yet." : "Waiting for frames.";
+}

@@ -1,0 +1,111 @@
+// What the camera sees now or, in its place, a photo that the operator tries.
+
+import { notify } from "./actions.js";
+import { showAge } from "./age.js";
+import { answerBars, finding } from "./answer.js";
+import { showBars } from "./bars.js";
+import { $, element, setText } from "./element.js";
+import { picture } from "./picture.js";
+import { Poll } from "./poll.js";
+import { call } from "./server.js";
+import { shown } from "./shown.js";
+
+let trial = null; // aborts the photo that is being tried
+let frameTime = null;
+
+const poll = new Poll({ everyMs: 1500, areas: [$("view")], work: showFrame });
+
+export function showCamera() {
+  trial?.abort();
+  trial = null;
+  showTitle("What the camera sees");
+  showNothing("Waiting for the server…");
+  if (!$("main").hidden) poll.restart();
+}
+
+async function showFrame(signal) {
+  if (trial) return;
+  const frame = await call("GET", "frame", { stream: shown.stream }, { signal }).catch((error) => {
+    if (![404, 422].includes(error.status)) throw error;
+    if (!trial) showNothing(`No picture: ${error.message}.`);
+  });
+  if (!frame || frame.time === frameTime) return;
+  const { image, equalised, prediction } = frame;
+  const pictures = await Promise.all([
+    picture(image, "As it came", frame),
+    ...(equalised ? [picture(equalised, "Equalised, as the model sees it")] : []),
+  ]);
+  if (signal.aborted || trial) return;
+  showAnswer(pictures, prediction, frame.served_by);
+  showAge($("frame-age"), 1000 * frame.time);
+  frameTime = frame.time;
+}
+
+async function tryPhoto(file) {
+  trial?.abort();
+  trial = new AbortController();
+  const [query, sent] = [{ stream: shown.stream }, { body: file, signal: trial.signal }];
+  const { signal } = sent;
+  notify("");
+  showTitle(`Your photo: ${file.name}`);
+  showNothing("Waiting for the answer…");
+  try {
+    const answer = await call("POST", "predict", { ...query, trial: true, adapt: false, top_k: 3 }, sent);
+    const { views } = await call("POST", "views", query, sent);
+    const { roi } = await call("GET", "settings", query, { signal });
+    const [prediction] = answer.predictions;
+    const photo = await picture(file, "The stream doesn't learn from it", { prediction, roi });
+    signal.throwIfAborted();
+    showAnswer([photo], prediction, answer.served_by);
+    $("views").replaceChildren(...views.map(maskedView));
+  } catch (error) {
+    if (signal.aborted) return;
+    showNothing("This file has no answer.");
+    notify(`${file.name} has no answer: ${error.message}.`, "failed");
+  }
+}
+
+function maskedView(png, place) {
+  const caption = place ? `masked view ${place}` : "unmasked";
+  const image = element("img", { src: `data:image/png;base64,${png}`, alt: caption });
+  return element("figure", {}, image, element("figcaption", {}, caption));
+}
+
+function showTitle(title) {
+  setText($("viewer-title"), title);
+  $("back").hidden = !trial;
+  $("finding").ariaLive = trial ? "polite" : "off"; // a camera's answers would never stop
+}
+
+function showAnswer(pictures, prediction, servedBy) {
+  $("photo").replaceChildren(...pictures);
+  setText($("finding"), finding(prediction, servedBy));
+  $("finding").className = prediction.uncertain ? "uncertain" : "";
+  showBars($("guesses"), answerBars(prediction));
+}
+
+function showNothing(reason) {
+  frameTime = null;
+  for (const id of ["photo", "guesses", "views"]) $(id).replaceChildren();
+  showAge($("frame-age"), null);
+  setText($("finding"), reason);
+  $("finding").className = "hint";
+}
+
+$("file").onchange = () => {
+  const [file] = $("file").files;
+  $("file").value = ""; // or the same file wouldn't count as a change
+  if (file) tryPhoto(file);
+};
+$("back").onclick = () => {
+  $("file").focus();
+  showCamera();
+};
+document.ondragover = (event) => event.preventDefault();
+document.ondrop = (event) => {
+  event.preventDefault();
+  const [file] = event.dataTransfer.files;
+  if (!file || !shown.state) return;
+  $("viewer").scrollIntoView({ block: "nearest" });
+  tryPhoto(file);
+};
