@@ -7,7 +7,15 @@ from fastapi import Depends, FastAPI
 
 from service.errors import handle_errors
 from service.middleware import EveryRequest
-from service.routes import fleet, inference_protocol, operations, predict, snapshots, streams
+from service.routes import (
+    fleet,
+    inference_protocol,
+    operations,
+    predict,
+    review,
+    snapshots,
+    streams,
+)
 from service.routes.parameters import note_unknown_parameters
 from service.schemas import Error
 from service.server import Server
@@ -28,7 +36,7 @@ def create_app(server: Server) -> FastAPI:
         redoc_url=None,
     )
     app.state.server = server
-    for routes in (predict, streams, fleet, snapshots, operations, inference_protocol):
+    for routes in (predict, streams, fleet, review, snapshots, operations, inference_protocol):
         app.include_router(routes.router)
     handle_errors(app)
     app.add_middleware(EveryRequest, server)

@@ -105,6 +105,13 @@ class ServerOptions(BaseSettings):
         1024, gt=0, description="streams' memory, past which idle ones leave it"
     )
     metric_streams: int = Field(200, ge=0, description="most streams with metrics of their own")
+    metric_classes: str | None = Field(
+        None, description="the classes that have counters: a,b,c or a file of lines; else up to 32"
+    )
+    live_view_mb: float = Field(
+        64, ge=0, description="memory of the cameras' last frames, for the page; 0 keeps none"
+    )
+    review_mb: float = Field(64, gt=0, description="most of one stream's frames for review")
     hung_seconds: float = Field(600, gt=0, description="time in one pass that fails /healthz")
 
     @model_validator(mode="after")

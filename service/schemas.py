@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from m2a.base_settings import CheckedRoi
+from m2a.review.accuracy import Accuracy
+from m2a.review.questions import Reading
 from m2a.settings import SETTINGS, Family, Settings, allowed_values
 from m2a.stats import Stats
 from m2a.tasks import Guess
@@ -75,6 +77,10 @@ class FrameDetections(BaseModel, extra="allow"):
     counts: Annotated[dict[str, int], Field(description="of the classes that were found")]
 
 
+def as_prediction(fields: dict[str, Any]) -> FramePrediction | FrameDetections:
+    return FrameDetections(**fields) if "boxes" in fields else FramePrediction(**fields)
+
+
 class Predictions(BaseModel):
     stream: str
     model: Annotated[str, Field(description="the fingerprint of its weights")]
@@ -91,6 +97,7 @@ class StreamState(Stats):
     status: StatusName
     trouble: bool
     sentence: str
+    accuracy: Accuracy | None
 
 
 class StreamSummary(BaseModel):
@@ -149,6 +156,47 @@ class Moment:
 
 class History(BaseModel):
     history: list[Moment]
+
+
+class LiveFrame(BaseModel):
+    time: datetime
+    served_by: str
+    image: Annotated[str, Field(description="a data URI, at most 640 pixels a side")]
+    size: Annotated[tuple[int, int], Field(description="that image's width and height")]
+    roi: tuple[float, float, float, float] | None
+    equalised: Annotated[str | None, Field(description="what the model saw, if it was repaired")]
+    prediction: Annotated[FramePrediction | FrameDetections, Field(description="in its pixels")]
+
+
+class ReviewSummary(BaseModel):
+    id: str
+    sample: Literal["random", "disputed"]
+    time: datetime
+    model: str
+    served_by: str
+    served: Annotated[Reading, Field(description="a class, or a detector's counts")]
+    frozen: Annotated[Reading, Field(description="the same, without adapting or equalising")]
+    label: Reading | None
+
+
+class ReviewPage(BaseModel):
+    frames: list[ReviewSummary]
+    next: Annotated[str | None, Field(description="pass it as `after` for the next page")]
+    total: int
+    labelled: int
+
+
+class ReviewAnswers(BaseModel):
+    size: Annotated[tuple[int, int], Field(description="the image's width and height")]
+    served: FramePrediction | FrameDetections
+    frozen: FramePrediction | FrameDetections
+
+
+class Label(BaseModel, extra="forbid", strict=True):
+    label: Annotated[
+        Reading | None,
+        Field(description="a class, counts by class, or the better mask: served, frozen or same"),
+    ]
 
 
 class Views(BaseModel):

@@ -122,10 +122,7 @@ def _collapse(model: Model, stats: Stats) -> str | None:
 
 
 def _who_answers(state: State) -> str:
-    equaliser = state.stages.equaliser
-    frames = ", on equalised frames" * bool(
-        equaliser and equaliser.has_repair and equaliser.trusted
-    )
+    frames = ", on equalised frames" * state.stages.equalise
     if state.learns and serves_adapted(state):
         unchecked = ", and nothing checks it" * (not state.guarded)
         return f"The adapted model answers{frames}{unchecked}."

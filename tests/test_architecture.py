@@ -19,7 +19,7 @@ LAYERS = [
     "state",
     "guard budget migrations",
     "answering learning snapshot stats figures",
-    "pipeline",
+    "pipeline review",
     "stream export calibrate finetune __main__",
 ]
 LAYER_OF = {part: level for level, layer in enumerate(LAYERS) for part in layer.split()}

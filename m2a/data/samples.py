@@ -16,6 +16,7 @@ from m2a.data.files import Note, entries, find_files, is_image, locate, note_lef
 from m2a.data.files import find_images as find_images
 from m2a.data.labels import class_key
 from m2a.data.layouts import check_class_folder, choose_split, images_and_masks
+from m2a.data.review_export import is_export, read_export
 from m2a.data.tables import read_list, read_table
 from m2a.data.yolo import read_yolo
 from m2a.errors import DataError, ImageError
@@ -84,8 +85,11 @@ def find_samples(data: Path, note: Note = note_once) -> list[Sample]:
     """
     if not data.exists():
         raise DataError(f"{data} doesn't exist")
-    data = choose_split(data, note=note)
-    if data.is_dir() and (folders := images_and_masks(data)):
+    data = data if is_export(data) else choose_split(data, note=note)
+    if is_export(data):
+        labelled = read_export(data)
+        samples = [Sample(path, label, {"folder": str(path.parent)}) for path, label in labelled]
+    elif data.is_dir() and (folders := images_and_masks(data)):
         samples = _from_masks(*folders, note)
     elif (boxed := _find_boxes(data, note)) is not None:
         samples = [Sample(path, boxes, {"folder": str(path.parent)}) for path, boxes in boxed]

@@ -14,6 +14,7 @@ from rich.progress import Progress
 
 from m2a.calibrate import calibrate
 from m2a.cli import plain_console
+from m2a.data.archives import unpacked
 from m2a.data.box_scores import load_scorer
 from m2a.errors import DataError, ModelError
 from m2a.finetune import reports
@@ -49,6 +50,13 @@ def main() -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        given = [options.data, *getattr(options, "more", ())]
+        sets = [unpacked(path, Path(scratch, str(place))) for place, path in enumerate(given)]
+        _run(options, sets)
+
+
+def _run(options: argparse.Namespace, sets: list[Path]) -> None:
     console, out = plain_console(), options.out
     if out.is_file() or (out.exists() and any(out.iterdir()) and not options.overwrite):
         raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
@@ -56,7 +64,7 @@ def run(options: argparse.Namespace) -> None:
     keep_freed_memory()
     torch.manual_seed(options.seed)
     data = prepare_data(
-        options.data, options.val, options.group_by, options.labels, options.seed, console.print
+        sets, options.val, options.group_by, options.labels, options.seed, console.print
     )
     if options.task not in (None, data.task):
         raise DataError(f"{options.data} is laid out for {data.task}, not for {options.task}")
@@ -134,9 +142,11 @@ def _read_source(options: argparse.Namespace, console: Console) -> Checkpoint:
 
 def _calibrate(checkpoint: Checkpoint, data: Data, console: Console) -> None:
     checkpoint.preprocessing = replace(checkpoint.preprocessing, crop=0.0)
-    paths = [sample.path for sample in data.training]
+    if not data.clean:
+        console.print("Reviewed frames may be degraded, so the model keeps its calibration.")
+        return
     with suppress(DataError):  # blank frames have no spectrum, which needn't stop the training
-        checkpoint.calibration = calibrate(paths, checkpoint.preprocessing, console.print)
+        checkpoint.calibration = calibrate(data.clean, checkpoint.preprocessing, console.print)
 
 
 def _save(checkpoint: Checkpoint, out: Path) -> None:

@@ -1,6 +1,6 @@
 """From the user's folders to training samples, validation samples and class names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unicodedata import normalize
 
@@ -9,6 +9,7 @@ from m2a.data.files import Note
 from m2a.data.labels import class_key, match_labels
 from m2a.data.layouts import choose_split, find_splits
 from m2a.data.masks import highest_class
+from m2a.data.review_export import is_export
 from m2a.data.samples import CARLA_CLASSES, Mask, Sample, find_samples, readable
 from m2a.errors import DataError
 from m2a.finetune.splits import split_by_group, split_off_ends, split_off_stretches
@@ -20,43 +21,67 @@ class Data:
     labels: list[str]
     training: list[Sample]
     validation: list[Sample]
+    clean: list[Path] = field(default_factory=list)  # to calibrate on
 
 
 def prepare_data(
-    data: Path,
+    data: Path | list[Path],
     val: Path | None,
     group_by: str | None,
     labels: list[str] | None,
     seed: int,
     note: Note,
 ) -> Data:
+    """`val` and `group_by` are for the first data set. Each further one holds out its own share."""
+    first, *more = data if isinstance(data, list) else [data]
     labels = labels and [normalize("NFC", label) for label in labels]
     val = val and choose_split(val, ("val", "test"), note)
-    if splits := find_splits(data, note):
+    training, validation, clean = [], [], list[Path]()
+    for each in (first, *more):
+        own = (val, group_by) if each is first else (None, None)
+        kept, held_out = _split(each, *own, seed, note)
+        training += kept
+        validation += held_out
+        clean = clean or ([] if is_export(each) else [sample.path for sample in kept])
+    if not validation:
+        raise DataError(f"{first} has too few images or groups to hold some out; give --val")
+    if len({type(sample.truth) for sample in training + validation}) > 1:
+        raise DataError(
+            f"{' and '.join(map(str, filter(None, (first, *more, val))))} differ in their kind of "
+            "labels: class labels, masks or boxes"
+        )
+    return replace(_with_labels(training, validation, labels, note), clean=clean)
+
+
+def _split(
+    data: Path, val: Path | None, group_by: str | None, seed: int, note: Note
+) -> tuple[list[Sample], list[Sample]]:
+    if not is_export(data) and (splits := find_splits(data, note)):
         data, val = _use_splits(splits, data, val, group_by, note)
     samples = _usable(data, note)
     if val:
-        training, validation = samples, _usable(val, note)
-    elif group_by:
-        training, validation = split_by_group(samples, group_by, seed)
-    elif isinstance(samples[0].truth, Boxes):
-        training, validation = split_off_stretches(samples)
+        return samples, _usable(val, note)
+    if group_by:
+        return split_by_group(samples, group_by, seed)
+    if isinstance(samples[0].truth, Boxes):
         note(
             "Validating on a few stretches of the frames. If the same scenes recur in the data, "
             "--val gives a truer figure."
         )
+        return split_off_stretches(samples)
+    if is_export(data):
+        note(f"Adding {len(samples)} reviewed frames, and validating on the last of each class.")
     else:
-        training, validation = split_off_ends(samples)
         note(
             "Validating on the last frames of each class. If the same scenes recur in the data, "
             "--val or --group-by gives a truer figure."
         )
-    if not validation:
-        raise DataError(f"{data} has too few images or groups to hold some out; give --val")
-    if len({type(sample.truth) for sample in training + validation}) > 1:
-        raise DataError(
-            f"{data} and {val} differ in their kind of labels: class labels, masks or boxes"
-        )
+    return split_off_ends(samples)
+
+
+def _with_labels(
+    training: list[Sample], validation: list[Sample], labels: list[str] | None, note: Note
+) -> Data:
     if isinstance(training[0].truth, Boxes):
         return Data(
             "detection", _box_labels(training, validation, labels, note), training, validation

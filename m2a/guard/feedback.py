@@ -3,9 +3,9 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,31 +20,50 @@ HOLDS_FOR_FRAMES = 1000
 SIGNIFICANCE = 1 / 8  # of the sign test; three frames to none are enough
 ADAPTED_ONLY, FROZEN_ONLY = 1, -1  # which model got a frame right; 0 is both or neither
 
+Better = Literal["adapted", "frozen", "undecided"]
+
 
 @dataclass(frozen=True)
 class FeedbackReport:
     frames: int
     adapted_correct: int
     frozen_correct: int
-    better: Literal["adapted", "frozen", "undecided"]  # counting earlier feedback that still holds
+    better: Better  # counting earlier feedback that still holds
+
+
+class Judgement(NamedTuple):
+    frame: int  # a hash
+    label: int
+    outcome: int  # ADAPTED_ONLY, FROZEN_ONLY or 0
 
 
 def apply_feedback(
     model: Model, state: State, frames: Tensor, truths: Sequence[int]
 ) -> Work[tuple[State, FeedbackReport]]:
     if not model.task.one_class_per_frame:
-        raise DataError("feedback takes one label for each frame, so it needs a classifier")
-    truth, seen, guard = torch.tensor(truths), state.answers.frames, state.guard
-    weights = adapted_weights(state, len(frames))
+        raise DataError(
+            "feedback takes one label for each frame, so it needs a classifier; set "
+            "`review_frames`, and label those"
+        )
+    truth, weights = torch.tensor(truths), adapted_weights(state, len(frames))
     adapted = yield from infer(model, state.stages.enhance(frames), weights)
     frozen = yield from infer(model, state.stages.enhance_for_frozen(frames), model.source)
     ours, theirs = (model.task.classes(each.logits).cpu() == truth for each in (adapted, frozen))
+    hashes = (short_hash(frame.numpy().tobytes()) for frame in frames)
+    state, better = weigh(
+        state, map(Judgement, hashes, truths, (ours.int() - theirs.int()).tolist())
+    )
+    return state, FeedbackReport(len(frames), int(ours.sum()), int(theirs.sum()), better)
 
+
+def weigh(state: State, judgements: Iterable[Judgement]) -> tuple[State, Better]:
+    """Add these to the feedback that still holds, and let a clear result decide who answers."""
+    seen, guard = state.answers.frames, state.guard
     earlier = guard.feedback if seen < guard.feedback.until_frame else Feedback()
-    feedback = _count(earlier, frames, truths, (ours.int() - theirs.int()).tolist())
+    feedback = _count(earlier, judgements)
     wins, losses = feedback.adapted_only, feedback.frozen_only
     clear = _sign_test(wins, losses) <= SIGNIFICANCE
-    better: Literal["adapted", "frozen"] = "adapted" if wins > losses else "frozen"
+    better: Better = "undecided" if not clear else "adapted" if wins > losses else "frozen"
     # A retry, or frames on which the models agree, say nothing new, and keep no old result alive.
     is_news = not torch.equal(feedback.counted, earlier.counted)
     until = seen + HOLDS_FOR_FRAMES if is_news else earlier.until_frame
@@ -57,20 +76,18 @@ def apply_feedback(
         guard = guard.with_event(
             "feedback", seen, reason, doubtful=better == "frozen", trying_since=seen
         )
-    report = FeedbackReport(
-        len(frames), int(ours.sum()), int(theirs.sum()), better if clear else "undecided"
-    )
-    return replace(state, guard=guard) if state.settings.guard else state, report
+    return replace(state, guard=guard) if state.settings.guard else state, better
 
 
-def _count(
-    feedback: Feedback, frames: Tensor, truths: Sequence[int], outcomes: Sequence[int]
-) -> Feedback:
+def short_hash(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=6).digest())
+
+
+def _count(feedback: Feedback, judgements: Iterable[Judgement]) -> Feedback:
     """Each frame counts once. Sent again with another label, it takes the place of the first."""
     counts = Counter({ADAPTED_ONLY: feedback.adapted_only, FROZEN_ONLY: feedback.frozen_only})
     counted = {key: (truth, outcome) for key, truth, outcome in feedback.counted.tolist()}
-    for frame, truth, outcome in zip(frames, truths, outcomes, strict=True):
-        key = int.from_bytes(hashlib.blake2b(frame.numpy().tobytes(), digest_size=6).digest())
+    for key, truth, outcome in judgements:
         if key in counted:
             if counted[key][0] == truth:
                 continue

@@ -53,6 +53,10 @@ class Stages(Stored):
         return (self.by_name[name] for name in self.on)
 
     @property
+    def equalise(self) -> bool:
+        return bool((equaliser := self.equaliser) and equaliser.has_repair and equaliser.trusted)
+
+    @property
     def alter_frames(self) -> bool:
         return any(stage.alters_frames for stage in self)
 

@@ -101,8 +101,8 @@ def with_earlier_baseline(state: State) -> State:
     monitor = state.monitor
     if not any(monitor.earlier_baseline):
         raise DataError("the stream has had no baseline before this one")
-    earlier = {"baseline": monitor.earlier_baseline, "baseline_spectrum": monitor.earlier_spectrum}
-    return replace(state, monitor=replace(monitor, **earlier))
+    baseline, spectrum = monitor.earlier_baseline, monitor.earlier_spectrum
+    return replace(state, monitor=replace(monitor, baseline=baseline, baseline_spectrum=spectrum))
 
 
 def recent_spectrum(state: State) -> tuple[float, ...]:

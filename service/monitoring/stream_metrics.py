@@ -13,9 +13,11 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from m2a.models.model import Model
 from m2a.state.guard import EVENT_KINDS, VERDICTS
 from m2a.state.monitor import BINS
 from m2a.stats import LARGEST_SHARES, MOST_CLASSES
+from service.monitoring.class_counts import ClassCounts
 from service.runtime.engine import Engine
 from service.sessions.session import Session
 from service.status import STATUSES
@@ -96,6 +98,8 @@ class EngineCollector(Collector):
         yield from self._statuses(sessions)
         yield from _stats(shown)
         yield _objects(shown, self.engine.model.labels)
+        yield _answers(shown, self.engine.class_counts)
+        yield from _accuracies(shown, self.engine.model)
         yield _confidence(shown)
         yield _guard_events(shown)
 
@@ -186,6 +190,34 @@ def _objects(sessions: list[Session], labels: list[str]) -> Metric:
             for label, count in counts.most_common(None if few else LARGEST_SHARES):
                 family.add_metric([session.name, label], count)
     return family
+
+
+def _answers(sessions: list[Session], classes: ClassCounts) -> Metric:
+    family = CounterMetricFamily(
+        "m2a_answers", "Frames answered by class, or a detector's boxes", labels=["stream", "class"]
+    )
+    for session in sessions:
+        for label, count in classes.series(session.answered).items():
+            family.add_metric([session.name, label], count)
+    return family
+
+
+def _accuracies(sessions: list[Session], model: Model) -> Iterator[Metric]:
+    labels = GaugeMetricFamily("m2a_labelled_frames", "Behind the accuracy", labels=["stream"])
+    family = GaugeMetricFamily(
+        "m2a_accuracy",
+        "Measured on labelled frames, with the bounds of its 95 % interval",
+        labels=["stream", "of", "bound"],
+    )
+    for session in sessions:
+        accuracy = session.accuracy(model)
+        labels.add_metric([session.name], accuracy.labelled if accuracy else 0)
+        for name in ("served", "frozen", "difference"):
+            if interval := getattr(accuracy, f"{name}_interval", None):
+                values = (getattr(accuracy, name), *interval)
+                for bound, value in zip(("estimate", "low", "high"), values, strict=True):
+                    family.add_metric([session.name, name, bound], value)
+    yield from (labels, family)
 
 
 def _confidence(sessions: list[Session]) -> Metric:

@@ -12,15 +12,18 @@ from m2a.answering import Answer
 from m2a.data.labels import match_labels
 from m2a.guard.feedback import FeedbackReport, apply_feedback
 from m2a.images import base64_png
+from m2a.review.questions import Reading
 from m2a.stream import masked_views
 from m2a.tasks import Framing
 from service.errors import Refusal
+from service.footage.frames import Upload
+from service.monitoring.class_counts import reading_of
 from service.routes.parameters import Overrides, Ready, StreamName
 from service.routes.streams import require
-from service.routes.uploads import Admitted, Upload, admit, documented_body
+from service.routes.uploads import Admitted, admit, documented_body
 from service.runtime.engine import Engine
 from service.runtime.scheduler import Priority
-from service.schemas import FrameDetections, FramePrediction, Predictions, Views
+from service.schemas import Predictions, Views, as_prediction
 
 T = TypeVar("T")
 
@@ -34,6 +37,7 @@ class Answered:
 
     stream: str
     adapt: bool
+    trial: bool
     answer: Answer
     framings: Sequence[Framing]
     threshold: float | None
@@ -48,11 +52,16 @@ async def predict(
     adapt: Annotated[bool, Query(description="false only predicts")] = True,
     top_k: Annotated[int, Query(ge=1, description="classes in each `top`")] = 1,
     crop: Annotated[bool, Query(description="false resizes whole, even if the model crops")] = True,
+    trial: Annotated[
+        bool, Query(description="for a test photo: it isn't learned from, and makes no stream")
+    ] = False,
 ) -> Response:
     """Answer from the weights as they are, then learn from the frames."""
     async with admit(request, engine, stream) as admitted:
         uploads = await admitted.uploads()
-        answered = await answer_uploads(admitted, uploads, overrides, adapt=adapt, crop=crop)
+        answered = await answer_uploads(
+            admitted, uploads, overrides, adapt=adapt and not trial, crop=crop, trial=trial
+        )
     # The JSON is written frame by frame beside the event loop, which a long reply would stall.
     predictions = await read_answer(engine, answered, top_k, _as_json)
     head = Predictions(
@@ -67,8 +76,7 @@ async def predict(
 
 
 def _as_json(fields: dict[str, Any]) -> str:
-    schema = FrameDetections if "boxes" in fields else FramePrediction
-    return schema(**fields).model_dump_json(exclude_none=True)
+    return as_prediction(fields).model_dump_json(exclude_none=True)
 
 
 async def answer_uploads(
@@ -78,14 +86,15 @@ async def answer_uploads(
     *,
     adapt: bool,
     crop: bool = True,
+    trial: bool = False,
 ) -> Answered:
     async def work() -> Answered:
         slot = admitted.slot
-        frames = await admitted.decode(uploads, overrides, crop=crop, create=True)
+        frames = await admitted.decode(uploads, overrides, crop=crop, create=not trial)
         answer = await admitted.engine.predict(
-            slot, frames.pixels, frames.aspects, admitted.held, adapt=adapt
+            slot, frames, admitted.held, adapt=adapt, trial=trial
         )
-        return Answered(slot.stream, adapt, answer, frames.framings, frames.threshold)
+        return Answered(slot.stream, adapt, trial, answer, frames.framings, frames.threshold)
 
     return await admitted.unless_given_up(work())
 
@@ -99,14 +108,15 @@ async def read_answer(
     def cost(row: int) -> int:
         return task.reply_bytes_per_pixel * math.prod(framings[row].size)
 
-    def read(row: int) -> tuple[T, dict[str, int] | None]:
+    def read(row: int) -> tuple[T, Reading]:
         logits = answered.answer.logits[row]
         fields = task.reply(task.answer(logits, labels, framings[row], top_k, answered.threshold))
-        return write(fields), fields.get("counts")
+        return write(fields), reading_of(fields)
 
     results = await engine.decoders.map(answered.stream, range(len(framings)), cost, read)
-    if (counts := results[-1][1]) is not None:
-        engine.note_objects(answered.stream, counts, adapt=answered.adapt)
+    if not answered.trial:
+        readings = [reading for _, reading in results]
+        engine.note_answers(answered.stream, readings, adapt=answered.adapt)
     return [written for written, _ in results]
 
 

@@ -96,5 +96,5 @@ async def _restore(
         if only:
             take = partial(with_weights_of, engine.model, session.state, state)
             state = await engine.decoders.run(f"restoring {stream}", COPIES * len(data), take)
-        await engine.sessions.install(session, state)
+        await engine.sessions.install(session, state, restored=True)
         return describe(engine, session)

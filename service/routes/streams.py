@@ -18,6 +18,7 @@ from m2a.state.stream import (
     with_settings,
 )
 from service.errors import Refusal
+from service.notices import warn
 from service.routes.parameters import Ready, StreamName
 from service.runtime.engine import Engine
 from service.schemas import (
@@ -122,6 +123,7 @@ def describe(engine: Engine, session: Session) -> StreamState:
         stream=session.name,
         settings=session.state.settings,
         last_frame=datetime.fromtimestamp(at, UTC) if at else None,
+        accuracy=session.accuracy(engine.model),
     )
 
 
@@ -146,6 +148,8 @@ async def change_stream(
         change = partial(with_settings, engine.model, session.state, changes)
         state = await _make(engine, session, change)
         await engine.sessions.install(session, state)
+        if changes.get("review_frames") == 0 and session.review.labelled:
+            warn("labelled frames stay; DELETE /review removes them")
         return session.state.settings
 
 

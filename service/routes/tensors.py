@@ -17,8 +17,9 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from m2a.images.roi import parse_roi
 from service.config import MB
 from service.errors import Refusal
+from service.footage.frames import Upload
 from service.notices import warn_of_ignored
-from service.routes.uploads import TEXT, Admitted, Upload, join
+from service.routes.uploads import TEXT, Admitted, join
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 DATATYPES = {"O": "BYTES", "b": "BOOL", "i": "INT64", "f": "FP32"}  # by NumPy's kind

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,7 +10,6 @@ from io import BytesIO
 from typing import Any, TypeVar, cast
 
 from fastapi import Request
-from PIL import Image
 from python_multipart.exceptions import FormParserError
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
@@ -21,6 +20,7 @@ from m2a.answering import seen_frame, threshold_of
 from m2a.images import decoding_bytes, read_image
 from m2a.tasks import Framing
 from service.errors import Refusal
+from service.footage.frames import Frames, Upload
 from service.notices import warn_of_ignored
 from service.runtime.admission import Slot
 from service.runtime.engine import Engine
@@ -33,26 +33,6 @@ UNPACED_BYTES = 4 << 20
 PACED_BYTES_A_SECOND = 50e6
 TEXT = re.compile(rb'\s{0,64}([{\["]|data:|[\w+/]{64})')  # no image file begins so
 _FILE = {"type": "string", "format": "binary"}
-
-
-@dataclass(frozen=True)
-class Upload:
-    name: str
-    content: bytes | Image.Image
-
-    @property
-    def bytes_held(self) -> int:
-        """Pillow keeps 4 bytes for each pixel, and a pointer for each row."""
-        image = self.content
-        return len(image) if isinstance(image, bytes) else (4 * image.width + 8) * image.height
-
-
-@dataclass(frozen=True)
-class Frames:
-    pixels: Tensor
-    aspects: Tensor  # that they had before they were stacked
-    framings: Sequence[Framing]
-    threshold: float | None  # that their answers are read with
 
 
 @dataclass
@@ -142,7 +122,7 @@ class Admitted:
     ) -> Frames:
         """As the stream's settings say, or this request's `overrides` of them.
 
-        It empties the list, whose bytes then no longer count in the queue.
+        It empties the list. Only what an operator may look at then still counts in the queue.
         """
         options, model, stream = self.engine.options, self.engine.model, self.slot.stream
         if len(uploads) > options.max_files:
@@ -170,9 +150,11 @@ class Admitted:
             stack = partial(model.preprocessing.stack, separate)
             # One frame isn't worth a change of thread.
             pixels, aspects = stack() if len(seen) == 1 else await decoders.run(stream, 0, stack)
+        shown = len(uploads) if settings.review_frames else bool(options.live_view_mb)
+        kept = uploads[-shown:] if create and shown else []
         uploads.clear()
-        self.slot.hold(bytes=0)
-        return Frames(pixels, aspects, framings, threshold_of(model, settings))
+        self.slot.hold(bytes=min(self.slot.bytes, sum(upload.bytes_held for upload in kept)))
+        return Frames(pixels, aspects, framings, threshold_of(model, settings), settings.roi, kept)
 
     async def unless_given_up(self, work: Awaitable[T]) -> T:
         """The work is dropped if its client leaves, or a draining server runs out of time.

@@ -2,18 +2,21 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
-
-from torch import Tensor
 
 from m2a import pipeline
 from m2a.answering import Answer
 from m2a.learning import is_due
 from m2a.models.model import Model
-from m2a.state.stream import merge_learning
+from m2a.review.questions import Reading
+from m2a.state.stream import State, merge_learning
 from service.config import MB, Options
+from service.footage.frames import Frames
+from service.footage.sampler import Sampler
+from service.monitoring.class_counts import ClassCounts
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
 from service.runtime.admission import Queue, Slot
@@ -46,43 +49,55 @@ class Engine:
         self.persistence = Persistence(store, self.model, options, metrics)
         self.sessions = Sessions(self.persistence, options)
         self.snapshots = Snapshots(store)
-        self.large_restore = asyncio.Lock()
+        self.sampler = Sampler(self.sessions, self.worker, self.decoders)
+        self.class_counts = ClassCounts.of(self.model, options)
+        self.large_restore, self.large_export = asyncio.Lock(), asyncio.Lock()
         self.out_of_time = asyncio.Event()  # while draining: what is unanswered is refused
         self._tasks: set[asyncio.Task[None]] = set()
         self._start(maintain(self.sessions))
 
     async def predict(
-        self, slot: Slot, frames: Tensor, aspects: Tensor, held: AsyncExitStack, *, adapt: bool
+        self, slot: Slot, frames: Frames, held: AsyncExitStack, *, adapt: bool, trial: bool = False
     ) -> Answer:
-        """Answer now. Learning follows, and takes over the request's slot, which `held` has."""
+        """Answer now. Learning follows, and takes over the request's slot, which `held` has.
+
+        A trial leaves no trace, and makes no stream.
+        """
+        count = len(frames.pixels)
         with self.metrics.stage("wait"):
-            session = await held.enter_async_context(self.sessions.locked(slot.stream, create=True))
-        self.memory.check_batch(session.state, len(frames), adapt=adapt)
+            locking = self.sessions.locked(slot.stream, create=not trial)
+            session = await held.enter_async_context(locking)
+        self.memory.check_batch(session.state, count, adapt=adapt)
         await self.sessions.allow(session, session.state.settings)
-        known = session.exists or len(frames) > self.model.pass_rows
-        account = session.name if known else NEW_STREAMS
+        account = session.name if session.exists or count > self.model.pass_rows else NEW_STREAMS
         if adapt:
-            running = pipeline.process(self.model, session.state, frames, aspects)
+            running = pipeline.process(self.model, session.state, frames.pixels, frames.aspects)
             work = pipeline.until_answer(running)
         else:
-            work = pipeline.predict_only(self.model, session.state, frames, aspects)
+            work = pipeline.predict_only(self.model, session.state, frames.pixels, frames.aspects)
         with self.metrics.stage("answer"):
-            answer = await self.worker.do(work, Priority.ANSWER, account, len(frames))
+            answer = await self.worker.do(work, Priority.ANSWER, account, count)
+        self.metrics.frames.labels(answer.served_by).inc(count)
+        if trial:
+            return answer
         if session.is_from_camera(adapt):
             session.last_frame_at = time.time()
-        self.metrics.frames.labels(answer.served_by).inc(len(frames))
+        show = partial(self._show, session, slot, frames, answer)
         if adapt:
-            self._start(self._learn(session, running, held.pop_all(), account))
-        elif not session.exists or time.time() - session.saved_at > MARK_USE_SECONDS:
+            self._start(self._learn(session, running, show, held.pop_all(), account))
+            return answer
+        if not session.exists or time.time() - session.saved_at > MARK_USE_SECONDS:
             await self.sessions.install(session, session.state)
-        else:
-            self.sessions.stored[session.name] = time.time()
+        self.sessions.stored[session.name] = time.time()
+        if session.is_from_camera(adapt):
+            await show(session.state)
         return answer
 
-    def note_objects(self, stream: str, counts: dict[str, int], *, adapt: bool) -> None:
+    def note_answers(self, stream: str, readings: Sequence[Reading], *, adapt: bool) -> None:
         session = self.sessions.in_memory.get(stream)
         if session and session.is_from_camera(adapt):
-            session.objects = counts
+            self.class_counts.add(session.answered, readings)
+            session.objects = None if isinstance(readings[-1], str) else readings[-1]
 
     async def drain(self) -> list[str]:
         """Finish what was accepted, within `--drain-seconds`. It returns the unsaved streams."""
@@ -99,12 +114,27 @@ class Engine:
         await asyncio.gather(saving, save_changed(self.sessions))
         return [name for name, session in self.sessions.in_memory.items() if session.at_risk]
 
+    async def _show(
+        self, session: Session, slot: Slot, frames: Frames, answer: Answer, state: State
+    ) -> None:
+        """Keep what an operator may look at, and let go of the uploads."""
+        self.sessions.live.note(session.name, frames, answer, state.stages)
+        await self.sampler.offer(session, state, frames, answer)
+        frames.uploads.clear()
+        slot.hold(bytes=0)
+
     async def _learn(
-        self, session: Session, running: pipeline.Process, held: AsyncExitStack, account: str
+        self,
+        session: Session,
+        running: pipeline.Process,
+        show: Callable[[State], Awaitable[None]],
+        held: AsyncExitStack,
+        account: str,
     ) -> None:
         """A step that is stopped leaves its frames pending."""
         async with held:
             state = await asyncio.to_thread(pipeline.until_enqueued, running)
+            await show(state)
             in_spare_time = state.settings.budget == "auto"
             if is_due(state) and not in_spare_time and self._may_learn(session):
                 work = pipeline.until_learned(running)

@@ -23,7 +23,7 @@ class Eviction:
 
     @property
     def memory_bytes(self) -> int:
-        return sum(session.stats.memory_bytes for session in list(self.in_memory.values()))
+        return sum(session.memory_bytes for session in list(self.in_memory.values()))
 
     async def wait_for_room(self) -> bool:
         """False if sessions still fill the memory after a while, busy or unsaved."""
@@ -62,10 +62,10 @@ class Eviction:
                 break
             if session.users:
                 continue
-            state = session.state
+            state, size = session.state, session.memory_bytes
             await self.persistence.save(session)
             if not session.at_risk and self.evict(session):
-                excess -= session.stats.memory_bytes
+                excess -= size
             elif session.at_risk and session.state is state and not session.provisional:
                 await asyncio.sleep(1)  # a failing store isn't asked many times a second
                 return

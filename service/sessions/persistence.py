@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from m2a.models.model import Model
@@ -15,11 +16,12 @@ from service.config import Options
 from service.errors import StoreError
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
-from service.sessions.session import Session
+from service.sessions.session import NO_REVIEW, Session
 from service.status import Summary, summarise
 from service.storage.base import Store
 from service.storage.listing import Listing
 from service.storage.notes import Notes
+from service.storage.reviews import Reviews
 from service.storage.saves import Saves
 from service.threads import background_threads
 
@@ -37,9 +39,9 @@ class Persistence:
         self, store: Store, model: Model, options: Options, metrics: ServerMetrics
     ) -> None:
         self.model, self.options, self.metrics = model, options, metrics
-        self.saves = Saves(
-            store, model, lambda damage: self._report("damaged", damage), options.save_frames
-        )
+        report_damage = partial(self._report, "damaged")
+        self.saves = Saves(store, model, report_damage, options.save_frames)
+        self.reviews = Reviews(store, self.saves, report_damage)
         self.start = self._with_stats(None, options.stream_defaults())  # of each new stream
         self.background_saves = asyncio.Semaphore(SAVES_AT_ONCE)
         self._large_save = asyncio.Lock()  # each keeps a core busy for seconds
@@ -106,12 +108,16 @@ class Persistence:
             session.stale = True
         loaded = await self.call_store("load", self.saves.load, session.name)
         stored = loaded.settings is not None
+        review = NO_REVIEW
+        if stored or loaded.revision:  # labels outlast saves that are damaged
+            review = await self.call_store("load", self.reviews.load, session.name)
         if stored or (session.exists and not session.provisional):
             session.stop_learning()
             found = self.start
             if loaded.settings:
                 found = await asyncio.to_thread(self._with_stats, loaded.state, loaded.settings)
             session.update(*found)
+            session.take_stored_review(review)
             session.history.clear()
             session.history.extend(loaded.notes.history)
             session.last_frame_at = (
@@ -121,6 +127,8 @@ class Persistence:
             session.exists, session.unsaved, session.saved_at = stored, False, 0
             session.returning = stored
             session.trains_whole_model &= stored
+        elif review.frames:
+            session.take_stored_review(review)
         if loaded.other_model:
             models = {"was": loaded.other_model, "now": self.model.fingerprint}
             log.warning(RESTARTED, extra={"stream": session.name, **models})
@@ -137,20 +145,35 @@ class Persistence:
             notes = Notes(session.summary(self.model), tuple(session.history))
             with suppress(StoreError):
                 if revision := await self.call_store("save", self.saves.save, *arguments, notes):
-                    session.revision, session.unsaved = revision, session.state is not state
+                    session.revision = revision
                     self.metrics.saves.inc()
+                    await self._save_review(session)
+                    has_changed = session.review is not session.saved_review
+                    session.unsaved = has_changed or session.state is not state
                 else:
                     session.stale, session.unsaved = True, False
                     log.info(
                         "yielded to another server's later state", extra={"stream": session.name}
                     )
 
+    async def _save_review(self, session: Session) -> None:
+        """After the stream's own save, which has shown that this server still owns it."""
+        review, footage = session.review, dict(session.footage)
+        if review is not session.saved_review:
+            await self.call_store("save", self.reviews.save, session.name, review, footage)
+            session.saved_review = review
+            for frame in review.frames:
+                session.footage.pop(frame.id, None)
+
     async def delete(self, session: Session) -> bool:
         """False if the stream's files are only marked as deleted, and stay in the store."""
         async with session.storing:
-            removed = await self.call_store("delete", self.saves.delete, session.name)
+            removed = await self.call_store("delete", self.reviews.delete, session.name)
+            session.take_stored_review(NO_REVIEW)
+            removed &= await self.call_store("delete", self.saves.delete, session.name)
             session.update(*self.start)
             session.history.clear()
+            session.answered.clear()
             session.objects = None
             session.exists = session.unsaved = session.provisional = session.adapted = False
             session.stale, session.last_frame_at, session.trains_whole_model = True, None, False

@@ -4,13 +4,16 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 
 from m2a.methods import METHODS
+from m2a.review.sample import Room, Sample
 from m2a.settings import Settings
 from m2a.state.stream import State
 from m2a.stats import stream_stats
-from service.config import Options
+from service.config import MB, Options
 from service.errors import Refusal, StoreError
+from service.footage.live import LiveView
 from service.monitoring.logs import log
 from service.notices import warn
 from service.sessions.eviction import Eviction
@@ -34,6 +37,7 @@ class Sessions:
         self.persistence, self.options, self.model = persistence, options, persistence.model
         self.in_memory: dict[str, Session] = {}
         self.stored: dict[str, float] = {}  # every stream that is known, and when it last changed
+        self.live = LiveView(options.live_view_mb * MB)
         self.overview = Overview(self.in_memory, persistence)
         self.eviction = Eviction(self.in_memory, persistence, self.overview)
 
@@ -88,7 +92,7 @@ class Sessions:
             elif session.unsaved:
                 warn(NOT_SAVED, status=202)
 
-    async def install(self, session: Session, state: State) -> None:
+    async def install(self, session: Session, state: State, *, restored: bool = False) -> None:
         """Make a state the stream's own. The caller holds the session's lock."""
         await self.allow(session, state.settings)
         shown = await asyncio.to_thread(stream_stats, self.model, state)
@@ -96,10 +100,30 @@ class Sessions:
             log.warning(
                 "guard", extra={"stream": session.name, "event": event.kind, "reason": event.reason}
             )
+        before = session.state
         session.update(state, shown)
-        session.note_moment()
+        if state.monitor is not before.monitor or state.answers is not before.answers:
+            session.note_moment()
+        if session.review.frames and (restored or state.step < before.step):
+            self.keep_review(session, replace(session.review, weights_since=time.time()))
+        if session.review.frames and state.settings.review_frames < before.settings.review_frames:
+            self.keep_review(session, session.review)
         session.exists = session.unsaved = True
         self.stored[session.name] = time.time()
+
+    def review_room(self, state: State) -> Room:
+        return Room(state.settings.review_frames, self.options.review_mb * MB)
+
+    def keep_review(self, session: Session, sample: Sample) -> None:
+        """Make a sample the stream's own, within its room. The caller holds the session's lock."""
+        sample = sample.within(self.review_room(session.state))
+        kept = {frame.id for frame in sample.frames}
+        if lost := [frame for frame in session.review.labelled if frame.id not in kept]:
+            log.warning(
+                "labelled frames removed", extra={"stream": session.name, "frames": len(lost)}
+            )
+        session.footage = {id: footage for id, footage in session.footage.items() if id in kept}
+        session.review, session.unsaved = sample, True
 
     async def allow(self, session: Session, settings: Settings) -> None:
         """Refuse one more stream that trains all weights, if too many do. Those that do go on."""
@@ -125,6 +149,7 @@ class Sessions:
                 warn(NOT_REMOVED)
             self.stored.pop(name, None)
             self.overview.forget(name)
+            self.live.forget(name)
         return existed
 
     @contextmanager

@@ -3,18 +3,24 @@
 import asyncio
 import secrets
 import time
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
 from m2a.models.model import Model
+from m2a.review.accuracy import Accuracy, measure
+from m2a.review.questions import question_for
+from m2a.review.sample import Sample
 from m2a.state.stream import State
 from m2a.stats import Stats
 from service.schemas import Moment
 from service.status import Summary, summarise
+from service.storage.reviews import Footage
 
 MOMENTS = 120
 SECONDS_BETWEEN_MOMENTS = 1
+NO_REVIEW = Sample()
+REVIEW_FRAME_BYTES = 1 << 10  # of its Python objects
 
 
 @dataclass(eq=False)
@@ -35,6 +41,9 @@ class Session:
     adapted: bool = False  # whether it has had frames to adapt to, even before a reset
     trains_whole_model: bool = False  # or has just been allowed to
     history: deque[Moment] = field(default_factory=lambda: deque(maxlen=MOMENTS))
+    answered: Counter[str] = field(default_factory=Counter)  # by class, for the metrics
+    review: Sample = NO_REVIEW
+    footage: dict[str, Footage] = field(default_factory=dict)  # of its frames, until that is saved
     learning: asyncio.Task[Any] | None = None
     spare_learning: asyncio.Task[None] | None = None
 
@@ -45,12 +54,18 @@ class Session:
     provisional: bool = False  # begun without the store, and so never written to it
     unsaved: bool = False
     saved_at: float = 0
+    saved_review: Sample = NO_REVIEW
     _summary: tuple[Stats, Summary] | None = None  # made when asked for, not for every frame
 
     @property
     def at_risk(self) -> bool:
         """Whether this state exists nowhere else, and no other server has gone past it."""
         return self.unsaved and not self.stale
+
+    @property
+    def memory_bytes(self) -> int:
+        unsaved = sum(footage.size for footage in list(self.footage.values()))
+        return self.stats.memory_bytes + unsaved + REVIEW_FRAME_BYTES * len(self.review.frames)
 
     def is_from_camera(self, adapt: bool) -> bool:
         """A frame that is only predicted is a test photo, unless the stream has had no other."""
@@ -66,6 +81,13 @@ class Session:
         if not made or made[0] is not stats:
             made = self._summary = stats, summarise(model, self.state, stats)
         return made[1]
+
+    def accuracy(self, model: Model) -> Accuracy | None:
+        return measure(question_for(model), self.review.frames)
+
+    def take_stored_review(self, sample: Sample) -> None:
+        self.review = self.saved_review = sample
+        self.footage = {}
 
     def note_moment(self) -> None:
         stats = self.stats

@@ -78,9 +78,9 @@ def by_stream(items: Iterable[Item], model: str) -> dict[str, Listing]:
     return listings
 
 
-def stream_folder(name: str) -> str:
+def stream_folder(name: str, under: str = "streams") -> str:
     """`Tank` becomes `!tank`, since some file systems would take it for `tank`."""
-    return "streams/" + re.sub("[A-Z]", lambda found: "!" + found[0].lower(), name)
+    return f"{under}/" + re.sub("[A-Z]", lambda found: "!" + found[0].lower(), name)
 
 
 def save_key(name: str, model: str, revision: int) -> str:

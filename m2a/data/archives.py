@@ -1,0 +1,33 @@
+"""Data that comes as a zip."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+from m2a.data.files import entries
+from m2a.errors import DataError
+
+MOST_BYTES = 8 << 30  # unpacked
+MOST_FILES = 200_000
+
+
+def unpacked(data: Path, folder: Path) -> Path:
+    """A zip's content, in that new folder. Other data stays where it is."""
+    if data.suffix.lower() != ".zip" or not data.is_file():
+        return data
+    folder = folder / data.name  # so that a message about a file names its zip
+    try:
+        folder.mkdir(parents=True)
+        with zipfile.ZipFile(data) as archive:
+            members = archive.infolist()
+            if len(members) > MOST_FILES or sum(each.file_size for each in members) > MOST_BYTES:
+                raise DataError(
+                    f"{data} holds over {MOST_FILES:,} files or {MOST_BYTES >> 30} GB; unpack it "
+                    "yourself, and give the folder"
+                )
+            archive.extractall(folder)  # which keeps every path inside the folder
+    except (zipfile.BadZipFile, zlib.error, OSError, RuntimeError, EOFError) as error:
+        raise DataError(f"{data} can't be unpacked: {error}") from error
+    inside = entries(folder)
+    is_wrapped = len(inside) == 1 and inside[0].is_dir()  # as when a folder is zipped by a click
+    return inside[0] if is_wrapped else folder

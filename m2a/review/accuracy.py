@@ -1,0 +1,147 @@
+"""From labelled frames to accuracies with 95 % intervals.
+
+Agreed and disputed frames are estimated apart, and then weighed by how many of each the stream has
+seen. So labelling more than their share of disputed frames sharpens the difference without moving
+it. The parts' intervals are joined by Zou and Donner's method (MOVER).
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import pairwise
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from m2a.review.questions import Question
+from m2a.review.sample import DAY, ReviewFrame
+
+Z = NormalDist().inv_cdf(0.975)
+BLOCK = 10  # labels in a row that share one weight
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Shares from 0 to 1. A detector's frame is right if all its counts are."""
+
+    labelled: int
+    served: float | None  # None for a segmenter, or until frames of both kinds have labels
+    frozen: float | None
+    difference: float
+    served_interval: Interval | None
+    frozen_interval: Interval | None
+    difference_interval: Interval
+    better: Literal["served", "frozen", "undecided"]
+    since: datetime  # the first and the last of the labelled frames
+    until: datetime
+    served_count_error: float | None  # a detector's, in objects a frame
+    frozen_count_error: float | None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """The agreed frames, or the disputed ones."""
+
+    size: float  # in the stream, from the first labelled frame to the last
+    weights: NDArray[np.float64]  # of its labelled frames; they sum to 1
+    errors: NDArray[np.int_]  # (labelled frames, 2): the served answer's and the frozen one's
+
+    @property
+    def labels(self) -> float:
+        """Kish's effective number. Uneven weights make it smaller."""
+        return float(1 / np.square(self.weights).sum())
+
+    def accuracy(self, column: int) -> Estimate:
+        """With Wilson's interval."""
+        if not len(self.weights):
+            return Estimate(0.5, 0, 1)
+        right, n = float(self.weights @ (self.errors[:, column] == 0)), self.labels
+        middle = (right + Z**2 / (2 * n)) / (1 + Z**2 / n)
+        reach = Z * math.sqrt(abs(right * (1 - right)) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
+        return Estimate(right, middle - reach, middle + reach)
+
+    def difference(self) -> Estimate:
+        """With Bonett and Price's interval for paired shares."""
+        if not len(self.weights):
+            return Estimate(0, -1, 1)
+        ours, theirs = (self.errors == 0).T
+        won, lost = float(self.weights @ (ours > theirs)), float(self.weights @ (ours < theirs))
+        n = self.labels
+        up, down = (n * won + 1) / (n + 2), (n * lost + 1) / (n + 2)
+        reach = Z * math.sqrt((up + down - (up - down) ** 2) / (n + 2))
+        return Estimate(won - lost, max(up - down - reach, -1), min(up - down + reach, 1))
+
+
+def measure(question: Question, frames: Sequence[ReviewFrame]) -> Accuracy | None:
+    """From the served model's labelled frames, within a day of the latest."""
+    own = [f for f in frames if f.label is not None and f.model == question.model.fingerprint]
+    if not own:
+        return None
+    used = [frame for frame in own if frame.time >= own[-1].time - DAY]
+    strata = agreed, disputed = [_stratum(question, used, kind) for kind in (False, True)]
+    size = agreed.size + disputed.size
+    share = disputed.size / size
+    share_error = math.sqrt(abs(used[-1].seen.variance - used[0].seen.variance)) / size
+
+    def joined(ours: Estimate, theirs: Estimate, least: float) -> tuple[float, Interval]:
+        value = (1 - share) * ours.value + share * theirs.value
+        by_share = Z * share_error * (theirs.value - ours.value)
+        below = (1 - share) * (ours.value - ours.low), share * (theirs.value - theirs.low)
+        above = (1 - share) * (ours.high - ours.value), share * (theirs.high - theirs.value)
+        low, high = value - math.hypot(*below, by_share), value + math.hypot(*above, by_share)
+        return min(max(value, least), 1), (max(low, least), min(high, 1))
+
+    # Where the two gave the same answer, no label is needed to know that neither is better.
+    among_agreed = Estimate(0, 0, 0) if question.gives_truth else agreed.difference()
+    difference, interval = joined(among_agreed, disputed.difference(), -1)
+    known = question.gives_truth and all(len(s.weights) or not s.size for s in strata)
+    served, frozen = (
+        joined(agreed.accuracy(column), disputed.accuracy(column), 0) if known else (None, None)
+        for column in (0, 1)
+    )
+    counts = known and not isinstance(used[0].label, str)
+    errors = sum(s.size / size * (s.weights @ s.errors) for s in strata) + np.zeros(2)
+    return Accuracy(
+        labelled=len(used),
+        served=served[0],
+        frozen=frozen[0],
+        difference=difference,
+        served_interval=served[1],
+        frozen_interval=frozen[1],
+        difference_interval=interval,
+        better="served" if interval[0] > 0 else "frozen" if interval[1] < 0 else "undecided",
+        since=datetime.fromtimestamp(used[0].time, UTC),
+        until=datetime.fromtimestamp(used[-1].time, UTC),
+        served_count_error=float(errors[0]) if counts else None,
+        frozen_count_error=float(errors[1]) if counts else None,
+    )
+
+
+def _stratum(question: Question, labelled: Sequence[ReviewFrame], disputed: bool) -> Stratum:
+    """Labels stand for the stretch of the stream around them, as some hours may have more."""
+
+    def place(frame: ReviewFrame) -> float:
+        return frame.seen.disputed if disputed else frame.seen.agreed
+
+    frames = [frame for frame in labelled if frame.disputed == disputed]
+    start, end = place(labelled[0]) - (labelled[0].disputed == disputed), place(labelled[-1])
+    errors = [question.errors(f.served, f.frozen, f.label) for f in frames if f.label is not None]
+    if not frames:
+        return Stratum(end - start, np.empty(0), np.empty((0, 2), int))
+    blocks = np.array_split(np.array([place(f) for f in frames]), max(1, len(frames) // BLOCK))
+    edges = [start, *((one[-1] + two[0] - 1) / 2 for one, two in pairwise(blocks)), end]
+    sizes = [len(block) for block in blocks]
+    weights = np.repeat(np.diff(edges) / sizes, sizes)
+    return Stratum(end - start, weights / weights.sum(), np.array(errors, int))

@@ -1,0 +1,96 @@
+"""What a reviewer is asked about a frame: its class, its counts, or which mask is better."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+
+from m2a.data.labels import match_labels
+from m2a.errors import DataError
+from m2a.models.model import Model
+from m2a.tasks import Framing
+
+Reading = str | dict[str, int]  # a model's answer or a label: a name, or counts by class
+
+MASK_LABELS = ("served", "frozen", "same")
+SAME_MASK = 0.95  # of the pixels
+MOST_OBJECTS = 100_000
+
+
+@dataclass(frozen=True)
+class Question(ABC):
+    model: Model
+    gives_truth: ClassVar[bool] = True  # if not, a label only ranks the two answers
+
+    def read(self, logits: Tensor, threshold: float | None) -> Reading:
+        """One frame's answer, in the form of a label."""
+        return self.model.labels[int(self.model.task.main_class(logits[None]))]
+
+    def is_disputed(self, served: Tensor, frozen: Tensor, threshold: float | None) -> bool:
+        return self.read(served, threshold) != self.read(frozen, threshold)
+
+    @abstractmethod
+    def check(self, label: Reading) -> Reading:
+        """The label in the model's own spelling."""
+
+    @abstractmethod
+    def errors(self, served: Reading, frozen: Reading, label: Reading) -> tuple[int, int]:
+        """Each answer's distance from the label. A right one's is 0."""
+
+
+class WhichClass(Question):
+    def check(self, label: Reading) -> Reading:
+        if not isinstance(label, str):
+            raise DataError(f"the label must be a class's name, such as {self.model.labels[0]!r}")
+        labels = self.model.labels
+        return label if label in labels else labels[match_labels([label], labels)[label]]
+
+    def errors(self, served: Reading, frozen: Reading, label: Reading) -> tuple[int, int]:
+        return served != label, frozen != label
+
+
+class HowMany(Question):
+    def read(self, logits: Tensor, threshold: float | None) -> Reading:
+        found = self.model.task.answer(logits, self.model.labels, Framing((1, 1)), 1, threshold)
+        return dict(found.counts)
+
+    def check(self, label: Reading) -> Reading:
+        labels = self.model.labels
+        if isinstance(label, str) or not all(0 <= n <= MOST_OBJECTS for n in label.values()):
+            raise DataError(
+                f"the label must give each class a count from 0 to {MOST_OBJECTS:,}, such as "
+                f'{{"{labels[-1]}": 2}}; {{}} is an empty frame'
+            )
+        indices = match_labels((name for name in label if name not in labels), labels)
+        named = {labels[indices[name]] if name in indices else name: n for name, n in label.items()}
+        if len(named) < len(label):
+            raise DataError("the label names a class twice; give each class one count")
+        return {name: count for name, count in named.items() if count}
+
+    def errors(self, served: Reading, frozen: Reading, label: Reading) -> tuple[int, int]:
+        truth = Counter(label)
+        ours, theirs = ((Counter(a) - truth) + (truth - Counter(a)) for a in (served, frozen))
+        return ours.total(), theirs.total()
+
+
+class WhichMask(Question):
+    gives_truth = False
+
+    def is_disputed(self, served: Tensor, frozen: Tensor, threshold: float | None) -> bool:
+        return self.model.task.agreement(served[None], frozen[None]).item() < SAME_MASK
+
+    def check(self, label: Reading) -> Reading:
+        if not isinstance(label, str) or label.strip().lower() not in MASK_LABELS:
+            raise DataError(f"the label must say which mask is better: {', '.join(MASK_LABELS)}")
+        return label.strip().lower()
+
+    def errors(self, served: Reading, frozen: Reading, label: Reading) -> tuple[int, int]:
+        return label == "frozen", label == "served"
+
+
+def question_for(model: Model) -> Question:
+    if model.task.one_class_per_frame:
+        return WhichClass(model)
+    return WhichMask(model) if model.task.dense else HowMany(model)

@@ -1,0 +1,78 @@
+"""Keeping some of a stream's frames for review, once they have been answered."""
+
+import random
+import secrets
+import time
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from m2a.answering import Answer
+from m2a.review.screening import Answered, Draw, screen
+from m2a.state.stream import State
+from m2a.tasks import Framing
+from service.footage.frames import Frames
+from service.footage.pictures import ImageFormat, drawn_answer, encode, picture, picture_cost
+from service.runtime.decoders import Decoders
+from service.runtime.scheduler import Priority
+from service.runtime.worker import Worker
+from service.schemas import ReviewAnswers
+from service.sessions.registry import Sessions
+from service.sessions.session import Session
+from service.storage.reviews import Footage
+
+TOP_K = 5
+
+
+@dataclass(frozen=True)
+class Sampler:
+    sessions: Sessions
+    worker: Worker
+    decoders: Decoders
+
+    async def offer(self, session: Session, state: State, frames: Frames, answer: Answer) -> None:
+        """`state` is the one that answered. The caller holds the session's lock."""
+        if not state.settings.review_frames or len(frames.uploads) < len(frames.pixels):
+            return
+        model, max_pixels = self.sessions.model, self.sessions.options.max_pixels
+        chance, keys = session.review.screening_chance, (random.random() for _ in frames.uploads)
+        draws = [Draw(row, _new_id(session), key) for row, key in enumerate(keys) if key < chance]
+        if not draws:
+            return
+        batch = Answered(
+            state, frames.pixels, frames.aspects, answer, frames.threshold, time.time()
+        )
+        work = screen(model, batch, draws, session.review, self.sessions.review_room(state))
+        sample, kept = await self.worker.do(work, Priority.LEARN, session.name, len(draws))
+
+        def cost(each: tuple[Draw, Tensor]) -> int:
+            return picture_cost(frames.uploads[each[0].row], frames.roi, max_pixels)
+
+        def record(each: tuple[Draw, Tensor]) -> tuple[ImageFormat, Footage]:
+            draw, frozen_logits = each
+            image = picture(frames.uploads[draw.row], frames.roi, max_pixels)
+            served, frozen = (
+                drawn_answer(model, logits, Framing(image.size), TOP_K, frames.threshold)
+                for logits in (answer.logits[draw.row], frozen_logits)
+            )
+            answers = ReviewAnswers(size=image.size, served=served, frozen=frozen)
+            image_format, content = encode(image)
+            return image_format, Footage(
+                content, answers.model_dump_json(exclude_none=True).encode()
+            )
+
+        recorded = await self.decoders.map(session.name, kept, cost, record)
+        for (draw, _), (image_format, footage) in zip(kept, recorded, strict=True):
+            if frame := sample.find(draw.id):
+                sized = replace(frame, image_format=image_format, bytes=footage.size)
+                sample, session.footage[draw.id] = sample.with_frame(sized), footage
+        self.sessions.keep_review(session, sample)
+
+
+def stream_of(id: str) -> str:
+    return id.rpartition("-")[0]
+
+
+def _new_id(session: Session) -> str:
+    """Random, so that a list in order of id is in no order that could bias its first labels."""
+    return f"{session.name}-{secrets.token_hex(8)}"
