@@ -23,6 +23,15 @@ def gauge(name: str, by: str = "stream") -> str:
     return f"max by ({by}) (m2a_{name}{{{ONE}}})"
 
 
+def with_status(pattern: str) -> str:
+    """Each pod counts every stream in the store, so pods aren't added up."""
+    return f'sum(max by (status) (m2a_streams_by_status{{status=~"{pattern}"}}))'
+
+
+def accuracy(of: str) -> str:
+    return f'max by (bound) (m2a_accuracy{{{ONE}, of="{of}"}})'
+
+
 def panel(builder: Any, title: str, about: str, queries: dict[str, str]) -> Any:
     builder = builder.title(title).description(about).datasource(PROMETHEUS)
     for reference, (legend, expression) in zip("ABCD", queries.items(), strict=False):
@@ -54,20 +63,21 @@ def confidence_map(model: str) -> Any:
 
 
 FLEET = [
-    number("Streams", "In memory", "sum(m2a_streams)"),
-    number("Drifting", "Drift over 0.35", "sum(max by (stream) (m2a_drift) > bool 0.35)"),
-    number(
-        "Served frozen",
-        "The guard doubts their adapted weights",
-        'sum(m2a_streams{verdict="doubtful"})',
-    ),
-    number(
-        "Silent",
-        "No frame for 15 minutes",
-        "sum(time() - max by (stream) (m2a_last_frame_timestamp_seconds) > bool 900)",
-    ),
+    number("Streams", "Stored ones included", with_status(".*")),
+    number("Silent", "No frame for 15 minutes", with_status("silent")),
+    number("Poor frames", "Dark, drifting or degraded", with_status("dark|drifting|degraded")),
+    number("Poor adapting", "Collapsed or doubtful", with_status("collapsed|doubtful")),
     number("Frames a second", "Answered", rate("m2a_answered_frames_total")).decimals(1),
     number("Store failures", "In the last hour", "sum(increase(m2a_store_failures_total[1h]))"),
+    graph(
+        "Streams by status",
+        "The same as on the live page",
+        {"{{status}}": "max by (status) (m2a_streams_by_status)"},
+    )
+    .span(24)
+    .height(6)
+    .min(0)
+    .decimals(0),
     shares(
         "Most drifted",
         "How far the frozen model's confidence is from each stream's baseline",
@@ -104,6 +114,18 @@ FLEET = [
 ]
 
 STREAM = [
+    shares("Status", "1 for the one that it has", {"{{status}}": gauge("status", "status")}),
+    shares(
+        "Measured accuracy",
+        "From reviewed frames, with the bounds of its 95 % interval",
+        {"served, {{bound}}": accuracy("served"), "frozen, {{bound}}": accuracy("frozen")},
+    ),
+    graph(
+        "Served minus frozen",
+        "Adapting helps while all three lines are above 0",
+        {"{{bound}}": accuracy("difference")},
+        "percentunit",
+    ),
     shares(
         "Mean confidence",
         "Adapting raises confidence whether or not it helps, so trust the frozen line",
@@ -145,6 +167,11 @@ STREAM = [
         "Share of recent answers, or of a detector's boxes",
         {"{{class}}": gauge("class_share", "class")},
     ),
+    graph(
+        "Answers",
+        "Frames a second by class, or a detector's boxes",
+        {"{{class}}": rate(f"m2a_answers_total{{{ONE}}}", "class")},
+    ).min(0),
     graph(
         "Objects",
         "A detector's counts in the last frame",

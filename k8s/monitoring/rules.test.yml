@@ -98,6 +98,27 @@ tests:
           - {labels: '{alertname="M2ADrift", stream="moved"}', value: 1}
           - {labels: '{alertname="M2ADetectorBlind", stream="blind"}', value: 1}
 
+  - name: alerts follow the status, and what was also so yesterday raises none
+    interval: 5m
+    input_series:
+      - {series: 'm2a_status{stream="murky", status="degraded"}', values: 0x347 1x20}
+      - {series: 'm2a_status{stream="misty-mornings", status="degraded"}', values: 0x59 1x20 0x266 1x20}
+      - {series: 'm2a_status{stream="lamp", status="dark"}', values: 0x347 1x20}
+      - {series: 'm2a_status{stream="night", status="dark"}', values: 0x59 1x20 0x266 1x20}
+      - {series: 'm2a_status{stream="first-night", status="dark"}', values: _x347 1x20}
+      - {series: 'm2a_status{stream="off", status="silent"}', values: 0x347 1x20}
+      - {series: 'm2a_drift{stream="off"}', values: 0x340 0.9x27}
+      - {series: 'm2a_accuracy{stream="harmed", of="difference", bound="high"}', values: -0.02x368}
+      - {series: 'm2a_accuracy{stream="unsure", of="difference", bound="high"}', values: 0.01x368}
+      - {series: 'm2a_accuracy{stream="unsure", of="difference", bound="low"}', values: -0.2x368}
+    promql_expr_test:
+      - expr: count by (alertname, stream) (ALERTS)
+        eval_time: 30h
+        exp_samples:
+          - {labels: '{alertname="M2ADegraded", stream="murky"}', value: 1}
+          - {labels: '{alertname="M2ADark", stream="lamp"}', value: 1}
+          - {labels: '{alertname="M2AWorseThanFrozen", stream="harmed"}', value: 1}
+
   - name: a server that is stopped pages for as long as it stays so
     interval: 5m
     input_series:

@@ -22,6 +22,10 @@ groups:
       - record: m2a:not_learning:agreement
         expr: max by (stream) (m2a_agreement and on (instance) m2a_model_info{learns="false"})
 
+      # The server works out each stream's status. A silent one's other figures are out of date.
+      - record: m2a:silent:status
+        expr: min by (stream) (m2a_status{status="silent"}) == 1
+
       - alert: M2AServerDown
         expr: |
           m2a:serving:count == 0
@@ -56,6 +60,7 @@ groups:
         expr: |
           max by (stream) (m2a_drift{stream!~"replay-.*"}) > 0.35
           unless max by (stream) (m2a_dark_ratio) > 0.5
+          unless on (stream) m2a:silent:status
           unless max by (stream) (max_over_time(m2a_drift[1h] offset 23h30m)) > 0.35
           unless on (stream) (
             m2a:detector:class_share < 0.9 unless on (stream) max by (stream) (m2a_equaliser_strength) > 0
@@ -68,10 +73,46 @@ groups:
             Look at the camera for a fogged lens, cloudy water or a moved mount. If the new scene
             is normal, POST /baseline?stream={{ $labels.stream }}.
 
+      - alert: M2ADegraded
+        expr: |
+          max by (stream) (m2a_status{status="degraded", stream!~"replay-.*"}) == 1
+          unless max by (stream) (
+            max_over_time(m2a_status{status=~"degraded|drifting"}[1h] offset 23h30m)
+          ) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.stream }} is foggy, noisy or blurred, and wasn't at this time yesterday"
+          description: >-
+            The live page says which, and shows the frame. Clean the lens or, if the new look is
+            normal, POST /baseline?stream={{ $labels.stream }}.
+
+      - alert: M2ADark
+        # A camera's first night can't be told from a fault, so it needs a day of history.
+        expr: |
+          max by (stream) (m2a_status{status="dark", stream!~"replay-.*"}) == 1
+          and max by (stream) (max_over_time(m2a_status{status="dark"}[2h] offset 23h)) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.stream }} is dark, and wasn't at this time yesterday"
+          description: Check the lamp, and whether something covers the lens.
+
+      - alert: M2AWorseThanFrozen
+        expr: max by (stream) (m2a_accuracy{of="difference", bound="high"}) < 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "By your labels, {{ $labels.stream }} was less accurate than the frozen model"
+          description: >-
+            The guard has these labels too, if it is on. Review today's frames. If it lasts, set
+            `method` to source for this stream, or retrain on its export.
+
       - alert: M2AGuardFellBack
         expr: |
           max by (stream) (m2a_guard_verdict{verdict="doubtful", stream!~"replay-.*"}) == 1
           unless max by (stream) (m2a_dark_ratio) > 0.5
+          unless on (stream) m2a:silent:status
           unless on (stream) m2a:not_learning:agreement
         for: 30m
         labels: {severity: warning}
@@ -89,6 +130,7 @@ groups:
           and max by (stream) (m2a_class_share) > 0.8
           unless max by (stream) (m2a_guard_verdict{verdict="doubtful"}) == 1
           unless max by (stream) (m2a_dark_ratio) > 0.5
+          unless on (stream) m2a:silent:status
           unless on (stream) m2a:detector:class_share
           unless on (stream) m2a:not_learning:agreement
         for: 10m
@@ -106,6 +148,7 @@ groups:
           and on (stream) m2a:detector:class_share < 0.1
           unless max by (stream) (m2a_guard_verdict{verdict="doubtful"}) == 1
           unless max by (stream) (m2a_dark_ratio) > 0.5
+          unless on (stream) m2a:silent:status
           unless on (stream) m2a:not_learning:agreement
         for: 10m
         labels: {severity: page}

@@ -80,6 +80,7 @@ def pager():
 def test_promtool_passes_the_rules_and_their_tests():
     promtool("check", "rules", MONITORING / "rules.yml")
     promtool("test", "rules", MONITORING / "rules.test.yml")
+    promtool("test", "rules", MONITORING / "class-alert.test.yml")
     promtool("check", "config", "--syntax-only", COMPOSE / "prometheus.yml")
 
 
@@ -119,7 +120,7 @@ def test_the_committed_dashboard_is_the_generated_one():
 
 
 def test_prometheus_sees_a_stream_turn_from_clean_to_corrupted(fish_server, data, tmp_path):
-    stream = fish_server.stream("turning")
+    stream = fish_server.stream("turning", review_frames=8)
     paths = [sample.path for sample in find_samples(data / "fish/stream/frames.csv")]
     drifted = 'max_over_time(ALERTS{alertname="M2ADrift", stream="turning"%s}[1h])'
     with prometheus(tmp_path, [fish_server]) as query:
@@ -134,6 +135,11 @@ def test_prometheus_sees_a_stream_turn_from_clean_to_corrupted(fish_server, data
         for start in range(256, 416, 16):
             stream.predict([corrupted_png(path, "fog", 5) for path in paths[start : start + 16]])
         eventually(lambda: query(drifted % ', alertstate="firing"'))
+        assert stream.state()["status"] == "drifting"
+        assert query('m2a_status{stream="turning", status="drifting"} == 1')
+        for frame in stream.ok("GET", "/review")["frames"]:
+            stream.ok("PUT", f"/review/{frame['id']}", json={"label": frame["served"]})
+        eventually(lambda: query('m2a_labelled_frames{stream="turning"} == 8'))
 
         panels = json.loads((MONITORING / "dashboard.json").read_bytes())["panels"]
         expressions = [target["expr"] for panel in panels for target in panel.get("targets", [])]
