@@ -106,7 +106,7 @@ class ServerOptions(BaseSettings):
     )
     metric_streams: int = Field(200, ge=0, description="most streams with metrics of their own")
     metric_classes: str | None = Field(
-        None, description="the classes that have counters: a,b,c or a file of lines; else up to 32"
+        None, description="the classes that have counters, as a,b,c; else up to 32"
     )
     live_view_mb: float = Field(
         64, ge=0, description="memory of the cameras' last frames, for the page; 0 keeps none"

@@ -33,7 +33,7 @@ from m2a.finetune.start import (
 from m2a.finetune.training import Trainer, Validation
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.hardware import choose_device, choose_precision, keep_freed_memory
-from m2a.models.loading import DEFAULT_MODEL, is_fine_tuned, read_checkpoint
+from m2a.models.loading import DEFAULT_MODEL, find_calibration, is_fine_tuned, read_checkpoint
 from m2a.models.vit import choose_attention
 from m2a.tasks import TASKS
 from m2a.tasks.base import Score
@@ -98,7 +98,7 @@ def _train_by_class(data: Data, options: argparse.Namespace, console: Console) -
     else:
         checkpoint = with_new_head(source, data, options.image_size)
     del source
-    _calibrate(checkpoint, data, console)
+    _calibrate(checkpoint, data, options.model, console)
     found = _train(checkpoint, data, options, console)
     console.print(reports.by_class(found.tally, data))
     if TASKS[data.task].one_class_per_frame:
@@ -117,7 +117,7 @@ def _train_detector(data: Data, options: argparse.Namespace, console: Console) -
         resize(checkpoint, options.image_size)
     else:
         checkpoint = with_new_head(source, data, options.image_size or DETECTOR_SIZE)
-    _calibrate(checkpoint, data, console)
+    _calibrate(checkpoint, data, options.model, console)
     rate = options.learning_rate or 1e-4
     with _trainer(checkpoint, options, console) as usual:
         trainer = DetectorTrainer(replace(usual, learning_rate=rate), checkpoint, options.head_only)
@@ -140,10 +140,11 @@ def _read_source(options: argparse.Namespace, console: Console) -> Checkpoint:
     return replace(source, guessed=None)
 
 
-def _calibrate(checkpoint: Checkpoint, data: Data, console: Console) -> None:
+def _calibrate(checkpoint: Checkpoint, data: Data, source: str, console: Console) -> None:
     checkpoint.preprocessing = replace(checkpoint.preprocessing, crop=0.0)
     if not data.clean:
-        console.print("Reviewed frames may be degraded, so the model keeps its calibration.")
+        console.print("Reviewed frames may be degraded, so the model isn't calibrated on them.")
+        checkpoint.calibration = find_calibration(source, None)
         return
     with suppress(DataError):  # blank frames have no spectrum, which needn't stop the training
         checkpoint.calibration = calibrate(data.clean, checkpoint.preprocessing, console.print)

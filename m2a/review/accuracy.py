@@ -20,7 +20,8 @@ from m2a.review.questions import Question
 from m2a.review.sample import DAY, ReviewFrame
 
 Z = NormalDist().inv_cdf(0.975)
-BLOCK = 10  # labels in a row that share one weight
+BLOCK = 10  # labels in a row that stand for one stretch of the stream
+LEAST_CHANCE = 1e-12
 
 Interval = tuple[float, float]
 
@@ -140,8 +141,11 @@ def _stratum(question: Question, labelled: Sequence[ReviewFrame], disputed: bool
     errors = [question.errors(f.served, f.frozen, f.label) for f in frames if f.label is not None]
     if not frames:
         return Stratum(end - start, np.empty(0), np.empty((0, 2), int))
-    blocks = np.array_split(np.array([place(f) for f in frames]), max(1, len(frames) // BLOCK))
-    edges = [start, *((one[-1] + two[0] - 1) / 2 for one, two in pairwise(blocks)), end]
-    sizes = [len(block) for block in blocks]
-    weights = np.repeat(np.diff(edges) / sizes, sizes)
+    # A rare dispute is kept whenever it is screened, which early frames more often are.
+    highest_key, places = max(f.key for f in frames), [place(f) for f in frames]
+    weights = np.array([1 / max(min(f.chance, highest_key), LEAST_CHANCE) for f in frames])
+    blocks = np.array_split(np.arange(len(frames)), max(1, len(frames) // BLOCK))
+    between = ((places[one[-1]] + places[two[0]] - 1) / 2 for one, two in pairwise(blocks))
+    for block, stretch in zip(blocks, np.diff([start, *between, end]), strict=True):
+        weights[block] *= stretch / weights[block].sum()
     return Stratum(end - start, weights / weights.sum(), np.array(errors, int))

@@ -41,6 +41,7 @@ class ReviewFrame:
     served: Reading
     frozen: Reading  # by the model as it was loaded, on the frame as it came
     disputed: bool
+    chance: float = 1.0  # with which frames were screened at its time
     seen: Seen = Seen()  # up to and including this one
     sample: Literal["random", "disputed"] = "random"
     displaced: bool = False  # from the sample; it stays only for its label
@@ -83,7 +84,7 @@ class Sample:
             is_past = old.displaced or old.time < frame.time - DAY or old.model != frame.model
             if is_past and (old.label is None or not old.displaced):
                 sample = sample._displace(old)
-        frames = (*sample.frames, replace(frame, seen=seen))
+        frames = (*sample.frames, replace(frame, chance=chance, seen=seen))
         return replace(sample, frames=frames, seen=seen).within(room)
 
     def within(self, room: Room) -> Self:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from m2a.cli import names
+from m2a.cli import commas
 from m2a.data.labels import match_labels
 from m2a.errors import DataError, SettingsError
 from m2a.models.model import Model
@@ -27,7 +27,7 @@ class ClassCounts:
         if not options.metric_classes:
             return cls(frozenset(model.labels if len(model.labels) <= MOST_CLASSES else ()))
         try:
-            chosen = match_labels(names(options.metric_classes), model.labels)
+            chosen = match_labels(commas(options.metric_classes), model.labels)
         except DataError as error:
             raise SettingsError(f"--metric-classes: {error}") from None
         return cls(frozenset(model.labels[index] for index in chosen.values()))
