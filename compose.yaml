@@ -20,6 +20,8 @@ services:
     command: [python, -m, service.feed, --url, "http://m2a:8000", --cameras, /cameras/cameras.csv]
     environment:
       M2A_API_KEY: ${M2A_CAMERA_KEY:-${M2A_API_KEY}}
+      M2A_MQTT: ${M2A_MQTT:-}
+      M2A_WEBHOOK: ${M2A_WEBHOOK:-}
     volumes: ["./cameras:/cameras:ro"]
     depends_on: [m2a]
     restart: on-failure

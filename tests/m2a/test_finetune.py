@@ -9,14 +9,18 @@ import torch
 from safetensors.torch import load_file
 
 from m2a import Stream, load_model
+from m2a.data.archives import unpacked
+from m2a.data.review_export import LabelledImage, write_export
 from m2a.data.samples import Sample, find_samples
 from m2a.errors import DataError, ModelError
 from m2a.finetune import command
 from m2a.finetune.reports import threshold_advice
 from m2a.finetune.splits import split_by_group, split_off_stretches
+from m2a.images import encode_png
+from m2a.models.calibration import FILE as CALIBRATION
 from m2a.models.networks import create_network
 from tests.support.models import LABELS, tiny_checkpoint
-from tests.support.scenes import write_class_folders, write_masked_frames
+from tests.support.scenes import murky_scenes, write_class_folders, write_masked_frames
 
 
 def finetune(*arguments):
@@ -180,3 +184,40 @@ def test_frames_with_boxes_are_held_out_all_along_the_data(frames, held):
     assert (len(training), len(validation)) == (frames - held, held)
     assert int(validation[0].path.name) < max(frames / 8, 8)
     assert not {s.path for s in training} & {s.path for s in validation}
+
+
+def exported(path, labels):
+    images = [
+        LabelledImage(f"{n}.png", label, n, encode_png(image))
+        for n, (label, image) in enumerate(zip(labels, murky_scenes(len(labels)), strict=True))
+    ]
+    with path.open("wb") as file:
+        write_export(file, "tank", images)
+    return path
+
+
+def test_a_reviews_export_trains_beside_the_old_data_and_spoils_no_calibration(
+    tiny, tmp_path, capsys
+):
+    data = write_class_folders(tmp_path / "data", ["cod", "eel"])
+    export = exported(tmp_path / "tank.zip", ["COD"] * 8 + ["ray/skate"] * 4)
+    options = ["--head-only", "--epochs", 1]
+    finetune(data, "--model", tiny["vit"], "--out", tmp_path / "old", *options)
+    finetune(data, export, "--model", tmp_path / "old", "--out", tmp_path / "both", *options)
+    assert "3 classes, 20 frames to train on, 4 to validate on" in capsys.readouterr().out
+    assert load_model(tmp_path / "both").labels == ["cod", "eel", "ray/skate"]
+    finetune(export, "--model", tmp_path / "old", "--out", tmp_path / "alone", *options)
+    calibrations = {
+        (tmp_path / name / CALIBRATION).read_text() for name in ("old", "both", "alone")
+    }
+    assert len(calibrations) == 1
+
+
+def test_an_unpacked_export_follows_its_folders_and_a_broken_zip_is_named(tmp_path):
+    export = exported(tmp_path / "tank.zip", ["train", "test", "../a", "../a"])
+    folder = unpacked(export, tmp_path / "scratch")
+    (folder / "test/1.png").rename(folder / "___a/1.png")
+    assert sorted(sample.truth for sample in find_samples(folder)) == ["../a"] * 3 + ["train"]
+    export.write_bytes(export.read_bytes()[:200])
+    with pytest.raises(DataError, match=r"tank\.zip can't be unpacked"):
+        unpacked(export, tmp_path / "again")

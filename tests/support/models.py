@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import torch
 
+from m2a import Stream
 from m2a.models.calibration import Calibration
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.parameters import Weights
 from m2a.models.preprocessing import Preprocessing
+from m2a.snapshot import write_snapshot
 from m2a.tasks import TASKS
 from tests.support.libraries import LABELS, save_transformers
 from tests.support.scenes import scene
@@ -31,6 +35,13 @@ def tiny_checkpoint(kind):
 
 def scaled_norms(model, scale):
     return Weights({name: scale * group for name, group in model.source.parameters.items()})
+
+
+def wrecked_snapshot(model, **settings):
+    """Of a stream whose weights are noise, so it answers one class against the frozen model."""
+    state = Stream(model, layers="all", **settings).state
+    noise = torch.randn(len(state.tensors["weights"]), generator=torch.Generator().manual_seed(0))
+    return write_snapshot(model, replace(state, tensors=state.tensors | {"weights": 3 * noise}))
 
 
 def save_tiny_model(kind, folder):
