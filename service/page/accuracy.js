@@ -24,7 +24,7 @@ export function showAccuracy(accuracy) {
   $("estimates").replaceChildren(
     ...(served === null ? [] : [shareRow("Served", served, accuracy.served_interval)]),
     ...(frozen === null ? [] : [shareRow("Frozen", frozen, accuracy.frozen_interval)]),
-    ...(difference === null ? [] : [differenceRow(difference, accuracy.difference_interval)]),
+    differenceRow(difference, accuracy.difference_interval),
   );
   setText($("basis"), basis(accuracy));
 }
@@ -53,15 +53,18 @@ function track(low, middle, high) {
   return drawn;
 }
 
-function basis({ labelled, since, until, served_count_error: served, frozen_count_error: frozen }) {
-  const period = `${clock(1000 * since)} to ${clock(1000 * until)}`;
-  const sentences = [`From ${counted(labelled, "random frame")}, ${period}, with 95\u00a0% intervals.`];
+function basis(accuracy) {
+  const { labelled, since, until, served_count_error: served, frozen_count_error: frozen } = accuracy;
+  const period = `${clock(since)} to ${clock(until)}`;
+  const sentences = [`From ${counted(labelled, "labelled frame")}, ${period}, with 95\u00a0% intervals.`];
   if (served !== null) {
     sentences.push("A frame is right if all its counts are.");
     sentences.push(`Served counts are off by ${served.toFixed(1)} a frame, and frozen ones by ${frozen.toFixed(1)}.`);
   }
   if (shown.model.task === "segmentation") {
     sentences.push("The difference is how much more often the served mask was the better one.");
+  } else if (accuracy.served === null) {
+    sentences.push("Accuracies need labels both where the two agree and where they differ.");
   }
   return sentences.join(" ");
 }

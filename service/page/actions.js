@@ -1,7 +1,7 @@
 // What a button does to the stream that is shown, and the notice that says how it went.
 
 import { $, setText } from "./element.js";
-import { restartPolls } from "./poll.js";
+import { refreshPolls } from "./poll.js";
 import { shown } from "./shown.js";
 
 const SUCCESS_MS = 8000; // a warning or a failure stays until it is dismissed
@@ -36,7 +36,7 @@ export function action({ question, perform, done }) {
       notify(`${outcome} for ${stream}: ${error.message}.`, "failed");
     }
     control.ariaBusy = false;
-    if (!$("main").hidden) restartPolls();
+    refreshPolls();
   };
 }
 

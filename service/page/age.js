@@ -8,7 +8,7 @@ const TICK_MS = 1000;
 
 export function showAge(target, time) {
   if (time) {
-    Object.assign(target, { dateTime: new Date(time).toISOString(), title: clock(time) });
+    Object.assign(target, { dateTime: time, title: clock(time) });
   } else {
     for (const name of ["datetime", "title"]) target.removeAttribute(name);
   }
@@ -17,6 +17,6 @@ export function showAge(target, time) {
 
 setInterval(() => {
   for (const age of document.querySelectorAll("time[datetime]")) {
-    setText(age, ago(Date.parse(age.dateTime), serverTime()));
+    setText(age, ago(age.dateTime, serverTime()));
   }
 }, TICK_MS);

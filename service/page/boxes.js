@@ -4,6 +4,7 @@ import { element } from "./element.js";
 import { percent } from "./format.js";
 
 const GOLDEN_ANGLE = 137.5; // so that neighbouring classes get far-apart hues
+const MOST_COVER = 0.06; // of the picture, by labels, so that a crowd can still be seen and counted
 
 export const boxColour = (index) => `hsl(${index * GOLDEN_ANGLE} 90% 70%)`;
 
@@ -26,16 +27,18 @@ export function drawBoxes(frame, boxes, size) {
   new ResizeObserver(() => placeTags(frame, marks)).observe(frame);
 }
 
-// The most confident box chooses first. A label with no free corner is left to its box's tooltip.
+// The most confident box chooses first. A label with no room is left to its box's tooltip.
 function placeTags(frame, marks) {
   const options = marks.map(({ outline, tag }) => corners(frame, outline, tag));
   const taken = [];
+  let room = MOST_COVER * frame.offsetWidth * frame.offsetHeight;
   marks.forEach(({ tag }, place) => {
-    const free = options[place].find((corner) => !taken.some((other) => overlap(corner, other)));
+    const free = room > 0 && options[place].find((corner) => !taken.some((other) => overlap(corner, other)));
     tag.style.visibility = free ? "visible" : "hidden";
     if (!free) return;
     tag.style.translate = `${free.x}px ${free.y}px`;
     taken.push(free);
+    room -= free.width * free.height;
   });
 }
 

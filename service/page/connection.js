@@ -13,14 +13,14 @@ function showConnection() {
   }
   const word = connectionWord(stale);
   setText($("connection"), word);
-  $("connection").className = `badge ${word}`;
+  $("connection").className = `badge ${{ live: "healthy", stale: "trouble" }[word] ?? ""}`;
   setText($("outage"), stale.length ? outage(stale) : "");
 }
 
 function connectionWord(stale) {
   if (!$("login").hidden) return "locked";
   if ($("main").hidden) return "connecting";
-  return stale.length ? "offline" : "live";
+  return stale.length ? "stale" : "live";
 }
 
 function outage(stale) {
@@ -29,6 +29,11 @@ function outage(stale) {
   if (!lastAnswer) return `Still trying: ${cause}.`;
   return `Grey figures have had no update since ${clock(lastAnswer)}: ${cause}.`;
 }
+
+// A banner makes the header taller, and what scrolls must stay clear of it.
+new ResizeObserver(([{ target }]) => {
+  document.documentElement.style.setProperty("--header", `${target.offsetHeight}px`);
+}).observe(document.querySelector("header"));
 
 addEventListener("polled", showConnection);
 setInterval(showConnection, TICK_MS);

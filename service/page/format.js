@@ -1,4 +1,4 @@
-// Numbers and times in words. A time is in milliseconds since the epoch.
+// Numbers and times in words. A time is ISO text, or milliseconds since the epoch.
 
 const UNKNOWN = "–";
 const UNITS = [["day", 86_400], ["hour", 3600], ["minute", 60], ["second", 1]];
@@ -15,7 +15,7 @@ export function clock(time) {
 }
 
 export function ago(time, now) {
-  const seconds = (now - time) / 1000;
+  const seconds = (now - new Date(time)) / 1000;
   if (seconds < JUST_NOW_SECONDS) return "just now";
   const [unit, length] = UNITS.find(([, each]) => seconds >= each);
   return `${counted(Math.floor(seconds / length), unit)} ago`;

@@ -17,6 +17,7 @@ export function startLabelling(stream) {
   setText($("labelling-title"), `Review of ${stream}`);
   setText($("progress"), "");
   $("question").replaceChildren();
+  for (const id of ["previous", "skip", "discard"]) $(id).disabled = true;
   dialog.showModal();
   step(async ({ query, waiting }) => {
     const { frames } = await fetchPages("review", "frames", { ...query, labelled: false }, Infinity);
@@ -29,16 +30,16 @@ async function step(change) {
   const own = round;
   if (own.isBusy) return;
   dialog.ariaBusy = own.isBusy = true;
-  let problem = "";
+  let [parts, problem] = [null, ""];
   try {
     await change(own);
-    if (own === round) $("question").inert = true; // its frame is no longer the first that waits
-    const parts = await nextQuestion(own);
-    if (own === round) showQuestion(parts, own);
+    parts = []; // the frame on screen has had its turn, even if the next one fails to load
+    parts = await nextQuestion(own);
   } catch (error) {
     problem = `That failed: ${error.message}.`;
   }
   if (own !== round) return;
+  if (parts) showQuestion(parts, own);
   setText($("labelling-problem"), problem);
   dialog.ariaBusy = own.isBusy = false;
 }
@@ -57,9 +58,8 @@ async function nextQuestion({ query, waiting }) {
 function showQuestion(parts, { waiting, passed }) {
   const labelled = passed.filter((frame) => frame.label !== null).length;
   const left = waiting.length ? `${counted(waiting.length, "frame")} to go` : "No frames are left";
-  setText($("progress"), `${left}, ${labelled.toLocaleString()} labelled.`);
+  setText($("progress"), `${left}, ${labelled.toLocaleString()} labelled this time.`);
   $("question").replaceChildren(...parts);
-  $("question").inert = false;
   $("skip").disabled = $("discard").disabled = !waiting.length;
   $("previous").disabled = !passed.length;
   const field = matchMedia("(pointer: coarse)").matches ? null : dialog.querySelector("[type=number]");
@@ -76,7 +76,7 @@ function giveLabel(label) {
   });
 }
 
-$("skip").onclick = () => step(({ waiting, passed }) => passed.push(...waiting.splice(0, 1)));
+$("skip").onclick = () => step(({ waiting, passed }) => passed.push(waiting.shift()));
 $("previous").onclick = () => step(async ({ query, waiting, passed }) => {
   await call("PUT", route(passed.at(-1)), query, { json: { label: null } }).catch(nullIfMissing);
   waiting.unshift({ ...passed.pop(), label: null });
@@ -96,7 +96,7 @@ document.addEventListener("keydown", (event) => {
     .find((each) => each.ariaKeyShortcuts.toLowerCase() === key.toLowerCase());
   if (!control) return;
   event.preventDefault();
-  if (event.repeat || control.closest("[inert]")) return;
+  if (event.repeat) return;
   if (control.matches("input")) control.focus();
   else control.click();
 });

@@ -3,6 +3,7 @@
 import { showAge } from "./age.js";
 import { showBadge } from "./badge.js";
 import { $, element, setText, showRows } from "./element.js";
+import { counted } from "./format.js";
 import { Poll } from "./poll.js";
 import { fetchPages } from "./server.js";
 import { shown } from "./shown.js";
@@ -31,18 +32,20 @@ async function showList(signal) {
   showFilters(counts, filter);
   showRows($("streams"), reply.streams, { key: ({ stream }) => stream, create: createRow, update: updateRow });
   markShownRow();
-  const matches = counts[filter] ?? 0;
-  const extent = `Showing ${reply.streams.length.toLocaleString()} of ${matches.toLocaleString()}.`;
-  setText($("extent"), matches ? extent : isNarrowed ? "No stream matches." : "");
+  setText($("extent"), all || isNarrowed ? extent(reply, counts[filter]) : "");
   $("no-streams").hidden = all > 0 || isNarrowed;
   $("more").hidden = !reply.next;
   $("store").hidden = !reply.store_failing;
   if (!isNarrowed) dispatchEvent(new CustomEvent("listed", { detail: reply.streams }));
 }
 
+function extent({ streams, next }, matches) {
+  if (next) return `Showing ${streams.length.toLocaleString()} of ${matches.toLocaleString()}.`;
+  return streams.length ? `${counted(streams.length, "stream")}.` : "No stream matches.";
+}
+
 function showFilters(counts, chosen) {
-  const offered = Object.entries({ ...counts, [chosen]: counts[chosen] ?? 0 })
-    .filter(([name, count]) => count > 0 || ["all", "trouble", chosen].includes(name));
+  const offered = Object.entries(counts).filter(([name, count]) => count > 0 || ["all", "trouble", chosen].includes(name));
   showRows($("filters"), offered, {
     key: ([name]) => name,
     create: ([name]) => element("label", {},
@@ -64,7 +67,7 @@ function createRow({ stream }) {
 
 function updateRow(row, summary) {
   const [, age, badge, sentence] = row.firstChild.children;
-  showAge(age, summary.last_frame && Date.parse(summary.last_frame));
+  showAge(age, summary.last_frame);
   showBadge(badge, summary);
   setText(sentence, summary.trouble ? summary.sentence : "");
 }
@@ -89,7 +92,7 @@ export function markShownRow() {
 function startOver() {
   wantedRows = firstRows();
   $("streams").scrollTop = 0;
-  if (!$("main").hidden) poll.restart();
+  poll.refresh();
 }
 
 $("streams").addEventListener("focusin", markShownRow);
@@ -114,7 +117,7 @@ $("filters").onchange = startOver;
 narrow.onchange = startOver;
 $("more").onclick = () => {
   wantedRows += MORE_ROWS;
-  poll.restart();
+  poll.refresh();
 };
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || $("labelling").open || event.target.matches("[type=search], [type=password]")) return;

@@ -4,13 +4,13 @@ import "./connection.js";
 import { $, setText } from "./element.js";
 import { markShownRow } from "./list.js";
 import { askForKeyWhenRefused } from "./login.js";
-import { Poll, restartPolls } from "./poll.js";
+import { Poll, refreshPolls, startPolls } from "./poll.js";
 import * as review from "./review.js";
 import { call } from "./server.js";
 import { shown } from "./shown.js";
 import * as snapshots from "./snapshots.js";
 import * as stream from "./stream.js";
-import { showCamera } from "./viewer.js";
+import * as viewer from "./viewer.js";
 
 let firstListed = null; // shown when the address names no stream
 
@@ -23,7 +23,7 @@ async function showModel(signal) {
   setText($("model"), [name, task, device, precision, ...(learns ? [] : ["doesn't learn"])].join(" · "));
   if (!$("main").hidden) return;
   [$("main").hidden, $("login").hidden] = [false, true];
-  restartPolls();
+  startPolls();
 }
 
 function showChosenStream() {
@@ -31,8 +31,7 @@ function showChosenStream() {
   if (chosen === shown.stream) return;
   shown.stream = chosen;
   document.title = `${chosen} · m2a`;
-  for (const part of [stream, snapshots, review]) part.changeStream();
-  showCamera();
+  for (const part of [viewer, stream, snapshots, review]) part.changeStream();
   markShownRow();
 }
 
@@ -41,10 +40,8 @@ addEventListener("listed", ({ detail: streams }) => {
   firstListed ??= streams[0]?.stream;
   showChosenStream();
 });
-document.addEventListener("visibilitychange", () => {
-  if (!document.hidden && !$("main").hidden) restartPolls();
-});
+document.addEventListener("visibilitychange", refreshPolls);
 
-askForKeyWhenRefused(() => modelPoll.restart());
+askForKeyWhenRefused(() => modelPoll.start());
 showChosenStream();
-modelPoll.restart();
+modelPoll.start();

@@ -23,12 +23,16 @@ export class Poll {
     return this.error !== null || Date.now() > dueAt + GRACE_MS;
   }
 
-  // A reply that is still on its way is dropped, since it may be about another stream or search.
-  restart() {
+  start() {
     this.stop();
     this.#askedAt ??= Date.now();
     this.#running = new AbortController();
     this.#repeat(this.#running.signal);
+  }
+
+  // Ask now. A reply that is on its way is dropped, since it may be about another stream or search.
+  refresh() {
+    if (this.#running) this.start();
   }
 
   stop() {
@@ -54,10 +58,6 @@ export class Poll {
   }
 }
 
-export function restartPolls() {
-  for (const poll of polls) poll.restart();
-}
-
-export function stopPolls() {
-  for (const poll of polls) poll.stop();
-}
+export const startPolls = () => polls.forEach((poll) => poll.start());
+export const refreshPolls = () => polls.forEach((poll) => poll.refresh());
+export const stopPolls = () => polls.forEach((poll) => poll.stop());

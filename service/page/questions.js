@@ -1,6 +1,8 @@
 // What the operator is asked about a kept frame, by task. `answer(label)` stores the reply.
 
 import { answerBars } from "./answer.js";
+import { largest } from "./bars.js";
+import { boxColour } from "./boxes.js";
 import { element } from "./element.js";
 import { picture } from "./picture.js";
 import { shown } from "./shown.js";
@@ -54,12 +56,13 @@ async function whichClass(frame, image, { served, frozen }, answer) {
 }
 
 async function howMany(frame, image, { size, served }, answer) {
+  const { labels } = shown.model;
   const fields = new Map();
   const rows = group("counts");
   function fieldOf(label) {
     if (!fields.has(label)) {
       fields.set(label, element("input", { type: "number", min: 0, required: true, value: frame.served[label] ?? 0 }));
-      rows.append(element("label", {}, element("span", {}, label), fields.get(label)));
+      rows.append(element("label", {}, colourKey(label, boxColour(labels.indexOf(label))), fields.get(label)));
     }
     return fields.get(label);
   }
@@ -73,10 +76,10 @@ async function howMany(frame, image, { size, served }, answer) {
     fieldOf(label).select();
   }
 
-  const { labels } = shown.model;
   const hasFew = labels.length <= DIGITS.length;
-  [...Object.keys({ ...frame.served, ...frame.frozen }), ...(hasFew ? labels : [])].forEach(fieldOf);
-  const frozen = Object.entries(frame.frozen).map(([label, count]) => `${count} ${label}`).join(", ") || "nothing";
+  const found = [...largest(frame.served), ...largest(frame.frozen)].map(([label]) => label);
+  for (const label of [...found, ...(hasFew ? labels : [])]) fieldOf(label);
+  const frozen = largest(frame.frozen).map(([label, count]) => `${count} ${label}`).join(", ") || "nothing";
   const differ = [...fields.keys()].some((label) => frame.served[label] !== frame.frozen[label]);
   return [
     group("pictures", await picture(image, "How many of each are there?", { prediction: served, size })),
@@ -84,7 +87,7 @@ async function howMany(frame, image, { size, served }, answer) {
       rows,
       ...(hasFew ? [] : [classSearch("Add a class", addClass)]),
       choice("Enter", "These counts are right", confirmCounts, "primary"),
-      ...(differ ? [choice("F", `No, it is ${frozen}`, () => answer(frame.frozen))] : [])),
+      ...(differ ? [choice("F", `No: ${frozen}`, () => answer(frame.frozen))] : [])),
   ];
 }
 
@@ -98,15 +101,17 @@ async function whichMask(frame, image, answers, answer) {
       legend(order.flatMap((model) => answerBars(answers[model]))),
       group("choices",
         ...order.map((model, place) => choice(DIGITS[place], `Mask ${place + 1}`, () => answer(model))),
-        choice("3", "They are as good", () => answer("same")))),
+        choice("3", "Neither is better", () => answer("same")))),
   ];
 }
 
 function legend(bars) {
   const colours = new Map(bars.map(({ label, colour }) => [label, colour]));
-  return group("legend", ...[...colours.keys()].sort().map((label) => {
-    const entry = element("span", { className: "key" }, label);
-    entry.style.setProperty("--ink", colours.get(label));
-    return entry;
-  }));
+  return group("legend", ...[...colours.keys()].sort().map((label) => colourKey(label, colours.get(label))));
+}
+
+function colourKey(label, colour) {
+  const key = element("span", { className: "key" }, label);
+  key.style.setProperty("--ink", colour);
+  return key;
 }

@@ -4,7 +4,7 @@ import { action } from "./actions.js";
 import { $, element, setText } from "./element.js";
 import { counted } from "./format.js";
 import { startLabelling } from "./labelling.js";
-import { Poll, restartPolls } from "./poll.js";
+import { Poll, refreshPolls } from "./poll.js";
 import { call, fetchFile } from "./server.js";
 import { shown } from "./shown.js";
 
@@ -18,7 +18,7 @@ export function changeStream() {
   keptFrames = null;
   $("labelling").close();
   showCounts("Waiting for the server…");
-  if (!$("main").hidden) poll.restart();
+  poll.refresh();
 }
 
 // The field is written only when the setting changes, since the operator may be typing in it.
@@ -66,7 +66,7 @@ async function download(stream) {
 $("review-setting").onsubmit = keepFrames(() => $("review-frames").valueAsNumber);
 $("review-off").onclick = keepFrames(() => 0);
 $("label").onclick = () => startLabelling(shown.stream);
-$("labelling").onclose = () => $("main").hidden || restartPolls();
+$("labelling").onclose = refreshPolls;
 $("export").onclick = action({ perform: download, done: (stream) => `The labelled frames are in ${stream}.zip.` });
 $("forget").onclick = action({
   question: (stream) => `Delete every frame that ${stream} has kept, and their labels, for good?`,

@@ -11,7 +11,7 @@ const poll = new Poll({ everyMs: 6000, areas: [$("snapshots")], work: showSnapsh
 
 export function changeStream() {
   show([], "Waiting for the server…");
-  if (!$("main").hidden) poll.restart();
+  poll.refresh();
 }
 
 async function showSnapshots(signal) {
@@ -88,4 +88,4 @@ $("snapshot").onclick = action({
   perform: (stream) => call("POST", "snapshots", { stream }),
   done: (stream) => `A snapshot of ${stream} is saved.`,
 });
-$("all-snapshots").onchange = () => poll.restart();
+$("all-snapshots").onchange = () => poll.refresh();

@@ -1,4 +1,4 @@
-// The shown stream's status, figures and charts.
+// Follows the shown stream, and shows its status, figures and charts.
 
 import { showAccuracy } from "./accuracy.js";
 import { showAge } from "./age.js";
@@ -12,6 +12,7 @@ import { Poll } from "./poll.js";
 import { showReviewSetting } from "./review.js";
 import { call } from "./server.js";
 import { shown } from "./shown.js";
+import { showFrame } from "./viewer.js";
 
 const DRIFT_ALERT = 0.35; // as in the alert rule
 const MOST_SHARES = 5;
@@ -25,7 +26,7 @@ const poll = new Poll({
 export function changeStream() {
   setText($("stream"), shown.stream);
   showNothing("Waiting for the server…");
-  if (!$("main").hidden) poll.restart();
+  poll.refresh();
 }
 
 async function showStream(signal) {
@@ -35,6 +36,7 @@ async function showStream(signal) {
     const { history } = await call("GET", "history", { stream }, { signal });
     showState(state);
     showCharts(history, state);
+    await showFrame(state, signal);
   } catch (error) {
     if (error.status === 404) showNothing("There is no such stream. It appears here with its first frame.");
     else if (error.status === 422) showNothing("No stream can have this name. Choose one from the list.");
@@ -56,11 +58,10 @@ function showState(state) {
   $("detail").classList.remove("absent");
   $("summary").classList.toggle("trouble", state.trouble);
   showBadge($("verdict"), state);
-  const lastFrame = state.last_frame && Date.parse(state.last_frame);
-  showAge($("last-frame-age"), lastFrame);
+  showAge($("last-frame-age"), state.last_frame);
   const texts = {
     explanation: state.sentence,
-    "last-frame": lastFrame ? `Last frame: ${clock(lastFrame)},` : "No frame yet",
+    "last-frame": state.last_frame ? `Last frame: ${clock(state.last_frame)},` : "No frame yet",
     step: state.step.toLocaleString(),
     frames: state.frames.toLocaleString(),
     drift: decimal(state.drift),

@@ -6,39 +6,39 @@ import { answerBars, finding } from "./answer.js";
 import { showBars } from "./bars.js";
 import { $, element, setText } from "./element.js";
 import { picture } from "./picture.js";
-import { Poll } from "./poll.js";
+import { refreshPolls } from "./poll.js";
 import { call } from "./server.js";
 import { shown } from "./shown.js";
 
 let trial = null; // aborts the photo that is being tried
-let frameTime = null;
+let askedFor; // the stream's `last_frame`, when its picture was last fetched
 
-const poll = new Poll({ everyMs: 1500, areas: [$("view")], work: showFrame });
-
-export function showCamera() {
+export function changeStream() {
   trial?.abort();
   trial = null;
+  askedFor = undefined;
   showTitle("What the camera sees");
   showNothing("Waiting for the server…");
-  if (!$("main").hidden) poll.restart();
 }
 
-async function showFrame(signal) {
-  if (trial) return;
-  const frame = await call("GET", "frame", { stream: shown.stream }, { signal }).catch((error) => {
-    if (![404, 422].includes(error.status)) throw error;
-    if (!trial) showNothing(`No picture: ${error.message}.`);
-  });
-  if (!frame || frame.time === frameTime) return;
-  const { image, equalised, prediction } = frame;
-  const pictures = await Promise.all([
-    picture(image, "As it came", frame),
-    ...(equalised ? [picture(equalised, "Equalised, as the model sees it")] : []),
-  ]);
-  if (signal.aborted || trial) return;
-  showAnswer(pictures, prediction, frame.served_by);
-  showAge($("frame-age"), 1000 * frame.time);
-  frameTime = frame.time;
+// The server decodes a frame each time that it is asked, so it is asked only about a new one.
+export async function showFrame({ stream, last_frame: lastFrame }, signal) {
+  if (trial || lastFrame === askedFor) return;
+  try {
+    const frame = await call("GET", "frame", { stream }, { signal });
+    const pictures = await Promise.all([
+      picture(frame.image, frame.equalised ? "As it came" : "As it came, and not equalised", frame),
+      ...(frame.equalised ? [picture(frame.equalised, "Equalised")] : []),
+    ]);
+    if (signal.aborted || trial) return;
+    showAnswer(pictures, frame.prediction, frame.served_by);
+    showAge($("frame-age"), frame.time);
+  } catch (error) {
+    if (!error.status) throw error;
+    if (!trial) showNothing(`There is no picture: ${error.message}.`);
+    if (error.status !== 404) return;
+  }
+  askedFor = lastFrame;
 }
 
 async function tryPhoto(file) {
@@ -85,7 +85,6 @@ function showAnswer(pictures, prediction, servedBy) {
 }
 
 function showNothing(reason) {
-  frameTime = null;
   for (const id of ["photo", "guesses", "views"]) $(id).replaceChildren();
   showAge($("frame-age"), null);
   setText($("finding"), reason);
@@ -99,7 +98,8 @@ $("file").onchange = () => {
 };
 $("back").onclick = () => {
   $("file").focus();
-  showCamera();
+  changeStream();
+  refreshPolls();
 };
 document.ondragover = (event) => event.preventDefault();
 document.ondrop = (event) => {

@@ -1,10 +1,45 @@
+"""One stream on the live page: what it shows, and what its buttons do."""
+
+import re
+from itertools import combinations
+
+import pytest
 from playwright.sync_api import expect
 
+from m2a.images import encode_png
 from tests.support.models import LABELS
 from tests.support.processes import Server
-from tests.support.scenes import scenes
+from tests.support.scenes import murky_scenes, scenes
 
-expect.set_options(timeout=30_000)
+pytestmark = pytest.mark.xdist_group("page")
+PHONE = {"width": 360, "height": 700}
+
+
+def visit(page, site, stream):
+    page.goto(f"{site.url}/#{stream.name}")
+    expect(page.locator("#step")).to_be_visible()
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def choose_photo(page, content, name="a.png"):
+    page.locator("#file").set_input_files(
+        {"name": name, "mimeType": "image/png", "buffer": content}
+    )
+
+
+def snapshots(stream):
+    return stream.ok("GET", "/snapshots")["snapshots"]
+
+
+def is_within(inner, outer):
+    return all(
+        outer[start] - 0.5 <= inner[start]
+        and inner[start] + inner[length] <= outer[start] + outer[length] + 0.5
+        for start, length in (("x", "width"), ("y", "height"))
+    )
 
 
 def test_an_operator_can_do_everything_from_the_page(tiny, tmp_path, page):
@@ -57,3 +92,121 @@ def test_a_label_stays_text(server, stream, page):
     )
     expect(page.get_by_text(LABELS[-1]).first).to_be_visible()
     assert page.evaluate("window.hacked") is None
+
+
+def test_the_cameras_frame_is_beside_the_equalised_one_and_follows_the_camera(server, page):
+    stream = server.stream(budget=0)  # so that nothing pauses the equaliser
+    stream.predict(map(encode_png, murky_scenes(16)))
+    visit(page, server, stream)
+    expect(page.get_by_role("img", name="As it came")).to_be_visible()
+    expect(page.get_by_role("img", name="Equalised", exact=True)).to_be_visible()
+    best = stream.ok("GET", "/frame")["prediction"]["label"]
+    expect(page.locator("#guesses li").first).to_contain_text(best)
+
+    stream.predict(scenes(1, size=(96, 48)))
+    expect(page.locator("#photo canvas").first).to_have_attribute("width", "96")
+
+
+def test_a_live_mask_leaves_clear_what_is_outside_the_region(segmenter, page):
+    stream = segmenter.stream(roi=[0.5, 0, 1, 1])
+    stream.predict(scenes(1, size=(64, 48)))
+    visit(page, segmenter, stream)
+    opacities = page.locator(".mask").evaluate(
+        "mask => [8, 56].map(x => mask.getContext('2d').getImageData(x, 24, 1, 1).data[3])"
+    )
+    assert opacities == [0, 255]
+
+
+def test_the_labels_of_live_boxes_never_cover_each_other(detector, page):
+    def apart(a, b):
+        spans = (("x", "width"), ("y", "height"))
+        return any(min(a[s] + a[n], b[s] + b[n]) - max(a[s], b[s]) < 0.5 for s, n in spans)
+
+    stream = detector.stream(threshold=0)
+    [prediction] = stream.predict(scenes(1, size=(400, 300)))["predictions"]
+    visit(page, detector, stream)
+    expect(page.locator(".box")).to_have_count(len(prediction["boxes"]))
+    expect(page.locator(".tag").first).to_be_visible()
+    tags = [tag.bounding_box() for tag in page.locator(".tag:visible").all()]
+    assert len(tags) > 1
+    assert all(apart(a, b) for a, b in combinations(tags, 2))
+    assert all(is_within(tag, page.locator(".photo").first.bounding_box()) for tag in tags)
+
+
+def test_a_stream_with_no_budget_is_not_said_to_wait_for_frames(server, page):
+    stream = server.stream(budget=0)
+    stream.predict(scenes(8))
+    visit(page, server, stream)
+    expect(page.locator("#confidence-chart")).to_contain_text("budget of 0")
+    expect(page.locator("#detail")).not_to_contain_text("waiting for frames", ignore_case=True)
+
+
+@pytest.mark.parametrize("name", ["no-such-tank", "not a name"])
+def test_a_link_to_a_missing_stream_shows_no_other_streams_controls(server, stream, page, name):
+    stream.predict(scenes(4))
+    page.goto(f"{server.url}/#{name}")
+    expect(page.locator("#explanation")).to_contain_text(re.compile("no such stream|No stream can"))
+    expect(page.locator("#streams li").first).to_be_visible()
+    expect(page.locator("#stream")).to_have_text(page.url.partition("#")[2])
+    expect(page.locator("#detail").get_by_role("button")).to_have_count(0)
+
+
+def test_a_baseline_is_asked_about_and_can_be_undone(server, stream, page, questions):
+    stream.predict(scenes(64))
+    stream.predict(map(encode_png, murky_scenes(32)))
+    drift = stream.state()["drift"]
+    assert drift > 0.01
+    visit(page, server, stream)
+    questions.agree = False
+    press(page, "Set baseline")
+    assert stream.name in questions.asked[0]
+    assert stream.state()["drift"] == drift
+
+    questions.agree = True
+    press(page, "Set baseline")
+    expect(page.locator("#drift")).to_have_text("0.00")
+    press(page, "Undo baseline")
+    expect(page.locator("#drift")).to_have_text(f"{drift:.2f}")
+
+
+def test_a_double_click_takes_one_snapshot_and_the_page_deletes_it(server, stream, page):
+    stream.predict(scenes(4))
+    visit(page, server, stream)
+    page.get_by_role("button", name="Snapshot").dblclick(delay=100)
+    expect(page.get_by_role("alert")).to_contain_text("saved")
+    expect(page.locator("#snapshots li")).to_have_count(1)
+    assert len(snapshots(stream)) == 1
+    press(page, "Delete")
+    expect(page.locator("#snapshots li")).to_have_count(0)
+    assert snapshots(stream) == []
+
+
+def test_a_restore_names_the_settings_that_it_changes(server, page, questions):
+    stream = server.stream(family="pixel")
+    stream.predict(scenes(4))
+    stream.ok("POST", "/snapshots")
+    stream.ok("PUT", "/family", json={"family": "low-freq"})
+    stream.ok("POST", "/reset")
+    visit(page, server, stream)
+    press(page, "Weights only")
+    expect(page.locator("#step")).to_have_text("1")
+    expect(page.get_by_role("button", pressed=True)).to_have_text("low-freq")
+
+    press(page, "Restore")
+    expect(page.get_by_role("alert")).to_contain_text("family from low-freq to pixel")
+    assert "family from low-freq to pixel" in questions.asked[-1]
+    expect(page.get_by_role("button", pressed=True)).to_have_text("pixel")
+
+
+def test_on_a_phone_nothing_is_clipped_and_a_notice_is_in_view(server, page):
+    stream = server.stream("w" * 64, seed=1)
+    stream.predict(scenes(4))
+    stream.ok("POST", "/snapshots")
+    page.set_viewport_size(PHONE)
+    visit(page, server, stream)
+    press(page, "Restore")
+    expect(page.get_by_role("alert")).to_contain_text("step 1")
+    expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+    for button in page.locator("#snapshots button").all():
+        assert is_within(button.bounding_box(), page.locator("#snapshots").bounding_box())
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]

@@ -1,0 +1,123 @@
+"""Labelling kept frames on the live page, for each task."""
+
+import base64
+import re
+import zipfile
+from io import BytesIO
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from m2a.images import encode_png
+from tests.service.test_page import press, visit
+from tests.support.models import LABELS
+from tests.support.processes import eventually
+from tests.support.scenes import murky_scenes, scenes
+
+pytestmark = pytest.mark.xdist_group("page")
+
+
+def kept(stream, **query):
+    return stream.ok("GET", "/review", query)["frames"]
+
+
+def fill_queue(stream, least):
+    """Murky frames, so that the served answers and the frozen model's can differ."""
+    for step in range(4):
+        stream.predict(map(encode_png, murky_scenes(8, 8 * step)))
+    eventually(lambda: len(kept(stream)) >= least)
+
+
+def start_labelling(page, stream):
+    press(page, "Label frames")
+    expect(page.locator("#progress")).to_contain_text("0 labelled")
+    return kept(stream, labelled=False)
+
+
+def answer(page, *keys):
+    before = page.locator("#progress").text_content()
+    for key in keys:
+        page.keyboard.press(key)
+    expect(page.locator("#progress")).not_to_have_text(before)
+
+
+def labels_of(stream, frames):
+    labels = {frame["id"]: frame["label"] for frame in kept(stream)}
+    return [labels.get(frame["id"], "deleted") for frame in frames]
+
+
+def test_review_is_turned_on_and_a_class_is_confirmed_or_corrected_with_one_key(server, page):
+    stream = server.stream(seed=1)
+    visit(page, server, stream)
+    page.get_by_label("Frames to keep").fill("20")
+    press(page, "Turn on")
+    expect(page.get_by_role("alert")).to_contain_text("20 frames")
+    fill_queue(stream, 5)
+
+    frames = start_labelling(page, stream)
+    for key in ("Enter", "4", "1", "u", "s", "x"):
+        answer(page, key)
+    assert labels_of(stream, frames[:4]) == [frames[0]["served"], LABELS[3], None, "deleted"]
+    assert page.evaluate("window.hacked") is None
+
+    page.keyboard.press("Escape")
+    with page.expect_download() as download:
+        press(page, "Export")
+    assert sum("." in name for name in zipfile.ZipFile(download.value.path()).namelist()) >= 2
+    press(page, "Turn off")
+    expect(page.locator("#queue")).to_have_text("2 frames kept, 2 labelled.")
+    press(page, "Delete frames")
+    expect(page.locator("#queue")).to_have_text("No frames are kept.")
+
+
+def test_measured_accuracy_is_shown_with_its_intervals(server, page):
+    stream = server.stream(review_frames=32)  # all of them, so that no draw decides the test
+    fill_queue(stream, 5)
+    for place, frame in enumerate(kept(stream)):
+        label = frame["served"] if place % 3 else LABELS[0]
+        stream.ok("PUT", f"/review/{frame['id']}", json={"label": label})
+    accuracy = stream.state()["accuracy"]
+    visit(page, server, stream)
+    rows = page.locator("#estimates li")
+    expect(rows).to_have_count(3)
+    for name, text in zip(("served", "frozen", "difference"), rows.all_inner_texts(), strict=True):
+        figures = [int(n) / 100 for n in re.findall(r"-?\d+", text.replace("−", "-"))]
+        assert figures == pytest.approx([accuracy[name], *accuracy[f"{name}_interval"]], abs=0.0051)
+
+
+def test_a_detectors_counts_are_confirmed_or_typed_over(detector, page):
+    stream = detector.stream(review_frames=10, threshold=0, budget=0)
+    stream.predict(scenes(8, size=(80, 60)))
+    eventually(lambda: len(kept(stream)) >= 2)
+    visit(page, detector, stream)
+    first, second, *_ = start_labelling(page, stream)
+    expect(page.locator("#question .box")).to_have_count(sum(first["served"].values()))
+    answer(page, "Enter")
+    corrected = page.locator(".counts label").first.inner_text().strip()
+    answer(page, "4", "2", "Enter")
+    expected = [first["served"], second["served"] | {corrected: 42}]
+    assert labels_of(stream, [first, second]) == expected
+
+
+def test_masks_are_shown_in_either_order_and_the_chosen_one_is_credited(segmenter, page):
+    def pixels(png):
+        return Image.open(BytesIO(base64.b64decode(png))).convert("RGB").tobytes()
+
+    stream = segmenter.stream(review_frames=32, budget=0)  # nothing pauses its equaliser
+    fill_queue(stream, 3)
+    page.add_init_script("Math.random = () => (window.coin ??= 0)")
+    visit(page, segmenter, stream)
+    frames, chosen = start_labelling(page, stream), []
+    for frame in frames[:2]:
+        expect(page.get_by_role("dialog")).not_to_contain_text(re.compile("served|frozen|adapted"))
+        shown = page.locator("#question .mask").first.evaluate("mask => mask.toDataURL()")
+        page.evaluate("window.coin = 0.9")
+        answer(page, "1")
+        chosen += labels_of(stream, [frame])
+        masks = stream.ok("GET", f"/review/{frame['id']}/answers")
+        assert pixels(masks["served"]["mask"]) != pixels(masks["frozen"]["mask"])
+        assert pixels(shown.partition(",")[2]) == pixels(masks[chosen[-1]]["mask"])
+    assert sorted(chosen) == ["frozen", "served"]
+    answer(page, "3")
+    assert labels_of(stream, frames[2:3]) == ["same"]
