@@ -79,7 +79,7 @@ class Rings:
 
 @dataclass(frozen=True)
 class Condition:
-    """How a spectrum's brightness differs from a reference's, in an operator's terms."""
+    """How a spectrum differs from a reference's, in an operator's terms."""
 
     contrast: float  # of coarse shapes; the reference's is 1
     sharpness: float  # of fine detail, for that contrast; the reference's is 1
@@ -87,6 +87,18 @@ class Condition:
 
     @classmethod
     def of(cls, log_power: Tensor, reference: Tensor) -> Self:
+        """Fog's grey clouds pass for coarse shapes, so by brightness alone it would look like blur.
+
+        Unlike blur, it fades coloured shapes as much as fine detail.
+        """
+        seen = cls.of_brightness(log_power, reference)
+        detail = seen.sharpness * seen.contrast
+        colour = (log_power - reference)[1:, COARSE].mean(1).max().clamp(max=MOST_LOG_POWER)
+        contrast = min(seen.contrast, max(detail, math.exp(colour / 2)))
+        return cls(contrast, detail / contrast, seen.noise)
+
+    @classmethod
+    def of_brightness(cls, log_power: Tensor, reference: Tensor) -> Self:
         ours = log_power[0].clamp(-MOST_LOG_POWER, MOST_LOG_POWER).double()
         theirs = reference[0].double()
         contrast, detail = (((ours - theirs)[band].mean() / 2).exp() for band in (COARSE, FINE))

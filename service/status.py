@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from m2a.guard.policy import on_trial, serves_adapted
 from m2a.models.model import Model
-from m2a.spectra import Condition
+from m2a.spectra import MOST_LOG_POWER, Condition
 from m2a.state.stream import State
 from m2a.stats import Stats
 
@@ -90,8 +90,8 @@ def _degradation(model: Model, state: State) -> str | None:
     equaliser, baseline = state.stages.equaliser, state.monitor.baseline_spectrum
     if not (equaliser and equaliser.has_repair and (any(baseline) or model.calibrated)):
         return None
-    usual = torch.tensor([baseline]) if any(baseline) else equaliser.reference
-    seen = Condition.of(equaliser.log_power, usual)
+    usual = torch.tensor(baseline).view(3, -1) if any(baseline) else equaliser.reference
+    seen = Condition.of(equaliser.log_power, usual.clamp(-MOST_LOG_POWER, MOST_LOG_POWER))
     words = {
         "less contrast": f"foggy or murky, with {seen.contrast:.0%} of the usual contrast",
         "more noise": "noisy",

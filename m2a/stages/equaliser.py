@@ -109,7 +109,7 @@ class Equaliser(Stage):
         """Enlarging a frame brings out small objects, unless its detail is noise or blur."""
         if not self.has_repair or self.settings.enlarge == "always":
             return 1.0
-        seen = self.condition
+        seen = Condition.of_brightness(self.log_power, self.reference)
         lost = max(
             _ramp(seen.noise, NOISY), _ramp(1 / seen.sharpness, 1 / BLURRED), self.despeckles
         )

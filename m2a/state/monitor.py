@@ -18,7 +18,7 @@ from m2a.tasks import Task
 BINS = 20
 BASELINE_FRAMES = 64
 NO_COUNTS = (0.0,) * BINS
-NO_SPECTRUM = (0.0,) * RINGS
+NO_SPECTRUM = (0.0,) * (3 * RINGS)
 DARK_LEVEL = 32  # of 255
 
 
@@ -82,7 +82,7 @@ class Monitor(Stored):
     lit: int = 0  # compared frames that weren't dark; only those count for drift
     recent: tuple[float, ...] = NO_COUNTS  # shares of the frozen model's confidence, by bin
     baseline: tuple[float, ...] = NO_COUNTS
-    baseline_spectrum: tuple[float, ...] = NO_SPECTRUM  # the log power of that period's brightness
+    baseline_spectrum: tuple[float, ...] = NO_SPECTRUM  # the log power of that period's frames
     earlier_baseline: tuple[float, ...] = NO_COUNTS  # these two were replaced by an operator
     earlier_spectrum: tuple[float, ...] = NO_SPECTRUM
 

@@ -107,7 +107,9 @@ def with_earlier_baseline(state: State) -> State:
 
 def recent_spectrum(state: State) -> tuple[float, ...]:
     equaliser = state.stages.equaliser
-    return tuple(equaliser.log_power[0].tolist()) if equaliser and equaliser.frames else NO_SPECTRUM
+    if not (equaliser and equaliser.frames):
+        return NO_SPECTRUM
+    return tuple(equaliser.log_power.flatten().tolist())
 
 
 def with_weights_of(model: Model, state: State, sibling: State) -> State:

@@ -37,6 +37,7 @@ def opened(data_uri):
     [
         ("none", None),
         ("contrast", "foggy"),
+        ("fog", "foggy"),
         ("gaussian_noise", "noisy"),
         ("defocus_blur", "blurred"),
     ],
@@ -49,7 +50,8 @@ def test_the_sentence_names_what_changed_in_real_frames(fish_server, data, corru
     assert (state["status"], state["trouble"]) == (
         ("degraded", True) if word else ("healthy", False)
     )
-    assert (word or "The adapted model answers.") in state["sentence"]
+    said = [each for each in ("foggy", "noisy", "blurred") if each in state["sentence"]]
+    assert (said, "The adapted model answers" in state["sentence"]) == ([word] * bool(word), True)
 
 
 def test_list_state_and_metrics_agree_also_after_a_restart(tiny, vit, tmp_path):
