@@ -30,16 +30,19 @@ def questions():
 
 
 @pytest.fixture(scope="module")  # no longer, since its event loop keeps `asyncio.run` from starting
-def browser():
+def window():
+    """Each test has a tab in it. A window of its own would cost a second."""
     chromium = component("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        window = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_context()
+        window.new_page()  # which keeps it open
+        yield window
 
 
 @pytest.fixture
-def page(browser, questions):
-    with browser.new_context() as context:
-        page, failures = context.new_page(), []
+def page(window, questions):
+    with window.new_page() as page:
+        failures = []
         page.on("pageerror", lambda error: failures.append(error))
         page.on("dialog", questions.reply)
         yield page
