@@ -14,6 +14,7 @@ from m2a.models.model import Model, Output
 from m2a.models.preprocessing import aspect_of
 from m2a.runtime.passes import Work, infer
 from m2a.settings import Settings
+from m2a.state.baseline import with_first_spectrum
 from m2a.state.pending import PendingFrames
 from m2a.state.stream import State, adapted_weights
 from m2a.tasks import Framing
@@ -91,4 +92,4 @@ def enqueue(
     pending, answers = state.pending + new, state.answers.update(model.task, new, answer.logits)
     if state.settings.budget == "auto":
         pending = pending[-max(len(frames), state.settings.min_batch) :]
-    return replace(state, pending=pending, answers=answers)
+    return with_first_spectrum(model, replace(state, pending=pending, answers=answers))

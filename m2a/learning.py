@@ -14,7 +14,7 @@ from m2a.optimizers import Tensors
 from m2a.runtime.passes import Work, infer
 from m2a.state.monitor import Comparison
 from m2a.state.pending import PendingFrames
-from m2a.state.stream import State, adapted_weights, recent_spectrum
+from m2a.state.stream import State, adapted_weights
 
 STATISTICS_MOMENTUM = 0.1
 
@@ -65,11 +65,7 @@ def compare(
 
 
 def monitor(model: Model, state: State, comparison: Comparison) -> State:
-    """A calibrated model knows its clean frames' spectrum. Any other takes the baseline's."""
-    seen = state.monitor.update(model.task, comparison)
-    if any(seen.baseline) and not (model.calibrated or any(seen.baseline_spectrum)):
-        seen = replace(seen, baseline_spectrum=recent_spectrum(state))
-    return replace(state, monitor=seen)
+    return replace(state, monitor=state.monitor.update(model.task, comparison))
 
 
 def select(state: State, batch: PendingFrames, count: int) -> PendingFrames:

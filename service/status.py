@@ -21,11 +21,11 @@ STATUSES: tuple[StatusName, ...] = get_args(StatusName)  # the worst first
 
 # The alerts in k8s/monitoring/rules.yml have the same limits.
 SILENT_SECONDS = 900
-DARK_SHARE = 0.5
 MOST_DRIFT = 0.35
 LEAST_AGREEMENT = 0.4
 ONE_CLASS_SHARE = 0.8
 BLIND_SHARE, EMPTYING_SHARE = 0.1, 0.9  # of a detector's recent batches that have boxes
+CLEAR_NEED = 0.5  # of the equaliser; a few clean frames of one subject often need a little
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def summarise(model: Model, state: State, stats: Stats) -> Summary:
 def _troubles(model: Model, state: State, stats: Stats) -> dict[StatusName, str | None]:
     """A sentence for each that applies, causes first. In the dark, no other sign can be trusted."""
     doubt = "Adapting may be doing harm." if stats.guard.verdict == "doubtful" else None
-    if stats.dark_share > DARK_SHARE:
+    if state.answers.is_dark:
         return {"dark": "The frames are too dark to judge, so the answers may be wrong."}
     return {
         "degraded": _degradation(model, state),
@@ -88,14 +88,16 @@ def _troubles(model: Model, state: State, stats: Stats) -> dict[StatusName, str 
 def _degradation(model: Model, state: State) -> str | None:
     """Against the baseline's frames, or else the clean ones that the model was calibrated on."""
     equaliser, baseline = state.stages.equaliser, state.monitor.baseline_spectrum
-    if not (equaliser and equaliser.has_repair and (any(baseline) or model.calibrated)):
+    if not (equaliser and (any(baseline) or model.calibrated)):
+        return None
+    if equaliser.need < CLEAR_NEED and not equaliser.despeckles:
         return None
     usual = torch.tensor(baseline).view(3, -1) if any(baseline) else equaliser.reference
     seen = Condition.of(equaliser.log_power, usual.clamp(-MOST_LOG_POWER, MOST_LOG_POWER))
     words = {
-        "less contrast": f"foggy or murky, with {seen.contrast:.0%} of the usual contrast",
+        "less contrast": f"foggy or murky, with {100 * seen.contrast:.0f} % of the usual contrast",
         "more noise": "noisy",
-        "more blur": f"blurred, with {seen.sharpness:.0%} of the usual detail",
+        "more blur": f"blurred, with {100 * seen.sharpness:.0f} % of the usual detail",
     }
     faults = dict.fromkeys([*seen.faults, *["more noise"] * equaliser.despeckles])
     return f"The frames are {', and '.join(words[fault] for fault in faults)}." if faults else None
@@ -117,17 +119,27 @@ def _collapse(model: Model, stats: Stats) -> str | None:
         blind = sum(stats.class_shares.values()) < BLIND_SHARE
         return "It finds nothing where the frozen model finds objects." if blind else None
     label, share = max(stats.class_shares.items(), key=lambda item: item[1])
-    said = f"{share:.0%} of the answers are {label[:60]!r}, and the frozen model disagrees."
+    said = f"{100 * share:.0f} % of the answers are {label[:60]!r}, and the frozen model disagrees."
     return said if share > ONE_CLASS_SHARE else None
 
 
 def _who_answers(state: State) -> str:
-    frames = ", on equalised frames" * state.stages.equalise
-    if state.learns and serves_adapted(state):
-        unchecked = ", and nothing checks it" * (not state.guarded)
-        return f"The adapted model answers{frames}{unchecked}."
-    watching = state.learns and on_trial(state) and not state.guard.doubtful
-    return f"The frozen model answers{frames}{', while the adapted one is watched' * watching}."
+    adapted, equaliser = state.learns and serves_adapted(state), state.stages.equaliser
+    clauses = {
+        f"The {'adapted' if adapted else 'frozen'} model answers": True,
+        "on equalised frames": state.stages.equalise,
+        "on frames as they came, since equalising them didn't help": bool(
+            equaliser and equaliser.has_repair and not equaliser.trusted
+        ),
+        "as your labels decided": state.guarded and state.guard.feedback.overrules,
+        "while the adapted one is watched": state.learns
+        and state.guarded
+        and on_trial(state)
+        and not state.guard.doubtful,
+        "and learns nothing at budget 0": adapted and state.settings.budget == 0,
+        "and nothing checks it": adapted and not state.guarded,
+    }
+    return f"{', '.join(clause for clause, holds in clauses.items() if holds)}."
 
 
 def _counts_objects(model: Model) -> bool:

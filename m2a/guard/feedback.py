@@ -68,7 +68,9 @@ def weigh(state: State, judgements: Iterable[Judgement]) -> tuple[State, Better]
     is_news = not torch.equal(feedback.counted, earlier.counted)
     until = seen + HOLDS_FOR_FRAMES if is_news else earlier.until_frame
     guard = replace(guard, feedback=replace(feedback, until_frame=until, overrules=clear))
-    if clear and is_news:
+    # A review brings a hundred labels one by one, and the journal holds only a few events.
+    is_known = earlier.overrules and guard.doubtful == (better == "frozen")
+    if clear and is_news and not is_known:
         reason = (
             f"Labels favour the {better} model: of the frames that only one got right, "
             f"adapted has {wins} and frozen {losses}."

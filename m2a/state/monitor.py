@@ -20,6 +20,7 @@ BASELINE_FRAMES = 64
 NO_COUNTS = (0.0,) * BINS
 NO_SPECTRUM = (0.0,) * (3 * RINGS)
 DARK_LEVEL = 32  # of 255
+MOSTLY = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class AnswerStats(Stored):
     last_batch: int = 0  # its size
     entropy: float = 0.0
     dark_share: float = 0.0
+
+    @property
+    def is_dark(self) -> bool:
+        return self.dark_share > MOSTLY
 
     def update(self, task: Task, new: PendingFrames, served: Tensor) -> "AnswerStats":
         """`served` are the logits as the caller got them, after any smoothing."""
@@ -83,7 +88,8 @@ class Monitor(Stored):
     recent: tuple[float, ...] = NO_COUNTS  # shares of the frozen model's confidence, by bin
     baseline: tuple[float, ...] = NO_COUNTS
     baseline_spectrum: tuple[float, ...] = NO_SPECTRUM  # the log power of that period's frames
-    earlier_baseline: tuple[float, ...] = NO_COUNTS  # these two were replaced by an operator
+    replaced: bool = False  # whether an operator has set the baseline, in place of these two
+    earlier_baseline: tuple[float, ...] = NO_COUNTS
     earlier_spectrum: tuple[float, ...] = NO_SPECTRUM
 
     def update(self, task: Task, comparison: Comparison) -> "Monitor":
@@ -111,15 +117,6 @@ class Monitor(Stored):
         first_period = lit >= BASELINE_FRAMES and not any(self.baseline)
         return replace(
             self, lit=lit, recent=recent, baseline=recent if first_period else self.baseline
-        )
-
-    def with_baseline(self, baseline: tuple[float, ...], spectrum: tuple[float, ...]) -> "Monitor":
-        return replace(
-            self,
-            baseline=baseline,
-            baseline_spectrum=spectrum,
-            earlier_baseline=self.baseline,
-            earlier_spectrum=self.baseline_spectrum,
         )
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from m2a.errors import DataError, SettingsError, WrongModelError
+from m2a.errors import SettingsError, WrongModelError
 from m2a.methods import METHODS, change_settings
 from m2a.methods.base import Method
 from m2a.models.model import Model
@@ -16,7 +16,7 @@ from m2a.optimizers import Tensors
 from m2a.settings import Settings
 from m2a.stages import Stages
 from m2a.state.guard import Evidence, GuardState
-from m2a.state.monitor import NO_SPECTRUM, AnswerStats, Monitor
+from m2a.state.monitor import AnswerStats, Monitor
 from m2a.state.pending import PendingFrames
 from m2a.stored import NOT_STORED, Stored
 
@@ -87,29 +87,6 @@ def with_settings(model: Model, state: State, changes: Mapping[str, Any]) -> Sta
     fresh = Stages.start(model, after, adapting=state.method.adapts)
     stages = state.stages.reconfigure(fresh, restart=new_guard)
     return replace(state, settings=after, stages=stages, guard=guard)
-
-
-def with_baseline(state: State) -> State:
-    if not state.monitor.lit:
-        raise DataError("the stream has no recent period yet; send it some frames that aren't dark")
-    monitor = state.monitor.with_baseline(state.monitor.recent, recent_spectrum(state))
-    return replace(state, monitor=monitor)
-
-
-def with_earlier_baseline(state: State) -> State:
-    """Undo `with_baseline`. Doing it twice changes nothing more."""
-    monitor = state.monitor
-    if not any(monitor.earlier_baseline):
-        raise DataError("the stream has had no baseline before this one")
-    baseline, spectrum = monitor.earlier_baseline, monitor.earlier_spectrum
-    return replace(state, monitor=replace(monitor, baseline=baseline, baseline_spectrum=spectrum))
-
-
-def recent_spectrum(state: State) -> tuple[float, ...]:
-    equaliser = state.stages.equaliser
-    if not (equaliser and equaliser.frames):
-        return NO_SPECTRUM
-    return tuple(equaliser.log_power.flatten().tolist())
 
 
 def with_weights_of(model: Model, state: State, sibling: State) -> State:

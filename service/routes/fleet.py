@@ -60,7 +60,7 @@ async def list_streams(
         next=place(names[limit - 1]) if len(names) > limit else None,
         counts={each: counts[each] for each in STATUSES},
         trouble=sum(counts[each] for each in TROUBLES),
-        store_failing=store_failing or engine.persistence.saves_fail,
+        store_failing=store_failing or _has_unsavable(engine),
     )
 
 
@@ -100,6 +100,11 @@ async def _change_in_passing(engine: Engine, name: str, changes: dict[str, Any])
     await change_stream(engine, name, changes, create=False)
     if not was_here and (session := sessions.in_memory.get(name)) and not session.at_risk:
         sessions.eviction.evict(session)
+
+
+def _has_unsavable(engine: Engine) -> bool:
+    sessions = engine.sessions.in_memory.values()
+    return engine.persistence.saves_fail and any(session.at_risk for session in sessions)
 
 
 def _summary(name: str, changed_at: float, row: Row | None) -> StreamSummary:

@@ -10,11 +10,10 @@ from fastapi import APIRouter
 
 from m2a import methods
 from m2a.settings import Settings
+from m2a.state.baseline import with_baseline, with_earlier_baseline
 from m2a.state.stream import (
     State,
     initial_state,
-    with_baseline,
-    with_earlier_baseline,
     with_settings,
 )
 from service.errors import Refusal

@@ -76,6 +76,7 @@ def test_labels_are_the_guards_feedback_on_the_weights_that_answered(stream, vit
     state = stream.state()
     assert state["accuracy"]["better"] == "frozen"
     assert ("Labels favour the frozen" in state["guard"]["explanation"]) != restored_since
+    assert len(state["guard"]["events"]) == (not restored_since)
     assert stream.predict(scenes(1))["served_by"] == ("adapted" if restored_since else "source")
 
 

@@ -122,6 +122,16 @@ def test_a_new_baseline_accepts_the_new_look_and_can_be_undone(stream):
     assert stream.state() == before
 
 
+def test_an_uncalibrated_model_that_never_compares_takes_its_first_frames_as_usual(detector):
+    stream = detector.stream(budget=0)
+    stream.predict(scenes(64))
+    assert stream.state()["status"] == "healthy"
+    stream.predict(map(encode_png, murky_scenes(16)))
+    assert "foggy" in stream.state()["sentence"]
+    assert stream.ok("POST", "/baseline")["status"] == "healthy"
+    assert stream.ok("POST", "/baseline/undo")["status"] == "degraded"
+
+
 def test_the_live_view_is_the_cameras_last_frame_and_a_trial_leaves_no_trace(server, stream):
     assert stream.predict(scenes(1), trial=True)["predictions"]
     assert stream.name not in server.names()
