@@ -109,6 +109,10 @@ tests:
       - {series: 'm2a_status{stream="off", status="silent"}', values: 0x347 1x20}
       - {series: 'm2a_drift{stream="off"}', values: 0x340 0.9x27}
       - {series: 'm2a_accuracy{stream="harmed", of="difference", bound="high"}', values: -0.02x368}
+      - {series: 'm2a_last_labelled_timestamp_seconds{stream="harmed"}', values: 100000x368}
+      - {series: 'm2a_accuracy{stream="long-ago", of="difference", bound="high"}', values: -0.02x368}
+      - {series: 'm2a_last_labelled_timestamp_seconds{stream="long-ago"}', values: 0x368}
+      - {series: 'm2a_last_labelled_timestamp_seconds{stream="unsure"}', values: 100000x368}
       - {series: 'm2a_accuracy{stream="unsure", of="difference", bound="high"}', values: 0.01x368}
       - {series: 'm2a_accuracy{stream="unsure", of="difference", bound="low"}', values: -0.2x368}
     promql_expr_test:

@@ -99,7 +99,11 @@ groups:
           description: Check the lamp, and whether something covers the lens.
 
       - alert: M2AWorseThanFrozen
-        expr: max by (stream) (m2a_accuracy{of="difference", bound="high"}) < 0
+        # Labels say nothing about later frames, so it ends half a day after the last.
+        expr: |
+          max by (stream) (m2a_accuracy{of="difference", bound="high"}) < 0
+          and time() - max by (stream) (m2a_last_labelled_timestamp_seconds) < 12 * 3600
+          unless on (stream) m2a:silent:status
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -32,7 +32,7 @@ def match_labels(names: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
     found = {}
     for name in names:
         key = label_key(name)
-        number = key.lstrip("0") or "0"
+        number = key.lstrip("0") or key[:1]
         found[name] = whole.get(key) or synonyms.get(key) or numbered.get(number, set())
     if unknown := [name for name in names if not found[name]]:
         raise DataError(

@@ -53,19 +53,17 @@ def run(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         given = [options.data, *getattr(options, "more", ())]
         sets = [unpacked(path, Path(scratch, str(place))) for place, path in enumerate(given)]
-        _run(options, sets)
+        _run(options, sets, options.val and unpacked(options.val, Path(scratch, "val")))
 
 
-def _run(options: argparse.Namespace, sets: list[Path]) -> None:
+def _run(options: argparse.Namespace, sets: list[Path], val: Path | None) -> None:
     console, out = plain_console(), options.out
     if out.is_file() or (out.exists() and any(out.iterdir()) and not options.overwrite):
         raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
     out.parent.mkdir(parents=True, exist_ok=True)
     keep_freed_memory()
     torch.manual_seed(options.seed)
-    data = prepare_data(
-        sets, options.val, options.group_by, options.labels, options.seed, console.print
-    )
+    data = prepare_data(sets, val, options.group_by, options.labels, options.seed, console.print)
     if options.task not in (None, data.task):
         raise DataError(f"{options.data} is laid out for {data.task}, not for {options.task}")
     console.print(

@@ -35,7 +35,7 @@ def prepare_data(
     """`val` and `group_by` are for the first data set. Each further one holds out its own share."""
     first, *more = data if isinstance(data, list) else [data]
     labels = labels and [normalize("NFC", label) for label in labels]
-    val = val and choose_split(val, ("val", "test"), note)
+    val = val if not val or is_export(val) else choose_split(val, ("val", "test"), note)
     training, validation, clean = [], [], list[Path]()
     for each in (first, *more):
         own = (val, group_by) if each is first else (None, None)

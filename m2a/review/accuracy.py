@@ -9,7 +9,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import pairwise
 from statistics import NormalDist
 from typing import Literal
 
@@ -20,10 +19,11 @@ from m2a.review.questions import Question
 from m2a.review.sample import DAY, ReviewFrame
 
 Z = NormalDist().inv_cdf(0.975)
-BLOCK = 10  # labels in a row that stand for one stretch of the stream
+UNEVEN = 1.0  # labels that are spread at random depart by more about one time in four
 LEAST_CHANCE = 1e-12
 
 Interval = tuple[float, float]
+Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Stratum:
     """The agreed frames, or the disputed ones."""
 
     size: float  # in the stream, from the first labelled frame to the last
-    weights: NDArray[np.float64]  # of its labelled frames; they sum to 1
+    weights: Floats  # of its labelled frames; they sum to 1
     errors: NDArray[np.int_]  # (labelled frames, 2): the served answer's and the frozen one's
 
     @property
@@ -107,6 +107,9 @@ def measure(question: Question, frames: Sequence[ReviewFrame]) -> Accuracy | Non
     # Where the two gave the same answer, no label is needed to know that neither is better.
     among_agreed = Estimate(0, 0, 0) if question.gives_truth else agreed.difference()
     difference, interval = joined(among_agreed, disputed.difference(), -1)
+    if not disputed.size:  # by the rule of three, this many disputes may yet have gone unseen
+        unseen = min(3 / (size * used[-1].chance), 1)
+        interval = min(interval[0], -unseen), max(interval[1], unseen)
     known = question.gives_truth and all(len(s.weights) or not s.size for s in strata)
     served, frozen = (
         joined(agreed.accuracy(column), disputed.accuracy(column), 0) if known else (None, None)
@@ -131,21 +134,39 @@ def measure(question: Question, frames: Sequence[ReviewFrame]) -> Accuracy | Non
 
 
 def _stratum(question: Question, labelled: Sequence[ReviewFrame], disputed: bool) -> Stratum:
-    """Labels stand for the stretch of the stream around them, as some hours may have more."""
-
     def place(frame: ReviewFrame) -> float:
         return frame.seen.disputed if disputed else frame.seen.agreed
 
-    frames = [frame for frame in labelled if frame.disputed == disputed]
-    start, end = place(labelled[0]) - (labelled[0].disputed == disputed), place(labelled[-1])
-    errors = [question.errors(f.served, f.frozen, f.label) for f in frames if f.label is not None]
+    frames = sorted((frame for frame in labelled if frame.disputed == disputed), key=place)
+    start = min(place(frame) - (frame.disputed == disputed) for frame in labelled)
+    end = max(map(place, labelled))
     if not frames:
         return Stratum(end - start, np.empty(0), np.empty((0, 2), int))
+    errors = [question.errors(f.served, f.frozen, f.label) for f in frames if f.label is not None]
     # A rare dispute is kept whenever it is screened, which early frames more often are.
-    highest_key, places = max(f.key for f in frames), [place(f) for f in frames]
-    weights = np.array([1 / max(min(f.chance, highest_key), LEAST_CHANCE) for f in frames])
-    blocks = np.array_split(np.arange(len(frames)), max(1, len(frames) // BLOCK))
-    between = ((places[one[-1]] + places[two[0]] - 1) / 2 for one, two in pairwise(blocks))
-    for block, stretch in zip(blocks, np.diff([start, *between, end]), strict=True):
-        weights[block] *= stretch / weights[block].sum()
+    highest_key = max(LEAST_CHANCE, *(frame.key for frame in frames))
+    weights = np.array([1 / min(frame.chance, highest_key) for frame in frames])
+    weights = _spread(np.array([place(frame) for frame in frames]), weights, start, end)
     return Stratum(end - start, weights / weights.sum(), np.array(errors, int))
+
+
+def _spread(places: Floats, weights: Floats, start: float, end: float) -> Floats:
+    """How many frames of the stretch from `start` to `end` each label stands for.
+
+    Labels from several sittings crowd in some hours. So a stretch is cut where its labels depart
+    most from an even spread, as in the Kolmogorov–Smirnov test, until each part's are about even.
+    """
+    shares, length = weights / weights.sum(), max(end - start, 1)
+    # A cut may follow a label at once, or come just before the next.
+    cuts = np.stack([places[:-1], np.maximum(places[1:] - 1, places[:-1])])
+    gaps = np.abs(shares.cumsum()[:-1] - (cuts - start) / length)
+    if not gaps.size or gaps.max() <= UNEVEN * np.linalg.norm(shares):
+        return np.asarray(shares * length)
+    side, last = np.unravel_index(gaps.argmax(), gaps.shape)
+    cut, earlier, later = float(cuts[side, last]), slice(last + 1), slice(last + 1, None)
+    return np.concatenate(
+        [
+            _spread(places[earlier], weights[earlier], start, cut),
+            _spread(places[later], weights[later], cut, end),
+        ]
+    )

@@ -81,15 +81,15 @@ class Sample:
         """Count a frame that was screened with that chance, and keep it if its key is low."""
         seen, sample = self.seen.after(frame.disputed, chance), self
         for old in self.frames:
-            is_past = old.displaced or old.time < frame.time - DAY or old.model != frame.model
-            if is_past and (old.label is None or not old.displaced):
+            if not old.displaced and (old.time < frame.time - DAY or old.model != frame.model):
                 sample = sample._displace(old)
         frames = (*sample.frames, replace(frame, chance=chance, seen=seen))
         return replace(sample, frames=frames, seen=seen).within(room)
 
     def within(self, room: Room) -> Self:
         """Labelled frames go only when they take over half of the bytes, and the oldest first."""
-        sample = self
+        wanted = (frame for frame in self.frames if frame.label is not None or not frame.displaced)
+        sample = replace(self, frames=tuple(wanted))
         while True:
             sampled = [frame for frame in sample.frames if not frame.displaced]
             too_large = sum(frame.bytes for frame in sample.frames) > room.bytes
@@ -99,6 +99,19 @@ class Sample:
                 sample = sample._shrink(sampled, room.disputed_share)
             else:
                 return sample
+
+    def with_labels_of(self, stored: "Sample", base: "Sample") -> Self:
+        """With the labels that another server has stored since this one held `base`."""
+        before = {frame.id: frame.label for frame in base.frames}
+        frames = {frame.id: frame for frame in self.frames}
+        for theirs in stored.labelled:
+            if theirs.label != before.get(theirs.id):
+                ours = frames.get(theirs.id)
+                if not ours:
+                    frames[theirs.id] = replace(theirs, displaced=True)
+                elif ours.label == before.get(ours.id):
+                    frames[ours.id] = replace(ours, label=theirs.label)
+        return replace(self, frames=tuple(sorted(frames.values(), key=attrgetter("time"))))
 
     def with_frame(self, frame: ReviewFrame) -> Self:
         """In place of the frame that has its id."""

@@ -82,12 +82,15 @@ def _guard_answers(
     by_adapted = batch.answer.served_by == "adapted"
     if not question.gives_truth:  # the label ranks the two masks that were shown, and no others
         return [("served", "frozen") if by_adapted and not batch.is_repaired else None] * len(rows)
-    frames, weights = batch.frames[rows], adapted_weights(state, len(rows))
+    # With BatchNorm, an adapted answer depends on its whole batch.
+    shown = list(range(len(batch.frames))) if model.has_batch_norm and not by_adapted else rows
+    frames, weights = batch.frames[shown], adapted_weights(state, len(batch.frames))
     if by_adapted:
         frames, weights = stages.enhance_for_frozen(frames), stages.adjust_for_frozen(model.source)
     else:
         frames = stages.enhance(frames)
-    other = (yield from infer(model, frames, weights, batch.aspects[rows])).logits.cpu()
+    output = yield from infer(model, frames, weights, batch.aspects[shown])
+    other = output.logits.cpu()[[shown.index(row) for row in rows]]
     given, other = batch.answer.output.logits[rows], other.nan_to_num(0, 0, 0)
     pairs = zip(*((given, other) if by_adapted else (other, given)), strict=True)
     return [

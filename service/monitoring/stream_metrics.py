@@ -204,6 +204,9 @@ def _answers(sessions: list[Session], classes: ClassCounts) -> Metric:
 
 def _accuracies(sessions: list[Session], model: Model) -> Iterator[Metric]:
     labels = GaugeMetricFamily("m2a_labelled_frames", "Behind the accuracy", labels=["stream"])
+    until = GaugeMetricFamily(
+        "m2a_last_labelled_timestamp_seconds", "When the latest of those came", labels=["stream"]
+    )
     family = GaugeMetricFamily(
         "m2a_accuracy",
         "Measured on labelled frames, with the bounds of its 95 % interval",
@@ -212,12 +215,14 @@ def _accuracies(sessions: list[Session], model: Model) -> Iterator[Metric]:
     for session in sessions:
         accuracy = session.accuracy(model)
         labels.add_metric([session.name], accuracy.labelled if accuracy else 0)
+        if accuracy:
+            until.add_metric([session.name], accuracy.until.timestamp())
         for name in ("served", "frozen", "difference"):
             if interval := getattr(accuracy, f"{name}_interval", None):
                 values = (getattr(accuracy, name), *interval)
                 for bound, value in zip(("estimate", "low", "high"), values, strict=True):
                     family.add_metric([session.name, name, bound], value)
-    yield from (labels, family)
+    yield from (labels, until, family)
 
 
 def _confidence(sessions: list[Session]) -> Metric:

@@ -20,6 +20,7 @@ from m2a.review.sample import ReviewFrame
 from service.errors import Refusal
 from service.footage.pictures import picture_cost
 from service.footage.sampler import stream_of
+from service.notices import warn
 from service.routes.parameters import Ready, StreamName, names_a_stream
 from service.routes.streams import require
 from service.runtime.engine import Engine
@@ -92,7 +93,7 @@ async def delete_frames(engine: Ready, stream: StreamName) -> Deleted:
         require(session)
         if session.exists:
             engine.sessions.keep_review(session, replace(session.review, frames=()))
-    return Deleted(deleted=stream)
+    return _deleted(session, stream)
 
 
 @router.get(
@@ -158,7 +159,13 @@ async def delete_frame(id: FrameId, engine: Ready) -> Deleted:
     async with engine.sessions.editing(stream_of(id), create=False) as session:
         await _give_feedback(engine, session, replace(_find(session, id), label=None))
         engine.sessions.keep_review(session, session.review.without(id))
-    return Deleted(deleted=id)
+    return _deleted(session, id)
+
+
+def _deleted(session: Session, what: str) -> Deleted:
+    if session.has_leftovers:
+        warn("the frames are forgotten, but their files stay, since the store won't remove them")
+    return Deleted(deleted=what)
 
 
 async def _give_feedback(engine: Engine, session: Session, frame: ReviewFrame) -> None:

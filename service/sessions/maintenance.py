@@ -14,6 +14,7 @@ from service.storage.listing import Listing
 DAY = 86_400
 TICK_SECONDS = 0.25
 SWEEP_SECONDS = 60
+LATE_SAVE_SECONDS = 600
 
 
 async def maintain(sessions: Sessions) -> None:
@@ -85,7 +86,15 @@ async def sweep(sessions: Sessions) -> None:
     listings = await sync_listing(sessions)
     persistence, days, now = sessions.persistence, sessions.options.expire_days, time.time()
     for name, listing in listings.items():
-        if not listing.live and now - listing.modified > DAY:
+        # Another server may have been saving frames for review while the stream was deleted.
+        age = now - listing.modified
+        if (
+            not listing.live
+            and (age < LATE_SAVE_SECONDS or age > DAY)
+            and name not in sessions.in_memory
+        ):
+            await persistence.call_store("delete", persistence.reviews.delete, name)
+        if not listing.live and age > DAY:
             await persistence.call_store("delete", persistence.saves.remove, listing.files)
         elif days and now - sessions.stored.get(name, now) > days * DAY:
             await sessions.delete(name)

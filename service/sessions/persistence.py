@@ -75,12 +75,15 @@ class Persistence:
 
     async def refresh(self, session: Session, *, always: bool = False) -> None:
         """Take the stored state if it is later than ours. The caller holds the session's lock."""
-        if not (always or self.may_be_behind(session)):
+        if not (always or session.review_is_behind or self.may_be_behind(session)):
             return
         if time.time() > self.stalled_at + REST_SECONDS:
             async with session.storing:
                 with suppress(StoreError):
                     await self._catch_up(session)
+                    if session.review_is_behind or (always and session.review.frames):
+                        await self._catch_up_review(session)
+        session.review_is_behind = False
         session.provisional, session.stale = session.provisional or session.stale, False
         if session.provisional:
             session.saved_at = time.time()
@@ -109,7 +112,7 @@ class Persistence:
         loaded = await self.call_store("load", self.saves.load, session.name)
         stored = loaded.settings is not None
         review = NO_REVIEW
-        if stored or loaded.revision:  # labels outlast saves that are damaged
+        if stored or loaded.is_damaged:  # labels outlast saves that are damaged
             review = await self.call_store("load", self.reviews.load, session.name)
         if stored or (session.exists and not session.provisional):
             session.stop_learning()
@@ -133,6 +136,12 @@ class Persistence:
             models = {"was": loaded.other_model, "now": self.model.fingerprint}
             log.warning(RESTARTED, extra={"stream": session.name, **models})
         session.revision, session.stale, session.provisional = loaded.revision, False, False
+
+    async def _catch_up_review(self, session: Session) -> None:
+        arguments = session.name, session.review, session.saved_review
+        merged, stored = await self.call_store("load", self.reviews.catch_up, *arguments)
+        if merged != session.review:
+            session.review, session.saved_review = merged, stored
 
     async def save(self, session: Session) -> None:
         """It leaves the session `unsaved` if the store fails, and `stale` if that has moved on."""
@@ -160,24 +169,30 @@ class Persistence:
         """After the stream's own save, which has shown that this server still owns it."""
         review, footage = session.review, dict(session.footage)
         if review is not session.saved_review:
-            await self.call_store("save", self.reviews.save, session.name, review, footage)
+            arguments = session.name, review, session.saved_review, footage
+            saved = await self.call_store("save", self.reviews.save, *arguments)
             session.saved_review = review
+            session.review_is_behind, session.has_leftovers = saved.is_merged, not saved.is_tidy
             for frame in review.frames:
                 session.footage.pop(frame.id, None)
 
     async def delete(self, session: Session) -> bool:
         """False if the stream's files are only marked as deleted, and stay in the store."""
         async with session.storing:
-            removed = await self.call_store("delete", self.reviews.delete, session.name)
+            removed = await self.call_store("delete", self.saves.delete, session.name)
             session.take_stored_review(NO_REVIEW)
-            removed &= await self.call_store("delete", self.saves.delete, session.name)
             session.update(*self.start)
             session.history.clear()
             session.answered.clear()
             session.objects = None
             session.exists = session.unsaved = session.provisional = session.adapted = False
             session.stale, session.last_frame_at, session.trains_whole_model = True, None, False
-        return removed
+            try:
+                return (
+                    await self.call_store("delete", self.reviews.delete, session.name) and removed
+                )
+            except StoreError:  # the sweep tries again
+                return False
 
     def _with_stats(self, state: State | None, settings: Settings) -> tuple[State, Stats]:
         state = state or initial_state(self.model, settings)

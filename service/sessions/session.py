@@ -55,6 +55,8 @@ class Session:
     unsaved: bool = False
     saved_at: float = 0
     saved_review: Sample = NO_REVIEW
+    review_is_behind: bool = False  # another server has changed the stored one
+    has_leftovers: bool = False  # the store keeps footage that should have been removed
     _summary: tuple[Stats, Summary] | None = None  # made when asked for, not for every frame
 
     @property

@@ -39,6 +39,7 @@ class Loaded:
     last_frame_at: float | None = None
     notes: Notes = NO_NOTES
     other_model: str | None = None  # the fingerprint in the save, if it isn't the served model's
+    is_damaged: bool = False  # the stream has saves, and none of them opens
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Saves:
                 self.report_damage(f"passed over {item.key}: {error}")
         if own.latest == 1 and not (own.live or own.marks):
             self.report_damage(f"passed over {own.saves[1].key}: it is empty")
-        return Loaded(own.latest)
+        return Loaded(own.latest, is_damaged=bool(listing.live))
 
     def peek(self, listing: Listing) -> Loaded:
         """What the header of a stream's newest save says, without its state."""

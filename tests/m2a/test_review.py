@@ -13,7 +13,7 @@ from m2a.review import sample as sampling
 from m2a.review.accuracy import measure
 from m2a.review.feedback import with_feedback
 from m2a.review.questions import HowMany, WhichClass, WhichMask
-from m2a.review.sample import DAY, ReviewFrame, Room, Sample
+from m2a.review.sample import DAY, ReviewFrame, Room, Sample, Seen
 
 
 def frame(model, /, number, key=0.5, served="cod", frozen="cod", **fields):
@@ -87,7 +87,7 @@ def test_without_disputes_the_interval_is_wilsons(vit):
     frames = [frame(vit, n, label="cod" if n < 81 else "eel") for n in range(263)]
     found = measure(WhichClass(vit), offered(frames, Room(1000)).frames)
     assert found.served_interval == pytest.approx((0.2553, 0.3662), abs=1e-4)  # Newcombe, 1998
-    assert found.difference_interval == (0, 0)
+    assert found.difference_interval == pytest.approx((-3 / 263, 3 / 263))
 
 
 def test_disputed_frames_alone_tell_the_difference_and_no_accuracy(vit):
@@ -123,6 +123,23 @@ def test_an_hour_with_many_labels_weighs_no_more_than_the_others(vit):
     labelled = [f for f in offered(frames, Room(1000)).frames if f.time < 100 or f.time % 30 == 9]
     assert fmean(each.label == "cod" for each in labelled) > 0.7
     assert measure(WhichClass(vit), labelled).served == pytest.approx(0.1, abs=0.02)
+
+
+@pytest.mark.parametrize(("early", "late"), [(100, 3), (12, 6), (100, 10), (4, 60)])
+def test_labels_from_two_sittings_give_an_interval_that_holds(vit, early, late):
+    chance, held = random.Random(0), 0
+    frames = [
+        frame(vit, n, seen=Seen(n + 1), label="cod" if chance.random() < share else "eel")
+        for n, share in enumerate([0.95] * 100 + [0.4] * 1900)
+    ]
+    for _ in range(100):
+        chosen = chance.sample(frames[:100], early) + chance.sample(frames[100:], late)
+        chosen.sort(key=lambda each: each.time)
+        low, high = measure(WhichClass(vit), chosen).served_interval
+        held += (
+            low <= fmean(f.label == "cod" for f in frames[chosen[0].time : chosen[-1].time]) <= high
+        )
+    assert held >= 90
 
 
 def test_counts_are_right_only_if_all_are_and_their_error_is_in_objects(vit):

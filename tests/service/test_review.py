@@ -13,7 +13,7 @@ from service.storage.reviews import Footage, Reviews
 from service.storage.saves import Saves
 from tests.service.test_stores import WithoutDeletes
 from tests.support.models import wrecked_snapshot
-from tests.support.processes import Server
+from tests.support.processes import Server, eventually
 from tests.support.scenes import murky_scenes, scene, scenes
 
 
@@ -86,7 +86,14 @@ def test_a_label_is_replaced_taken_back_or_refused_whole(server):
     frame, other = kept(stream)
     for value in ("cod", "sea bass"):
         assert label(stream, frame, value)["label"] == value
-    for body in ({"label": "whale"}, {"label": {"cod": 1}}, {"label": 3}, {}, {"lable": "cod"}):
+    for body in (
+        {"label": " "},
+        {"label": "whale"},
+        {"label": {"cod": 1}},
+        {"label": 3},
+        {},
+        {"lable": "cod"},
+    ):
         assert stream.call("PUT", f"/review/{frame['id']}", json=body).status_code in (400, 422)
     assert [each["label"] for each in kept(stream)] == ["sea bass", None]
     assert kept(stream, labelled=False) == [other]
@@ -97,7 +104,7 @@ def test_a_label_is_replaced_taken_back_or_refused_whole(server):
     off = stream.ok("PATCH", "/settings", json={"review_frames": 0})
     assert ("DELETE /review" in off["warnings"][0], len(kept(stream))) == (True, 1)
     label(stream, frame, None)
-    assert stream.state()["accuracy"] is None
+    assert (stream.state()["accuracy"], kept(stream)) == (None, [])
     assert stream.call("GET", "/review/export").status_code == 404
 
 
@@ -156,11 +163,39 @@ def test_frames_keep_to_their_bytes_survive_a_restart_and_a_new_model_and_go_wit
         assert [path for path in (tmp_path / "review").rglob("*") if path.is_file()] == []
 
 
+def test_servers_of_two_models_keep_each_others_labels_and_a_deletion_leaves_no_late_save(
+    tiny, vit, tmp_path
+):
+    flags = ["--save-seconds", 0.2]
+    with (
+        Server(tiny["vit"], tmp_path, *flags).ready() as old,
+        Server(tiny["retrained"], tmp_path, *flags).ready() as new,
+    ):
+        ours, theirs = old.stream("tank", review_frames=6), new.stream("tank")
+        ours.predict(scenes(6))
+        first, *others = kept(ours)
+        label(ours, first, "cod")
+        assert len(kept(theirs)) == 6
+        for frame in others:
+            label(ours, frame, "sea bass")
+        theirs.predict(scenes(4, 10))
+        label(theirs, kept(theirs, labelled=False)[0], "cod")
+        label(ours, first, "cod")
+        for stream in (ours, theirs):
+            export = zipfile.ZipFile(BytesIO(stream.call("GET", "/review/export").content))
+            assert len(kept(stream, labelled=True)) == len(export.namelist()) - 1 == 7
+
+        old.stop()
+        theirs.ok("DELETE", "/streams")
+        saved_twice(FolderStore(tmp_path), vit, pytest.fail)  # as a slow owner would
+        eventually(lambda: not (tmp_path / "review/tank").exists())
+
+
 def saved_twice(store, vit, report):
     reviews = Reviews(store, Saves(store, vit, report), report)
     frame = ReviewFrame("tank-1", 0.5, 1, vit.fingerprint, "adapted", "cod", "cod", False)
-    reviews.save("tank", Sample((frame,)), {frame.id: Footage(b"image", b"{}")})
-    reviews.save("tank", Sample((frame,), weights_since=2), {})
+    reviews.save("tank", Sample((frame,)), Sample(), {frame.id: Footage(b"image", b"{}")})
+    reviews.save("tank", Sample((frame,), weights_since=2), Sample((frame,)), {})
     return reviews
 
 
