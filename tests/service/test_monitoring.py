@@ -120,7 +120,8 @@ def test_the_committed_dashboard_is_the_generated_one():
 
 
 def test_prometheus_sees_a_stream_turn_from_clean_to_corrupted(fish_server, data, tmp_path):
-    stream = fish_server.stream("turning", review_frames=8)
+    # Of a few frames, chance could make all disputed, which leaves the accuracy unknown.
+    stream = fish_server.stream("turning", review_frames=32)
     paths = [sample.path for sample in find_samples(data / "fish/stream/frames.csv")]
     drifted = 'max_over_time(ALERTS{alertname="M2ADrift", stream="turning"%s}[1h])'
     with prometheus(tmp_path, [fish_server]) as query:
@@ -139,7 +140,7 @@ def test_prometheus_sees_a_stream_turn_from_clean_to_corrupted(fish_server, data
         assert query('m2a_status{stream="turning", status="drifting"} == 1')
         for frame in stream.ok("GET", "/review")["frames"]:
             stream.ok("PUT", f"/review/{frame['id']}", json={"label": frame["served"]})
-        eventually(lambda: query('m2a_labelled_frames{stream="turning"} == 8'))
+        eventually(lambda: query('m2a_labelled_frames{stream="turning"} == 32'))
 
         panels = json.loads((MONITORING / "dashboard.json").read_bytes())["panels"]
         expressions = [target["expr"] for panel in panels for target in panel.get("targets", [])]
