@@ -15,7 +15,7 @@ from m2a import Settings, Stream, load_model
 from m2a.images import encode_png
 from m2a.masks import Masker
 from tests.support.models import tiny_checkpoint
-from tests.support.processes import python
+from tests.support.processes import forked
 from tests.support.scenes import scene, scenes, write_class_folders, write_masked_frames
 
 FOR_ALL = {"views", "spectra", "radial_spectra", "removed_shares"}
@@ -33,7 +33,7 @@ def test_every_figure_is_drawn(tiny, tmp_path, kind, figures):
     )
     stream.predict(scenes(8))
     stream.save(tmp_path / "snapshot")
-    done = python(
+    done = forked(
         *("evaluation.inspect", "--model", tiny[kind], "--snapshot", tmp_path / "snapshot"),
         *("--data", data, "--corruptions", "contrast,Pixelate", "--out", tmp_path),
     )

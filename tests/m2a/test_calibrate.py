@@ -11,7 +11,7 @@ from m2a.errors import DataError, ModelError
 from m2a.models.calibration import Calibration, of_photographs
 from m2a.spectra import Rings, departure
 from m2a.stages.equaliser import SMALL_DEPARTURE
-from tests.support.processes import Server, python
+from tests.support.processes import Server, forked
 from tests.support.scenes import murky_scenes, write_class_folders, write_masked_frames
 
 RELEASED_MODEL = Path(__file__).parents[1] / "released/cb32e94/models/vit"
@@ -35,7 +35,7 @@ def test_a_released_folder_learns_what_its_clean_frames_look_like(tmp_path):
         return model.fingerprint, stream.stats.equaliser.calibrated, stream.stats.equaliser.strength
 
     fingerprint, *before = seen()
-    done = python("m2a", "calibrate", tmp_path / "frames", "--model", folder)
+    done = forked("m2a", "calibrate", tmp_path / "frames", "--model", folder)
     assert "from 16 frames" in done.stdout, done.stderr
     assert "cut.jpg" in done.stdout
     assert (before, seen()) == ([False, 1], (fingerprint, True, 0))
@@ -53,7 +53,7 @@ def test_a_server_warns_of_a_fine_tuned_model_without_a_calibration(server, tmp_
 def test_finetune_records_the_same_as_calibrate(tiny, tmp_path):
     data, out = write_class_folders(tmp_path / "data", ["cod", "eel"]), tmp_path / "model"
     recipe = ["--model", tiny["vit"], "--head-only", "--epochs", 1]
-    done = python("m2a", "finetune", data, "--val", data, "--out", out, *recipe)
+    done = forked("m2a", "finetune", data, "--val", data, "--out", out, *recipe)
     assert done.returncode == 0, done.stderr
     run(data, out, tmp_path / "again.json")
     given = load_model(tiny["vit"], calibration=tmp_path / "again.json").calibration

@@ -22,7 +22,7 @@ from m2a.stages.equaliser import EVIDENCE_WINDOW, SLACK, Equaliser
 from m2a.state.stream import merge_learning
 from m2a.stored import leaves
 from m2a.tasks.classification import CLASSIFICATION
-from tests.support.processes import python
+from tests.support.processes import forked
 from tests.support.scenes import murky_scenes, scenes
 
 RELEASE = Path(__file__).parents[1] / "released/cb32e94"
@@ -326,7 +326,7 @@ def test_an_export_despeckles_and_equalises(tiny, vit, tmp_path, doubtful):
     stream.state = replace(stream.state, guard=replace(stream.state.guard, doubtful=doubtful))
     stream.save(snapshot := tmp_path / "snapshot")
     out = tmp_path / "model.onnx"
-    done = python("m2a", "export", "--model", tiny["vit"], "--snapshot", snapshot, "--out", out)
+    done = forked("m2a", "export", "--model", tiny["vit"], "--snapshot", snapshot, "--out", out)
     assert done.returncode == 0, done.stderr
     (logits,) = onnxruntime.InferenceSession(out).run(None, {"pixels": np.stack(frames)})
     assert torch.from_numpy(logits).softmax(1).amax(1).tolist() == pytest.approx(

@@ -15,7 +15,7 @@ from m2a.errors import DataError
 from m2a.images import encode_png
 from m2a.tasks import TASKS
 from tests.support.models import LABELS
-from tests.support.processes import Server, python
+from tests.support.processes import Server, forked, python
 from tests.support.scenes import murky_scenes, scene, scenes
 
 
@@ -32,7 +32,7 @@ def test_an_export_answers_as_the_server_does(tiny, tmp_path, kind):
         (served,) = stream.predict([encode_png(frame)], adapt=False)["predictions"]
 
     out = tmp_path / "model.onnx"
-    done = python(
+    done = forked(
         "m2a",
         "export",
         "--model",
@@ -69,7 +69,7 @@ def test_an_export_holds_a_whole_model_and_restores_contrast(tiny, vit, tmp_path
     stream.state = replace(stream.state, tensors=stream.state.tensors | {"teacher": teacher})
     stream.save(snapshot := tmp_path / "snapshot")
     out = tmp_path / "model.onnx"
-    done = python("m2a", "export", "--model", tiny["vit"], "--snapshot", snapshot, "--out", out)
+    done = forked("m2a", "export", "--model", tiny["vit"], "--snapshot", snapshot, "--out", out)
     assert done.returncode == 0, done.stderr
     (logits,) = onnxruntime.InferenceSession(out).run(None, {"pixels": np.stack(frames)})
     assert stream.state.stages.alter_frames

@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from m2a.images import encode_png
-from tests.support.processes import Server, python
+from tests.support.processes import Server, forked
 from tests.support.scenes import scene, scenes
 
 
@@ -98,7 +98,7 @@ def test_another_sites_page_cant_drive_the_server(stream, headers, expected):
     ],
 )
 def test_a_wrong_start_says_what_to_do(tmp_path, flags, advice):
-    done = python("service", "--port", 0, *flags, cwd=tmp_path)
+    done = forked("service", "--port", 0, *flags, cwd=tmp_path)
     assert done.returncode == 1
     assert advice in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr

@@ -12,8 +12,8 @@ _context.set_forkserver_preload(["fastapi", "timm", "uvicorn"])
 class Forked:
     """`python -m MODULE`, with as much of `subprocess.Popen` as the tests use."""
 
-    def __init__(self, command, stdout, stderr, env, threads=1):
-        arguments = (command[2:], stdout.name, stderr.name, env, threads)
+    def __init__(self, command, stdout, stderr, env, threads=1, cwd=".", umask=0o022):
+        arguments = (command[2:], stdout.name, stderr.name, env, threads, cwd, umask)
         self._process = _context.Process(target=_run_module, args=arguments, daemon=True)
         self._process.start()
         self.pid = self._process.pid
@@ -31,11 +31,13 @@ class Forked:
             os.kill(self.pid, number)
 
 
-def _run_module(arguments, stdout, stderr, env, threads):
+def _run_module(arguments, stdout, stderr, env, threads, cwd, umask):
     import torch
 
     for descriptor, path in ((1, stdout), (2, stderr)):
         os.dup2(os.open(path, os.O_WRONLY), descriptor)
+    os.chdir(cwd)
+    os.umask(umask)
     os.environ.clear()
     os.environ.update(env)
     torch.set_num_threads(threads)

@@ -89,6 +89,16 @@ class Process:
         self._folder.cleanup()
 
 
+class ForkedProcess(Process):
+    start = Forked
+
+
+def forked(*arguments, **options):
+    """As `python`, without the seconds that importing torch takes."""
+    with ForkedProcess(sys.executable, "-m", *arguments, **options) as run:
+        return subprocess.CompletedProcess(arguments, run.process.wait(600), run.output, run.errors)
+
+
 class Site:
     """A server, or a proxy before several."""
 
@@ -113,9 +123,7 @@ class Site:
         return sum(s.value for s in samples if labels.items() <= s.labels.items())
 
 
-class Server(Process, Site):
-    start = Forked
-
+class Server(ForkedProcess, Site):
     def __init__(self, model, state, *flags, port=None, env=None, threads=1):
         Site.__init__(self, port or free_port(), (env or {}).get("M2A_API_KEY"))
         precision = ["--precision", "fp32", "--device", "cpu"]
