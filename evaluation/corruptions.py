@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from evaluation.files import write_whole
 from m2a.errors import DataError
+from m2a.files import write_whole
 from m2a.images import encode_png, read_image
 
 CORRUPTIONS = (

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evaluation.files import write_whole
 from evaluation.shapes import BoxRunShape, ClassRunShape, ResultsShape
 from m2a.data.json_files import blaming, read_object
 from m2a.errors import DataError
+from m2a.files import write_whole
 
 FORMAT = "m2a-results"
 VERSION = 1

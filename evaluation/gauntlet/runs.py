@@ -12,12 +12,12 @@ from pydantic import TypeAdapter
 
 from evaluation.client import Client
 from evaluation.corruptions import cache_folder
-from evaluation.files import write_whole
 from evaluation.play import play
 from evaluation.protocols import Stage
 from m2a.cli import plain_console
 from m2a.data.json_files import blaming, read_object
 from m2a.errors import DataError
+from m2a.files import write_whole
 
 CACHE_VERSION = 1
 

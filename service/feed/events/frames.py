@@ -1,16 +1,15 @@
 """Saving the frames that lines refer to."""
 
 import errno
-import os
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
 from io import BytesIO
 from pathlib import Path
 
 from PIL import Image
 
+from m2a.files import write_whole
 from service.feed.events.troubles import Troubles
 
 # Frames never take the last of a disk, which the lines and the server's state may share.
@@ -43,17 +42,7 @@ def _write(path: Path, content: bytes) -> None:
     # Some network shares report a size of 0.
     if disk.total and disk.free - len(content) < min(SPARE_BYTES, SPARE_SHARE * disk.total):
         raise OSError(errno.ENOSPC, "the disk is nearly full")
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError:
-        with suppress(OSError):
-            partial.unlink()
-        raise
+    write_whole(path, content)
 
 
 def _suffix(image: bytes) -> str:

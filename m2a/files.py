@@ -1,4 +1,4 @@
-"""Writing what a later run will read."""
+"""Writing what a later run, or another program, will read."""
 
 import os
 import secrets
@@ -9,7 +9,7 @@ def write_whole(path: Path, data: bytes) -> None:
     """Whole or not at all, though the power fails or another run writes the same file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # Not by `tempfile`, whose files only their owner may read, whatever the umask.
-    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.part")
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     try:
         with partial.open("xb") as file:
             file.write(data)
