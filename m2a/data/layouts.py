@@ -5,6 +5,7 @@ from pathlib import Path
 
 from m2a.data.box_layouts import box_splits, described_folder, has_boxes
 from m2a.data.files import Note, entries, is_image, note_left_out, note_once, subfolders
+from m2a.data.review_export import is_export
 from m2a.data.split_names import SPLITS as SPLITS
 from m2a.errors import DataError
 
@@ -25,7 +26,7 @@ def images_and_masks(data: Path) -> tuple[Path, Path] | None:
 def find_splits(data: Path, note: Note = note_once) -> dict[str, Path]:
     """The labelled `train`, `val` and `test` of a data set's root. Other data has none."""
     data = described_folder(data)
-    if not data.is_dir():
+    if not data.is_dir() or is_export(data):  # whose folders are classes, whatever their names
         return {}
     pair = images_and_masks(data)
     if not pair and (boxed := box_splits(data)):

@@ -85,7 +85,7 @@ def find_samples(data: Path, note: Note = note_once) -> list[Sample]:
     """
     if not data.exists():
         raise DataError(f"{data} doesn't exist")
-    data = data if is_export(data) else choose_split(data, note=note)
+    data = choose_split(data, note=note)
     if is_export(data):
         labelled = read_export(data)
         samples = [Sample(path, label, {"folder": str(path.parent)}) for path, label in labelled]

@@ -35,7 +35,7 @@ def prepare_data(
     """`val` and `group_by` are for the first data set. Each further one holds out its own share."""
     first, *more = data if isinstance(data, list) else [data]
     labels = labels and [normalize("NFC", label) for label in labels]
-    val = val if not val or is_export(val) else choose_split(val, ("val", "test"), note)
+    val = val and choose_split(val, ("val", "test"), note)
     training, validation, clean = [], [], list[Path]()
     for each in (first, *more):
         own = (val, group_by) if each is first else (None, None)
@@ -56,7 +56,7 @@ def prepare_data(
 def _split(
     data: Path, val: Path | None, group_by: str | None, seed: int, note: Note
 ) -> tuple[list[Sample], list[Sample]]:
-    if not is_export(data) and (splits := find_splits(data, note)):
+    if splits := find_splits(data, note):
         data, val = _use_splits(splits, data, val, group_by, note)
     samples = _usable(data, note)
     if val:

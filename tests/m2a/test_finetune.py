@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 from m2a import Stream, load_model
 from m2a.data.archives import unpacked
+from m2a.data.layouts import choose_split
 from m2a.data.review_export import LabelledImage, write_export
 from m2a.data.samples import Sample, find_samples
 from m2a.errors import DataError, ModelError
@@ -216,6 +217,7 @@ def test_a_reviews_export_trains_beside_the_old_data_and_spoils_no_calibration(
 def test_an_unpacked_export_follows_its_folders_and_a_broken_zip_is_named(tmp_path):
     export = exported(tmp_path / "tank.zip", ["train", "test", "../a", "../a"])
     folder = unpacked(export, tmp_path / "scratch")
+    assert choose_split(folder) == folder
     (folder / "test/1.png").rename(folder / "___a/1.png")
     assert sorted(sample.truth for sample in find_samples(folder)) == ["../a"] * 3 + ["train"]
     export.write_bytes(export.read_bytes()[:200])
