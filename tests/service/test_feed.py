@@ -20,8 +20,8 @@ def lines(text):
     return [json.loads(line) for line in text.splitlines(True) if line.endswith("\n")]
 
 
-def feeding(*arguments):
-    return Process(sys.executable, "-m", "service.feed", *arguments)
+def feeding(*arguments, **options):
+    return Process(sys.executable, "-m", "service.feed", *arguments, **options)
 
 
 def test_a_file_waits_for_the_server_and_loses_no_frame(tiny, tmp_path, clip):

@@ -24,16 +24,9 @@ from service.feed.events.flags import add_event_flags
 from service.feed.events.outbox import LARGEST_BYTES, Event, Outbox
 from service.feed.events.publisher import Publisher, flush
 from service.feed.events.settings import read_event_settings
+from tests.service.test_feed import feeding, lines
 from tests.support.cameras import files, picture, web_server
 from tests.support.processes import Process, component, eventually, free_port, python
-
-
-def lines(text):
-    return [json.loads(line) for line in text.splitlines(True) if line.endswith("\n")]
-
-
-def feeding(*arguments, **options):
-    return Process(sys.executable, "-m", "service.feed", *arguments, **options)
 
 
 def settings(*flags):

@@ -11,15 +11,12 @@ from playwright.sync_api import expect
 
 from m2a.images import encode_png
 from tests.service.test_page import press, visit
+from tests.service.test_review import kept
 from tests.support.models import LABELS
 from tests.support.processes import eventually
 from tests.support.scenes import murky_scenes, scenes
 
 pytestmark = pytest.mark.xdist_group("page")
-
-
-def kept(stream, **query):
-    return stream.ok("GET", "/review", query)["frames"]
 
 
 def fill_queue(stream, least):
