@@ -12,7 +12,7 @@ from m2a.guard.policy import serves_adapted
 from m2a.images.roi import Roi
 from m2a.models.model import Model, Output
 from m2a.models.preprocessing import aspect_of
-from m2a.runtime.passes import Work, infer
+from m2a.runtime.passes import HostWork, Shown, Work, infer
 from m2a.settings import Settings
 from m2a.state.baseline import with_first_spectrum
 from m2a.state.pending import PendingFrames
@@ -56,20 +56,28 @@ def prepare(state: State, frames: Tensor) -> State:
 
 def predict(
     model: Model, state: State, frames: Tensor, aspects: Tensor | None = None
-) -> Work[Answer]:
+) -> HostWork[Answer]:
     """The adapted model's answer, or else the frozen one's."""
     stages = state.stages
     features = any(stage.reads_features for stage in stages)
     if serves_adapted(state):
-        weights = adapted_weights(state, len(frames))
-        enhanced = stages.enhance(frames)
-        output = (yield from infer(model, enhanced, weights, aspects, features=features)).cpu()
+        shown = Shown(stages.enhance(frames), adapted_weights(state, len(frames)), aspects)
+        output = yield _output(model, shown, features)
         logits = state.method.corrected(output.logits)
         if logits.isfinite().all():  # finite weights can still overflow
             return Answer(logits, output, "adapted", state.step)
-    frames, weights = stages.enhance_for_frozen(frames), stages.adjust_for_frozen(model.source)
-    output = (yield from infer(model, frames, weights, aspects, features=features)).cpu()
+    output = yield _output(model, for_frozen(model, state, frames, aspects), features)
     return Answer(output.logits, output, "source", 0)
+
+
+def for_frozen(model: Model, state: State, frames: Tensor, aspects: Tensor | None) -> Shown:
+    stages = state.stages
+    return Shown(stages.enhance_for_frozen(frames), stages.adjust_for_frozen(model.source), aspects)
+
+
+def _output(model: Model, shown: Shown, features: bool) -> Work[Output]:
+    output = yield from infer(model, shown.frames, shown.weights, shown.aspects, features=features)
+    return output.cpu()
 
 
 def smooth(state: State, answer: Answer) -> tuple[Answer, State]:

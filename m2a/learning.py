@@ -7,11 +7,14 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from m2a.answering import for_frozen
+from m2a.budget import Plan
 from m2a.chunks import CHUNK
+from m2a.guard import repairs
 from m2a.methods.batch import Batch
 from m2a.models.model import Model
 from m2a.optimizers import Tensors
-from m2a.runtime.passes import Work, infer
+from m2a.runtime.passes import HostWork, Shown, Work, infer_to_host
 from m2a.state.monitor import Comparison
 from m2a.state.pending import PendingFrames
 from m2a.state.stream import State, adapted_weights
@@ -38,30 +41,29 @@ def filter_pending(state: State) -> tuple[PendingFrames, State]:
 
 
 def compare(
-    model: Model, state: State, batch: PendingFrames, count: int
-) -> Work[tuple[Comparison, PendingFrames, State]]:
-    """Show `count` frames to whichever model didn't answer them.
+    model: Model, state: State, batch: PendingFrames, plan: Plan
+) -> HostWork[tuple[Comparison, PendingFrames, State]]:
+    """Show the watched frames to whichever model didn't answer them, and probe the equaliser.
 
     It also returns the frames that can be learned from. A step needs the adapted model's logits, so
     if the frozen model answered, those are only the compared ones.
     """
-    sample, passes = batch.evenly_spaced(count), 0
-    frozen = adapted = sample.logits
+    sample, shown = batch.evenly_spaced(plan.watched), {}
     if not sample.by_frozen.all() and (model.learns or state.stages.alter_frames):
-        frames = state.stages.enhance_for_frozen(sample.frames)
-        weights = state.stages.adjust_for_frozen(model.source)
-        output = yield from infer(model, frames, weights, sample.aspects)
-        frozen, passes = output.logits.cpu().nan_to_num(0, 0, 0), passes + count
+        shown["frozen"] = for_frozen(model, state, sample.frames, sample.aspects)
     if sample.by_frozen.any() and state.method.adapts:
         weights = adapted_weights(state, state.answers.last_batch)
-        output = yield from infer(
-            model, state.stages.enhance(sample.frames), weights, sample.aspects
-        )
-        adapted, passes = output.logits.cpu().nan_to_num(0, 0, 0), passes + count
+        shown["adapted"] = Shown(state.stages.enhance(sample.frames), weights, sample.aspects)
+    if plan.probed:
+        shown["probed"] = repairs.probe(model, state, sample.evenly_spaced(plan.probed))
+    found = (yield infer_to_host(model, shown)) if shown else {}
+    logits = {name: values.nan_to_num(0, 0, 0) for name, values in found.items()}
+    adapted, frozen = logits.get("adapted", sample.logits), logits.get("frozen", sample.logits)
     if state.guarded and batch.by_frozen.any():
         batch = replace(sample, logits=adapted)
-    state = replace(state, forward_passes=state.forward_passes + passes)
-    return Comparison(sample.frames, adapted, frozen, sample.aspects), batch, state
+    state = replace(state, forward_passes=state.forward_passes + sum(map(len, logits.values())))
+    comparison = Comparison(sample.frames, adapted, frozen, logits.get("probed"))
+    return comparison, batch, state
 
 
 def monitor(model: Model, state: State, comparison: Comparison) -> State:
@@ -117,13 +119,15 @@ def install(state: State, update: Update) -> State:
     )
     values = (*update.tensors.values(), statistics, *batch.losses.values())
     parts = (part for value in values for part in value.flatten().split(CHUNK))
-    if not torch.stack([part.isfinite().all().to(batch.model.device) for part in parts]).all():
+    finite = torch.stack([part.isfinite().all().to(batch.model.device) for part in parts]).all()
+    is_finite, *losses = torch.stack([finite, *batch.losses.values()]).tolist()  # one transfer
+    if not is_finite:
         return replace(state, rejected_updates=state.rejected_updates + 1)
     return replace(
         state,
         tensors=update.tensors,
         statistics=statistics,
-        losses=state.losses | {name: loss.item() for name, loss in batch.losses.items()},
+        losses=state.losses | dict(zip(batch.losses, losses, strict=True)),
         step=state.step + 1,
         learned_frames=state.learned_frames + len(batch.frames),
     )

@@ -5,11 +5,12 @@ image after another, so neither the device nor the way that a batch is sliced ch
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Literal, Self
 
+import numpy as np
 import torch
 from pydantic import model_validator
 from torch import Generator, Tensor
@@ -17,6 +18,7 @@ from torch import Generator, Tensor
 from m2a.base_settings import CoreSettings, setting
 
 Family = Literal["patch", "pixel", "all-freq", "low-freq", "high-freq", "token"]
+Size = tuple[int, int]  # height, width
 PLACEMENT_TRIES = 50
 
 
@@ -51,8 +53,13 @@ class Masker:
     def views(self, images: Tensor) -> list[Tensor]:
         """View t hides a share t × mask_step of each image; view 0 is the batch itself."""
         shares = [t * self.settings.mask_step for t in range(1, self.settings.views)]
-        by_image = [[self.mask(image, share) for share in shares] for image in images]
-        return [images, *(torch.stack(view) for view in zip(*by_image, strict=True))]
+        family, size = FAMILIES[self.settings.family], (images.shape[-2], images.shape[-1])
+        if not isinstance(family, BatchedFamily):
+            by_image = [[family(self, image, share) for share in shares] for image in images]
+            return [images, *map(torch.stack, zip(*by_image, strict=True))]
+        draws = [[family.draw(self, size, share) for share in shares] for _ in range(len(images))]
+        by_view = (_beside(images, torch.stack(view)) for view in zip(*draws, strict=True))
+        return [images, *(family.apply(self, images, drawn) for drawn in by_view)]
 
     def mask(self, image: Tensor, share: float) -> Tensor:
         return FAMILIES[self.settings.family](self, image, share)
@@ -61,62 +68,92 @@ class Masker:
         return torch.randperm(among, generator=self.random)[:count]
 
     def paint(self, image: Tensor, hidden: Tensor) -> Tensor:
+        """Fill the hidden pixels of one image, or of a batch."""
         own_mean = self.settings.fill == "frame-mean"
-        colour = image.mean(dim=(1, 2), keepdim=True) if own_mean else 0.0
-        # Apple's GPU may read a non-blocking copy's source after it has been freed.
-        hidden = hidden.to(image.device, non_blocking=image.is_cuda)
-        return torch.where(hidden, colour, image)
+        colour = image.mean(dim=(-2, -1), keepdim=True) if own_mean else 0.0
+        return torch.where(_beside(image, hidden), colour, image)
 
 
-def mask_patches(masker: Masker, image: Tensor, share: float) -> Tensor:
-    """Hide `patches` squares at any pixel offset, apart where there is room."""
+@dataclass(frozen=True)
+class BatchedFamily:
+    """A family in two halves. The host draws a few numbers, and the device masks a whole batch."""
+
+    draw: Callable[[Masker, Size, float], Tensor]  # for one image and its share
+    apply: Callable[[Masker, Tensor, Tensor], Tensor]  # to images, with their draws stacked
+
+    def __call__(self, masker: Masker, image: Tensor, share: float) -> Tensor:
+        drawn = self.draw(masker, (image.shape[-2], image.shape[-1]), share)
+        return self.apply(masker, image[None], _beside(image, drawn[None]))[0]
+
+
+def _draw_squares(masker: Masker, size: Size, share: float) -> Tensor:
+    """`patches` squares at any pixel offset, apart where there is room, by their four edges."""
     if masker.settings.aligned:
-        return mask_tokens(masker, image, share)
-    _, height, width = image.shape
+        return _draw_cells(masker, size, share)
+    height, width = size
     side = round(math.sqrt(round(share * height * width) / masker.settings.patches))
     tall = min(side, height)
     wide = min(round(side * side / max(tall, 1)), width)
     tall = min(round(side * side / max(wide, 1)), height)  # a square too big for a strip stretches
-    hidden = torch.zeros(height, width, dtype=torch.bool)
-    for _ in range(masker.settings.patches):
+    corners = np.empty((masker.settings.patches, 2), np.int64)
+    for placed in range(len(corners)):
         tops = torch.randint(height - tall + 1, (PLACEMENT_TRIES,), generator=masker.random)
         lefts = torch.randint(width - wide + 1, (PLACEMENT_TRIES,), generator=masker.random)
-        for top, left in zip(tops.tolist(), lefts.tolist(), strict=True):
-            square = hidden[top : top + tall, left : left + wide]
-            if not square.any():
-                break
-        square.fill_(True)
-    return masker.paint(image, hidden)
+        tries = np.stack([tops, lefts], 1)
+        overlaps = (abs(tries[:, None] - corners[:placed]) < (tall, wide)).all(2).any(1)
+        corners[placed] = tries[-1 if overlaps.all() else overlaps.argmin()]
+    return torch.from_numpy(np.hstack([corners, np.add(corners, (tall, wide))]))
 
 
-def mask_pixels(masker: Masker, image: Tensor, share: float) -> Tensor:
-    """Hide single positions, the same in every channel."""
-    return _mask_cells(masker, image, share, 1)
+def _hide_squares(masker: Masker, images: Tensor, squares: Tensor) -> Tensor:
+    if masker.settings.aligned:
+        return _hide_cells(masker, images, squares)
+    top, left, bottom, right = squares[..., None].unbind(2)
+    rows, columns = (torch.arange(side, device=images.device) for side in images.shape[-2:])
+    down, across = (top <= rows) & (rows < bottom), (left <= columns) & (columns < right)
+    covering = down.float().mT @ across.float()  # how many squares each pixel is in
+    return masker.paint(images, covering[:, None] > 0)
 
 
-def mask_tokens(masker: Masker, image: Tensor, share: float) -> Tensor:
-    """Hide whole tokens. A ViT classifier's step leaves them out instead (`methods/tokens.py`)."""
-    return _mask_cells(masker, image, share, masker.token_size)
+def _draw_cells(masker: Masker, size: Size, share: float, side: int | None = None) -> Tensor:
+    """The flat indices of the hidden cells, which are tokens unless they are given a side."""
+    cells = math.prod(_grid(size, side or masker.token_size))
+    return masker.choose(round(share * cells), cells)
 
 
-def _mask_cells(masker: Masker, image: Tensor, share: float, side: int) -> Tensor:
-    _, height, width = image.shape
-    cells = torch.zeros(math.ceil(height / side), math.ceil(width / side), dtype=torch.bool)
-    cells.view(-1)[masker.choose(round(share * cells.numel()), cells.numel())] = True
-    hidden = cells.repeat_interleave(side, 0).repeat_interleave(side, 1)
-    return masker.paint(image, hidden[:height, :width])
+def _hide_cells(masker: Masker, images: Tensor, chosen: Tensor, side: int | None = None) -> Tensor:
+    side, (height, width) = side or masker.token_size, images.shape[-2:]
+    cells = _marked(chosen, _grid((height, width), side))
+    hidden = cells.repeat_interleave(side, -2).repeat_interleave(side, -1)
+    return masker.paint(images, hidden[..., :height, :width])
 
 
-def mask_frequencies(masker: Masker, image: Tensor, share: float, *, band: str) -> Tensor:
-    """Zero conjugate pairs of one band, so that the image stays real."""
-    _, height, width = image.shape
-    pairs = conjugate_pairs(height, width, band, masker.settings.cutoff)
+def _draw_frequencies(masker: Masker, size: Size, share: float, *, band: str) -> Tensor:
+    """Conjugate pairs of one band, so that the image stays real."""
+    pairs = conjugate_pairs(*size, band, masker.settings.cutoff)
     count = math.ceil(round(share * len(pairs), 6))  # 0.1 × 3 × 100 mustn't round up to 31
-    kept = torch.ones(height * width)
-    kept[pairs[masker.choose(count, len(pairs))]] = 0
-    spectrum = torch.fft.fft2(image, norm="ortho") * kept.view(height, width).to(image.device)
+    return pairs[masker.choose(count, len(pairs))].flatten()
+
+
+def _zero_frequencies(masker: Masker, images: Tensor, bins: Tensor) -> Tensor:
+    spectrum = torch.fft.fft2(images, norm="ortho") * ~_marked(bins, images.shape[-2:])
     masked: Tensor = torch.fft.ifft2(spectrum, norm="ortho").real
     return masked
+
+
+def _grid(size: Size, side: int) -> Size:
+    return math.ceil(size[0] / side), math.ceil(size[1] / side)
+
+
+def _marked(indices: Tensor, grid: Sequence[int]) -> Tensor:
+    """From flat indices for each image to booleans of (images, 1, *grid)."""
+    blank = indices.new_zeros(len(indices), math.prod(grid), dtype=torch.bool)
+    return blank.scatter_(1, indices, True).view(len(indices), 1, *grid)
+
+
+def _beside(images: Tensor, values: Tensor) -> Tensor:
+    # Apple's GPU may read a non-blocking copy's source after it has been freed.
+    return values.to(images.device, non_blocking=images.is_cuda)
 
 
 @lru_cache(maxsize=16)
@@ -130,11 +167,24 @@ def conjugate_pairs(height: int, width: int, band: str, cutoff: float) -> Tensor
     return torch.stack([own[chosen], partner[chosen]], dim=1)
 
 
+def _frequencies(band: str) -> BatchedFamily:
+    return BatchedFamily(partial(_draw_frequencies, band=band), _zero_frequencies)
+
+
+def mask_frequencies(masker: Masker, image: Tensor, share: float, *, band: str) -> Tensor:
+    return _frequencies(band)(masker, image, share)
+
+
+mask_patches = BatchedFamily(_draw_squares, _hide_squares)
+mask_pixels = BatchedFamily(partial(_draw_cells, side=1), partial(_hide_cells, side=1))
+# A ViT classifier's step leaves the tokens out instead (`methods/tokens.py`).
+mask_tokens = BatchedFamily(_draw_cells, _hide_cells)
+
 FAMILIES: dict[Family, Callable[[Masker, Tensor, float], Tensor]] = {
     "patch": mask_patches,
     "pixel": mask_pixels,
-    "all-freq": partial(mask_frequencies, band="all"),
-    "low-freq": partial(mask_frequencies, band="low"),
-    "high-freq": partial(mask_frequencies, band="high"),
+    "all-freq": _frequencies("all"),
+    "low-freq": _frequencies("low"),
+    "high-freq": _frequencies("high"),
     "token": mask_tokens,
 }

@@ -1,7 +1,7 @@
 """A frame's way through a stream.
 
 prepare → enhance → predict → smooth → ANSWER
-→ filter → probe → monitor → guard → select → step → constrain → install
+→ filter → compare → monitor → guard → select → step → constrain → install
 """
 
 from collections.abc import Generator
@@ -13,13 +13,14 @@ from torch import Tensor
 
 from m2a import answering, budget, learning
 from m2a.answering import Answer
+from m2a.budget import Plan
 from m2a.guard import policy as guard
 from m2a.guard import repairs
 from m2a.models.model import Model, Output
-from m2a.runtime.passes import Pass, Work
+from m2a.runtime.passes import HostWork, Work, on_one_thread
 from m2a.state import State
 
-Process = Generator[Pass | Answer | State, Any, State]
+Process = Generator[Work[Any] | Answer | State, Any, State]
 
 
 def process(
@@ -27,8 +28,9 @@ def process(
 ) -> Process:
     """Answer the frames, then learn from those that are pending, and return the new state.
 
-    It yields each pass of the model that it needs, and pauses twice so that a server can reply
-    first and learn later. Without frames, it only learns. `aspects` come from stacking them.
+    It runs on the host, and yields the three pieces of work that need the device: the answer, the
+    comparison and the step. It also pauses twice, so that a server can reply first and learn later.
+    Without frames, it only learns. `aspects` come from stacking them.
     """
     if frames is not None:
         state = answering.prepare(state, frames)
@@ -45,35 +47,34 @@ def process(
     plan, state = budget.plan(state, len(batch))
     stages = state.stages  # as they answered, which the probe may change
     if plan.watched:
-        comparison, batch, state = yield from learning.compare(model, state, batch, plan.watched)
-        unrepaired, state = yield from repairs.probe(model, state, comparison, plan.probed)
+        comparison, batch, state = yield from learning.compare(model, state, batch, plan)
+        unrepaired, state = repairs.judge(state, comparison)
         state = learning.monitor(model, state, unrepaired)
         if state.guarded:
             state, rolled_back = guard.check(model, state, comparison)
     if plan.learned and not rolled_back:
         chosen = learning.select(state, batch, plan.learned)
-        enhanced = stages.enhance(chosen.frames)
-        update = yield from learning.step(model, state, enhanced, chosen.logits, plan.cheap)
-        update = learning.constrain(state, update, plan.frames)
-        state = learning.install(state, update)
+        state = yield _learn(model, state, stages.enhance(chosen.frames), chosen.logits, plan)
     # Stages observe last, so that the frames were learned from just as they were answered.
     return replace(state, stages=state.stages.observe(arrived))
 
 
+def _learn(model: Model, state: State, frames: Tensor, logits: Tensor, plan: Plan) -> Work[State]:
+    update = yield from learning.step(model, state, frames, logits, plan.cheap)
+    update = learning.constrain(state, update, plan.frames)
+    return learning.install(state, update)
+
+
 def until_answer(running: Process) -> Work[Answer]:
-    request = next(running)
-    while isinstance(request, Pass):
-        request = running.send((yield request))
-    return cast(Answer, request)
+    return on_one_thread(cast(HostWork[Answer], running))
 
 
 def until_enqueued(running: Process) -> State:
-    """This part needs no pass, so any thread can run it."""
     return cast(State, next(running))
 
 
 def until_learned(running: Process) -> Work[State]:
-    return cast(Work[State], running)
+    return on_one_thread(cast(HostWork[State], running))
 
 
 def learn_pending(model: Model, state: State) -> Work[State]:
@@ -84,7 +85,7 @@ def predict_only(
     model: Model, state: State, frames: Tensor, aspects: Tensor | None = None
 ) -> Work[Answer]:
     """For frames that aren't part of the camera's sequence. The stream doesn't change."""
-    return answering.predict(model, state, frames, aspects)
+    return on_one_thread(answering.predict(model, state, frames, aspects))
 
 
 def predict_and_learn(
@@ -99,7 +100,8 @@ def predict_and_learn(
             state = answering.enqueue(model, learning.install(state, update), frames, answer)
             batch, state = learning.filter_pending(state)
             plan, state = budget.plan(state, len(batch))
-            comparison, _, state = yield from learning.compare(model, state, batch, plan.watched)
+            comparing = learning.compare(model, state, batch, plan)
+            comparison, _, state = yield from on_one_thread(comparing)
             return answer, learning.monitor(model, state, comparison)
     running = process(model, state, frames, aspects)
     answer = yield from until_answer(running)

@@ -1,8 +1,14 @@
 """Single pixels that stand out from their neighbours, such as hot ones or a bad link's."""
 
+from functools import reduce
+from types import ModuleType
+from typing import TypeVar
+
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+Array = TypeVar("Array", Tensor, np.ndarray)
 
 SPECK_LEVELS = 48  # of 255, from the median around it
 OVER_USUAL = 4  # times the usual such distance, so that even noise has no specks
@@ -11,27 +17,32 @@ PATCH = 64  # pixels; speckle covers a frame evenly, so its middle is enough
 
 def speckled_share(frames: Tensor) -> float:
     top, left = (max(side - PATCH, 0) // 2 for side in frames.shape[2:])
-    levels = frames[..., top : top + PATCH, left : left + PATCH].float()
-    distances = (levels - _median(levels)).abs()
-    limit = max(SPECK_LEVELS, OVER_USUAL * distances.median().item())
-    return (distances > limit).float().mean().item()
+    levels = frames.numpy()[..., top : top + PATCH, left : left + PATCH]
+    distances = np.abs(levels.astype(np.int16) - _median(levels, np))
+    at_most = np.bincount(distances.ravel(), minlength=256).cumsum()  # by distance
+    usual = int(at_most.searchsorted(distances.size / 2))  # their median
+    limit = min(max(SPECK_LEVELS, OVER_USUAL * usual), 255)
+    return float(1 - at_most[limit] / distances.size)
 
 
 def despeckle(frames: Tensor) -> Tensor:
     # Bytes are much quicker to compare, but not every ONNX runtime can compare them.
-    return _median(frames.float() if torch.compiler.is_compiling() else frames).to(torch.uint8)
+    levels = frames.float() if torch.compiler.is_compiling() else frames
+    return _median(levels, torch).to(torch.uint8)
 
 
-def _median(levels: Tensor) -> Tensor:
+def _median(levels: Array, library: ModuleType) -> Array:
     """Of each 3 × 3 square, by comparisons alone, since ONNX has no median."""
-    padded = F.pad(levels, (1, 1, 1, 1), mode="replicate")
+    least, most = library.minimum, library.maximum
+
+    def in_order(a: Array, b: Array, c: Array) -> tuple[Array, Array, Array]:
+        low, high = least(a, b), most(a, b)
+        return least(low, c), most(low, least(high, c)), most(high, c)
+
+    padded = library.concatenate([levels[..., :1, :], levels, levels[..., -1:, :]], -2)
+    padded = library.concatenate([padded[..., :1], padded, padded[..., -1:]], -1)
     lows, middles, highs = (
         (each[..., :-2], each[..., 1:-1], each[..., 2:])
-        for each in _in_order(padded[..., :-2, :], padded[..., 1:-1, :], padded[..., 2:, :])
+        for each in in_order(padded[..., :-2, :], padded[..., 1:-1, :], padded[..., 2:, :])
     )
-    return _in_order(_in_order(*lows)[2], _in_order(*middles)[1], _in_order(*highs)[0])[1]
-
-
-def _in_order(a: Tensor, b: Tensor, c: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = a.minimum(b), a.maximum(b)
-    return low.minimum(c), low.maximum(high.minimum(c)), high.maximum(c)
+    return in_order(reduce(most, lows), in_order(*middles)[1], reduce(least, highs))[1]

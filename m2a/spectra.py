@@ -2,13 +2,17 @@
 
 Colours are split into brightness and two colour differences, which vary almost independently.
 Each goes through a 2-D DCT, because an FFT would take the frame's border for an edge.
+
+The transforms are torch's, so that an export can trace them. The rest is NumPy's, whose operations
+on so few values take a fraction of the time.
 """
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -20,6 +24,8 @@ MOST_LOG_POWER = 20  # either way; no frame comes near it, and its exponential i
 GREY_LEVELS = 2  # a mean colour this near to grey counts as grey
 LEAST_COLOUR = 1 / 64  # of the contrast in brightness; photographs have about a quarter
 OPPONENT_COLOURS = F.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]))
+COLOUR_DIFFERENCES = OPPONENT_COLOURS[1:].T.numpy()
+FROM_LEVELS, TO_LEVELS = OPPONENT_COLOURS / 255, 255 * OPPONENT_COLOURS.T
 
 
 @dataclass(frozen=True)
@@ -29,8 +35,8 @@ class Rings:
     frequencies: Tensor  # of their middles, in cycles a pixel
     down: Tensor  # the DCT's matrices
     across: Tensor
-    inner: Tensor  # for each coefficient, the ring below it
-    outer_share: Tensor  # and how much of it belongs to the next
+    inner: np.ndarray  # for each coefficient, the ring below it
+    outer_share: np.ndarray  # and how much of it belongs to the next
 
     @classmethod
     @lru_cache(maxsize=8)
@@ -42,39 +48,43 @@ class Rings:
         radii = torch.hypot(rows[:, None], columns).flatten().clamp(min=lowest)
         places = (RINGS - 1) * ((radii / lowest).log() / span).square()
         frequencies = lowest * (span * torch.linspace(0, 1, RINGS).sqrt()).exp()
-        return cls(frequencies, _dct(height), _dct(width), places.long(), places.frac())
+        inner, outer_share = places.long().numpy(), places.frac().numpy()
+        return cls(frequencies, _dct(height), _dct(width), inner, outer_share)
 
     def log_power(self, frames: Tensor) -> Tensor:
         """Of each uint8 frame. Its mean colour is left out."""
-        power = self._transform(frames).square().flatten(2)
-        mean = self._sum_by_ring(power) / self._sum_by_ring(torch.ones(len(self.inner))).clamp(1e-3)
-        return (mean + LEAST_POWER).log()
+        sums = self._sum_by_ring(np.square(self._transform(frames).numpy()))
+        return torch.from_numpy(np.log(sums / self._ring_sizes + LEAST_POWER, dtype=np.float32))
 
-    def response(self, log_gains: Tensor, log_saturation: float = 0.0) -> Tensor:
+    def response(self, log_gains: np.ndarray, log_saturation: float = 0.0) -> Tensor:
         """The factor for each coefficient, (3, height, width). The mean brightness's is 1."""
-        between = log_gains[:, self.inner].lerp(log_gains[:, self.inner + 1], self.outer_share)
-        of_mean = log_saturation * torch.tensor([[0.0], [1], [1]])
-        return torch.cat([of_mean, between[:, 1:]], 1).exp().view(3, len(self.down), -1)
+        slopes = np.diff(log_gains)
+        between = log_gains.take(self.inner, 1) + self.outer_share * slopes.take(self.inner, 1)
+        between[:, 0] = 0, log_saturation, log_saturation
+        return torch.from_numpy(np.exp(between).reshape(3, len(self.down), -1))
 
     def filter(self, frames: Tensor, response: Tensor) -> Tensor:
         planes = self.down.T @ (self._transform(frames) * response) @ self.across
-        levels: Tensor = (255 * OPPONENT_COLOURS.T @ planes.flatten(2)).unflatten(
-            2, planes.shape[2:]
-        )
+        levels: Tensor = (TO_LEVELS @ planes.flatten(2)).view(planes.shape)
         return levels.round().clamp(0, 255).to(torch.uint8)
 
     def _transform(self, frames: Tensor) -> Tensor:
-        planes: Tensor = (OPPONENT_COLOURS / 255 @ frames.flatten(2).float()).unflatten(
-            2, frames.shape[2:]
-        )
+        planes: Tensor = (FROM_LEVELS @ frames.flatten(2).float()).view(frames.shape)
         return self.down @ planes @ self.across.T
 
-    def _sum_by_ring(self, values: Tensor) -> Tensor:
-        values, inner, share = values[..., 1:], self.inner[1:], self.outer_share[1:]
-        sums = values.new_zeros(*values.shape[:-1], RINGS)
-        return sums.index_add(-1, inner, values * (1 - share)).index_add(
-            -1, inner + 1, values * share
-        )
+    @cached_property
+    def _ring_sizes(self) -> np.ndarray:
+        return self._sum_by_ring(np.ones((len(self.down), len(self.across)))).clip(1e-3)
+
+    def _sum_by_ring(self, planes: np.ndarray) -> np.ndarray:
+        inner, share = self.inner[1:], self.outer_share[1:]
+        sums = np.zeros((*planes.shape[:-2], RINGS))
+        flat = planes.reshape(-1, len(self.inner))[:, 1:]
+        for plane, by_ring in zip(flat, sums.reshape(-1, RINGS), strict=True):
+            outward = np.bincount(inner, plane * share, RINGS)
+            by_ring += np.bincount(inner, plane, RINGS) - outward
+            by_ring[1:] += outward[:-1]
+        return sums
 
 
 @dataclass(frozen=True)
@@ -123,27 +133,32 @@ def _dct(size: int) -> Tensor:
 
 def log_saturation(frames: Tensor) -> float:
     """How far uint8 frames' mean colours are from grey, as a mean logarithm."""
-    differences = frames.float().mean((2, 3)) @ OPPONENT_COLOURS[1:].T
-    return (differences.square().sum(1) + GREY_LEVELS**2).log().mean().item() / 2
+    differences = frames.mean((2, 3), dtype=torch.float32).numpy() @ COLOUR_DIFFERENCES
+    return float(np.log(np.square(differences).sum(1) + GREY_LEVELS**2).mean()) / 2
 
 
 def departure(log_power: Tensor, other: Tensor) -> float:
     """The root mean square of the log gains that would turn one spectrum into the other."""
-    return (log_power - other).square().mean().sqrt().item() / 2
+    gaps = (log_power.numpy() - other.numpy()).ravel()
+    return math.sqrt(gaps @ gaps / len(gaps)) / 2
 
 
-def are_grey(spectra: Tensor) -> Tensor:
+def are_grey(spectra: np.ndarray) -> np.ndarray:
     """For each frame's spectrum, whether it is a monochrome picture's."""
     coarse = spectra[..., COARSE].mean(2)
-    return coarse[:, 1:].amax(1) < coarse[:, 0] + 2 * math.log(LEAST_COLOUR)
+    grey: np.ndarray = coarse[:, 1:].max(1) < coarse[:, 0] + 2 * math.log(LEAST_COLOUR)
+    return grey
 
 
-def with_usual_colour(spectra: Tensor, reference: Tensor) -> Tensor:
+def with_usual_colour(spectra: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """Grey frames get the reference's colour at their own contrast, since theirs hasn't faded."""
-    contrast = (spectra - reference)[:, :1, COARSE].mean(2, keepdim=True)
-    colour = spectra[:, 1:].maximum(reference[1:] + contrast)
-    return torch.cat([spectra[:, :1], colour], 1).where(are_grey(spectra)[:, None, None], spectra)
+    if not (grey := are_grey(spectra)).any():
+        return spectra
+    contrast = (spectra - reference)[:, :1, COARSE].mean(2, keepdims=True)
+    colour = np.maximum(spectra[:, 1:], reference[1:] + contrast)
+    return np.where(grey[:, None, None], np.concatenate([spectra[:, :1], colour], 1), spectra)
 
 
-def is_flat(log_power: Tensor) -> bool:
-    return log_power.max().item() < math.log(4 * LEAST_POWER)
+def are_flat(spectra: np.ndarray) -> np.ndarray:
+    flat: np.ndarray = spectra.max((1, 2)) < math.log(4 * LEAST_POWER)
+    return flat

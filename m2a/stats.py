@@ -12,7 +12,7 @@ from m2a.guard.report import GuardReport, guard_report
 from m2a.models.model import Model
 from m2a.spectra import Condition
 from m2a.state import State
-from m2a.stored import leaves
+from m2a.stored import tensor_bytes
 
 MOST_CLASSES = 32  # with more, only the largest shares are given
 LARGEST_SHARES = 10
@@ -59,7 +59,6 @@ def stream_stats(model: Model, state: State) -> Stats:
     shares, indices = answers.class_shares.topk(
         classes if classes <= MOST_CLASSES else LARGEST_SHARES
     )
-    tensors = (value for _, value in leaves(state) if isinstance(value, Tensor))
     return Stats(
         step=state.step,
         frames=answers.frames,
@@ -83,9 +82,13 @@ def stream_stats(model: Model, state: State) -> Stats:
         agreement=monitor.agreement if monitor.compared else None,
         drift=monitor.drift,
         guard=guard_report(state),
-        memory_bytes=BOOKKEEPING_BYTES + sum(tensor.nbytes for tensor in tensors),
+        memory_bytes=state_bytes(state),
         equaliser=_equaliser_report(model, state),
     )
+
+
+def state_bytes(state: State) -> int:
+    return BOOKKEEPING_BYTES + tensor_bytes(state)
 
 
 def _equaliser_report(model: Model, state: State) -> EqualiserReport | None:

@@ -6,6 +6,7 @@ and shapes.
 
 from collections.abc import Iterator
 from dataclasses import MISSING, Field, dataclass, fields, replace
+from functools import cache
 from typing import Any, Self, TypeVar
 
 from torch import Tensor
@@ -40,8 +41,10 @@ class Stored:
         }
         return replace(self, **values)
 
-    def _stored_fields(self) -> list[Field[Any]]:
-        return [each for each in fields(self) if each.metadata.get("stored", True)]
+    @classmethod
+    @cache
+    def _stored_fields(cls) -> list[Field[Any]]:
+        return [each for each in fields(cls) if each.metadata.get("stored", True)]
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,14 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
             yield from leaves(part, f"{path}.{name}" if path else name)
     else:
         yield path, value
+
+
+def tensor_bytes(value: Any) -> int:
+    """Of all tensors in a part or a dict."""
+    value = value.state_dict() if isinstance(value, Stored) else value
+    if isinstance(value, dict):
+        return sum(map(tensor_bytes, value.values()))
+    return value.nbytes if isinstance(value, Tensor) else 0
 
 
 def validate(value: Any, like: Any, path: str) -> Any:

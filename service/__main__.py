@@ -7,6 +7,7 @@ from contextlib import suppress
 from types import FrameType
 
 import uvicorn
+import uvloop
 from pydantic import ValidationError
 
 from m2a.cli import errors_as_one_line
@@ -96,7 +97,7 @@ def main() -> None:
     start_logging(options.log_level)
     keep_freed_memory()
     sys.setswitchinterval(SWITCH_SECONDS)
-    if status := asyncio.run(serve(options)):
+    if status := uvloop.run(serve(options)):
         sys.exit(status)
 
 

@@ -59,7 +59,9 @@ class ServerOptions(BaseSettings):
     )
     interpolation: str | None = Field(None, description="such as bilinear, over the model's own")
     device: str = Field("auto", description="auto, cpu, cuda, cuda:N or mps")
-    precision: Literal["auto", "bf16", "fp32"] = Field("auto", description="of the frozen layers")
+    precision: Literal["auto", "bf16", "fp32", "int8"] = Field(
+        "auto", description="of the frozen layers: auto, bf16, fp32, or int8 for a ViT's answers"
+    )
 
     host: str = Field("127.0.0.1", description="address to listen on")
     port: int = Field(8000, ge=0, le=65535, description="port to listen on")
@@ -93,7 +95,10 @@ class ServerOptions(BaseSettings):
         512, ge=1, description="most frames accepted and not yet learned from"
     )
     decoders: int | None = Field(
-        None, ge=1, le=256, description="threads that decode; else one for each core, from 2 to 8"
+        None,
+        ge=1,
+        le=256,
+        description="threads that decode; else one for each core, and at least 2",
     )
     decode_memory_mb: float = Field(
         1024, gt=0, description="memory of the large images that are decoded at once"

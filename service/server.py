@@ -1,6 +1,7 @@
 """The server's life: it listens while the model loads, serves, and drains."""
 
 import asyncio
+import gc
 
 import joblib
 import torch
@@ -43,6 +44,7 @@ class Server:
         self.bodies.snapshot_bytes = max(self.bodies.upload_bytes, memory.snapshot_bytes)
         self.engine = Engine(memory, self.store, options, self.metrics, cores)
         self.metrics.registry.register(EngineCollector(self.engine))
+        gc.freeze()  # else each full collection would walk all of torch's objects
         facts = {
             "url": f"http://{options.host}:{options.port}",
             "device": model.device,

@@ -1,12 +1,16 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from m2a import load_model
+from m2a.models.hardware import choose_device
+from tests.support.devices import SIMULATED, SimulatedDevice
 from tests.support.models import save_tiny_model
 from tests.support.processes import Server
 
@@ -16,6 +20,17 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail where a test would skip")
+    parser.addoption(
+        "--devices",
+        help="for the library's tests, such as cpu,cuda or simulated (the CPU, and any GPU)",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        given = metafunc.config.getoption("--devices")
+        names = given.split(",") if given else dict.fromkeys(["cpu", choose_device().type])
+        metafunc.parametrize("device", names, indirect=True, scope="session")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -59,13 +74,28 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def vit(tiny):
-    return load_model(tiny["vit"], device="cpu", precision="fp32")
+def device(request):
+    if request.param == "simulated":
+        with SimulatedDevice():
+            yield SIMULATED
+    else:
+        torch.backends.cudnn.allow_tf32 = False  # else fp32 convolutions have only 10 bits
+        yield request.param
 
 
 @pytest.fixture(scope="session")
-def resnet(tiny):
-    return load_model(tiny["resnet"], device="cpu", precision="fp32")
+def load(device):
+    return partial(load_model, device=device, precision="fp32")
+
+
+@pytest.fixture(scope="session")
+def vit(tiny, load):
+    return load(tiny["vit"])
+
+
+@pytest.fixture(scope="session")
+def resnet(tiny, load):
+    return load(tiny["resnet"])
 
 
 @pytest.fixture(scope="session")

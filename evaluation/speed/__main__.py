@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,13 @@ import torch
 
 from evaluation.results import write_results
 from evaluation.speed import in_process
-from evaluation.speed.subject import Row, Subject
+from evaluation.speed.subject import PeerSettings, Row, Subject
 from m2a.cli import commas, errors_as_one_line, integers, positive
 from m2a.errors import DataError
 from m2a.models.hardware import choose_device, choose_precision
 from m2a.models.loading import DEFAULT_MODEL
 
-PARTS = ("steps", "cameras", "streams", "requests", "neighbours")
+PARTS = ("steps", "cameras", "full-hd", "streams", "requests", "neighbours")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
         help="--model is a timm architecture; nothing is downloaded",
     )
     add("--device", default="auto")
-    add("--precision", default="auto", choices=["auto", "bf16", "fp32"])
+    add("--precision", default="auto", choices=["auto", "bf16", "fp32", "int8"])
     add(
         "--parts",
         type=commas,
@@ -44,6 +45,17 @@ def parse_arguments() -> argparse.Namespace:
         help="a,b (0.09)",
     )
     add("--cameras", type=positive, default=32, help="(%(default)s)")
+    add(
+        "--photos",
+        type=Path,
+        help="a folder of images that the cameras send; full-hd tiles them (generated ones)",
+    )
+    add(
+        "--peer-workers",
+        type=integers,
+        help="LitServe's, of which the best is kept (1, 2, 4, … up to the cores)",
+    )
+    add("--peer-batches", type=integers, default=[16, 32], help="likewise, its largest (16,32)")
     add("--seconds", type=positive, default=30, help="of each load (%(default)s)")
     add("--streams", type=positive, default=10_000, help="(%(default)s)")
     add("--requests", type=positive, default=20_000, help="(%(default)s)")
@@ -64,6 +76,10 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
     if set(options.parts) - set(PARTS):
         parser.error(f"--parts takes {', '.join(PARTS)}")
+    if "full-hd" in options.parts and not options.photos:
+        parser.error("full-hd needs --photos, since a JPEG's detail sets its time to decode")
+    if min(*options.peer_batches, *options.peer_workers or (), 1) < 1:
+        parser.error("--peer-workers and --peer-batches take numbers from 1")
     return options
 
 
@@ -100,11 +116,13 @@ def main() -> None:
         raise DataError(
             f"the servers' parts need the `speed` extra; or pass --parts steps ({error})"
         ) from error
-    if "cameras" in options.parts:
-        rows, auto = cameras.measure(subject, options.cameras, options.seconds)
-        report(
-            "cameras", _table(f"{options.cameras} cameras, single frames", rows) | _print_list(auto)
-        )
+    workers = options.peer_workers or [2**n for n in range(results["threads"].bit_length())]
+    choices = [PeerSettings(*each) for each in product(workers, options.peer_batches or [16])]
+    contest = cameras.Contest(subject, options.cameras, options.seconds, choices)
+    for part, measure in (("cameras", contest.small_frames), ("full-hd", contest.full_hd)):
+        if part in options.parts:
+            rows, facts = measure(options.photos)
+            report(part, _table(f"{part}, {options.cameras} streams", rows) | _print_list(facts))
     if "streams" in options.parts:
         report("streams", _print_list(memory.of_streams(subject, options.streams)))
     if "requests" in options.parts:

@@ -13,7 +13,7 @@ from functools import partial
 
 import httpx
 
-from evaluation.speed.cameras import jpegs
+from evaluation.speed.load import jpegs
 from evaluation.speed.subject import picture
 from m2a.images import encode_png
 

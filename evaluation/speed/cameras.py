@@ -1,108 +1,127 @@
 """Many cameras that send single frames: our server beside LitServe, and `budget: auto`."""
 
-import random
 import time
-from concurrent.futures import ThreadPoolExecutor
-from io import BytesIO
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import mean
 from typing import Any
 
-import httpx
-
+from evaluation.speed.load import PICTURES, apply_load, connect, full_hd_jpegs, jpegs
 from evaluation.speed.servers import Running, litserve, our_server
-from evaluation.speed.subject import Row, Subject, picture
+from evaluation.speed.subject import PeerSettings, Row, Subject
 
-PICTURES = 64
+ROUNDS = 3  # in which the servers take turns, since a machine's speed varies
 FRAMES_FOR_A_STEP = 32  # at half load, this many frames leave spare time for one step on four
+OURS, PEER = "our server, learning off", "LitServe, frozen"
+
+Result = tuple[list[Row], dict[str, Any]]
 
 
-def jpegs(size: tuple[int, int]) -> list[bytes]:
-    files = [BytesIO() for _ in range(PICTURES)]
-    for number, file in enumerate(files):
-        picture(number, size).save(file, "JPEG", quality=90)
-    return [file.getvalue() for file in files]
+@dataclass(frozen=True)
+class Contest:
+    subject: Subject
+    cameras: int
+    seconds: float  # of each load
+    peer_choices: Sequence[PeerSettings]
 
+    @property
+    def streams(self) -> list[str]:
+        return [f"camera-{number}" for number in range(self.cameras)]
 
-def connect(server: Running) -> httpx.Client:
-    return httpx.Client(
-        base_url=server.url,
-        timeout=None,
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
-        event_hooks={"response": [httpx.Response.raise_for_status]},
-    )
-
-
-def measure(subject: Subject, cameras: int, seconds: float) -> tuple[list[Row], dict[str, Any]]:
-    with our_server(subject) as server, connect(server) as http:
-        frames, streams = (
-            jpegs(http.get("/model").json()["input_size"]),
-            [f"camera-{n}" for n in range(cameras)],
-        )
-
-        def set_budget(budget: float | str) -> None:
-            for stream in streams:
-                http.patch(
-                    "/settings", params={"stream": stream}, json={"budget": budget, "min_batch": 4}
-                )
-
-        for place, stream in enumerate(streams):  # so that each has weights of its own
-            http.patch("/settings", params={"stream": stream}, json={"min_batch": 1})
-            http.post("/predict", params={"stream": stream}, content=frames[place % PICTURES])
-        set_budget(0)
-        rows = [_load("our server, learning off", server, streams, frames, seconds)]
-        interval = 2 * cameras / rows[0].frames_per_second
-        rows.append(_load("half load, learning off", server, streams, frames, seconds, interval))
-        set_budget("auto")
-        before, started = _work_done(server), time.monotonic()
-        longer = max(seconds, FRAMES_FOR_A_STEP * interval)
-        rows.append(_load("half load, budget auto", server, streams, frames, longer, interval))
-        elapsed, done = (
-            time.monotonic() - started,
-            {k: v - before[k] for k, v in _work_done(server).items()},
-        )
-        steps = [done[stream] for stream in streams]
-        auto = {
+    def small_frames(self, photos: Path | None) -> Result:
+        """Of the model's own size: at full load, then at half, and then with learning."""
+        with our_server(self.subject) as server:
+            with connect(server) as http:
+                frames = jpegs(http.get("/model").json()["input_size"], photos)
+            self._adapt(server, frames)
+            with server.suspended():
+                best = self._best_peer(frames)
+            with self._peer(best, frames) as peer:
+                rows = self._in_turns({PEER: peer, OURS: server}, frames)
+            interval = 2 * self.cameras / rows[-1].frames_per_second
+            load = server, self.streams, frames
+            rows.append(apply_load("half load, learning off", *load, self.seconds, interval))
+            self._set(server, budget="auto")
+            before, started = _work_done(server), time.monotonic()
+            longer = max(self.seconds, FRAMES_FOR_A_STEP * interval)
+            rows.append(apply_load("half load, budget auto", *load, longer, interval))
+            elapsed = time.monotonic() - started
+            done = {name: value - before[name] for name, value in _work_done(server).items()}
+        steps = [done[stream] for stream in self.streams]
+        return rows, _described(best) | {
             "share of spare time spent learning": done["spare"] / (elapsed - done["answer"]),
             "fewest steps of a stream": min(steps),
             "most steps of a stream": max(steps),
         }
-    with litserve(subject) as peer:
-        _load("warming up", peer, streams, frames, 0)
-        return [_load("LitServe, frozen", peer, streams, frames, seconds), *rows], auto
+
+    def full_hd(self, photos: Path) -> Result:
+        """LitServe is measured with Pillow's usual decoding, and with our reduced one."""
+        frames = full_hd_jpegs(photos)
+        best = self._best_peer(frames)
+        with (
+            our_server(self.subject) as server,
+            self._peer(replace(best, reduces_jpegs=False), frames) as usual,
+            self._peer(best, frames) as reducing,
+        ):
+            self._adapt(server, frames)
+            servers = {PEER: usual, "LitServe, our decoding": reducing, OURS: server}
+            rows = self._in_turns(servers, frames)
+        return rows, _described(best) | {"KB of a frame": mean(map(len, frames)) / 1024}
+
+    def _adapt(self, server: Running, frames: list[bytes]) -> None:
+        """Give each stream weights of its own, and then switch its learning off."""
+        self._set(server, min_batch=1)
+        with connect(server) as http:
+            for place, stream in enumerate(self.streams):
+                http.post("/predict", params={"stream": stream}, content=frames[place % PICTURES])
+        self._set(server, budget=0, min_batch=4)
+        apply_load("warming up", server, self.streams, frames, 0)
+
+    def _set(self, server: Running, **settings: Any) -> None:
+        with connect(server) as http:
+            for stream in self.streams:
+                http.patch("/settings", params={"stream": stream}, json=settings)
+
+    @contextmanager
+    def _peer(self, settings: PeerSettings, frames: list[bytes]) -> Iterator[Running]:
+        with litserve(self.subject, settings) as peer:
+            apply_load("warming up", peer, self.streams, frames, 0)
+            yield peer
+
+    def _best_peer(self, frames: list[bytes]) -> PeerSettings:
+        def speed(settings: PeerSettings) -> float:
+            with self._peer(settings, frames) as peer:
+                row = apply_load(PEER, peer, self.streams, frames, self.seconds / ROUNDS)
+            return row.frames_per_second
+
+        choices = self.peer_choices
+        return choices[0] if len(choices) == 1 else max(choices, key=speed)
+
+    def _in_turns(self, servers: Mapping[str, Running], frames: list[bytes]) -> list[Row]:
+        turns: dict[str, list[Row]] = {name: [] for name in servers}
+        for name in ROUNDS * list(servers):
+            with ExitStack() as others:
+                for other in servers.keys() - {name}:
+                    others.enter_context(servers[other].suspended())
+                load = servers[name], self.streams, frames, self.seconds / ROUNDS
+                turns[name].append(apply_load(name, *load))
+        return [
+            Row(
+                name,
+                mean(row.frames_per_second for row in rows),
+                [latency for row in rows for latency in row.seconds],
+                max(row.peak_bytes for row in rows),
+            )
+            for name, rows in turns.items()
+        ]
+
+
+def _described(settings: PeerSettings) -> dict[str, Any]:
+    return {"LitServe's workers": settings.workers, "LitServe's batch": settings.batch}
 
 
 def _work_done(server: Running) -> dict[str, float]:
-    return server.metric("m2a_worker_busy_seconds_total", "work") | server.metric(
-        "m2a_steps_total", "stream"
-    )
-
-
-def _load(
-    name: str,
-    server: Running,
-    streams: list[str],
-    frames: list[bytes],
-    seconds: float,
-    interval: float = 0,
-) -> Row:
-    """Each camera sends at its own phase of `interval`; with none, as soon as it is answered."""
-
-    def camera(place: int) -> list[float]:
-        latencies: list[float] = []
-        due = started + interval * random.Random(place).random()
-        while not latencies or due < started + seconds:
-            time.sleep(max(due - time.monotonic(), 0))
-            frame = frames[(place + len(latencies)) % PICTURES]
-            http.post("/predict", params={"stream": streams[place]}, files={"files": frame})
-            latencies.append(time.monotonic() - due)
-            due = due + interval if interval else time.monotonic()
-        return latencies
-
-    with connect(server) as http, ThreadPoolExecutor(len(streams)) as threads:
-        started, peak = time.monotonic(), 0
-        running = [threads.submit(camera, place) for place in range(len(streams))]
-        while not all(future.done() for future in running):
-            peak = max(peak, server.memory())
-            time.sleep(0.1)
-        elapsed = time.monotonic() - started
-    latencies = [latency for future in running for latency in future.result()]
-    return Row(name, len(latencies) / elapsed, latencies, peak)
+    busy = server.metric("m2a_worker_busy_seconds_total", "work")
+    return busy | server.metric("m2a_steps_total", "stream")

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from evaluation.speed.cameras import PICTURES, connect, jpegs
+from evaluation.speed.load import PICTURES, connect, jpegs
 from evaluation.speed.servers import our_server
 from evaluation.speed.subject import Subject
 

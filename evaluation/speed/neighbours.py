@@ -14,7 +14,7 @@ import httpx
 import numpy as np
 
 from evaluation.speed import abusers
-from evaluation.speed.cameras import jpegs
+from evaluation.speed.load import jpegs
 from evaluation.speed.servers import Running, our_server
 from evaluation.speed.subject import Subject
 from m2a.errors import DataError, ServerError

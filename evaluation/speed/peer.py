@@ -10,26 +10,29 @@ from fastapi import Request
 from torch import Tensor
 
 from evaluation.speed.plain import Plain
-from evaluation.speed.subject import Subject
+from evaluation.speed.subject import PeerSettings, Subject
 from m2a.images import read_image
 from m2a.models.hardware import keep_freed_memory
 from m2a.tasks.classification import CLASSIFICATION
 
-BATCH = 16
+BATCH_SECONDS = 0.01
 
 
 class Frozen(litserve.LitAPI):  # type: ignore[misc]
-    def __init__(self, subject: Subject) -> None:
-        super().__init__(max_batch_size=BATCH, batch_timeout=0.01)
-        self.subject = subject
+    def __init__(self, subject: Subject, settings: PeerSettings) -> None:
+        super().__init__(max_batch_size=settings.batch, batch_timeout=BATCH_SECONDS)
+        self.subject, self.settings = subject, settings
 
     def setup(self, device: str) -> None:
         keep_freed_memory()
+        torch.set_num_threads(max(1, torch.get_num_threads() // self.settings.workers))
         self.plain = Plain(self.subject)
 
     def decode_request(self, request: Request) -> Tensor:
         form: Any = request  # LitServe reads the annotation, and then passes the parsed form
-        return self.plain.preprocessing.frame(read_image(form["files"].file.read()))
+        preprocessing = self.plain.preprocessing
+        least_side = preprocessing.least_side if self.settings.reduces_jpegs else None
+        return preprocessing.frame(read_image(form["files"].file.read(), least_side=least_side))
 
     def batch(self, frames: list[Tensor]) -> Tensor:
         return torch.stack(frames)
@@ -43,8 +46,12 @@ class Frozen(litserve.LitAPI):  # type: ignore[misc]
 
 
 if __name__ == "__main__":
-    api = Frozen(Subject(**json.loads(sys.argv[1])))
+    subject, settings = Subject(**json.loads(sys.argv[1])), PeerSettings(**json.loads(sys.argv[2]))
     server = litserve.LitServer(
-        api, accelerator="cpu", devices=1, timeout=False
-    )  # `Plain` picks the device
-    server.run("127.0.0.1", sys.argv[2], log_level="warning", generate_client_file=False)
+        Frozen(subject, settings),
+        accelerator="cpu",  # `Plain` picks the device
+        devices=1,
+        workers_per_device=settings.workers,
+        timeout=False,
+    )
+    server.run("127.0.0.1", sys.argv[3], log_level="warning", generate_client_file=False)

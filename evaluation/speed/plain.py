@@ -6,7 +6,7 @@ from torch import Tensor
 from evaluation.speed.subject import Subject
 from m2a.losses import consistency_loss, entropy_loss
 from m2a.masks import Masker
-from m2a.models.hardware import choose_device, choose_precision
+from m2a.models.hardware import choose_device, float_precision
 from m2a.models.layouts import early_norms, find_norms
 from m2a.settings import Settings
 
@@ -17,7 +17,7 @@ class Plain:
     def __init__(self, subject: Subject) -> None:
         checkpoint = subject.checkpoint()
         self.device = choose_device(subject.device)
-        self.bf16 = choose_precision(self.device, subject.precision) == "bf16"
+        self.bf16 = float_precision(self.device, subject.precision) == "bf16"
         self.preprocessing = checkpoint.preprocessing
         self.network = checkpoint.network.eval().requires_grad_(False).to(self.device)
         layers = find_norms(self.network)

@@ -10,13 +10,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from evaluation.speed.subject import Subject
+from evaluation.speed.subject import PeerSettings, Subject
 from m2a.errors import ServerError
 
 
@@ -25,10 +26,23 @@ class Running:
     url: str
     process: psutil.Process
 
+    @cached_property
+    def processes(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children(recursive=True)]
+
     def memory(self) -> int:
-        return sum(
-            int(p.memory_info().rss) for p in [self.process, *self.process.children(recursive=True)]
-        )
+        return sum(int(each.memory_info().rss) for each in self.processes)
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """An idle server still polls and saves, which would slow the one that is measured."""
+        for each in self.processes:
+            each.suspend()
+        try:
+            yield
+        finally:
+            for each in self.processes:
+                each.resume()
 
     def metric(self, name: str, label: str | None = None) -> dict[str, float]:
         families = text_string_to_metric_families(
@@ -53,8 +67,9 @@ def our_server(subject: Subject, *flags: str) -> Iterator[Running]:
 
 
 @contextmanager
-def litserve(subject: Subject) -> Iterator[Running]:
-    with _launch(["evaluation.speed.peer", json.dumps(asdict(subject))], "/health") as running:
+def litserve(subject: Subject, settings: PeerSettings) -> Iterator[Running]:
+    arguments = (json.dumps(asdict(each)) for each in (subject, settings))
+    with _launch(["evaluation.speed.peer", *arguments], "/health") as running:
         yield running
 
 

@@ -32,6 +32,15 @@ class Subject:
         )
 
 
+@dataclass(frozen=True)
+class PeerSettings:
+    """LitServe's. Its workers share the cores evenly."""
+
+    workers: int
+    batch: int
+    reduces_jpegs: bool = True  # as our server does: a large one is decoded at a smaller size
+
+
 def picture(number: int, size: tuple[int, int]) -> Image.Image:
     """Smooth colours that the guard takes for a scene. Time doesn't depend on what they show."""
     colours = np.random.default_rng(number).integers(0, 256, (6, 6, 3), np.uint8)

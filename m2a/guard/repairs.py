@@ -3,31 +3,29 @@
 from dataclasses import replace
 
 from m2a.models.model import Model
-from m2a.runtime.passes import Work, infer
+from m2a.runtime.passes import Shown
 from m2a.state.monitor import Comparison
+from m2a.state.pending import PendingFrames
 from m2a.state.stream import State
 
 
-def probe(
-    model: Model, state: State, watched: Comparison, count: int
-) -> Work[tuple[Comparison, State]]:
-    """Show `count` watched frames to the frozen model in the form that it hasn't seen.
-
-    The comparison that it returns has the frozen model on frames as they came, as drift needs.
-    """
+def probe(model: Model, state: State, sample: PendingFrames) -> Shown:
+    """Watched frames in the form that the frozen model doesn't otherwise see."""
     equaliser = state.stages.equaliser
-    if not (equaliser and count):
+    if not equaliser or equaliser.trusted:
+        return Shown(sample.frames, model.source, sample.aspects)
+    weights = replace(model.source, enlargement=equaliser.enlargement)
+    return Shown(equaliser.repair(sample.frames), weights, sample.aspects)
+
+
+def judge(state: State, watched: Comparison) -> tuple[Comparison, State]:
+    """It returns a comparison with the frozen model on frames as they came, as drift needs."""
+    equaliser, probed = state.stages.equaliser, watched.probed
+    if not equaliser or probed is None:
         return watched, state
-    sample = watched.evenly_spaced(count)
-    unseen, weights = sample.frames, model.source
-    if not equaliser.trusted:
-        unseen = equaliser.repair(unseen)
-        weights = replace(weights, enlargement=equaliser.enlargement)
-    output = yield from infer(model, unseen, weights, sample.aspects)
-    logits = output.logits.cpu().nan_to_num(0, 0, 0)
+    sample = watched.evenly_spaced(len(probed))
     if equaliser.trusted:
-        equaliser, watched = equaliser.judge(sample.frozen, logits), replace(sample, frozen=logits)
+        equaliser, watched = equaliser.judge(sample.frozen, probed), replace(sample, frozen=probed)
     else:
-        equaliser = equaliser.judge(logits, sample.frozen)
-    stages = state.stages.with_stage(equaliser)
-    return watched, replace(state, stages=stages, forward_passes=state.forward_passes + count)
+        equaliser = equaliser.judge(probed, sample.frozen)
+    return watched, replace(state, stages=state.stages.with_stage(equaliser))

@@ -19,9 +19,9 @@ from m2a.spectra import (
     MOST_LOG_POWER,
     RINGS,
     Rings,
+    are_flat,
     are_grey,
     departure,
-    is_flat,
     log_saturation,
     with_usual_colour,
 )
@@ -56,22 +56,23 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
         rings = Rings.of(*size)
         measured, saturations, speckles = [], [], []
         for frame in (resized(each[None], size)[0] for each in frames):
-            if not is_flat(spectrum := rings.log_power(frame[None])[0]):
+            if not are_flat(spectrum := rings.log_power(frame[None]).numpy())[0]:
                 measured.append(spectrum)
                 saturations.append(log_saturation(frame[None]))
                 speckles.append(speckled_share(frame[None]))
         if len(measured) < LEAST_FRAMES:
             raise DataError(f"calibration needs at least {LEAST_FRAMES} frames that aren't blank")
-        spectra = torch.stack(measured)
+        spectra = np.concatenate(measured)
         if len(coloured := spectra[~are_grey(spectra)]):
             spectra = with_usual_colour(spectra, coloured.mean(0))
-        mean = spectra.mean(0)
+        by_frame = torch.from_numpy(spectra)
+        mean = by_frame.mean(0)
         return cls(
             frames=len(spectra),
             frequencies=rings.frequencies.double().round(decimals=6).tolist(),
             log_power=tuple(mean.double().round(decimals=3).tolist()),
             log_saturation=round(float(np.mean(saturations)), 3),
-            spread=round(float(np.mean([departure(each, mean) for each in spectra])), 3),
+            spread=round(float(np.mean([departure(each, mean) for each in by_frame])), 3),
             speckle=round(float(np.mean(speckles)), 3),
         )
 

@@ -29,11 +29,31 @@ def choose_precision(device: torch.device, wish: str = "auto") -> str:
     """bf16 only where the hardware computes in it: emulated, it is slower than fp32."""
     if wish in list(PRECISIONS):
         return wish
+    if wish == "int8":
+        if not has_onednn(device):
+            raise ModelError("int8 needs an x86 CPU with AVX2 as the device; try auto")
+        return wish
     if wish != "auto":
-        raise ModelError(f"precision must be auto, bf16 or fp32, not {wish!r}")
+        raise ModelError(f"precision must be auto, bf16, fp32 or int8, not {wish!r}")
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def float_precision(device: torch.device, precision: str) -> str:
+    """int8 covers only matrix products that need no gradient. This is the precision of the rest."""
+    return choose_precision(device) if precision == "int8" else precision
+
+
+def has_onednn(device: torch.device) -> bool:
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return device.type == "cpu" and x86 and bool(torch.backends.mkldnn.is_available())
+
+
+def to_host(*tensors: Tensor) -> list[Tensor]:
+    """Tensors of one type, in one transfer, since the host waits for the device at each."""
+    parts = torch.cat([t.flatten() for t in tensors]).cpu().split([t.numel() for t in tensors])
+    return [part.view(like.shape) for part, like in zip(parts, tensors, strict=True)]
 
 
 def in_bf16(device: torch.device, forward: Callable[..., Any], *inputs: Any, **options: Any) -> Any:

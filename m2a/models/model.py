@@ -1,9 +1,9 @@
 """The frozen model. One instance serves every stream."""
 
 import hashlib
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -20,18 +20,21 @@ from m2a.models.hardware import (
     choose_device,
     choose_precision,
     copies_without_blocking,
+    float_precision,
+    has_onednn,
     image_layout,
     in_bf16,
+    to_host,
 )
 from m2a.models.norms import FunctionalNorm, Norms
 from m2a.models.parameters import ALL_GROUPS, OTHER_WEIGHTS, ParameterGroups, Weights
-from m2a.models.vit import choose_attention, skip_unread_tokens
+from m2a.models.vit import choose_attention, skip_unread_tokens, speed_up_products
 from m2a.tasks import TASKS
 
 # Pixels in one pass. The CPU's figure keeps activations near its caches; a GPU needs filling.
 PASS_PIXELS = {"cpu": 6 * 224 * 224, "mps": 24 * 224 * 224, "cuda": 96 * 224 * 224}
 
-_head_inputs: ContextVar[list[Tensor]] = ContextVar("head_inputs")
+_running = threading.local()  # holds what the head is given in this thread's pass
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,9 @@ class Output:
     features: Tensor | None = None  # what the network's head was given
 
     def cpu(self) -> "Output":
-        return Output(self.logits.cpu(), None if self.features is None else self.features.cpu())
+        if self.features is None:
+            return Output(self.logits.cpu())
+        return Output(*to_host(self.logits, self.features))
 
 
 class Model:
@@ -79,10 +84,17 @@ class Model:
 
         if (head := self.task.head(self.network)) is not None:
             head.register_forward_pre_hook(_record_head_input)
-        choose_attention(self.network, self.device, self.precision)
+        floats = float_precision(self.device, self.precision)
+        choose_attention(self.network, self.device, floats)
         skip_unread_tokens(self.network)
-        self._autocasts = self.precision == "bf16" and not isinstance(self.network, Detector)
-        if self.precision == "bf16":
+        self._autocasts = floats == "bf16" and not isinstance(self.network, Detector)
+        if self.precision == "int8" and not speed_up_products(self.network, int8=True):
+            raise ModelError(
+                f"int8 is for Vision Transformers, and {self.name} isn't one; try auto"
+            )
+        if self.precision == "fp32" and has_onednn(self.device):
+            speed_up_products(self.network, int8=False)
+        if floats == "bf16":
             _lower_precision(self.network, self.device)
         blank = torch.zeros(1, 3, height, width, dtype=torch.uint8)
         try:
@@ -107,14 +119,15 @@ class Model:
 
     def forward(self, images: Tensor, weights: Weights) -> tuple[Output, Tensor]:
         """One pass, as a pure function. It also returns the BatchNorm statistics that it used."""
-        images, seen = images.contiguous(memory_format=image_layout(self.device)), list[Tensor]()
-        token = _head_inputs.set(seen)
+        images = images.contiguous(memory_format=image_layout(self.device))
+        seen: list[Tensor] = []
+        paused, _running.head_inputs = getattr(_running, "head_inputs", None), seen
         try:
             with self.using(weights) as (network, statistics):
                 own = weights.forward
                 logits = own(network, images, weights.parameters) if own else network(images)
         finally:
-            _head_inputs.reset(token)
+            _running.head_inputs = paused
         output = Output(logits.float(), seen[0].detach() if seen else None)
         return output, torch.cat([self.norms.source[:0], *statistics])
 
@@ -182,7 +195,8 @@ def _lower_precision(network: nn.Module, device: torch.device) -> None:
 
 
 def _record_head_input(head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-    _head_inputs.get([]).append(inputs[0])
+    if (seen := getattr(_running, "head_inputs", None)) is not None:
+        seen.append(inputs[0])
 
 
 def _pair_other_weights(

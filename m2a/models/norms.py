@@ -3,10 +3,10 @@
 So streams with different weights share one network, even within a batch, and never write to it.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass
 from typing import Any
@@ -32,7 +32,11 @@ class _Pass:
     prior_frames: int
 
 
-_current: ContextVar[_Pass] = ContextVar("pass")
+_running = threading.local()  # unlike a ContextVar, `torch.compile` can trace it
+
+
+def _current_pass() -> _Pass | None:
+    return getattr(_running, "current", None)
 
 
 # Layers whose own `forward` is known to be just the formula, which then may differ by row.
@@ -57,7 +61,7 @@ class FunctionalNorm(nn.Module):
 
     def __getattr__(self, name: str) -> Any:
         """A network may read its layers' values by itself, as `nn.TransformerEncoderLayer` does."""
-        if name in ("weight", "bias") and (now := _current.get(None)):
+        if name in ("weight", "bias") and (now := _current_pass()):
             values = now.norms[self.offset + (name == "bias")]
             return values.view(getattr(self.original, name).shape) if values.numel() else None
         if name in ("weight", "bias", "eps", "normalized_shape"):
@@ -87,7 +91,8 @@ class PlainNorm(FunctionalNorm):
         self.statistics_offset = 2 * statistics_index
 
     def forward(self, x: Tensor) -> Tensor:
-        layer, now = self.original, _current.get()
+        layer, now = self.original, _current_pass()
+        assert now is not None, "a model's network runs only inside `Model.using`"
         scale, shift = now.norms[self.offset : self.offset + 2]
         channels_first = isinstance(layer, CHANNELS_FIRST)
         x = x.movedim(1, -1) if channels_first else x
@@ -116,13 +121,13 @@ class PlainNorm(FunctionalNorm):
         if image_layout(x.device) == torch.contiguous_format:  # a network may permute by itself
             x = x.contiguous()
         mean, variance = now.statistics[self.statistics_offset : self.statistics_offset + 2]
-        measuring = now.measuring and x.numel() > x.shape[1]  # one value has no variance
+        if not now.measuring or x.numel() == x.shape[1]:  # one value has no variance
+            return F.batch_norm(x, mean, variance, scale, shift, eps=layer.eps)
         # Torch moves `mean` and `variance` toward the batch's by the momentum, in place.
-        if measuring and now.prior_frames:
+        if now.prior_frames:
             own_share = len(x) / (len(x) + now.prior_frames)
             F.batch_norm(x.detach(), mean, variance, training=True, momentum=own_share)
-            measuring = False
-        return F.batch_norm(x, mean, variance, scale, shift, measuring, 1.0, layer.eps)
+        return F.batch_norm(x, mean, variance, scale, shift, not now.prior_frames, 1.0, layer.eps)
 
 
 class Norms:
@@ -189,13 +194,12 @@ class Norms:
         statistics = vector.split(self.statistics_sizes) if len(vector) else ()
         if measuring:
             statistics = tuple(part.clone() for part in statistics)
-        token = _current.set(
-            _Pass(self.per_layer(weights.parameters), statistics, measuring, weights.prior_frames)
-        )
+        paused, norms = _current_pass(), self.per_layer(weights.parameters)
+        _running.current = _Pass(norms, statistics, measuring, weights.prior_frames)
         try:
             yield statistics
         finally:
-            _current.reset(token)
+            _running.current = paused
 
 
 def _stand_in(layer: Any, index: int, statistics_index: int) -> FunctionalNorm:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ class Preprocessing:
                 top = max(image.height - scale * height, 0) / 2
                 box = (left, top, image.width - left, image.height - top)
             image = image.resize((width, height), Image.Resampling[self.interpolation.upper()], box)
-        return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
+        return torch.from_numpy(np.asarray(image).transpose(2, 0, 1).copy())
 
     def input_size(self, aspect: float, zoom: float = 1.0) -> tuple[int, int]:
         """The network's height and width, for a frame that is `aspect` times as wide as high."""
@@ -69,6 +70,8 @@ class Preprocessing:
     def stack(self, frames: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Frames as one tensor, and the aspect that each had. A camera's are all of one size."""
         aspects = torch.tensor([aspect_of(frame) for frame in frames])
+        if len(frames) == 1:
+            return frames[0][None], aspects
         height, width = (max(frame.shape[side] for frame in frames) for side in (1, 2))
         most = self.input_size(width / height)
         size = (height, width) if width <= most[1] or not aspects.diff().any() else most
@@ -103,11 +106,18 @@ class Preprocessing:
             own = math.sqrt(math.prod(frames.shape[2:]) / math.prod(self.input_size(aspect)))
             zoom = min(max(own, LEAST_ZOOM), 1) ** (1 - enlargement)
             frames = resized(frames.float(), self.input_size(aspect, zoom))
-        mean, std = (torch.tensor(v, device=frames.device) for v in (self.mean, self.std))
-        return (frames.float() / 255 - mean.view(3, 1, 1)) / std.view(3, 1, 1)
+        by_channel = _by_channel.__wrapped__ if torch.compiler.is_compiling() else _by_channel
+        mean, std = by_channel(frames.device, tuple(self.mean), tuple(self.std))
+        return (frames.float() / 255 - mean) / std
 
 
 IMAGENET = Preprocessing((224, 224), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 0.0, "bilinear")
+
+
+@lru_cache(maxsize=8)
+def _by_channel(device: torch.device, *colours: tuple[float, ...]) -> Sequence[Tensor]:
+    """Kept, since a copy to a GPU would wait for its queue. A trace makes tensors of its own."""
+    return torch.tensor(colours, device=device)[..., None, None].unbind()
 
 
 def aspect_of(frames: Tensor) -> float:

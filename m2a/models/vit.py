@@ -4,12 +4,16 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.layers import Attention
+from timm.layers import GELU, Attention, Mlp
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
+from m2a.models.linear import FrozenLinear, Int8Product, Product
+
 # Above this many tokens, the scores that unfused attention keeps outweigh its speed.
 MAX_UNFUSED_TOKENS = 1024
+# Packing pays where a pass has few tokens. In a larger model it would double the memory for 4 %.
+MOST_PACKED_WEIGHTS = 32_000_000
 
 
 def choose_attention(network: nn.Module, device: torch.device, precision: str) -> None:
@@ -30,6 +34,23 @@ def skip_unread_tokens(network: nn.Module) -> None:
             network.blocks[-1] = ClassTokenBlock(last)
 
 
+def speed_up_products(network: nn.Module, *, int8: bool) -> bool:
+    """Hand the blocks' matrix products to oneDNN. It returns whether the network has any blocks."""
+    vits = [vit for vit in network.modules() if type(vit) is VisionTransformer]
+    blocks: list[Any] = [block for vit in vits for block in vit.blocks if type(block) is Block]
+    packed = sum(weight.numel() for weight in network.parameters()) <= MOST_PACKED_WEIGHTS
+    kind = Int8Product if int8 else Product
+    for block in blocks:
+        for part in (block.attn, block.mlp):
+            for name, layer in part.named_children():
+                if type(layer) is nn.Linear:
+                    setattr(part, name, FrozenLinear(layer, kind(layer, packed)))
+        mlp = block.mlp
+        if type(mlp) is Mlp and isinstance(mlp.fc1, FrozenLinear) and _is_exact_gelu(mlp.act):
+            mlp.fc1.gelu, mlp.act = True, nn.Identity()
+    return bool(blocks)
+
+
 def reads_class_token(network: Any) -> bool:
     return type(network) is VisionTransformer and type(network.blocks[-1]) is ClassTokenBlock
 
@@ -43,6 +64,11 @@ def forward_with_attention(
         x = torch.cat([x[:, :prefix], x[:, prefix:].take_along_dim(kept[..., None], 1)], 1)
     x, attention = vit.blocks[-1].attend(vit.blocks[:-1](vit.norm_pre(x)))
     return vit.forward_head(vit.norm(x)).float(), attention.detach().mean(1)[:, prefix:]
+
+
+def _is_exact_gelu(activation: nn.Module) -> bool:
+    plain = type(activation) in (nn.GELU, GELU)
+    return plain and getattr(activation, "approximate", "none") == "none"
 
 
 def _is_plain(attention: Attention) -> bool:

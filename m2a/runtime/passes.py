@@ -2,15 +2,19 @@
 
 Whatever needs the model is a generator that yields a `Pass` and is sent its `Outcome`. So a server
 can answer between two passes of a learning step, and can merge passes of different streams.
+
+Such `Work` runs on the device's thread. `HostWork` needs no device itself: it yields each piece of
+`Work` and is sent its result. So a server can run it on any thread.
 """
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from m2a.models.hardware import to_host
 from m2a.models.model import Model, Output
 from m2a.models.parameters import Parameters, Weights
 
@@ -33,6 +37,15 @@ class Pass:
 
 
 @dataclass(frozen=True)
+class Shown:
+    """uint8 frames, and the weights that are to see them."""
+
+    frames: Tensor
+    weights: Weights
+    aspects: Tensor | None
+
+
+@dataclass(frozen=True)
 class Outcome:
     logits: Sequence[Tensor]  # one for each view
     features: Tensor | None  # the first view's
@@ -41,13 +54,44 @@ class Outcome:
 
 
 Work = Generator[Pass, Outcome, T]
+HostWork = Generator[Work[Any], Any, T]
+
+
+def resume(work: Generator[Any, Any, Any], result: Any = None) -> Any:
+    """What the work yields next, or else what it returns."""
+    try:
+        return work.send(result)
+    except StopIteration as end:
+        return end.value
+
+
+def on_one_thread(work: HostWork[T]) -> Work[T]:
+    """The work and its pieces together, until it returns or yields something that isn't a piece."""
+    request = resume(work)
+    while isinstance(request, Generator):
+        request = resume(work, (yield from request))
+    result: T = request
+    return result
+
+
+def usual_size(rows: int) -> int:
+    """The largest of 1, 2, 3, 4, 6, 8, 12, 16, 24, … that is at most `rows`.
+
+    Passes keep to these sizes, since kernels are built for each new shape.
+    """
+    power = 1 << (rows.bit_length() - 1)
+    return power + power // 2 if rows >= power + power // 2 else power
 
 
 def slices(model: Model, frames: Tensor, weights: Weights, views: int = 1) -> Sequence[Tensor]:
     """Frames in parts that fit one pass. A batch that sets its own statistics stays whole."""
     if _stays_whole(model, weights):
         return [frames]
-    return frames.tensor_split(-(-len(frames) // max(1, model.pass_rows // views)))
+    most, left, sizes = max(1, model.pass_rows // views), len(frames), list[int]()
+    while left:
+        sizes.append(usual_size(min(left, most)))
+        left -= sizes[-1]
+    return frames.split_with_sizes(sizes)
 
 
 def infer(
@@ -69,6 +113,14 @@ def infer(
         if features and outcome.features is not None:
             kept.append(outcome.features.float())
     return Output(torch.cat(logits), torch.cat(kept) if kept else None)
+
+
+def infer_to_host(model: Model, shown: Mapping[str, Shown]) -> Work[dict[str, Tensor]]:
+    """The logits for several sets of frames, which come back in one transfer."""
+    logits = []
+    for each in shown.values():
+        logits.append((yield from infer(model, each.frames, each.weights, each.aspects)).logits)
+    return dict(zip(shown, to_host(*logits), strict=True))
 
 
 def _by_aspect(

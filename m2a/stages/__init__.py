@@ -50,7 +50,7 @@ class Stages(Stored):
         return next((stage for stage in self if isinstance(stage, Equaliser)), None)
 
     def __iter__(self) -> Iterator[Stage]:
-        return (self.by_name[name] for name in self.on)
+        return map(self.by_name.__getitem__, self.on)
 
     @property
     def equalise(self) -> bool:
@@ -87,16 +87,17 @@ class Stages(Stored):
         return weights
 
     def smooth(self, output: Output) -> tuple[Tensor, Self]:
-        logits, changed = output.logits, {}
+        changed = {}
         for stage in self:
-            logits, changed[stage.name] = stage.smooth(replace(output, logits=logits))
-        return logits, self._with(changed)
+            logits, changed[stage.name] = stage.smooth(output)
+            output = output if logits is output.logits else replace(output, logits=logits)
+        return output.logits, self._with(changed)
 
     def filter(self, frames: Tensor) -> tuple[list[int], Self]:
         kept, changed = list(range(len(frames))), {}
         for stage in self:
             rows, changed[stage.name] = stage.filter(frames)
-            if len(rows) < len(frames):
+            if len(rows) < len(kept):
                 kept, frames = [kept[row] for row in rows], frames[rows]
         return kept, self._with(changed)
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from m2a.averages import moving_weight
@@ -23,8 +23,8 @@ from m2a.spectra import (
     COARSE,
     Condition,
     Rings,
+    are_flat,
     departure,
-    is_flat,
     log_saturation,
     with_usual_colour,
 )
@@ -40,7 +40,7 @@ SMALL_DEPARTURE = 0.3  # is left alone; twice that is corrected in full
 SLIGHT_FADING = 0.4  # the same, for the log saturation
 SLACK = 0.2  # is taken off each ring's log gain, since subjects' own spectra differ by that much
 MOST_GAIN = 8
-SHARPENING = torch.tensor([[0.5], [0], [0]])  # of the log gain beyond the contrast's, by channel
+SHARPENING = np.array([[0.5], [0], [0]], np.float32)  # by channel, of log gain past the contrast's
 NOISY = 10  # levels of 255; at twice that, a detector's frames aren't enlarged
 BLURRED = 0.25  # a sharpness; the same at half of that
 SPECKLED = 0.1  # of the pixels
@@ -59,6 +59,7 @@ class Equaliser(Stage):
     rings: Rings = field(metadata=NOT_STORED)
     calibration: Calibration = field(metadata=NOT_STORED)
     reference: Tensor = field(metadata=NOT_STORED)  # its log power in these rings
+    can_enlarge: bool = field(default=True, kw_only=True, metadata=NOT_STORED)
 
     log_power: Tensor  # the scene's moving mean, after any despeckling
     log_saturation: float = 0.0
@@ -73,7 +74,8 @@ class Equaliser(Stage):
     def start(cls, model: Model, settings: CoreSettings) -> Self:
         rings = Rings.of(*model.preprocessing.size)
         reference = model.calibration.at(rings)
-        return cls(settings, model.task, rings, model.calibration, reference, reference)
+        equaliser = cls(settings, model.task, rings, model.calibration, reference, reference)
+        return replace(equaliser, can_enlarge=model.preprocessing.keep_aspect)
 
     @property
     def is_on(self) -> bool:
@@ -107,7 +109,7 @@ class Equaliser(Stage):
     @property
     def enlargement(self) -> float:
         """Enlarging a frame brings out small objects, unless its detail is noise or blur."""
-        if not self.has_repair or self.settings.enlarge == "always":
+        if not (self.can_enlarge and self.has_repair) or self.settings.enlarge == "always":
             return 1.0
         seen = Condition.of_brightness(self.log_power, self.reference)
         lost = max(
@@ -123,14 +125,16 @@ class Equaliser(Stage):
         if self._is_speckled(speckle := speckled_share(sample)):
             sample = despeckle(sample)
         rings = self._rings_for(sample)
-        spectra = rings.log_power(sample)
-        rows = [row for row, spectrum in enumerate(spectra) if not is_flat(spectrum)]
-        if rings is not self.rings:  # the same departure, in the rings of the model's size
-            spectra = spectra - self.calibration.at(rings) + self.reference
-        if not rows:
+        spectra, reference = rings.log_power(sample).numpy(), self.reference.numpy()
+        if (flat := are_flat(spectra)).all():
             return self
-        log_power = with_usual_colour(spectra[rows], self.reference).mean(0)
-        count, by_chance = len(frames) * len(rows) // len(sample), self._by_chance(len(rows))
+        count = len(frames) * int(sum(~flat)) // len(sample)
+        if flat.any():
+            sample, spectra = sample[~flat], spectra[~flat]
+        if rings is not self.rings:  # the same departure, in the rings of the model's size
+            spectra = spectra - self.calibration.at(rings).numpy() + reference
+        log_power = torch.from_numpy(with_usual_colour(spectra, reference).mean(0))
+        by_chance = self._by_chance(len(sample))
         jump, usual = departure(log_power, self.log_power), self.usual_jump or by_chance
         limit = max(NEW_SCENE * max(usual, by_chance), LEAST_JUMP)
         before = self._in_new_scene() if jump > limit else self
@@ -138,7 +142,7 @@ class Equaliser(Stage):
         return replace(
             before,
             log_power=before.log_power.lerp(log_power, weight),
-            log_saturation=_lerp(before.log_saturation, log_saturation(sample[rows]), weight),
+            log_saturation=_lerp(before.log_saturation, log_saturation(sample), weight),
             speckle=_lerp(before.speckle, speckle, weight),
             frames=before.frames + count,
             usual_jump=_lerp(usual, min(jump, limit), 1 / 4),
@@ -155,10 +159,14 @@ class Equaliser(Stage):
             return frames
         rings = self._rings_for(frames)
         response = rings.response(*self._log_gains)
-        parts = [frames] if torch.compiler.is_compiling() else frames.split(FRAMES_AT_ONCE)
-        # A linear filter would only smear a speck.
-        cleaned = (despeckle(part) if self.despeckles else part for part in parts)
-        return torch.cat([rings.filter(part, response) for part in cleaned])
+
+        def repaired(part: Tensor) -> Tensor:
+            # A linear filter would only smear a speck.
+            return rings.filter(despeckle(part) if self.despeckles else part, response)
+
+        if torch.compiler.is_compiling() or len(frames) <= FRAMES_AT_ONCE:
+            return repaired(frames)
+        return torch.cat(list(map(repaired, frames.split(FRAMES_AT_ONCE))))
 
     def judge(self, repaired: Tensor, raw: Tensor) -> Self:
         """Weigh the frozen model's logits for the same frames, with and without the repair."""
@@ -206,20 +214,20 @@ class Equaliser(Stage):
         return self.calibration.spread / math.sqrt(frames)
 
     @cached_property
-    def _log_gains(self) -> tuple[Tensor, float]:
+    def _log_gains(self) -> tuple[np.ndarray, float]:
         """For the rings, and for the saturation of a frame's mean colour."""
-        matching = ((self.reference - self.log_power) / 2).clamp(max=math.log(MOST_GAIN))
-        coarse = matching[:, COARSE].mean(1).clamp(min=0)
+        matching = np.minimum((self.reference - self.log_power).numpy() / 2, math.log(MOST_GAIN))
+        coarse = np.maximum(matching[:, COARSE].mean(1), 0)
         # Fog's own grey clouds pass for coarse shapes, so the colours tell the lost contrast best.
         contrast = coarse.max()
         # Detail that blur has removed is partly gone, and raising it in full raises artefacts. In
         # colour, which cameras record coarsely, there is little else to raise.
-        by_ring = matching - (1 - SHARPENING) * (matching - contrast).clamp(min=0)
+        by_ring = matching - (1 - SHARPENING) * np.maximum(matching - contrast, 0)
         # Haze fades a frame's mean colour along with its coloured shapes. If only one of the two
         # has faded, the scene is merely grey, or merely low in contrast.
         faded = self.calibration.log_saturation - self.log_saturation
         saturation = _ramp(faded, SLIGHT_FADING) * min(faded, coarse[1:].mean().item())
-        return self.need * F.softshrink(by_ring, SLACK), self.need * saturation
+        return self.need * (by_ring - by_ring.clip(-SLACK, SLACK)), self.need * saturation
 
 
 def _ramp(value: float, start: float) -> float:

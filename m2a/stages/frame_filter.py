@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -26,15 +27,14 @@ class FrameFilter(Stage):
     skipped_in_a_row: int = 0
 
     def filter(self, frames: Tensor) -> tuple[list[int], Self]:
-        thumbnails = F.adaptive_avg_pool2d(frames.float().mean(1), THUMBNAIL)
-        last, skipped, kept = self.last_thumbnail, self.skipped_in_a_row, []
-        for row, thumbnail in enumerate(thumbnails):
-            if _is_blank(thumbnail) or (thumbnail - last).abs().max() < FLAT_LEVELS:
-                skipped += 1
-            else:
-                last, skipped = thumbnail.clone(), 0
+        thumbnails = F.adaptive_avg_pool2d(frames.float().mean(1), THUMBNAIL).numpy()
+        last, kept = self.last_thumbnail.numpy(), []
+        for row in np.flatnonzero(~_are_blank(thumbnails)).tolist():
+            if abs(thumbnails[row] - last).max() >= FLAT_LEVELS:
+                last = thumbnails[row]
                 kept.append(row)
-        return kept, replace(self, last_thumbnail=last, skipped_in_a_row=skipped)
+        skipped = len(frames) - 1 - kept[-1] if kept else self.skipped_in_a_row + len(frames)
+        return kept, replace(self, last_thumbnail=torch.tensor(last), skipped_in_a_row=skipped)
 
     def explain(self, adapted_answers: bool) -> str:
         if (skipped := self.skipped_in_a_row) < NOTABLE_SKIPS:
@@ -42,10 +42,13 @@ class FrameFilter(Stage):
         return f"The last {skipped} frames were blank or repeated, so learning is paused."
 
 
-def _is_blank(thumbnail: Tensor) -> bool:
+def _are_blank(thumbnails: np.ndarray) -> np.ndarray:
+    levels = np.sort(thumbnails.reshape(len(thumbnails), THUMBNAIL**2))
+    medians = levels[:, THUMBNAIL**2 // 2 - 1, None]
     # The nine most unusual cells are ignored, so a black frame with a timestamp is still blank.
-    if (thumbnail - thumbnail.median()).abs().flatten().topk(10).values[-1] < FLAT_LEVELS:
-        return True
-    cells = thumbnail - thumbnail.mean()
-    neighbours = (cells[1:] * cells[:-1]).mean() + (cells[:, 1:] * cells[:, :-1]).mean()
-    return bool(neighbours / 2 < LEAST_STRUCTURE * cells.square().mean())
+    flat = (abs(levels - medians) >= FLAT_LEVELS).sum(1) <= 9
+    cells, each = thumbnails - thumbnails.mean((1, 2), keepdims=True), (1, 2)
+    down, across = cells[:, 1:] * cells[:, :-1], cells[..., 1:] * cells[..., :-1]
+    noise = (down.mean(each) + across.mean(each)) / 2 < LEAST_STRUCTURE * (cells**2).mean(each)
+    blank: np.ndarray = flat | noise
+    return blank

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -47,7 +48,7 @@ class TemporalSmoothing(Stage):
     @property
     def stay_probability(self) -> float:
         """The chance that a frame carries on the last one's class."""
-        by_chance = self.mean.square().sum().item()
+        by_chance = float(np.square(self.mean.numpy()).sum())
         correlation = (self.lagged_product - by_chance) / max(self.own_product - by_chance, 1e-3)
         if correlation < LEAST_CORRELATION + 2 / math.sqrt(min(self.frames, WINDOW) or 1):
             return 0.0
@@ -56,33 +57,33 @@ class TemporalSmoothing(Stage):
 
     def smooth(self, output: Output) -> tuple[Tensor, Self]:
         """Earlier frames vote, and so do the later ones of the same batch."""
-        logits, answers = output.logits, self.task.probabilities(output.logits)
+        logits, answers = output.logits, self.task.probabilities(output.logits).numpy()
         belief = answers[-1]
         if stay := self.stay_probability:
-            earlier, belief = _votes(answers, self.belief.clamp(min=0), stay)
-            later, _ = _votes(answers.flip(0), torch.zeros_like(belief), stay)
-            logits = logits + VOTE_WEIGHT * (earlier * later.flip(0)).log()
-        weight = moving_weight(len(answers), self.frames, WINDOW)
+            earlier, belief = _votes(answers, self.belief.numpy().clip(min=0), stay)
+            later, _ = _votes(answers[::-1], np.zeros_like(belief), stay)
+            logits = logits + torch.from_numpy(VOTE_WEIGHT * np.log(earlier * later[::-1]))
+        weight, mean = moving_weight(len(answers), self.frames, WINDOW), self.mean.numpy()
 
-        def mean_product(so_far: float, others: Tensor) -> float:
-            return so_far + weight * ((answers * others).sum(1).mean().item() - so_far)
+        def mean_product(so_far: float, others: np.ndarray) -> float:
+            return so_far + weight * (float((answers * others).sum()) / len(answers) - so_far)
 
-        previous = torch.cat([self.last[None], answers[:-1]])
+        previous = np.concatenate([self.last.numpy()[None], answers[:-1]])
         return logits, replace(
             self,
-            mean=self.mean.lerp(answers.mean(0), weight),
-            last=answers[-1].clone(),
-            belief=belief.clone(),
+            mean=torch.from_numpy(mean + weight * (answers.mean(0) - mean)),
+            last=torch.from_numpy(answers[-1].copy()),
+            belief=torch.from_numpy(belief.copy()),
             lagged_product=mean_product(self.lagged_product, previous),
             own_product=mean_product(self.own_product, answers),
             frames=self.frames + len(answers),
         )
 
 
-def _votes(answers: Tensor, belief: Tensor, stay: float) -> tuple[Tensor, Tensor]:
+def _votes(answers: np.ndarray, belief: np.ndarray, stay: float) -> tuple[np.ndarray, np.ndarray]:
     """The factor by which the frames before each one make a class likelier, and the last belief."""
     votes = []
     for answer in answers:
         votes.append(stay * belief * len(belief) + 1 - stay)
         belief = answer * votes[-1] / (answer @ votes[-1])
-    return torch.stack(votes), belief
+    return np.stack(votes), belief

@@ -66,11 +66,11 @@ class Comparison:
     frames: Tensor
     adapted: Tensor
     frozen: Tensor
-    aspects: Tensor
+    probed: Tensor | None = None  # the frozen model's, for some of them; see `guard/repairs.py`
 
     def evenly_spaced(self, count: int) -> "Comparison":
         rows = torch.arange(count) * len(self.frames) // count
-        return Comparison(*(tensor[rows] for tensor in vars(self).values()))
+        return Comparison(self.frames[rows], self.adapted[rows], self.frozen[rows])
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def _lerp(average: float, values: Tensor, weight: float) -> float:
 
 
 def _is_dark(frames: Tensor) -> Tensor:
-    return frames[..., ::4, ::4].float().mean((1, 2, 3)) < DARK_LEVEL
+    return frames[..., ::4, ::4].mean((1, 2, 3), dtype=torch.float32) < DARK_LEVEL
 
 
 def _bin_counts(confidences: Tensor) -> list[float]:

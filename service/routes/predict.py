@@ -28,6 +28,7 @@ from service.schemas import Predictions, Views, as_prediction
 T = TypeVar("T")
 
 router = APIRouter(tags=["frames"])
+BRIEF_GUESSES = 10  # so few are written sooner than a thread could take them
 LABELS = {"type": "array", "items": {"type": "string"}}
 
 
@@ -62,7 +63,7 @@ async def predict(
         answered = await answer_uploads(
             admitted, uploads, overrides, adapt=adapt and not trial, crop=crop, trial=trial
         )
-    # The JSON is written frame by frame beside the event loop, which a long reply would stall.
+    # The JSON is written frame by frame, so that a long reply doesn't stall the event loop.
     predictions = await read_answer(engine, answered, top_k, _as_json)
     head = Predictions(
         stream=stream,
@@ -113,7 +114,10 @@ async def read_answer(
         fields = task.reply(task.answer(logits, labels, framings[row], top_k, answered.threshold))
         return write(fields), reading_of(fields)
 
-    results = await engine.decoders.map(answered.stream, range(len(framings)), cost, read)
+    if task.one_class_per_frame and len(framings) * top_k <= BRIEF_GUESSES:
+        results = list(map(read, range(len(framings))))
+    else:
+        results = await engine.decoders.map(answered.stream, range(len(framings)), cost, read)
     if not answered.trial:
         readings = [reading for _, reading in results]
         engine.note_answers(answered.stream, readings, adapt=answered.adapt)

@@ -32,7 +32,7 @@ async def take_snapshot(
     """Save the stream's whole state, until you delete it."""
     async with engine.sessions.locked(stream, recheck=True) as session:
         require(session)
-        state, cost = session.state, COPIES * session.stats.memory_bytes
+        state, cost = session.state, COPIES * session.current.memory_bytes()
     write = partial(snapshot_file, engine.model, state, frames=frames)
     data = await engine.decoders.run(stream, cost, write)
     return await engine.persistence.call_store(

@@ -118,7 +118,7 @@ def describe(engine: Engine, session: Session) -> StreamState:
     at, changed_at = session.last_frame_at, engine.sessions.stored.get(session.name, time.time())
     return StreamState(
         **vars(session.stats),
-        **vars(session.summary(engine.model).at_present(at, changed_at)),
+        **vars(session.current.summary().at_present(at, changed_at)),
         stream=session.name,
         settings=session.state.settings,
         last_frame=datetime.fromtimestamp(at, UTC) if at else None,

@@ -5,6 +5,7 @@ In each lane a stream has at most half of the threads, and goes to the back afte
 """
 
 import asyncio
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -27,11 +28,11 @@ TURN_SECONDS = 0.01  # small jobs go on for this long, to spare them a change of
 
 class Lane:
     def __init__(self, threads: ThreadPoolExecutor, share: int) -> None:
-        self._threads, self._share = threads, share
+        self._threads, self.share = threads, share
         self._shares = WeakValueDictionary[str, asyncio.Semaphore]()
 
     async def run(self, stream: str, job: Callable[[], T]) -> T:
-        async with self._shares.setdefault(stream, asyncio.Semaphore(self._share)):
+        async with self._shares.setdefault(stream, asyncio.Semaphore(self.share)):
             return await asyncio.get_running_loop().run_in_executor(self._threads, job)
 
 
@@ -58,6 +59,22 @@ class Decoders:
         return await self._large.run(stream, within_memory)
 
     async def map(
+        self, stream: str, items: Sequence[S], cost: Callable[[S], int], job: Callable[[S], T]
+    ) -> list[T]:
+        """On as many threads as a stream may have. It raises the error of the first bad item."""
+        each = math.ceil(len(items) / self._small.share)
+        if each == len(items):
+            return await self._map_in_turn(stream, items, cost, job)
+        parts = (items[start : start + each] for start in range(0, len(items), each))
+        running = (self._map_in_turn(stream, part, cost, job) for part in parts)
+        results: list[T] = []
+        for part in await asyncio.gather(*running, return_exceptions=True):
+            if isinstance(part, BaseException):
+                raise part
+            results += part
+        return results
+
+    async def _map_in_turn(
         self, stream: str, items: Sequence[S], cost: Callable[[S], int], job: Callable[[S], T]
     ) -> list[T]:
         results: list[T] = []

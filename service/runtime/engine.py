@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
-from m2a import pipeline
+from m2a import answering, pipeline
 from m2a.answering import Answer
 from m2a.learning import is_due
 from m2a.models.model import Model
@@ -21,6 +21,7 @@ from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
 from service.runtime.admission import Queue, Slot
 from service.runtime.decoders import Decoders
+from service.runtime.host import Host
 from service.runtime.memory import Memory
 from service.runtime.scheduler import NEW_STREAMS, Priority
 from service.runtime.worker import Worker
@@ -31,7 +32,6 @@ from service.sessions.session import Session
 from service.storage.base import Store
 from service.storage.snapshots import Snapshots
 
-MOST_DECODERS = 8  # unless more are asked for
 MARK_USE_SECONDS = 600  # a stream that only predicts is saved this often, so it doesn't expire
 
 
@@ -42,10 +42,11 @@ class Engine:
         self.model: Model = memory.model
         self.memory, self.options, self.metrics = memory, options, metrics
         self.queue = Queue(options.queue_frames, memory.body_bytes)
-        decoders = options.decoders or min(max(cores, 2), MOST_DECODERS)
+        decoders = options.decoders or max(cores, 2)
         self.decoders = Decoders(decoders, cores, int(options.decode_memory_mb * MB))
         self.worst_case = memory.worst_case(decoders)
         self.worker = Worker(self.model, cores)
+        self.host = Host(self.worker, memory.frame_bytes)
         self.persistence = Persistence(store, self.model, options, metrics)
         self.sessions = Sessions(self.persistence, options)
         self.snapshots = Snapshots(store)
@@ -70,13 +71,10 @@ class Engine:
         self.memory.check_batch(session.state, count, adapt=adapt)
         await self.sessions.allow(session, session.state.settings)
         account = session.name if session.exists or count > self.model.pass_rows else NEW_STREAMS
-        if adapt:
-            running = pipeline.process(self.model, session.state, frames.pixels, frames.aspects)
-            work = pipeline.until_answer(running)
-        else:
-            work = pipeline.predict_only(self.model, session.state, frames.pixels, frames.aspects)
+        start = pipeline.process if adapt else answering.predict
+        running: Any = start(self.model, session.state, frames.pixels, frames.aspects)
         with self.metrics.stage("answer"):
-            answer = await self.worker.do(work, Priority.ANSWER, account, count)
+            answer: Answer = await self.host.run(running, Priority.ANSWER, account, count)
         self.metrics.frames.labels(answer.served_by).inc(count)
         if trial:
             return answer
@@ -84,7 +82,7 @@ class Engine:
             session.last_frame_at = time.time()
         show = partial(self._show, session, slot, frames, answer)
         if adapt:
-            self._start(self._learn(session, running, show, held.pop_all(), account))
+            self._start(self._learn(session, running, show, held.pop_all(), account, count))
             return answer
         if not session.exists or time.time() - session.saved_at > MARK_USE_SECONDS:
             await self.sessions.install(session, session.state)
@@ -130,15 +128,16 @@ class Engine:
         show: Callable[[State], Awaitable[None]],
         held: AsyncExitStack,
         account: str,
+        frames: int,
     ) -> None:
         """A step that is stopped leaves its frames pending."""
         async with held:
-            state = await asyncio.to_thread(pipeline.until_enqueued, running)
+            frames += len(session.state.pending)
+            state: State = await self.host.run(running, Priority.LEARN, account, frames)
             await show(state)
             in_spare_time = state.settings.budget == "auto"
             if is_due(state) and not in_spare_time and self._may_learn(session):
-                work = pipeline.until_learned(running)
-                learning = self.worker.do(work, Priority.LEARN, account, len(state.pending))
+                learning = self.host.run(running, Priority.LEARN, account, len(state.pending))
                 session.learning = step = asyncio.create_task(learning)
                 with self.metrics.stage("learn"):
                     await asyncio.wait([step])

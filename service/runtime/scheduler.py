@@ -15,12 +15,13 @@ from enum import IntEnum
 from typing import Any
 
 from m2a.models.parameters import OTHER_WEIGHTS
-from m2a.runtime.passes import Outcome, Pass, Work
+from m2a.runtime.passes import Outcome, Pass, Work, usual_size
 
 # In seconds of the worker's time.
 HEAD_START = 3.0  # the most that an account without debt has over the busy ones
 PREEMPTING_LEAD = 0.25  # closer streams take turns pass by pass, so that their passes can merge
 MERGING_GAP = 0.25  # a job that is further ahead doesn't slow its pass by sharing it
+BRIEF_TURN = 0.4  # the longest that isn't paused, if it answers one frame of each stream
 SPARE_TURN = 5.0  # that a spare step may run before another begins
 
 FASTEST_DRAIN = 1 / 3  # a stream that takes more of the worker runs up a debt, even alone
@@ -94,6 +95,9 @@ class FairQueue:
     def schedule(self, turn: Turn) -> None:
         """Fill a turn: the first job, and those close behind it that gain by merging."""
         small, rows, room = max(1, self.pass_rows // 4), 0, turn.room
+        usual: tuple[int, int] | None = (
+            None  # the turn's jobs and passes, when last of a usual size
+        )
         for job in sorted(self._ready(turn.room), key=self._rank):
             if job not in self.waiting or (turn.jobs and job.priority != turn.jobs[0].priority):
                 continue
@@ -108,8 +112,14 @@ class FairQueue:
                 break
             rows, room = rows + wanted.rows, room - _size(wanted)
             turn.passes += wanted.rows * (2 if wanted.loss else 1)
+            if rows == usual_size(rows):
+                usual = len(turn.jobs), turn.passes
             if not merges or rows == self.pass_rows or len(self._begun_steps) >= STEPS_AT_ONCE:
                 break
+        if usual:  # the jobs past the last usual size wait for the next turn
+            count, turn.passes = usual
+            self.waiting.update(dict.fromkeys(turn.jobs[count:]))
+            del turn.jobs[count:]
 
     def requeue(self, turn: Turn) -> None:
         if turn.passes:
@@ -134,6 +144,12 @@ class FairQueue:
         self._charged_at = time.monotonic()
         if len(self._used) > 2 * len(busy) + 1000:
             self._used = {name: s for name, s in self._used.items() if s > self._drained} | busy
+
+    def is_brief(self, turn: Turn) -> bool:
+        """Pausing has a cost of its own, which short answers to one frame a stream are spared."""
+        one_each = turn.passes == len({job.account for job in turn.jobs})
+        short = turn.passes == 1 or turn.passes * self._pass_seconds <= BRIEF_TURN
+        return one_each and short and all(job.priority is Priority.ANSWER for job in turn.jobs)
 
     def should_preempt(self, turn: Turn, room: float) -> bool:
         """Whether a job that fits the room is well ahead of a running turn's."""

@@ -9,8 +9,6 @@ import math
 import threading
 import time
 from concurrent.futures import CancelledError
-from contextlib import nullcontext
-from contextvars import Context
 from functools import partial
 from queue import SimpleQueue
 from typing import TypeVar
@@ -21,10 +19,12 @@ from m2a.models.model import Model
 from m2a.runtime.passes import Work
 from m2a.runtime.runner import Preemptible, run
 from service.runtime.scheduler import INFERENCE_SHARE, FairQueue, Job, Priority, Turn
+from service.threads import compute_on, computing_threads
 
 T = TypeVar("T")
 
 PAUSE_EVERY_SECONDS = 0.003
+LEAST_HALVED_JOBS = 8
 USUAL_STEP_ROWS = 12  # three views of the four frames that a stream gathers by default
 
 
@@ -43,12 +43,16 @@ class Worker:
         self._rooms = (math.inf, *nested_rooms(model))  # by a turn's depth
         self._busy_since: float | None = None
         self._charged_until = 0.0
-        self._started = threading.Event()
-        self._thread = threading.Thread(None, self._serve, "worker", [threads], daemon=True)
         others = torch.get_num_threads()
+        # An operation waits for its slowest thread, and under load one of them is often displaced
+        # by a request's. Two halves of a pass don't wait for each other until their end.
+        halves = model.device.type == "cpu" and model.merges_streams and threads > 1
+        self._halves = computing_threads(2, math.ceil(threads / 2), "half") if halves else None
+        self._thread = threading.Thread(None, self._serve, "worker", [threads], daemon=True)
+        self._started = threading.Event()
         self._thread.start()
         self._started.wait()
-        torch.set_num_threads(others)  # new threads take the count that was set last
+        torch.set_num_threads(others)
 
     async def do(self, work: Work[T], priority: Priority, account: str = "", frames: int = 1) -> T:
         """The work's result. Cancelling the caller drops the work."""
@@ -64,8 +68,7 @@ class Worker:
         )
 
     def _serve(self, threads: int) -> None:
-        torch.get_num_threads()  # a thread's first call initialises its count, so make it now
-        torch.set_num_threads(threads)
+        compute_on(threads)
         self._started.set()
         while True:
             self._receive(wait=not (self._due.waiting or self._spare.waiting))
@@ -82,9 +85,12 @@ class Worker:
         turn = Turn(self._rooms[depth])
         turn.pausing = Preemptible(partial(self._give_way, turn, depth + 1))
         queue.schedule(turn)
-        # Pausing has a cost of its own, which the answer to a single frame is spared.
-        brief = sum(job.next_pass.rows for job in turn.jobs if job.next_pass) == 1
-        with nullcontext() if brief and turn.jobs[0].priority is Priority.ANSWER else turn.pausing:
+        if not queue.is_brief(turn):
+            with turn.pausing:
+                self._execute(turn.jobs)
+        elif self._halves and len(turn.jobs) >= LEAST_HALVED_JOBS:
+            list(self._halves.map(self._execute, (turn.jobs[::2], turn.jobs[1::2])))
+        else:
             self._execute(turn.jobs)
         self._charge(queue, turn)
         queue.requeue(turn)
@@ -115,7 +121,7 @@ class Worker:
                 break
             self._busy_since = time.monotonic()
             with torch.autocast(self.model.device.type, enabled=False):
-                Context().run(self._take_turn, self._due, depth)  # without the paused pass's values
+                self._take_turn(self._due, depth)
 
     def _charge(self, queue: FairQueue, turn: Turn) -> None:
         now = time.monotonic()

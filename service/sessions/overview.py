@@ -75,4 +75,4 @@ class Overview:
         self._glances.pop(name, None)
 
     def _glance(self, session: Session) -> Glance:
-        return Glance(session.summary(self.persistence.model), session.last_frame_at)
+        return Glance(session.current.summary(), session.last_frame_at)

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 from m2a.models.model import Model
 from m2a.settings import Settings
 from m2a.state.stream import State, initial_state
-from m2a.stats import Stats, stream_stats
 from service.config import Options
 from service.errors import StoreError
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
+from service.sessions.current import Current
 from service.sessions.session import NO_REVIEW, Session
-from service.status import Summary, summarise
+from service.status import Summary
 from service.storage.base import Store
 from service.storage.listing import Listing
 from service.storage.notes import Notes
@@ -101,7 +101,7 @@ class Persistence:
             async with self._unnoted_save:
                 if state := await self.call_store("list", self.saves.newest_state, listing):
                     found = await asyncio.to_thread(self._with_stats, state, state.settings)
-                    summary = summarise(self.model, *found)
+                    summary = found.summary()
         return summary or Summary(), header.last_frame_at
 
     async def _catch_up(self, session: Session) -> None:
@@ -119,7 +119,7 @@ class Persistence:
             found = self.start
             if loaded.settings:
                 found = await asyncio.to_thread(self._with_stats, loaded.state, loaded.settings)
-            session.update(*found)
+            session.update(found)
             session.take_stored_review(review)
             session.history.clear()
             session.history.extend(loaded.notes.history)
@@ -151,7 +151,7 @@ class Persistence:
                 return
             state, session.saved_at = session.state, time.time()
             arguments = session.name, session.revision, session.writer, state, session.last_frame_at
-            notes = Notes(session.summary(self.model), tuple(session.history))
+            notes = Notes(session.current.summary(), tuple(session.history))
             with suppress(StoreError):
                 if revision := await self.call_store("save", self.saves.save, *arguments, notes):
                     session.revision = revision
@@ -181,7 +181,7 @@ class Persistence:
         async with session.storing:
             removed = await self.call_store("delete", self.saves.delete, session.name)
             session.take_stored_review(NO_REVIEW)
-            session.update(*self.start)
+            session.update(self.start)
             session.history.clear()
             session.answered.clear()
             session.objects = None
@@ -194,9 +194,10 @@ class Persistence:
             except StoreError:  # the sweep tries again
                 return False
 
-    def _with_stats(self, state: State | None, settings: Settings) -> tuple[State, Stats]:
-        state = state or initial_state(self.model, settings)
-        return state, stream_stats(self.model, state)
+    def _with_stats(self, state: State | None, settings: Settings) -> Current:
+        current = Current(self.model, state or initial_state(self.model, settings))
+        current.stats()
+        return current
 
     def _report(self, operation: str, problem: str) -> None:
         self.metrics.store_failures.labels(operation).inc()

@@ -10,12 +10,12 @@ from m2a.methods import METHODS
 from m2a.review.sample import Room, Sample
 from m2a.settings import Settings
 from m2a.state.stream import State
-from m2a.stats import stream_stats
 from service.config import MB, Options
 from service.errors import Refusal, StoreError
 from service.footage.live import LiveView
 from service.monitoring.logs import log
 from service.notices import warn
+from service.sessions.current import Current
 from service.sessions.eviction import Eviction
 from service.sessions.overview import Overview
 from service.sessions.persistence import Persistence
@@ -95,13 +95,15 @@ class Sessions:
     async def install(self, session: Session, state: State, *, restored: bool = False) -> None:
         """Make a state the stream's own. The caller holds the session's lock."""
         await self.allow(session, state.settings)
-        shown = await asyncio.to_thread(stream_stats, self.model, state)
+        current = Current(self.model, state)
+        if state.method.trains_whole_model:  # measuring all weights would stall the event loop
+            await asyncio.to_thread(current.stats)
         for event in state.guard.journal.since(session.state.guard.journal):
             log.warning(
                 "guard", extra={"stream": session.name, "event": event.kind, "reason": event.reason}
             )
         before = session.state
-        session.update(state, shown)
+        session.update(current)
         if state.monitor is not before.monitor or state.answers is not before.answers:
             session.note_moment()
         if session.review.frames and (restored or state.step < before.step):
@@ -156,7 +158,7 @@ class Sessions:
     def _pinned(self, name: str, replacing: bool) -> Iterator[Session]:
         """The stream's session, which isn't evicted from memory inside this block."""
         session = self.in_memory.get(name) or self.in_memory.setdefault(
-            name, Session(name, *self.persistence.start)
+            name, Session(name, self.persistence.start)
         )
         session.users += 1
         session.replacements += replacing

@@ -14,7 +14,7 @@ from m2a.review.sample import Sample
 from m2a.state.stream import State
 from m2a.stats import Stats
 from service.schemas import Moment
-from service.status import Summary, summarise
+from service.sessions.current import Current
 from service.storage.reviews import Footage
 
 MOMENTS = 120
@@ -26,8 +26,7 @@ REVIEW_FRAME_BYTES = 1 << 10  # of its Python objects
 @dataclass(eq=False)
 class Session:
     name: str
-    state: State
-    stats: Stats
+    current: Current
     exists: bool = False  # until then, the state is what the stream would start with
 
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # first come, first served
@@ -57,7 +56,14 @@ class Session:
     saved_review: Sample = NO_REVIEW
     review_is_behind: bool = False  # another server has changed the stored one
     has_leftovers: bool = False  # the store keeps footage that should have been removed
-    _summary: tuple[Stats, Summary] | None = None  # made when asked for, not for every frame
+
+    @property
+    def state(self) -> State:
+        return self.current.state
+
+    @property
+    def stats(self) -> Stats:
+        return self.current.stats()
 
     @property
     def at_risk(self) -> bool:
@@ -67,22 +73,16 @@ class Session:
     @property
     def memory_bytes(self) -> int:
         unsaved = sum(footage.size for footage in list(self.footage.values()))
-        return self.stats.memory_bytes + unsaved + REVIEW_FRAME_BYTES * len(self.review.frames)
+        return self.current.memory_bytes() + unsaved + REVIEW_FRAME_BYTES * len(self.review.frames)
 
     def is_from_camera(self, adapt: bool) -> bool:
         """A frame that is only predicted is a test photo, unless the stream has had no other."""
         return adapt or not self.adapted
 
-    def update(self, state: State, stats: Stats) -> None:
-        self.state, self.stats = state, stats
+    def update(self, current: Current) -> None:
+        self.current, state = current, current.state
         self.adapted = self.adapted or state.answers.frames > 0
         self.trains_whole_model = state.method.trains_whole_model
-
-    def summary(self, model: Model) -> Summary:
-        stats, made = self.stats, self._summary
-        if not made or made[0] is not stats:
-            made = self._summary = stats, summarise(model, self.state, stats)
-        return made[1]
 
     def accuracy(self, model: Model) -> Accuracy | None:
         return measure(question_for(model), self.review.frames)
@@ -92,8 +92,8 @@ class Session:
         self.footage = {}
 
     def note_moment(self) -> None:
-        stats = self.stats
-        if stats.frozen_confidence is None:
+        monitor = self.state.monitor
+        if not monitor.compared:
             return
         if (
             len(self.history) > 1
@@ -102,10 +102,7 @@ class Session:
             self.history.pop()
         self.history.append(
             Moment(
-                time.time(),
-                stats.adapted_confidence or 0,
-                stats.frozen_confidence,
-                stats.drift,
+                time.time(), monitor.adapted_confidence, monitor.frozen_confidence, monitor.drift
             )
         )
 

@@ -1,12 +1,17 @@
+import io
 import json
 import subprocess
 import sys
 
+import pytest
 import torch
+from PIL import Image
 
+from evaluation.speed.load import full_hd_jpegs
 from evaluation.speed.plain import Plain
 from evaluation.speed.subject import Subject
 from m2a import Stream
+from m2a.errors import DataError
 from m2a.learning import random_generator
 from m2a.masks import Masker
 from tests.support.processes import python
@@ -20,7 +25,9 @@ def test_the_plain_loop_takes_the_same_steps_as_ours(tiny, vit):
         plain.masker = Masker(stream.state.settings, random_generator(stream.state))
         plain.step(torch.stack([vit.preprocessing.frame(image) for image in images]))
         stream.predict(images)
-    assert torch.allclose(torch.cat(plain.trained), stream.state.tensors["weights"], atol=5e-5)
+    assert torch.allclose(
+        torch.cat(plain.trained), stream.state.tensors["weights"].cpu(), atol=5e-5
+    )
 
 
 def test_every_part_reports_its_figures(tiny, tmp_path):
@@ -38,7 +45,7 @@ def test_every_part_reports_its_figures(tiny, tmp_path):
         "--requests",
         64,
     ]
-    parts = ["--parts", "steps,cameras,streams,requests"]
+    parts = ["--parts", "steps,cameras,streams,requests", "--peer-workers", 1, "--peer-batches", 4]
     done = python(
         "evaluation.speed", "--model", tiny["vit"], "--out", tmp_path, *small, *parts, cwd=tmp_path
     )
@@ -52,6 +59,17 @@ def test_every_part_reports_its_figures(tiny, tmp_path):
         "peak MB",
     }
     assert results["streams"]["of those 20, in memory"] == 20
+
+
+def test_full_hd_frames_are_covered_with_photographs_at_their_own_size(tmp_path, monkeypatch):
+    monkeypatch.setattr("evaluation.speed.load.PICTURES", 1)
+    with pytest.raises(DataError, match="isn't a folder of images"):
+        full_hd_jpegs(tmp_path)
+    Image.new("RGB", (700, 500), "white").save(tmp_path / "1.png")
+    Image.new("RGB", (300, 400), "grey").save(tmp_path / "2.png")
+    frame = Image.open(io.BytesIO(*full_hd_jpegs(tmp_path))).convert("L")
+    assert (frame.size, frame.getextrema()[0] > 100) == ((1920, 1080), True)
+    assert [frame.getpixel((x, 10)) > 200 for x in (690, 710, 990, 1010)] == [1, 0, 0, 1]
 
 
 def test_the_neighbours_part_times_a_camera_beside_an_abuser(tiny, tmp_path):

@@ -31,8 +31,8 @@ def decisive_checkpoint():
 
 
 @pytest.fixture(scope="module")
-def model():
-    return Model(decisive_checkpoint(), "cpu", "fp32")
+def model(device):
+    return Model(decisive_checkpoint(), device, "fp32")
 
 
 @pytest.fixture
@@ -194,18 +194,18 @@ def test_cotta_trains_all_weights_restores_a_few_and_averages_its_teacher(model,
 
 
 @pytest.mark.parametrize(("sharpness", "passes"), [(1, 2 + 32), (1000, 2)])
-def test_cotta_augments_only_when_the_source_is_unsure(sharpness, passes):
+def test_cotta_augments_only_when_the_source_is_unsure(device, sharpness, passes):
     checkpoint = tiny_checkpoint("vit")
     checkpoint.network.head.weight.data *= sharpness
-    stream = published(Model(checkpoint, "cpu", "fp32"), "cotta")
+    stream = published(Model(checkpoint, device, "fp32"), "cotta")
     stream.predict(BATCH)
     assert stream.stats.forward_passes == 16 * passes + 4  # a quarter is watched
 
 
-def test_a_whole_models_stats_make_no_copy_of_its_weights():
+def test_a_whole_models_stats_make_no_copy_of_its_weights(device):
     checkpoint = tiny_checkpoint("vit")
     checkpoint.network.unused = nn.Parameter(torch.ones(4_000_000))
-    stream = published(Model(checkpoint, "cpu", "fp32"), "cotta")
+    stream = published(Model(checkpoint, device, "fp32"), "cotta")
     teacher = 1.5 * stream.state.tensors["teacher"]
     stream.state = replace(stream.state, tensors=stream.state.tensors | {"teacher": teacher})
 

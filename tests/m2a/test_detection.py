@@ -50,8 +50,8 @@ def run(module, *arguments):
 
 
 @pytest.fixture(scope="module")
-def detr(tiny):
-    return load_model(tiny["detector"], device="cpu", precision="fp32")
+def detr(load, tiny):
+    return load(tiny["detector"])
 
 
 def test_boxes_are_in_the_whole_frames_pixels_and_counted_over_the_threshold():
@@ -194,7 +194,9 @@ def losses_in(output):
 @pytest.mark.parametrize(
     ("kind", "head_only"), [("detr", True), ("detr", False), ("rt_detr", True), ("yolos", True)]
 )
-def test_finetune_trains_a_detector_and_only_what_was_asked(tmp_path, capsys, kind, head_only):
+def test_finetune_trains_a_detector_and_only_what_was_asked(
+    load, tmp_path, capsys, kind, head_only
+):
     source, data, out = (
         save_transformers(kind, tmp_path / "source"),
         tmp_path / "tank",
@@ -210,7 +212,7 @@ def test_finetune_trains_a_detector_and_only_what_was_asked(tmp_path, capsys, ki
     output = capsys.readouterr().out
     assert losses_in(output)[-1] < losses_in(output)[0]
 
-    before, after = (load_model(folder, device="cpu", precision="fp32") for folder in (source, out))
+    before, after = (load(folder) for folder in (source, out))
     assert (after.labels, after.calibrated) == (list(CLASSES), True)
     assert f"threshold of {after.threshold}," in output
     assert json.loads((out / "config.json").read_bytes())["version"] == 2

@@ -83,7 +83,7 @@ def after(equaliser, images, batch=16):
 @given(height=SIDES, width=SIDES)
 def test_a_filter_without_gain_changes_no_pixel_at_any_aspect_ratio(height, width):
     rings, frames = Rings.of(height, width), random_frames(height, width)
-    assert torch.equal(rings.filter(frames, rings.response(torch.zeros(3, RINGS))), frames)
+    assert torch.equal(rings.filter(frames, rings.response(np.zeros((3, RINGS), "f"))), frames)
     assert rings.log_power(frames).isfinite().all()
     assert of_photographs().at(rings).isfinite().all()
 

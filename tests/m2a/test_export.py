@@ -10,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
-from m2a import Stream, export, load_model
+from m2a import Stream, export
 from m2a.errors import DataError
 from m2a.images import encode_png
 from m2a.tasks import TASKS
@@ -20,8 +20,8 @@ from tests.support.scenes import murky_scenes, scene, scenes
 
 
 @pytest.mark.parametrize("kind", ["vit", "resnet", "segmenter"])
-def test_an_export_answers_as_the_server_does(tiny, tmp_path, kind):
-    model = load_model(tiny[kind], precision="fp32", device="cpu")
+def test_an_export_answers_as_the_server_does(load, tiny, tmp_path, kind):
+    model = load(tiny[kind])
     frame = scene(999, model.preprocessing.size)
     with Server(tiny[kind], tmp_path / "state").ready() as server:
         stream = server.stream(guard=False, learning_rate=0.02)

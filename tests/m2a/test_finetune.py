@@ -32,14 +32,14 @@ def finetune(*arguments):
 
 @pytest.mark.parametrize("kind", ["vit", "resnet"])
 @pytest.mark.parametrize("head_only", [[], ["--head-only"]])
-def test_a_classifier_learns_and_only_what_was_asked(tiny, tmp_path, capsys, kind, head_only):
+def test_a_classifier_learns_and_only_what_was_asked(load, tiny, tmp_path, capsys, kind, head_only):
     data = write_class_folders(tmp_path / "data", ["cod", "eel"], each=12)
     (data / "cod/broken.jpg").write_text("not an image")
     options = ["--learning-rate", 0.01, "--batch-size", 8, "--image-size", 48, *head_only]
     finetune(data, "--model", tiny[kind], "--out", tmp_path / "model", *options)
     assert "broken.jpg" in capsys.readouterr().out
 
-    model = load_model(tmp_path / "model", precision="fp32", device="cpu")
+    model = load(tmp_path / "model")
     answers = Stream(model, method="source").predict([data / "cod/0.png", data / "eel/0.png"])
     assert [answer.label for answer in answers] == ["cod", "eel"]
     assert (model.preprocessing.size, model.preprocessing.crop) == ((48, 48), 0)

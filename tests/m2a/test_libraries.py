@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -17,7 +16,7 @@ from torchvision import models
 from torchvision.ops import FrozenBatchNorm2d
 from torchvision.transforms.functional import normalize, to_tensor
 
-from m2a import Stream, load_model
+from m2a import Stream
 from m2a.images import read_image
 from m2a.models.preprocessing import IMAGENET
 from tests.support.libraries import save_transformers, shaken, trained_torchvision
@@ -25,7 +24,6 @@ from tests.support.processes import ROOT
 from tests.support.scenes import scene
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*frames are taken at")
-load = partial(load_model, device="cpu", precision="fp32")
 AS_IMAGENET = {"mean": IMAGENET.mean, "std": IMAGENET.std}
 
 
@@ -42,7 +40,7 @@ def photo(data, size=None):
     return image.resize(size) if size else image
 
 
-def in_transformers(source, image, task, **ours):
+def in_transformers(load, source, image, task, **ours):
     auto = {
         "classification": transformers.AutoModelForImageClassification,
         "segmentation": transformers.AutoModelForSemanticSegmentation,
@@ -61,17 +59,17 @@ def in_transformers(source, image, task, **ours):
 
 
 def published(name):
-    return lambda task, data, folder: in_transformers(name, photo(data), task)
+    return lambda load, task, data, folder: in_transformers(load, name, photo(data), task)
 
 
 def tiny(kind, **options):
-    def trial(task, data, folder):
-        return in_transformers(save_transformers(kind, folder, **options), photo(data), task)
+    def trial(load, task, data, folder):
+        return in_transformers(load, save_transformers(kind, folder, **options), photo(data), task)
 
     return trial
 
 
-def from_timm(task, data, folder):
+def from_timm(load, task, data, folder):
     network = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
     image = read_image(next((data / "imagenet/n01440764").iterdir())).resize((470, 470))
@@ -83,7 +81,7 @@ def from_timm(task, data, folder):
 def from_torchvision(name, size, live=False, **options):
     """The image has the network's size, since random weights magnify a resizer's rounding."""
 
-    def trial(task, data, folder):
+    def trial(load, task, data, folder):
         network, image = trained_torchvision(name, size, **options), photo(data, size[::-1])
         torch.save(network.state_dict(), folder / "own.pt")
         source = {"name": f"torchvision/{name}", "weights": folder / "own.pt"}
@@ -129,7 +127,7 @@ class ManyNorms(nn.Module):
         return grid if self.segments else grid.amax((2, 3))
 
 
-def from_module(task, data, folder):
+def from_module(load, task, data, folder):
     torch.manual_seed(0)
     network, image = shaken(ManyNorms(task == "segmentation")), photo(data, (32, 32))
     output = network(normalize(to_tensor(image), **AS_IMAGENET)[None])
@@ -140,7 +138,7 @@ def from_module(task, data, folder):
     return Trial(load(network, size=32, **AS_IMAGENET), image, expected, 1e-4)
 
 
-def from_onnx(task, data, folder):
+def from_onnx(load, task, data, folder):
     network, file = timm.create_model("resnet18.a1_in1k", pretrained=True).eval(), folder / "m.onnx"
     image = photo(data, (96, 96))
     pixels = normalize(to_tensor(image), **AS_IMAGENET)[None]
@@ -226,10 +224,10 @@ def assert_agrees(trial, task):
     ("library", "task", "name", "weights", "make"), CASES, ids=[f"{c[1]} {c[2]}" for c in CASES]
 )
 def test_a_model_agrees_with_its_library_steps_and_is_restored(
-    data, tmp_path, library, task, name, weights, make
+    load, data, tmp_path, library, task, name, weights, make
 ):
     with torch.no_grad():
-        trial = make(task, data, tmp_path)
+        trial = make(load, task, data, tmp_path)
     assert trial.model.task.name == task
     assert_agrees(trial, task)
 
@@ -254,7 +252,7 @@ def test_the_table_in_the_manual_lists_those_cases():
     assert f"|---|---|---|---|\n{table}\n" in (ROOT / "docs/models.md").read_text(), table
 
 
-def test_every_norm_layer_of_a_module_adapts_and_the_callers_own_stays_as_it_is():
+def test_every_norm_layer_of_a_module_adapts_and_the_callers_own_stays_as_it_is(load):
     network = shaken(ManyNorms()).train()
     before, model = deepcopy(network.state_dict()), load(network, size=32, **AS_IMAGENET)
     stream = Stream(model, guard=False, layers="all")
@@ -267,7 +265,7 @@ def test_every_norm_layer_of_a_module_adapts_and_the_callers_own_stays_as_it_is(
 
 
 @pytest.mark.parametrize("name", ["mobilenet_v3_small", "efficientnet_b0", "squeezenet1_1"])
-def test_torchvisions_own_preprocessing_is_used(data, tmp_path, name):
+def test_torchvisions_own_preprocessing_is_used(load, data, tmp_path, name):
     torch.save(models.get_model(name, num_classes=3).state_dict(), tmp_path / "own.pt")
     with pytest.warns(UserWarning, match="doesn't say how it was trained"):
         model = load(f"torchvision/{name}", weights=tmp_path / "own.pt")
@@ -279,7 +277,7 @@ def test_torchvisions_own_preprocessing_is_used(data, tmp_path, name):
 
 
 @pytest.mark.parametrize("kind", ["convnext", "swin", "segformer", "detr", "rt_detr", "yolos"])
-def test_a_transformers_model_learns_in_bf16_near_its_answers_in_fp32(tmp_path, kind):
+def test_a_transformers_model_learns_in_bf16_near_its_answers_in_fp32(load, tmp_path, kind):
     folder, frames = save_transformers(kind, tmp_path), [scene(n, (80, 60)) for n in range(4)]
     exact, rounded = load(folder), load(folder, precision="bf16")
     pixels = torch.stack([exact.preprocessing.frame(frame) for frame in frames])

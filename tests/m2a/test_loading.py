@@ -6,7 +6,6 @@ import shutil
 import sys
 from argparse import Namespace
 from collections import defaultdict
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +26,6 @@ from tests.support.libraries import LABELS, save_transformers
 from tests.support.scenes import murky_scenes, scene
 
 AS_IMAGENET = {"mean": IMAGENET.mean, "std": IMAGENET.std}
-load = partial(load_model, device="cpu", precision="fp32")
 
 
 class Trap:
@@ -74,7 +72,7 @@ def trained():
 
 
 @pytest.mark.parametrize("way", SAVED_AS)
-def test_a_checkpoint_loads_however_a_script_saved_it(trained, tmp_path, way):
+def test_a_checkpoint_loads_however_a_script_saved_it(load, trained, tmp_path, way):
     torch.save(SAVED_AS[way](trained.state_dict()), tmp_path / "last.ckpt")
     model = load("test_resnet", weights=tmp_path / "last.ckpt", size=64, **AS_IMAGENET)
     images = torch.randn(2, 3, 64, 64)
@@ -82,20 +80,20 @@ def test_a_checkpoint_loads_however_a_script_saved_it(trained, tmp_path, way):
     assert torch.allclose(model(images, model.source), trained(images), atol=tolerance)
 
 
-def test_nothing_that_a_checkpoint_names_is_run(trained, tmp_path):
+def test_nothing_that_a_checkpoint_names_is_run(load, trained, tmp_path):
     torch.save({"model": trained.state_dict(), "x": Trap(tmp_path / "ran")}, tmp_path / "own.pt")
     assert len(load("test_resnet", weights=tmp_path / "own.pt", **AS_IMAGENET).labels) == 3
     assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize("name", ["test_vit", "torchvision/shufflenet_v2_x0_5"])
-def test_weights_that_dont_fit_show_both_sides_keys(trained, tmp_path, name):
+def test_weights_that_dont_fit_show_both_sides_keys(load, trained, tmp_path, name):
     torch.save(trained.state_dict(), tmp_path / "own.pt")
     with pytest.raises(ModelError, match=r"it has 'conv1.*\] and \d+ more, where .* expects '\w+"):
         load(name, weights=tmp_path / "own.pt")
 
 
-def test_a_transformers_architecture_takes_own_weights_with_other_classes(tmp_path):
+def test_a_transformers_architecture_takes_own_weights_with_other_classes(load, tmp_path):
     folder = save_transformers("convnext", tmp_path / "base")
     config = transformers.AutoConfig.from_pretrained(folder, num_labels=7)
     network = transformers.AutoModelForImageClassification.from_config(config).eval()
@@ -105,7 +103,7 @@ def test_a_transformers_architecture_takes_own_weights_with_other_classes(tmp_pa
     assert load(network, size=64, **AS_IMAGENET).fingerprint == model.fingerprint
 
 
-def test_remote_code_is_never_run(tmp_path):
+def test_remote_code_is_never_run(load, tmp_path):
     folder = save_transformers("swin", tmp_path)
     (folder / "own.py").write_text(f"open({os.fspath(tmp_path / 'ran')!r}, 'w')")
     config = json.loads((folder / "config.json").read_bytes())
@@ -118,7 +116,7 @@ def test_remote_code_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_missing_head_isnt_left_random(tmp_path):
+def test_a_missing_head_isnt_left_random(load, tmp_path):
     file = save_transformers("swin", tmp_path) / "model.safetensors"
     save_file({k: t for k, t in load_file(file).items() if "classifier" not in k}, file)
     with pytest.raises(ModelError, match=r"lacks 2 .*classifier"):
@@ -126,7 +124,7 @@ def test_a_missing_head_isnt_left_random(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["vit", "swin"])
-def test_missing_preprocessing_is_a_warning_unless_it_is_given(tmp_path, recwarn, kind):
+def test_missing_preprocessing_is_a_warning_unless_it_is_given(load, tmp_path, recwarn, kind):
     (save_transformers(kind, tmp_path) / "preprocessor_config.json").unlink()
     load(tmp_path, **AS_IMAGENET)
     assert not [warning for warning in recwarn if "image processor" in str(warning.message)]
@@ -159,13 +157,13 @@ def test_a_wrong_argument_is_named(tiny, arguments, named):
 @pytest.mark.parametrize(
     ("package", "extra"), [("transformers", "transformers"), ("onnxruntime", "onnx")]
 )
-def test_a_missing_extra_is_named(tiny, monkeypatch, package, extra):
+def test_a_missing_extra_is_named(load, tiny, monkeypatch, package, extra):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ModelError, match=rf"^[^\n]*pip install 'm2a\[{extra}\]'$"):
         load(tiny["detector"] if extra == "transformers" else "own.onnx")
 
 
-def test_a_module_without_norm_layers_is_served_without_learning():
+def test_a_module_without_norm_layers_is_served_without_learning(load):
     network = nn.Sequential(nn.Conv2d(3, 4, 8), nn.AdaptiveMaxPool2d(1), nn.Flatten())
     stream = Stream(load(network, size=32, **AS_IMAGENET))
     assert len(stream.predict(murky_scenes(8))) == 8
@@ -198,7 +196,7 @@ def brightest_colour(path, shape, kind=TensorProto.FLOAT, softmax=False):
         (["n", 32, 32, 3], {"kind": TensorProto.UINT8}),
     ],
 )
-def test_an_onnx_classifier_answers_alike_in_any_layout(tmp_path, shape, options):
+def test_an_onnx_classifier_answers_alike_in_any_layout(load, tmp_path, shape, options):
     file = brightest_colour(tmp_path / "colour.onnx", shape, **options)
     model = load(file, size=32, mean=(0, 0, 0), std=(1 / 255,) * 3, labels=list("rgb"))
     frames = [Image.new("RGB", (32, 32), colour) for colour in [(2, 1, 0), (0, 2, 1), (1, 0, 2)]]
@@ -207,7 +205,7 @@ def test_an_onnx_classifier_answers_alike_in_any_layout(tmp_path, shape, options
     assert [answer.confidence for answer in answers] == pytest.approx([0.6652] * 3, abs=1e-3)
 
 
-def test_an_onnx_classifier_gets_all_that_needs_no_gradient(tmp_path):
+def test_an_onnx_classifier_gets_all_that_needs_no_gradient(load, tmp_path):
     with pytest.warns(UserWarning, match="ONNX file doesn't say"):
         model = load(brightest_colour(tmp_path / "colour.onnx", ["n", 3, 32, 32]))
     stream = Stream(model)
@@ -225,7 +223,7 @@ def test_an_onnx_classifier_gets_all_that_needs_no_gradient(tmp_path):
 
 
 @pytest.mark.parametrize("content", [b"", b"not a graph"])
-def test_a_file_that_isnt_onnx_gets_one_line(tmp_path, content):
+def test_a_file_that_isnt_onnx_gets_one_line(load, tmp_path, content):
     (tmp_path / "own.onnx").write_bytes(content)
     with pytest.raises(ModelError, match=r"^can't load [^\n]*own\.onnx[^\n]*$"):
         load(tmp_path / "own.onnx")

@@ -74,3 +74,19 @@ def test_the_frames_own_mean_can_be_the_fill():
     image = torch.rand(3, 32, 32)
     masked = masker(fill="frame-mean").mask(image, 0.2)
     assert torch.allclose(masked[:, (masked != image).all(0)], image.mean((1, 2))[:, None])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@given(seeds, st.integers(1, 5), st.integers(1, 6), st.booleans())
+def test_a_batch_is_masked_as_its_images_are_one_by_one(family, seed, frames, patches, aligned):
+    settings = {"family": family, "patches": patches, "aligned": aligned, "fill": "frame-mean"}
+    images, alone = torch.rand(frames, 3, 24, 40), masker(seed, **settings)
+    expected = [torch.stack([alone.mask(each, share) for share in (0.1, 0.2)]) for each in images]
+    views = masker(seed, **settings).views(images)
+    assert torch.allclose(torch.stack(views[1:], 1), torch.stack(expected), atol=1e-5)
+
+
+def test_a_family_can_still_be_a_function_of_one_image(monkeypatch):
+    monkeypatch.setitem(FAMILIES, "pixel", lambda masker, image, share: share * image)
+    views = masker(family="pixel").views(torch.ones(2, 3, 8, 8))
+    assert [view.mean().item() for view in views] == pytest.approx([1, 0.1, 0.2])

@@ -29,16 +29,16 @@ from tests.support.scenes import scene, scenes
 SMALL = Preprocessing((64, 64), (0.5,) * 3, (0.5,) * 3)
 
 
-def as_model(network):
+def as_model(network, device="cpu"):
     return Model(
-        Checkpoint("own", "", {}, "classification", list("abc"), SMALL, network), "cpu", "fp32"
+        Checkpoint("own", "", {}, "classification", list("abc"), SMALL, network), device, "fp32"
     )
 
 
-def test_the_default_model_agrees_with_transformers(data):
+def test_the_default_model_agrees_with_transformers(load, data):
     from transformers import AutoImageProcessor, AutoModelForImageClassification
 
-    model = load_model(device="cpu", precision="fp32")
+    model = load()
     paths = [next((data / "imagenet/n01440764").iterdir()), data / "formats/progressive.jpg"]
     photos = [read_image(path) for path in paths]
     inputs = AutoImageProcessor.from_pretrained(DEFAULT_MODEL)(photos, return_tensors="pt")
@@ -69,10 +69,10 @@ def test_a_timm_model_gets_its_own_preprocessing_and_labels(data):
         ("resnet50_gn", {"layers": [1, 1, 1, 1]}),
     ],
 )
-def test_each_family_of_networks_answers_as_timm_does_and_adapts(architecture, arguments):
+def test_each_family_of_networks_answers_as_timm_does_and_adapts(device, architecture, arguments):
     network, images = create_network(architecture, arguments, 3).eval(), torch.randn(2, 3, 64, 64)
     expected = network(images)
-    model = as_model(network)
+    model = as_model(network, device)
     assert torch.allclose(model(images, model.source), expected, atol=1e-5)
     assert 0 < model.norms.early < len(model.source.values)
     stream = Stream(model, guard=False)
@@ -107,9 +107,9 @@ def test_early_norms_end_before_the_last_stage_or_quarter(architecture, first_la
 
 
 @pytest.mark.parametrize(("norms", "early"), [(8, 6), (2, 1), (1, 1)])
-def test_a_network_of_unknown_layout_trains_three_quarters_of_its_norms(norms, early):
+def test_a_network_of_unknown_layout_trains_three_quarters_of_its_norms(device, norms, early):
     layers = [nn.GroupNorm(1, 3) for _ in range(norms)]
-    model = as_model(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten()))
+    model = as_model(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten()), device)
     for setting, trained in (("early", early), ("all", norms)):
         stream = Stream(model, layers=setting)
         stream.predict(scenes(4))
@@ -117,8 +117,8 @@ def test_a_network_of_unknown_layout_trains_three_quarters_of_its_norms(norms, e
 
 
 @pytest.mark.parametrize("kind", ["vit", "resnet", "segmenter"])
-def test_features_are_what_the_head_reads(kind):
-    model, network = Model(tiny_checkpoint(kind), "cpu", "fp32"), tiny_checkpoint(kind).network
+def test_features_are_what_the_head_reads(device, kind):
+    model, network = Model(tiny_checkpoint(kind), device, "fp32"), tiny_checkpoint(kind).network
     shape = (30, 3, *model.preprocessing.size)  # more than one pass
     frames = torch.randint(256, shape, generator=torch.Generator().manual_seed(0)).byte()
     output = run_sync(model, infer(model, frames, model.source, features=True))
@@ -127,7 +127,7 @@ def test_features_are_what_the_head_reads(kind):
     assert torch.allclose(model.task.head(network)(output.features), output.logits, atol=1e-4)
 
 
-def test_a_users_own_state_dict_loads_out_of_its_wrappers(tmp_path):
+def test_a_users_own_state_dict_loads_out_of_its_wrappers(device, tmp_path):
     network = timm.create_model("resnet10t", num_classes=3).eval()
     tensors = {f"module.{key}": tensor for key, tensor in network.state_dict().items()}
     torch.save({"model": tensors, "epoch": 3}, tmp_path / "own.pt")
@@ -137,7 +137,7 @@ def test_a_users_own_state_dict_loads_out_of_its_wrappers(tmp_path):
         labels=list("xyz"),
         size=(64, 64),
         precision="fp32",
-        device="cpu",
+        device=device,
     )
     images = torch.randn(1, 3, 64, 64)
     assert torch.allclose(model(images, model.source), network(images), atol=1e-5)
@@ -161,15 +161,15 @@ def test_a_model_with_nothing_to_adapt_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("device", "without_blocking", "layout"),
+    ("name", "without_blocking", "layout"),
     [
         ("cpu", False, torch.channels_last),
         ("cuda:1", True, torch.channels_last),
         ("mps", False, torch.contiguous_format),
     ],
 )
-def test_apples_gpu_is_spared_what_torch_gets_wrong_there(device, without_blocking, layout):
-    device = torch.device(device)
+def test_apples_gpu_is_spared_what_torch_gets_wrong_there(name, without_blocking, layout):
+    device = torch.device(name)
     assert (copies_without_blocking(device), image_layout(device)) == (without_blocking, layout)
 
 
@@ -210,13 +210,13 @@ def test_a_model_that_this_user_may_not_read_says_so(tiny, tmp_path, monkeypatch
         load_model("tank")
 
 
-def test_a_config_with_any_value_wrong_loads_or_gets_one_line(tiny, tmp_path):
+def test_a_config_with_any_value_wrong_loads_or_gets_one_line(device, tiny, tmp_path):
     folder = shutil.copytree(tiny["vit"], tmp_path / "tank")
     config, lines = json.loads((folder / "config.json").read_bytes()), []
     for damaged in damaged_trees(config):
         (folder / "config.json").write_text(json.dumps(damaged))
         try:
-            load_model(folder, device="cpu")
+            load_model(folder, device=device)
         except ModelError as error:
             lines.append(str(error))
     assert [line for line in lines if "\n" in line] == []

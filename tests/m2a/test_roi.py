@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from m2a import Settings, Stream, load_model
+from m2a import Settings, Stream
 from m2a.errors import DataError, SettingsError
 from m2a.images import decoding_bytes, read_image
 from m2a.images.roi import parse_roi
@@ -32,8 +32,8 @@ def test_a_region_is_answered_as_its_cut_out_is(vit, region, seed):
     assert Stream(vit).predict(frame, roi=roi) == expected
 
 
-def test_a_region_isnt_centre_cropped_again(vit, tiny):
-    cropping = load_model(tiny["vit"], device="cpu", precision="fp32", crop=0.5)
+def test_a_region_isnt_centre_cropped_again(load, vit, tiny):
+    cropping = load(tiny["vit"], crop=0.5)
     frame, roi = scene(1, (120, 40)), (0, 0, 0.75, 1)
     assert Stream(cropping).predict(frame) != Stream(vit).predict(frame)
     assert Stream(cropping, roi=roi).predict(frame) == Stream(vit, roi=roi).predict(frame)

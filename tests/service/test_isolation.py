@@ -83,6 +83,25 @@ def test_a_stream_never_has_all_the_decoders(cost):
     assert asyncio.run(main()) == "decoded"
 
 
+def test_one_requests_images_are_decoded_side_by_side_and_its_first_bad_one_is_named():
+    together = threading.Barrier(4)
+
+    def decode(number):
+        if number % 2 == 0:
+            together.wait(90)
+        if number in (13, 15):
+            raise ValueError(number)
+        return number
+
+    async def main():
+        decoders = Decoders(threads=8, cores=8, memory_bytes=1024 * MB)
+        assert await decoders.map("camera", range(8), lambda _: 0, decode) == list(range(8))
+        with pytest.raises(ValueError, match="13"):
+            await decoders.map("camera", range(10, 18), lambda _: 0, decode)
+
+    asyncio.run(main())
+
+
 def test_the_threads_follow_a_containers_cores(tiny, tmp_path):
     # joblib treats this variable as it does a cgroup's quota.
     with Server(tiny["vit"], tmp_path, env={"LOKY_MAX_CPU_COUNT": "1"}, threads=64) as server:

@@ -85,6 +85,27 @@ def test_a_whole_models_pass_never_runs_inside_another(groups, preempts):
     assert queue.should_preempt(running, room=12) == preempts
 
 
+def test_merged_passes_keep_to_the_usual_sizes_and_leave_nobody_out():
+    queue = FairQueue(24)
+    for camera in range(47):
+        queue.add(job(camera, 1))
+    turns = [take_turn(queue) for _ in range(4)]
+    assert list(map(len, turns)) == [24, 16, 6, 1]
+    assert sorted(camera for turn in turns for camera in turn) == list(range(47))
+
+
+@pytest.mark.parametrize(
+    ("accounts", "priority", "brief"),
+    [("abcd", "ANSWER", True), ("aabc", "ANSWER", False), ("a", "LEARN", False)],
+)
+def test_only_answers_to_one_frame_a_stream_are_never_paused(accounts, priority, brief):
+    queue, turn = FairQueue(PASS_ROWS), Turn(float("inf"))
+    for account in accounts:
+        queue.add(job(account, 1, Priority[priority]))
+    queue.schedule(turn)
+    assert (len(turn.jobs), queue.is_brief(turn)) == (len(accounts), brief)
+
+
 def test_a_lone_refusal_leaves_at_once_and_a_flood_of_them_is_held(monkeypatch):
     pauses = []
 

@@ -1,0 +1,110 @@
+"""Cameras that send single JPEGs to a server."""
+
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
+from http.client import HTTPConnection
+from io import BytesIO
+from itertools import cycle
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+from PIL import Image
+
+from evaluation.speed.servers import Running
+from evaluation.speed.subject import Row, picture
+from m2a.data.files import find_images
+from m2a.errors import DataError, ServerError
+from m2a.images import read_image
+
+PICTURES = 64
+FULL_HD = (1920, 1080)
+
+
+def jpegs(size: tuple[int, int], photos: Path | None = None) -> list[bytes]:
+    """Of that height and width. Photographs are taken from all over their folder."""
+    if not photos:
+        return [_jpeg(picture(number, size)) for number in range(PICTURES)]
+    paths = _find_photos(photos)
+    chosen = (paths[number * len(paths) // PICTURES] for number in range(PICTURES))
+    return [_jpeg(read_image(path).resize(size[::-1])) for path in chosen]
+
+
+def full_hd_jpegs(folder: Path) -> list[bytes]:
+    """Small photographs are set side by side, since enlarged ones would be quicker to decode."""
+    photos, frames = map(read_image, cycle(_find_photos(folder))), []
+    for _ in range(PICTURES):
+        frame, top = Image.new("RGB", FULL_HD), 0
+        while top < frame.height:
+            left, heights = 0, []
+            while left < frame.width:
+                frame.paste(photo := next(photos), (left, top))
+                left += photo.width
+                heights.append(photo.height)
+            top += min(heights)
+        frames.append(_jpeg(frame))
+    return frames
+
+
+def connect(server: Running) -> httpx.Client:
+    return httpx.Client(
+        base_url=server.url,
+        timeout=None,
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
+        event_hooks={"response": [httpx.Response.raise_for_status]},
+    )
+
+
+def apply_load(
+    name: str,
+    server: Running,
+    streams: list[str],
+    frames: list[bytes],
+    seconds: float,
+    interval: float = 0,
+) -> Row:
+    """Each camera sends at its own phase of `interval`; with none, as soon as it is answered.
+
+    The cameras share the server's cores, so they use the standard library's light client.
+    """
+    forms = [httpx.Request("POST", server.url, files={"files": frame}) for frame in frames]
+    posts = [(form.read(), dict(form.headers)) for form in forms]
+
+    def camera(place: int) -> list[float]:
+        latencies: list[float] = []
+        due = started + interval * random.Random(place).random()
+        with closing(HTTPConnection(urlsplit(server.url).netloc)) as http:
+            while not latencies or due < started + seconds:
+                time.sleep(max(due - time.monotonic(), 0))
+                post = posts[(place + len(latencies)) % len(posts)]
+                http.request("POST", f"/predict?stream={streams[place]}", *post)
+                reply = http.getresponse()
+                content = reply.read()
+                if reply.status != 200:
+                    raise ServerError(f"{name} got {reply.status}: {content[:200]!r}")
+                latencies.append(time.monotonic() - due)
+                due = due + interval if interval else time.monotonic()
+        return latencies
+
+    with ThreadPoolExecutor(len(streams)) as threads:
+        started, peak = time.monotonic(), 0
+        running = [threads.submit(camera, place) for place in range(len(streams))]
+        while wait(running, timeout=0.2).not_done:
+            peak = max(peak, server.memory())
+        elapsed = time.monotonic() - started
+    latencies = [latency for future in running for latency in future.result()]
+    return Row(name, len(latencies) / elapsed, latencies, max(peak, server.memory()))
+
+
+def _find_photos(folder: Path) -> list[Path]:
+    if not (folder.is_dir() and (paths := find_images(folder))):
+        raise DataError(f"--photos: {folder} isn't a folder of images")
+    return paths
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    file = BytesIO()
+    image.save(file, "JPEG", quality=90)
+    return file.getvalue()
