@@ -171,20 +171,31 @@ def _frequencies(band: str) -> BatchedFamily:
     return BatchedFamily(partial(_draw_frequencies, band=band), _zero_frequencies)
 
 
-def mask_frequencies(masker: Masker, image: Tensor, share: float, *, band: str) -> Tensor:
-    return _frequencies(band)(masker, image, share)
-
-
-mask_patches = BatchedFamily(_draw_squares, _hide_squares)
-mask_pixels = BatchedFamily(partial(_draw_cells, side=1), partial(_hide_cells, side=1))
-# A ViT classifier's step leaves the tokens out instead (`methods/tokens.py`).
-mask_tokens = BatchedFamily(_draw_cells, _hide_cells)
-
 FAMILIES: dict[Family, Callable[[Masker, Tensor, float], Tensor]] = {
-    "patch": mask_patches,
-    "pixel": mask_pixels,
+    "patch": BatchedFamily(_draw_squares, _hide_squares),
+    "pixel": BatchedFamily(partial(_draw_cells, side=1), partial(_hide_cells, side=1)),
     "all-freq": _frequencies("all"),
     "low-freq": _frequencies("low"),
     "high-freq": _frequencies("high"),
-    "token": mask_tokens,
+    # A ViT classifier's step leaves the tokens out instead (`methods/tokens.py`).
+    "token": BatchedFamily(_draw_cells, _hide_cells),
 }
+
+
+# Earlier releases offered these, for one image each.
+
+
+def mask_patches(masker: Masker, image: Tensor, share: float) -> Tensor:
+    return FAMILIES["patch"](masker, image, share)
+
+
+def mask_pixels(masker: Masker, image: Tensor, share: float) -> Tensor:
+    return FAMILIES["pixel"](masker, image, share)
+
+
+def mask_tokens(masker: Masker, image: Tensor, share: float) -> Tensor:
+    return FAMILIES["token"](masker, image, share)
+
+
+def mask_frequencies(masker: Masker, image: Tensor, share: float, *, band: str) -> Tensor:
+    return _frequencies(band)(masker, image, share)

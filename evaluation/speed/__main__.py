@@ -31,6 +31,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", default="auto")
     add("--precision", default="auto", choices=["auto", "bf16", "fp32", "int8"])
     add(
+        "--also",
+        type=commas,
+        default=[],
+        help="further rows of steps: timm's inference in bf16 or fp32, and ours in int8",
+    )
+    add(
         "--parts",
         type=commas,
         default=PARTS[:2],
@@ -76,6 +82,8 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
     if set(options.parts) - set(PARTS):
         parser.error(f"--parts takes {', '.join(PARTS)}")
+    if set(options.also) - {"bf16", "fp32", "int8"}:
+        parser.error("--also takes bf16, fp32, int8")
     if "full-hd" in options.parts and not options.photos:
         parser.error("full-hd needs --photos, since a JPEG's detail sets its time to decode")
     if min(*options.peer_batches, *options.peer_workers or (), 1) < 1:
@@ -106,7 +114,9 @@ def main() -> None:
         write_results(options.out, results)
 
     if "steps" in options.parts:
-        rows = in_process.measure(subject, options.batch_size, options.rounds, options.budgets)
+        rows = in_process.measure(
+            subject, options.batch_size, options.rounds, options.budgets, options.also
+        )
         report("steps", _table(f"batches of {options.batch_size}", rows))
     if set(options.parts) == {"steps"}:
         return

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from multiprocessing import get_context
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,28 +24,45 @@ from m2a.pipeline import predict_and_learn
 from m2a.runtime.runner import run_sync
 from m2a.stream import Stream
 
-Contender = tuple[str, tuple[tuple[str, Any], ...]]  # a name, and our stream's settings
+
+class Contender(NamedTuple):
+    name: str
+    subject: Subject
+    settings: tuple[tuple[str, Any], ...] = ()  # of our stream; timm's has none
 
 
-def measure(subject: Subject, batch_size: int, rounds: int, budgets: Sequence[float]) -> list[Row]:
+def measure(
+    subject: Subject,
+    batch_size: int,
+    rounds: int,
+    budgets: Sequence[float],
+    other_precisions: Sequence[str] = (),
+) -> list[Row]:
     """Each contender has a process, for its own peak memory. They take turns, batch by batch."""
-    contenders: list[Contender] = [
-        ("timm inference", ()),
-        ("our inference", (("method", "source"),)),
-        ("plain PyTorch step", ()),
-        ("our step", (("guard", False),)),
-        ("our step, guarded", (("guard", True),)),
-        *((f"guarded, budget {budget}", (("budget", budget),)) for budget in budgets),
+    frozen = (("method", "source"),)
+    contenders = [
+        Contender("timm inference", subject),
+        Contender("our inference", subject, frozen),
+        *(
+            Contender("our inference, int8", replace(subject, precision=precision), frozen)
+            if precision == "int8"
+            else Contender(f"timm inference, {precision}", replace(subject, precision=precision))
+            for precision in other_precisions
+        ),
+        Contender("plain PyTorch step", subject),
+        Contender("our step", subject, (("guard", False),)),
+        Contender("our step, guarded", subject, (("guard", True),)),
+        *(Contender(f"guarded, budget {each}", subject, (("budget", each),)) for each in budgets),
     ]
-    results: dict[str, list[tuple[float, int]]] = {name: [] for name, _ in contenders}
+    results: dict[str, list[tuple[float, int]]] = {each.name: [] for each in contenders}
     processes = get_context("forkserver" if subject.device == "cpu" else "spawn")  # GPUs can't fork
     processes.set_forkserver_preload([__name__])
     with ExitStack() as stack:
         pools = [stack.enter_context(ProcessPoolExecutor(1, processes)) for _ in contenders]
         for number in range(1 + rounds):
             for pool, contender in zip(pools, contenders, strict=True):
-                result = pool.submit(_one_batch, subject, contender, batch_size, number).result()
-                results[contender[0]] += [result] if number else []  # the first warms up
+                result = pool.submit(_one_batch, contender, batch_size, number).result()
+                results[contender.name] += [result] if number else []  # the first warms up
     rows = []
     for name, batches in results.items():
         seconds = [taken for taken, _ in batches]
@@ -52,10 +70,8 @@ def measure(subject: Subject, batch_size: int, rounds: int, budgets: Sequence[fl
     return rows
 
 
-def _one_batch(
-    subject: Subject, contender: Contender, batch_size: int, number: int
-) -> tuple[float, int]:
-    work, preprocessing, device = _prepare(subject, contender)
+def _one_batch(contender: Contender, batch_size: int, number: int) -> tuple[float, int]:
+    work, preprocessing, device = _prepare(contender)
     numbers = range(number * batch_size, (number + 1) * batch_size)
     frames = torch.stack([preprocessing.frame(picture(n, preprocessing.size)) for n in numbers])
     started = time.perf_counter()
@@ -71,10 +87,10 @@ def _one_batch(
 
 @cache
 def _prepare(
-    subject: Subject, contender: Contender
+    contender: Contender,
 ) -> tuple[Callable[[Tensor], object], Preprocessing, torch.device]:
     keep_freed_memory()
-    name, settings = contender
+    name, subject, settings = contender
     if not settings:
         plain = Plain(subject)
         return plain.step if "step" in name else plain.infer, plain.preprocessing, plain.device

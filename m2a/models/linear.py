@@ -1,7 +1,7 @@
-"""A frozen linear layer whose matrix product oneDNN runs, in fp32 or in int8.
+"""A frozen linear layer whose matrix products oneDNN runs, in fp32 or in int8.
 
 oneDNN comes with torch, and these are the operations that `torch.compile` calls on a CPU. Calling
-them directly needs neither a compiler nor minutes at start-up.
+them directly needs neither a compiler nor a minute at start-up.
 """
 
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 # Without VNNI, a CPU adds two products of bytes in 16 bits, and larger weights would overflow that.
 LARGEST_WEIGHT = 63
@@ -18,44 +19,40 @@ USUAL_TOKENS = 1024  # of a pass; it only guides how the weights are laid out
 
 
 class Product:
-    """In fp32. `packed` keeps a copy of the weights in the order that the kernel reads them."""
+    """In fp32. `packed` keeps copies of the weights in the order that the kernels read them."""
 
     def __init__(self, layer: nn.Linear, packed: bool) -> None:
-        self.arguments = layer.weight, layer.bias, packed
-        self._prepare(*self.arguments)
-
-    def _prepare(self, weight: Tensor, bias: Tensor | None, packed: bool) -> None:
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight) if packed else weight
-        self.bias = bias
+        self.layer, self.packed = layer, packed
+        self.weight: Tensor = layer.weight
+        if packed:
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight)
+            self.transposed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.T.contiguous())
+        self.copied_bytes = 2 * packed * layer.weight.nbytes
 
     def __call__(self, x: Tensor, gelu: bool) -> Tensor:
-        after: tuple[Any, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
-        result: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, *after)
-        return result
+        return _linear(x, self.weight, self.layer.bias, gelu)
 
     def __deepcopy__(self, memo: Any) -> None:
         """A network is copied to be given other weights, which this wouldn't follow."""
 
-    def __getstate__(self) -> Any:
-        return self.arguments  # packed weights can't be pickled
-
-    def __setstate__(self, arguments: Any) -> None:
-        self.arguments = arguments
-        self._prepare(*arguments)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.layer, self.packed)  # packed weights can't be pickled
 
 
 class Int8Product(Product):
     """Each token has a scale of its own, so no frame's answer depends on another's in its pass."""
 
-    def _prepare(self, weight: Tensor, bias: Tensor | None, packed: bool) -> None:
-        weight = weight.float()
+    def __init__(self, layer: nn.Linear, packed: bool = False) -> None:
+        super().__init__(layer, packed=False)  # a gradient is taken with the layer's own weights
+        weight = layer.weight.float()
         self.scales = _scales(weight, LARGEST_WEIGHT)[:, 0]
         levels = (weight / self.scales[:, None]).round()
-        usual_input = [USUAL_TOKENS, weight.shape[1]]
+        usual_input = [USUAL_TOKENS, layer.in_features]
         self.weight = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), usual_input)
-        self.zeros = torch.zeros(len(weight), dtype=torch.int64)
+        self.zeros = torch.zeros(layer.out_features, dtype=torch.int64)
         self.offsets = -ZERO * levels.sum(1) * self.scales
-        self.bias = torch.zeros(len(weight)) if bias is None else bias.float()
+        self.bias = torch.zeros(()) if layer.bias is None else layer.bias.float()
+        self.copied_bytes = weight.numel()
 
     def __call__(self, x: Tensor, gelu: bool) -> Tensor:
         scales = _scales(x, LARGEST_INPUT)
@@ -65,7 +62,6 @@ class Int8Product(Product):
             *(self.weight, self.scales, self.zeros, self.offsets),
             *(1.0, 0, torch.float32, "none", [], ""),
         )
-        assert self.bias is not None
         torch.addcmul(self.bias, y, scales, out=y)
         return torch.ops.aten.gelu_(y) if gelu else y
 
@@ -80,10 +76,35 @@ class FrozenLinear(nn.Linear):
         self.gelu = gelu
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.product and not (x.requires_grad or torch.compiler.is_compiling()):
-            return self.product(x, self.gelu)
-        x = super().forward(x)
+        product = None if torch.compiler.is_compiling() else self.product
+        if product and not x.requires_grad:
+            return product(x, self.gelu)
+        x = _WithGradient.apply(x, product) if product and product.packed else super().forward(x)
         return F.gelu(x) if self.gelu else x
+
+
+class _WithGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, product: Product) -> Tensor:
+        ctx.transposed = product.transposed
+        return product(x, gelu=False)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _linear(gradient, ctx.transposed, None, gelu=False), None
+
+
+def copied_bytes(network: nn.Module) -> int:
+    """What its layers' products hold beside the network's own weights."""
+    layers = (layer for layer in network.modules() if isinstance(layer, FrozenLinear))
+    return sum(layer.product.copied_bytes for layer in layers if layer.product)
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
+    after: tuple[Any, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, *after)
+    return result
 
 
 def _scales(rows: Tensor, largest: int) -> Tensor:

@@ -88,14 +88,14 @@ class Model:
         choose_attention(self.network, self.device, floats)
         skip_unread_tokens(self.network)
         self._autocasts = floats == "bf16" and not isinstance(self.network, Detector)
+        if floats == "bf16":
+            _lower_precision(self.network, self.device)
         if self.precision == "int8" and not speed_up_products(self.network, int8=True):
             raise ModelError(
                 f"int8 is for Vision Transformers, and {self.name} isn't one; try auto"
             )
         if self.precision == "fp32" and has_onednn(self.device):
             speed_up_products(self.network, int8=False)
-        if floats == "bf16":
-            _lower_precision(self.network, self.device)
         blank = torch.zeros(1, 3, height, width, dtype=torch.uint8)
         try:
             self.logits_shape = self(self.normalise(blank), self.source).shape[1:]

@@ -53,7 +53,7 @@ class Preprocessing:
                 top = max(image.height - scale * height, 0) / 2
                 box = (left, top, image.width - left, image.height - top)
             image = image.resize((width, height), Image.Resampling[self.interpolation.upper()], box)
-        return torch.from_numpy(np.asarray(image).transpose(2, 0, 1).copy())
+        return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
 
     def input_size(self, aspect: float, zoom: float = 1.0) -> tuple[int, int]:
         """The network's height and width, for a frame that is `aspect` times as wide as high."""

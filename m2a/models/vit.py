@@ -12,7 +12,7 @@ from m2a.models.linear import FrozenLinear, Int8Product, Product
 
 # Above this many tokens, the scores that unfused attention keeps outweigh its speed.
 MAX_UNFUSED_TOKENS = 1024
-# Packing pays where a pass has few tokens. In a larger model it would double the memory for 4 %.
+# Packing pays where a pass has few tokens. In a larger model it would triple the memory for 4 %.
 MOST_PACKED_WEIGHTS = 32_000_000
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from m2a import budget
 from m2a.images.limits import most_decoding_bytes
+from m2a.models.linear import copied_bytes
 from m2a.models.model import Model
 from m2a.runtime.passes import Pass
 from m2a.runtime.runner import run
@@ -96,8 +97,9 @@ class Memory:
         frames = max(options.queue_frames, options.max_files) + RESERVE * options.queue_frames
         largest_image = most_decoding_bytes(options.max_pixels, int(options.max_request_mb * MB))
         next_passes = 2 * STEPS_AT_ONCE * max(model.pass_rows, MOST_VIEWS) * 4 * self.frame_bytes
+        weights = sum(tensor.nbytes for tensor in model.network.state_dict().values())
         uses = {
-            "program": PROGRAM_BYTES + sum(t.nbytes for t in model.network.state_dict().values()),
+            "program": PROGRAM_BYTES + weights + copied_bytes(model.network),
             "bodies": (1 + RESERVE) * self.body_bytes,
             "decoding": decoders * SMALL_JOB_BYTES
             + max(options.decode_memory_mb * MB, largest_image),

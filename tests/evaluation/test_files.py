@@ -14,7 +14,7 @@ from evaluation.results import read_results
 from evaluation.variants import FROZEN
 from m2a.errors import DataError
 from tests.support.damage import damaged_trees
-from tests.support.processes import ROOT, python
+from tests.support.processes import ROOT, forked, python
 from tests.support.scenes import write_class_folders
 
 RELEASE = ROOT / "tests/released/cb32e94"
@@ -33,7 +33,7 @@ def test_a_cut_bookmark_gets_one_line_and_is_left_as_it_is(server, tmp_path):
         tmp_path / "unfinished.json",
     )
     cut.write_bytes(half := (RELEASE / cut.name).read_bytes()[:3000])
-    done = python("m2a", "replay", "folder", "--data", data, "--url", server.url, "--out", tmp_path)
+    done = forked("m2a", "replay", "folder", "--data", data, "--url", server.url, "--out", tmp_path)
     (line,) = done.stderr.splitlines()
     assert line.startswith(f"error: {cut} is damaged")
     assert "delete it to start this replay over" in line

@@ -2,13 +2,13 @@ import json
 
 from evaluation.gauntlet.runs import Outcome
 from evaluation.gauntlet.streams import TRIALS
-from tests.support.processes import python
+from tests.support.processes import forked
 from tests.support.scenes import write_class_folders, write_masked_frames
 
 
 def gauntlet(server, data, out, *options):
     before = server.metric("m2a_answered_frames_total")
-    done = python(
+    done = forked(
         "evaluation.gauntlet", "--url", server.url, "--data", data, "--out", out, *options
     )
     assert done.returncode == 0, done.stderr

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.processes import Process, Server, eventually, python
+from tests.support.processes import Process, Server, eventually, forked
 from tests.support.scenes import write_class_folders
 
 INSIDE_A_STREAM = """
@@ -66,7 +66,7 @@ def test_an_interrupted_replay_goes_on_to_the_same_result(own_server, tmp_path):
     data = write_class_folders(tmp_path / "data", ["cod", "tench"], each=15)
     command = ["evaluation.replay", "folder", "--url", own_server.url, "--data", data]
     command += ["--protocol", "lifelong", "--batch-size", 5, "--set", "learning_rate=0.02", "--out"]
-    assert python(*command, tmp_path / "whole").returncode == 0
+    assert forked(*command, tmp_path / "whole").returncode == 0
 
     def halfway():
         path = tmp_path / "cut/unfinished.json"
@@ -82,7 +82,7 @@ def test_an_interrupted_replay_goes_on_to_the_same_result(own_server, tmp_path):
         eventually(halfway)
         assert replay.stop(signal.SIGINT) == 130
     before = own_server.metric("m2a_answered_frames_total")
-    assert "Resuming" in python(*command, tmp_path / "cut").stdout
+    assert "Resuming" in forked(*command, tmp_path / "cut").stdout
     assert own_server.metric("m2a_answered_frames_total") - before < 300
     whole, cut = (
         json.loads((tmp_path / o / "results.json").read_bytes()) for o in ("whole", "cut")

@@ -15,12 +15,12 @@ from evaluation.protocols import PROTOCOLS
 from m2a import Stream, load_model
 from m2a.data.samples import CARLA_CLASSES
 from m2a.errors import DataError
-from tests.support.processes import free_port, python
+from tests.support.processes import forked, free_port, python
 from tests.support.scenes import murky_scenes, scene, write_class_folders, write_masked_frames
 
 
 def replay(server, out, *arguments):
-    done = python("evaluation.replay", *arguments, "--url", server.url, "--out", out)
+    done = forked("evaluation.replay", *arguments, "--url", server.url, "--out", out)
     assert done.returncode == 0, done.stderr
     assert not [name for name in server.names() if name.startswith("replay")]
     return json.loads((out / "results.json").read_bytes()), done.stdout

@@ -23,7 +23,7 @@ from evaluation.report.tables import Table, tables
 from evaluation.report.unfinished import is_unfinished
 from evaluation.results import read_results
 from evaluation.variants import FROZEN
-from tests.support.processes import ROOT, python
+from tests.support.processes import ROOT, forked
 from tests.support.scenes import write_class_folders
 
 RELEASE = ROOT / "tests/released/cb32e94"
@@ -33,7 +33,7 @@ RELEASE = ROOT / "tests/released/cb32e94"
 def replayed(server, tmp_path_factory):
     out = tmp_path_factory.mktemp("replay")
     data = write_class_folders(out / "<b>data", ["cod", "tench"])
-    done = python(
+    done = forked(
         *("evaluation.replay", "folder", "--url", server.url, "--data", data, "--out", out),
         *("--corruptions", "contrast,pixelate,brightness", "--order", "shuffled,sorted"),
         *("--method", "tent,m2a+guard", "--batch-size", "3,6"),
@@ -67,7 +67,7 @@ def test_two_models_merge_into_one_report(replayed, tmp_path):
     other = json.loads((replayed / "results.json").read_bytes())
     other["model"]["name"] = "other"
     (tmp_path / "results.json").write_text(json.dumps(other))
-    done = python("evaluation.report", replayed, tmp_path, "--out", tmp_path / "merged")
+    done = forked("evaluation.report", replayed, tmp_path, "--out", tmp_path / "merged")
     assert done.returncode == 0, done.stderr
     names = [
         row[0]

@@ -15,7 +15,7 @@ from m2a.errors import DataError
 from m2a.images import encode_png
 from m2a.tasks import TASKS
 from tests.support.models import LABELS
-from tests.support.processes import Server, forked, python
+from tests.support.processes import Server, forked
 from tests.support.scenes import murky_scenes, scene, scenes
 
 
@@ -79,7 +79,7 @@ def test_an_export_holds_a_whole_model_and_restores_contrast(tiny, vit, tmp_path
 
 
 def test_another_formats_name_gets_one_line(tiny, tmp_path):
-    done = python("m2a", "export", "--model", tiny["vit"], "--out", "x.tflite", cwd=tmp_path)
+    done = forked("m2a", "export", "--model", tiny["vit"], "--out", "x.tflite", cwd=tmp_path)
     (line,) = done.stderr.splitlines()
     assert "only ONNX, not .tflite; pass --out x.onnx" in line
     assert (done.returncode, list(tmp_path.iterdir())) == (1, [])

@@ -37,6 +37,16 @@ def test_both_products_agree_with_torchs_own(tokens, inputs, outputs, bias, gelu
         assert ((ours - expected).abs() <= share * x.abs().amax(-1, keepdim=True) + 1e-6).all()
 
 
+@given(
+    st.integers(1, 40), st.integers(8, 70), st.sampled_from([Product, Int8Product]), st.booleans()
+)
+def test_a_gradient_is_exact_with_either_product(tokens, outputs, kind, packed):
+    layer, x = nn.Linear(24, outputs).requires_grad_(False), torch.randn(2, tokens, 24)
+    ours, theirs = FrozenLinear(layer, kind(layer, packed), True), nn.Sequential(layer, nn.GELU())
+    found = [torch.autograd.grad(f(x.requires_grad_()).square().sum(), x) for f in (ours, theirs)]
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("level", [-1.0, 0.0, 1.0])
 def test_int8_does_not_overflow_where_every_value_is_the_largest(level):
     layer = nn.Linear(3072, 8, bias=False).requires_grad_(False)
@@ -66,6 +76,15 @@ def test_an_int8_stream_learns_and_can_be_sent_to_another_process(int8, method):
     assert (stream.stats.step, int8.precision) == (1, "int8")
     assert stream.stats.distance > 0
     assert pickle.loads(pickle.dumps(stream)).predict(scenes(4, 9)) == stream.predict(scenes(4, 9))
+
+
+def test_int8_works_beside_bf16_as_on_a_cpu_that_computes_in_it(int8, tiny, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    stream = Stream(load_model(tiny["vit"], device="cpu", precision="int8"))
+    assert stream.model.network.head.weight.dtype == torch.bfloat16
+    ours, expected = (each.predict(scenes(8)) for each in (stream, Stream(int8)))
+    assert [p.confidence for p in ours] == pytest.approx([p.confidence for p in expected], abs=0.05)
+    assert (stream.stats.step, stream.stats.rejected_updates) == (1, 0)
 
 
 def test_int8_is_refused_where_it_would_change_nothing(tiny):

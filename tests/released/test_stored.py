@@ -8,7 +8,7 @@ import pytest
 
 from m2a import Stream
 from tests.released import scenarios
-from tests.support.processes import python
+from tests.support.processes import forked
 from tests.support.scenes import write_class_folders
 
 RELEASE = Path(__file__).parent / "cb32e94"
@@ -61,7 +61,7 @@ def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(tmp_path):
         bookmark = json.loads((folder / "unfinished.json").read_bytes())
         (folder / "unfinished.json").rename(folder / "out/unfinished.json")
         before = site.metric("m2a_answered_frames_total")
-        done = python(*scenarios.REPLAY, "--url", site.url, "--out", "out", cwd=folder)
+        done = forked(*scenarios.REPLAY, "--url", site.url, "--out", "out", cwd=folder)
         assert done.returncode == 0, done.stderr
         frames_done = bookmark["current"]["scorecard"]["counts"][1]
         assert site.metric("m2a_answered_frames_total") - before == 300 - frames_done
@@ -74,6 +74,6 @@ def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(tmp_path):
 
 
 def test_results_give_the_same_report(tmp_path):
-    done = python("evaluation.report", RELEASE, "--out", tmp_path)
+    done = forked("evaluation.report", RELEASE, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "summary.csv").read_text() == (RELEASE / "summary.csv").read_text()

@@ -1,4 +1,4 @@
-"""Real processes, forked from one that has imported torch, which is most of a server's start."""
+"""Real processes, forked from one that has done the imports, which are most of a start."""
 
 import multiprocessing
 import os
@@ -6,7 +6,7 @@ import runpy
 import sys
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["fastapi", "timm", "uvicorn"])
+_context.set_forkserver_preload(["service.app", "timm", "uvicorn"])
 
 
 class Forked:
