@@ -96,7 +96,8 @@ class Sessions:
         """Make a state the stream's own. The caller holds the session's lock."""
         await self.allow(session, state.settings)
         current = Current(self.model, state)
-        if state.method.trains_whole_model:  # measuring all weights would stall the event loop
+        # A snapshot that can't be described must fail here, and all weights take long to measure.
+        if restored or state.method.trains_whole_model:
             await asyncio.to_thread(current.stats)
         for event in state.guard.journal.since(session.state.guard.journal):
             log.warning(

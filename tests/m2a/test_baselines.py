@@ -36,8 +36,8 @@ def model(device):
 
 
 @pytest.fixture
-def network():
-    return decisive_checkpoint().network
+def network(device):
+    return decisive_checkpoint().network.to(device)
 
 
 @pytest.fixture
@@ -188,7 +188,7 @@ def test_cotta_trains_all_weights_restores_a_few_and_averages_its_teacher(model,
     source, tensors = model.whole_source, stepped(model, "cotta", learning_rate=1, weight_decay=1)
     assert len(source) == sum(p.numel() for p in network.parameters())
     restored = tensors["weights"] == source
-    assert restored.float().mean() == pytest.approx(0.001, rel=0.5)
+    assert restored.float().mean().item() == pytest.approx(0.001, rel=0.5)
     expected = 0.999 * source + 0.001 * tensors["weights"]
     assert torch.allclose(tensors["teacher"][~restored], expected[~restored], atol=1e-6)
 

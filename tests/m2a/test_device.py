@@ -79,7 +79,9 @@ def test_a_stream_learns_the_same_on_another_device_and_its_snapshot_opens_there
 
 
 @pytest.mark.parametrize("kind", ["vit", "resnet"])
-def test_a_pass_compiles_as_one_graph_that_takes_any_streams_weights(kind, request):
+def test_a_pass_compiles_as_one_graph_that_takes_any_streams_weights(device, kind, request):
+    if device == SIMULATED:
+        pytest.skip("the compiler can't trace the simulation")
     model, graphs = request.getfixturevalue(kind), []
 
     def keep(graph, inputs):

@@ -272,7 +272,7 @@ def test_torchvisions_own_preprocessing_is_used(load, data, tmp_path, name):
     image = photo(data, (512, 512))
     expected = models.get_model_weights(name).DEFAULT.transforms()(image)
     ours = model.normalise(model.preprocessing.frame(image)[None])[0]
-    assert (ours - expected).abs().mean() < 0.01
+    assert (ours.cpu() - expected).abs().mean() < 0.01
     assert model.labels == ["0", "1", "2"]
 
 

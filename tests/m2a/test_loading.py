@@ -22,6 +22,7 @@ from torch import nn
 from m2a import M2AError, Stream, load_model
 from m2a.errors import ModelError, SettingsError
 from m2a.models.preprocessing import IMAGENET
+from tests.support.models import frozen_logits
 from tests.support.libraries import LABELS, save_transformers
 from tests.support.scenes import murky_scenes, scene
 
@@ -77,7 +78,7 @@ def test_a_checkpoint_loads_however_a_script_saved_it(load, trained, tmp_path, w
     model = load("test_resnet", weights=tmp_path / "last.ckpt", size=64, **AS_IMAGENET)
     images = torch.randn(2, 3, 64, 64)
     tolerance = 1e-2 if "half" in way else 1e-5
-    assert torch.allclose(model(images, model.source), trained(images), atol=tolerance)
+    assert torch.allclose(frozen_logits(model, images), trained(images), atol=tolerance)
 
 
 def test_nothing_that_a_checkpoint_names_is_run(load, trained, tmp_path):
@@ -99,7 +100,7 @@ def test_a_transformers_architecture_takes_own_weights_with_other_classes(load, 
     network = transformers.AutoModelForImageClassification.from_config(config).eval()
     torch.save({"state_dict": under("model.", network.state_dict())}, tmp_path / "last.ckpt")
     model, images = load(folder, weights=tmp_path / "last.ckpt"), torch.randn(2, 3, 64, 64)
-    assert torch.allclose(model(images, model.source), network(images).logits, atol=1e-5)
+    assert torch.allclose(frozen_logits(model, images), network(images).logits, atol=1e-5)
     assert load(network, size=64, **AS_IMAGENET).fingerprint == model.fingerprint
 
 

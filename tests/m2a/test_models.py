@@ -22,7 +22,7 @@ from m2a.models.preprocessing import Preprocessing
 from m2a.runtime.passes import Pass, infer
 from m2a.runtime.runner import run, run_sync
 from tests.support.damage import damaged_trees
-from tests.support.models import scaled_norms, tiny_checkpoint
+from tests.support.models import frozen_logits, scaled_norms, tiny_checkpoint
 from tests.support.processes import ROOT
 from tests.support.scenes import scene, scenes
 
@@ -44,9 +44,9 @@ def test_the_default_model_agrees_with_transformers(load, data):
     inputs = AutoImageProcessor.from_pretrained(DEFAULT_MODEL)(photos, return_tensors="pt")
     with torch.no_grad():
         expected = AutoModelForImageClassification.from_pretrained(DEFAULT_MODEL)(**inputs).logits
-    assert torch.allclose(model(inputs["pixel_values"], model.source), expected, atol=1e-3)
+    assert torch.allclose(frozen_logits(model, inputs["pixel_values"]), expected, atol=1e-3)
     ours = model.normalise(torch.stack([model.preprocessing.frame(photo) for photo in photos]))
-    assert torch.allclose(ours, inputs["pixel_values"], atol=2.1 * 2 / 255)  # resizers round apart
+    assert torch.allclose(ours.cpu(), inputs["pixel_values"], atol=2.1 * 2 / 255)  # resizers differ
     assert model.norms.early == 27_648
     assert Stream(model).predict(paths[:1])[0].label.startswith("tench")
 
@@ -73,12 +73,13 @@ def test_each_family_of_networks_answers_as_timm_does_and_adapts(device, archite
     network, images = create_network(architecture, arguments, 3).eval(), torch.randn(2, 3, 64, 64)
     expected = network(images)
     model = as_model(network, device)
-    assert torch.allclose(model(images, model.source), expected, atol=1e-5)
+    assert torch.allclose(frozen_logits(model, images), expected, atol=1e-5)
     assert 0 < model.norms.early < len(model.source.values)
     stream = Stream(model, guard=False)
     stream.predict(scenes(4))
     assert stream.stats.distance > 0
 
+    images = images.to(model.device)
     jobs = [
         Pass([images[:1]], model.source),
         Pass([images[1:]], scaled_norms(model, 1.1)),
@@ -122,7 +123,7 @@ def test_features_are_what_the_head_reads(device, kind):
     shape = (30, 3, *model.preprocessing.size)  # more than one pass
     frames = torch.randint(256, shape, generator=torch.Generator().manual_seed(0)).byte()
     output = run_sync(model, infer(model, frames, model.source, features=True))
-    expected = model.task.features(network, model.normalise(frames))
+    expected = model.task.features(network.to(model.device), model.normalise(frames))
     assert torch.allclose(output.features, expected, atol=1e-4)
     assert torch.allclose(model.task.head(network)(output.features), output.logits, atol=1e-4)
 
@@ -140,7 +141,7 @@ def test_a_users_own_state_dict_loads_out_of_its_wrappers(device, tmp_path):
         device=device,
     )
     images = torch.randn(1, 3, 64, 64)
-    assert torch.allclose(model(images, model.source), network(images), atol=1e-5)
+    assert torch.allclose(frozen_logits(model, images), network(images), atol=1e-5)
     assert Stream(model).predict([scene(0)])[0].label in "xyz"
 
 

@@ -139,6 +139,7 @@ def test_a_wild_learning_rate_moves_no_further_than_the_usual_one(vit):
 @pytest.mark.parametrize(("settings", "own_share"), [({}, 1 / 3), ({"guard": False}, 1)])
 def test_batch_norm_blends_16_frames_with_32_of_the_source(resnet, settings, own_share):
     images = torch.randn(16, 3, 64, 64, generator=torch.Generator().manual_seed(0)) + 2
+    images = images.to(resnet.device)
     weights = adapted_weights(Stream(resnet, **settings).state, len(images))
     logits, statistics = resnet.measure(images, weights)
     own_means = resnet.network.conv1(images).mean((0, 2, 3))

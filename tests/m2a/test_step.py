@@ -42,6 +42,7 @@ def test_steps_agree_with_the_plain_algorithm(kind, settings, request):
     model = request.getfixturevalue(kind)
     stream = Stream(model, guard=False, min_batch=1, **settings)
     s, network = stream.state.settings, tiny_checkpoint(kind).network.train(kind == "resnet")
+    network.to(model.device)
     norms = [
         module
         for name, module in network.named_modules()

@@ -23,7 +23,7 @@ class SimulatedDevice(TorchFunctionMode):
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         name, kwargs = func.__name__, kwargs or {}
-        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+        tensors = _plain_tensors((args, kwargs))
         on_device = any(map(is_on_device, tensors))
         if name == "__get__" and func.__self__.__name__ == "device" and on_device:
             return torch.device(SIMULATED)
@@ -37,9 +37,8 @@ class SimulatedDevice(TorchFunctionMode):
         if device := kwargs.get("device"):
             on_device = str(device) == SIMULATED
         if on_device and name not in ("copy_", "__set__"):
-            for each in tree_leaves(result):
-                if isinstance(each, Tensor) and not each.is_mkldnn:
-                    each.untyped_storage().is_simulated = True
+            for each in _plain_tensors(result):
+                each.untyped_storage().is_simulated = True
         return result
 
     def _moved(self, func, name, args, kwargs):
@@ -64,14 +63,17 @@ class SimulatedDevice(TorchFunctionMode):
             self.reads.append(name)
 
     def _check_indexing(self, indexed, index, *value):
-        indices = [each for each in tree_leaves(index) if is_on_device(each)]
+        indices = list(filter(is_on_device, _plain_tensors(index)))
         if indices and not is_on_device(indexed):
             raise RuntimeError("a tensor on the host was indexed by one on the device")
         if any(each.dtype == torch.bool for each in indices):
             self.reads.append("a mask as an index")
 
 
-def is_on_device(value):
-    if not isinstance(value, Tensor):
-        return False
-    return value.is_mkldnn or getattr(value.untyped_storage(), "is_simulated", False)
+def is_on_device(tensor):
+    return getattr(tensor.untyped_storage(), "is_simulated", False)
+
+
+def _plain_tensors(values):
+    """oneDNN's packed weights have no storage, and count as being anywhere."""
+    return [each for each in tree_leaves(values) if isinstance(each, Tensor) and not each.is_mkldnn]

@@ -37,6 +37,11 @@ def scaled_norms(model, scale):
     return Weights({name: scale * group for name, group in model.source.parameters.items()})
 
 
+def frozen_logits(model, images):
+    """From the host and back to it, whatever the model's device."""
+    return model(images.to(model.device), model.source).cpu()
+
+
 def wrecked_snapshot(model, **settings):
     """Of a stream whose weights are noise, so it answers one class against the frozen model."""
     state = Stream(model, layers="all", **settings).state
