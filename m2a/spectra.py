@@ -65,12 +65,10 @@ class Rings:
 
     def filter(self, frames: Tensor, response: Tensor) -> Tensor:
         planes = self.down.T @ (self._transform(frames) * response) @ self.across
-        levels: Tensor = (TO_LEVELS @ planes.flatten(2)).view(planes.shape)
-        return levels.round().clamp(0, 255).to(torch.uint8)
+        return _mix_colours(TO_LEVELS, planes).round().clamp(0, 255).to(torch.uint8)
 
     def _transform(self, frames: Tensor) -> Tensor:
-        planes: Tensor = (FROM_LEVELS @ frames.flatten(2).float()).view(frames.shape)
-        return self.down @ planes @ self.across.T
+        return self.down @ _mix_colours(FROM_LEVELS, frames.float()) @ self.across.T
 
     @cached_property
     def _ring_sizes(self) -> np.ndarray:
@@ -123,6 +121,11 @@ class Condition:
             "more blur": self.sharpness < 0.7,
         }
         return [fault for fault, present in found.items() if present]
+
+
+def _mix_colours(matrix: Tensor, planes: Tensor) -> Tensor:
+    """`@` would transpose the planes and copy them."""
+    return torch.bmm(matrix.expand(planes.shape[0], 3, 3), planes.flatten(2)).view(planes.shape)
 
 
 def _dct(size: int) -> Tensor:

@@ -46,7 +46,7 @@ class Engine:
         self.decoders = Decoders(decoders, cores, int(options.decode_memory_mb * MB))
         self.worst_case = memory.worst_case(decoders)
         self.worker = Worker(self.model, cores)
-        self.host = Host(self.worker, memory.frame_bytes)
+        self.host = Host(self.worker, memory.frame_bytes, cores)
         self.persistence = Persistence(store, self.model, options, metrics)
         self.sessions = Sessions(self.persistence, options)
         self.snapshots = Snapshots(store)

@@ -95,9 +95,7 @@ class FairQueue:
     def schedule(self, turn: Turn) -> None:
         """Fill a turn: the first job, and those close behind it that gain by merging."""
         small, rows, room = max(1, self.pass_rows // 4), 0, turn.room
-        usual: tuple[int, int] | None = (
-            None  # the turn's jobs and passes, when last of a usual size
-        )
+        usual: tuple[int, int] | None = None  # its jobs and passes when it last had a usual size
         for job in sorted(self._ready(turn.room), key=self._rank):
             if job not in self.waiting or (turn.jobs and job.priority != turn.jobs[0].priority):
                 continue

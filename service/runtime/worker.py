@@ -52,7 +52,7 @@ class Worker:
         self._started = threading.Event()
         self._thread.start()
         self._started.wait()
-        torch.set_num_threads(others)
+        torch.set_num_threads(others)  # for the threads that start later
 
     async def do(self, work: Work[T], priority: Priority, account: str = "", frames: int = 1) -> T:
         """The work's result. Cancelling the caller drops the work."""

@@ -22,8 +22,8 @@ from torch import nn
 from m2a import M2AError, Stream, load_model
 from m2a.errors import ModelError, SettingsError
 from m2a.models.preprocessing import IMAGENET
-from tests.support.models import frozen_logits
 from tests.support.libraries import LABELS, save_transformers
+from tests.support.models import frozen_logits
 from tests.support.scenes import murky_scenes, scene
 
 AS_IMAGENET = {"mean": IMAGENET.mean, "std": IMAGENET.std}
