@@ -60,7 +60,7 @@ class ServerOptions(BaseSettings):
     interpolation: str | None = Field(None, description="such as bilinear, over the model's own")
     device: str = Field("auto", description="auto, cpu, cuda, cuda:N or mps")
     precision: Literal["auto", "bf16", "fp32", "int8"] = Field(
-        "auto", description="of the frozen layers: auto, bf16, fp32, or int8 for a ViT's answers"
+        "auto", description="of the frozen layers: auto, bf16, fp32, or int8 for a ViT"
     )
 
     host: str = Field("127.0.0.1", description="address to listen on")

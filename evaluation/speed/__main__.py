@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
         "--also",
         type=commas,
         default=[],
-        help="further rows of steps: timm's inference in bf16 or fp32, and ours in int8",
+        help="further rows of steps: timm's inference in bf16 or fp32, and our own two in int8",
     )
     add(
         "--parts",

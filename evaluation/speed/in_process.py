@@ -39,18 +39,17 @@ def measure(
     other_precisions: Sequence[str] = (),
 ) -> list[Row]:
     """Each contender has a process, for its own peak memory. They take turns, batch by batch."""
-    frozen = (("method", "source"),)
+    frozen, unguarded = (("method", "source"),), (("guard", False),)
+    others = [replace(subject, precision=precision) for precision in other_precisions]
+    int8 = [other for other in others if other.precision == "int8"]  # which timm doesn't have
     contenders = [
         Contender("timm inference", subject),
+        *(Contender(f"timm inference, {it.precision}", it) for it in others if it not in int8),
         Contender("our inference", subject, frozen),
-        *(
-            Contender("our inference, int8", replace(subject, precision=precision), frozen)
-            if precision == "int8"
-            else Contender(f"timm inference, {precision}", replace(subject, precision=precision))
-            for precision in other_precisions
-        ),
+        *(Contender("our inference, int8", it, frozen) for it in int8),
         Contender("plain PyTorch step", subject),
-        Contender("our step", subject, (("guard", False),)),
+        Contender("our step", subject, unguarded),
+        *(Contender("our step, int8", it, unguarded) for it in int8),
         Contender("our step, guarded", subject, (("guard", True),)),
         *(Contender(f"guarded, budget {each}", subject, (("budget", each),)) for each in budgets),
     ]

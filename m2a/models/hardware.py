@@ -41,7 +41,7 @@ def choose_precision(device: torch.device, wish: str = "auto") -> str:
 
 
 def float_precision(device: torch.device, precision: str) -> str:
-    """int8 covers only matrix products that need no gradient. This is the precision of the rest."""
+    """int8 covers only the matrix products of a ViT's blocks. This is the precision of the rest."""
     return choose_precision(device) if precision == "int8" else precision
 
 

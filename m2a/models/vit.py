@@ -8,7 +8,7 @@ from timm.layers import GELU, Attention, Mlp
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
-from m2a.models.linear import FrozenLinear, Int8Product, Product
+from m2a.models.linear import Form, FrozenLinear
 
 # Above this many tokens, the scores that unfused attention keeps outweigh its speed.
 MAX_UNFUSED_TOKENS = 1024
@@ -39,12 +39,12 @@ def speed_up_products(network: nn.Module, *, int8: bool) -> bool:
     vits = [vit for vit in network.modules() if type(vit) is VisionTransformer]
     blocks: list[Any] = [block for vit in vits for block in vit.blocks if type(block) is Block]
     packed = sum(weight.numel() for weight in network.parameters()) <= MOST_PACKED_WEIGHTS
-    kind = Int8Product if int8 else Product
+    form: Form = "int8" if int8 else "packed" if packed else "plain"
     for block in blocks:
         for part in (block.attn, block.mlp):
             for name, layer in part.named_children():
                 if type(layer) is nn.Linear:
-                    setattr(part, name, FrozenLinear(layer, kind(layer, packed)))
+                    setattr(part, name, FrozenLinear(layer, form))
         mlp = block.mlp
         if type(mlp) is Mlp and isinstance(mlp.fc1, FrozenLinear) and _is_exact_gelu(mlp.act):
             mlp.fc1.gelu, mlp.act = True, nn.Identity()

@@ -12,13 +12,14 @@ from torch import nn
 from m2a import Stream, load_model
 from m2a.errors import ModelError
 from m2a.models.hardware import choose_precision, has_onednn
-from m2a.models.linear import FrozenLinear, Int8Product, Product
+from m2a.models.linear import FrozenLinear
 from m2a.runtime.passes import Pass
 from m2a.runtime.runner import run
 from tests.support.models import scaled_norms
 from tests.support.scenes import scenes
 
 pytestmark = pytest.mark.skipif(not has_onednn(torch.device("cpu")), reason="needs an x86 CPU")
+ERRORS = {"plain": 1e-5, "packed": 1e-5, "int8": 0.03}  # as shares of a token's largest value
 
 
 @pytest.fixture(scope="module")
@@ -26,25 +27,26 @@ def int8(tiny):
     return load_model(tiny["vit"], device="cpu", precision="int8")
 
 
-@given(st.integers(1, 40), st.integers(8, 200), st.integers(8, 70), *[st.booleans()] * 3)
-def test_both_products_agree_with_torchs_own(tokens, inputs, outputs, bias, gelu, packed):
+@given(st.integers(1, 40), st.integers(8, 200), st.integers(8, 70), st.booleans(), st.booleans())
+def test_each_form_agrees_with_torchs_own_product(tokens, inputs, outputs, bias, gelu):
     torch.manual_seed(tokens)
     layer = nn.Linear(inputs, outputs, bias).requires_grad_(False)
     x = torch.randn(2, tokens, inputs) * 10 ** torch.randn(2, tokens, 1)  # tokens differ in size
     expected = F.gelu(layer(x)) if gelu else layer(x)
-    for kind, share in ((Product, 1e-5), (Int8Product, 0.03)):
-        ours = FrozenLinear(layer, kind(layer, packed), gelu)(x)
+    for form, share in ERRORS.items():
+        ours = FrozenLinear(layer, form, gelu)(x)
         assert ((ours - expected).abs() <= share * x.abs().amax(-1, keepdim=True) + 1e-6).all()
 
 
-@given(
-    st.integers(1, 40), st.integers(8, 70), st.sampled_from([Product, Int8Product]), st.booleans()
-)
-def test_a_gradient_is_exact_with_either_product(tokens, outputs, kind, packed):
+@given(st.integers(1, 40), st.integers(8, 70), st.integers(-15, 3))
+def test_each_form_agrees_with_torchs_own_gradient_however_small(tokens, outputs, power):
+    torch.manual_seed(tokens)
     layer, x = nn.Linear(24, outputs).requires_grad_(False), torch.randn(2, tokens, 24)
-    ours, theirs = FrozenLinear(layer, kind(layer, packed), True), nn.Sequential(layer, nn.GELU())
-    found = [torch.autograd.grad(f(x.requires_grad_()).square().sum(), x) for f in (ours, theirs)]
-    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+    after = torch.randn(2, tokens, outputs) * 10 ** (power + torch.randn(2, tokens, 1))
+    (expected,) = torch.autograd.grad(F.gelu(layer(x.requires_grad_())), x, after)
+    for form, share in ERRORS.items():
+        (ours,) = torch.autograd.grad(FrozenLinear(layer, form, True)(x), x, after)
+        assert ((ours - expected).abs() <= share * after.abs().amax(-1, keepdim=True)).all()
 
 
 @pytest.mark.parametrize("level", [-1.0, 0.0, 1.0])
@@ -52,7 +54,7 @@ def test_int8_does_not_overflow_where_every_value_is_the_largest(level):
     layer = nn.Linear(3072, 8, bias=False).requires_grad_(False)
     layer.weight.copy_(torch.tensor([1.0, -1] * 4)[:, None])
     x = torch.full((5, 3072), level)
-    assert torch.allclose(Int8Product(layer, False)(x, False), layer(x), atol=0.01)
+    assert torch.allclose(FrozenLinear(layer, "int8")(x), layer(x), atol=0.01)
 
 
 def test_in_int8_each_row_has_its_own_norms_and_is_blind_to_its_neighbours(int8, tiny):
