@@ -51,6 +51,7 @@ class Task(ABC):
     one_class_per_frame: ClassVar[bool] = False  # which smoothing, feedback and some methods need
     dense: ClassVar[bool] = True  # whether an answer's position in the logits tells its place
     default_threshold: ClassVar[float | None] = None
+    counted: ClassVar[str] = "objects"  # what `object_counts` counts
     update_share: ClassVar[float] = 1.0  # of the usual limit on an update's size
     text_outputs: ClassVar[tuple[str, ...]] = ()  # fields of its reply that /v2 offers as well
     reply_bytes_per_pixel: ClassVar[int] = 0  # what making a reply takes, by the frame's full size

@@ -138,6 +138,8 @@ def read_detector(name: str, folder: Path, arguments: dict[str, Any]) -> Detecto
 
 def of_network(name: str, inner: Any, source: str) -> Checkpoint:
     config, task = inner.config, _task_of(name, [kind.__name__ for kind in type(inner).__mro__])
+    if config.problem_type == "multi_label_classification":
+        task = "multi-label"
     labels = [str(config.id2label.get(index, index)) for index in range(config.num_labels)]
     network = TransformersDetector(inner) if task == "detection" else Logits(inner)
     checkpoint = Checkpoint(name, config.model_type, {}, task, labels, IMAGENET, network)
