@@ -21,9 +21,9 @@ from m2a.errors import DataError, ModelError
 from m2a.guard.policy import serves_adapted
 from m2a.models.arguments import add_model_arguments, model_arguments
 from m2a.models.checkpoint import Checkpoint
-from m2a.models.libraries.from_onnx import FORMAT as ONNX_FORMAT
-from m2a.models.libraries.from_onnx import VERSION, Session
 from m2a.models.libraries.from_torchvision import TorchvisionDetector
+from m2a.models.libraries.onnx_metadata import FORMAT as ONNX_FORMAT
+from m2a.models.libraries.onnx_metadata import VERSION
 from m2a.models.loading import find_calibration, prepare_checkpoint
 from m2a.models.model import Model
 from m2a.models.parameters import Weights
@@ -64,19 +64,22 @@ def run(options: argparse.Namespace) -> None:
     arguments = model_arguments(options)
     calibration = find_calibration(options.model, arguments.pop("calibration", None))
     checkpoint = replace(prepare_checkpoint(options.model, **arguments), calibration=calibration)
-    if isinstance(checkpoint.network, Session):
+    if checkpoint.architecture == "onnx":
         raise ModelError(f"{options.model} is ONNX already")
     own = checkpoint.preprocessing  # the file takes frames of one size
     size = own.input_size(own.size[1] / own.size[0])
-    checkpoint.preprocessing = replace(own, size=size, keep_aspect=False, side_multiple=1)
+    checkpoint.preprocessing = replace(
+        own, size=size, keep_aspect=False, side_multiple=1, upright=False
+    )
     model = Model(deepcopy(checkpoint), "cpu", "fp32")
-    weights, step = model.source, 0
+    weights, step, repairs = model.source, 0, False
     enhance: Enhance = nn.Identity()
     if options.snapshot:
         state = read_snapshot(model, options.snapshot.read_bytes())
-        step = state.step
+        step, repairs = state.step, state.stages.equalise
         if serves_adapted(state):
             weights, enhance = adapted_weights(state, frames=0), state.stages.enhance
+            repairs = repairs or state.stages.alter_frames
         else:
             enhance = state.stages.enhance_for_frozen
             console.print("This stream is served by the frozen model, and so is its export.")
@@ -84,7 +87,11 @@ def run(options: argparse.Namespace) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         file = Path(scratch) / out.name
-        metadata = {"fingerprint": model.fingerprint, "step": str(step)}
+        metadata = {
+            "fingerprint": model.fingerprint,
+            "step": str(step),
+            "repairs": json.dumps(repairs),
+        }
         _write_onnx(_FromPixels(checkpoint, weights, enhance), checkpoint, file, metadata)
         gap = _check(file, model, weights, enhance)
         for written in Path(scratch).iterdir():  # over 2 GB, the weights are a second file
@@ -118,7 +125,10 @@ def _write_onnx(
         "task": checkpoint.task,
         "labels": json.dumps(checkpoint.labels),
         "preprocessing": json.dumps(checkpoint.preprocessing.to_json()),
+        "threshold": json.dumps(checkpoint.threshold),
     }
+    if checkpoint.calibration:
+        metadata["calibration"] = checkpoint.calibration.model_dump_json(exclude={"features"})
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     export = partial(torch.onnx.export, input_names=["pixels"], output_names=["logits"])
     try:
@@ -152,9 +162,9 @@ def _add_metadata(file: Path, metadata: dict[str, str]) -> None:
 
 def _check(file: Path, model: Model, weights: Weights, enhance: Enhance) -> float:
     """The largest gap in probability, at batch sizes other than the one that was traced."""
-    import onnxruntime
+    from m2a.models.libraries.onnx_session import open_session
 
-    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    session = open_session(file)
     gap, random = 0.0, torch.Generator().manual_seed(0)
     for batch, levels in ((1, 256), (1 if _takes_single_frames(model.network) else 3, 32)):
         frames = torch.randint(

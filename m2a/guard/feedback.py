@@ -3,18 +3,22 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
+from m2a.cli import commas
+from m2a.data.labels import match_labels
 from m2a.errors import DataError
 from m2a.models.model import Model
 from m2a.runtime.passes import Work, infer
 from m2a.state.guard import KEPT_LABELS, Feedback
 from m2a.state.stream import State, adapted_weights
+from m2a.tasks.classification import Classification
 
 HOLDS_FOR_FRAMES = 1000
 SIGNIFICANCE = 1 / 8  # of the sign test; three frames to none are enough
@@ -37,21 +41,30 @@ class Judgement(NamedTuple):
     outcome: int  # ADAPTED_ONLY, FROZEN_ONLY or 0
 
 
-def apply_feedback(
-    model: Model, state: State, frames: Tensor, truths: Sequence[int]
-) -> Work[tuple[State, FeedbackReport]]:
-    if not model.task.one_class_per_frame:
+def read_truths(model: Model, labels: Sequence[str]) -> list[set[int]]:
+    """A multi-label classifier's label has any number of names, with commas between them."""
+    if not isinstance(model.task, Classification):
         raise DataError(
             "feedback takes one label for each frame, so it needs a classifier; set "
             "`review_frames`, and label those"
         )
-    truth, weights = torch.tensor(truths), adapted_weights(state, len(frames))
+    known, single = set(model.labels), model.task.one_class_per_frame
+    names = [[label] if single or label in known else commas(label) for label in labels]
+    indices = match_labels(chain.from_iterable(names), model.labels)
+    return [{indices[name] for name in each} for each in names]
+
+
+def apply_feedback(
+    model: Model, state: State, frames: Tensor, truths: Sequence[Collection[int]]
+) -> Work[tuple[State, FeedbackReport]]:
+    """Each truth is a frame's classes, as `read_truths` gives them."""
+    weights = adapted_weights(state, len(frames))
     adapted = yield from infer(model, state.stages.enhance(frames), weights)
     frozen = yield from infer(model, state.stages.enhance_for_frozen(frames), model.source)
-    ours, theirs = (model.task.classes(each.logits).cpu() == truth for each in (adapted, frozen))
+    ours, theirs = (model.task.are_right(each.logits.cpu(), truths) for each in (adapted, frozen))
     hashes = (short_hash(frame.numpy().tobytes()) for frame in frames)
     state, better = weigh(
-        state, map(Judgement, hashes, truths, (ours.int() - theirs.int()).tolist())
+        state, map(Judgement, hashes, map(_number_of, truths), (ours.int() - theirs.int()).tolist())
     )
     return state, FeedbackReport(len(frames), int(ours.sum()), int(theirs.sum()), better)
 
@@ -83,6 +96,10 @@ def weigh(state: State, judgements: Iterable[Judgement]) -> tuple[State, Better]
 
 def short_hash(data: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=6).digest())
+
+
+def _number_of(truth: Collection[int]) -> int:
+    return min(truth) if len(truth) == 1 else short_hash(str(sorted(truth)).encode())
 
 
 def _count(feedback: Feedback, judgements: Iterable[Judgement]) -> Feedback:

@@ -36,7 +36,8 @@ def check(model: Model, state: State, comparison: Comparison) -> tuple[State, bo
     guard, logits = state.guard, (comparison.adapted, comparison.frozen)
     evidence = update_evidence(guard.evidence, model.task, *logits, batch_norm=model.has_batch_norm)
     guard, frame = replace(guard, evidence=evidence), state.answers.frames
-    guard, roll_back = decide(guard, frame, state.settings, model.labels, state.stages.alter_frames)
+    enhanced, counted = state.stages.alter_frames, model.task.counted
+    guard, roll_back = decide(guard, frame, state.settings, model.labels, enhanced, counted)
     if roll_back:
         tensors = state.method.start(model, state.settings)
         state = replace(state, tensors=tensors, statistics=model.norms.source_statistics, step=0)
@@ -44,7 +45,12 @@ def check(model: Model, state: State, comparison: Comparison) -> tuple[State, bo
 
 
 def decide(
-    guard: GuardState, frame: int, settings: CoreSettings, labels: Sequence[str], enhanced: bool
+    guard: GuardState,
+    frame: int,
+    settings: CoreSettings,
+    labels: Sequence[str],
+    enhanced: bool,
+    counted: str = "objects",
 ) -> tuple[GuardState, bool]:
     """The guard after new evidence, and whether the weights go back to the source."""
     if frame >= guard.feedback.until_frame:
@@ -63,7 +69,7 @@ def decide(
             )
         elif count_shift(evidence) >= 1:
             reason = (
-                f"The adapted model finds {evidence.adapted_count:.1f} objects in a frame, where "
+                f"The adapted model finds {evidence.adapted_count:.1f} {counted} in a frame, where "
                 f"the frozen one finds {evidence.frozen_count:.1f}."
             )
         elif margin_drop(evidence) >= 1 and settings.guards_with("hesitation"):

@@ -1,21 +1,39 @@
 """What makes another library's network look like ours: normalised images in, one tensor out."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from m2a.models.heads import Scores, as_logits
+
 WEIGHTS = "model.safetensors"
+LUMA = (0.299, 0.587, 0.114)  # as Pillow and OpenCV make an image grey
+
+Channels = Literal["rgb", "bgr", "grey"]
 
 
 class Adapter(nn.Module):
+    channels: Channels = "rgb"
+    scores: Scores = "logits"
+    pad: tuple[int, int] | None = None  # the checkpoint sets it from its preprocessing
+
     def __init__(self, inner: Any) -> None:
         super().__init__()
         self.inner = inner
 
     def forward(self, images: Tensor) -> Any:
-        return self.inner(images)
+        scores = self.inner(self.in_own_channels(images))
+        if isinstance(scores, Tensor) and scores.ndim < 2:  # a lone output, squeezed
+            scores = scores.reshape(len(images), -1)
+        return as_logits(scores, self.scores)
+
+    def in_own_channels(self, images: Tensor) -> Tensor:
+        if self.channels == "grey":
+            red, green, blue = images.split(1, 1)
+            return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
+        return images.flip(1) if self.channels == "bgr" else images
 
 
 class Detector(Adapter):
@@ -49,6 +67,11 @@ class Detector(Adapter):
 
     def write_weights(self, folder: Path) -> None:
         write_weights(self.inner, folder)
+
+
+def takes_grey(network: nn.Module) -> bool:
+    first = next((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), None)
+    return first is not None and first.in_channels == 1
 
 
 def write_weights(network: nn.Module, folder: Path) -> None:

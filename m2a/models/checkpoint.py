@@ -1,27 +1,29 @@
 """An ordinary network with all that is needed to use it, and the folder that `finetune` writes."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 from timm.models.vision_transformer import checkpoint_filter_fn
-from torch import nn
+from torch import Tensor, nn
 
 from m2a.data.json_files import blaming
 from m2a.errors import ModelError
 from m2a.models.adapters import WEIGHTS, Adapter, Detector, write_weights
 from m2a.models.calibration import FILE as CALIBRATION_FILE
 from m2a.models.calibration import Calibration
+from m2a.models.heads import Scores
 from m2a.models.networks import create_network
 from m2a.models.preprocessing import Preprocessing
 from m2a.models.state_dicts import read_state_dict
 from m2a.tasks import TASKS
 
 FORMAT = "m2a-model"
-VERSION = 2  # of a detector's folder; the others' are still version 1
+VERSION = 3  # a folder has the lowest version that can describe it
+NEW_IN_3 = {"multi-label", "upright", "crop_mode", "crop_aspect", "crop_rounds_down", "pad"}
 RESTORE = "put back the one that came with these weights"
 
 
@@ -48,6 +50,50 @@ class Checkpoint:
     threshold: float | None = None  # a detector's own
     guessed: str | None = None  # why the preprocessing is only a guess
     head_for: Callable[[list[str]], nn.Module] | None = None  # a CLIP's, from its classes' names
+    other_task: str | None = None  # that its scores could be for as well
+    task_guessed: bool = False
+    misnamed: str | None = None  # why its labels can't be trusted
+    negative_label: str | None = None  # of a binary classifier, whose one label is the positive
+    grey: bool = False  # whether it was trained on grey images
+    doubts: list[str] = field(default_factory=list)  # other guesses, each with its flag
+    takes_bytes: bool = False  # whether it normalises pixels by itself
+    repairs: bool = False  # whether it holds a stream's repair of the frames, as an export may
+    former_weights: list[Tensor] = field(default_factory=list)  # as its fingerprint once had them
+
+    def __post_init__(self) -> None:
+        self.prepare_with(self.preprocessing)
+
+    def prepare_with(self, preprocessing: Preprocessing) -> None:
+        self.preprocessing = preprocessing
+        if isinstance(self.network, Adapter):
+            self.network.pad = preprocessing.pad
+
+    def read_as(self, scores: Scores) -> None:
+        """For a classifier. Logits don't tell whether their classes exclude each other."""
+        if scores == "sigmoid" and len(self.labels) > 1:
+            self.task, self.other_task = "multi-label", "classification"
+        elif scores in ("sigmoid", "logits"):
+            self.other_task, self.task_guessed = "multi-label", True
+
+    def read_by_problem_type(self, kind: str | None, task: str | None) -> None:
+        """As Transformers' pipeline does. `task` is the user's."""
+        if kind == "regression" and not task:
+            raise ModelError(
+                f"{self.name} has the problem_type regression, so it gives quantities and not "
+                "classes; if they are logits after all, give --task classification"
+            )
+        tasks = ["classification", "multi-label"]
+        self.task, self.other_task = tasks[::-1] if kind == "multi_label_classification" else tasks
+
+    def name_classes(self, names: Mapping[int, str], classes: int, origin: str) -> None:
+        """A class without a name has its index."""
+        self.labels = [names.get(index, str(index)) for index in range(classes)]
+        if classes == 1 and sorted(names) == [0, 1]:  # a binary classifier's two
+            self.negative_label, self.labels = names[0], [names[1]]
+        elif classes and (beyond := [index for index in names if not 0 <= index < classes]):
+            self.misnamed = (
+                f"{origin} names a class {beyond[-1]}, and its classes are 0 to {classes - 1}"
+            )
 
     def save(self, folder: Path) -> None:
         config = {
@@ -60,11 +106,13 @@ class Checkpoint:
             "preprocessing": self.preprocessing.to_json(),
         }
         if isinstance(network := self.network, Detector):
-            config |= {"version": VERSION, "library": network.library, "threshold": self.threshold}
+            config |= {"version": 2, "library": network.library, "threshold": self.threshold}
             config["arguments"] = network.describe()
             network.write_weights(folder)
         else:
             write_weights(network, folder)
+        if NEW_IN_3 & {self.task, *self.preprocessing.to_json()}:
+            config["version"] = 3
         (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
         if self.calibration:
             self.calibration.write(folder / CALIBRATION_FILE)
@@ -102,7 +150,7 @@ class Checkpoint:
         """Take images of another size. A ViT's position embedding is resampled to match."""
         if size == self.preprocessing.size:
             return
-        self.preprocessing = replace(self.preprocessing, size=size)
+        self.prepare_with(self.preprocessing.with_size(size))
         backbone = getattr(self.network, "backbone", self.network)
         if "img_size" in self.arguments and isinstance(self.network, Detector):
             raise ModelError(f"{self.name} detects at one size only; fine-tune it at the new one")

@@ -1,10 +1,12 @@
 """Choosing the device and the precision, and how tensors suit the device."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable
 from typing import Any
 
+import joblib
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
@@ -48,6 +50,12 @@ def float_precision(device: torch.device, precision: str) -> str:
 def has_onednn(device: torch.device) -> bool:
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     return device.type == "cpu" and x86 and bool(torch.backends.mkldnn.is_available())
+
+
+def usable_cores() -> int:
+    """Within a container's limit, and within OMP_NUM_THREADS, which torch follows too."""
+    cores, asked = joblib.cpu_count(only_physical_cores=True), os.environ.get("OMP_NUM_THREADS", "")
+    return int(min(cores, int(asked)) if asked.isdigit() and int(asked) else cores)
 
 
 def to_host(*tensors: Tensor) -> list[Tensor]:

@@ -2,42 +2,47 @@
 
 import os
 import pickle
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import fields, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import timm
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError
-from pydantic import TypeAdapter, ValidationError
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors import SafetensorError
 from torch import nn
 
 from m2a.data.json_files import blaming, read_object
-from m2a.errors import ArgumentError, ModelError
+from m2a.errors import ModelError
 from m2a.models import transformers_layout
 from m2a.models.adapters import WEIGHTS, Detector
 from m2a.models.calibration import FILE as CALIBRATION_FILE
 from m2a.models.calibration import Calibration
 from m2a.models.checkpoint import FORMAT, Checkpoint
+from m2a.models.choices import (
+    checked,
+    checked_overrides,
+    settle_labels,
+    settle_preprocessing,
+    settle_task,
+    warn_of_guesses,
+)
 from m2a.models.libraries import (
     from_clip,
     from_module,
-    from_onnx,
     from_timm,
     from_torchvision,
     from_transformers,
 )
 from m2a.models.model import Model
-from m2a.models.preprocessing import Preprocessing
-from m2a.models.state_dicts import explaining_permissions
+from m2a.models.state_dicts import MERGE_IT, explaining_permissions
 from m2a.tasks import TASKS
 
 DEFAULT_MODEL = "google/vit-base-patch16-224"
 WEIGHT_FILES = (WEIGHTS, "pytorch_model.bin")
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 # What a wrong value in another library's config.json may raise.
 WRONG_VALUE = (TypeError, AttributeError, IndexError, ZeroDivisionError)
 
@@ -57,17 +62,17 @@ def load_model(
 
     With `weights`, `name` gives the architecture and the file its state dict. Further keywords
     override how the model wants its images: size, mean, std, crop and interpolation, as in
-    `Preprocessing`; `calibration`, a file from `m2a calibrate`; and `task`, for a model that
-    doesn't name its own.
+    `Preprocessing`; `calibration`, a file from `m2a calibrate`; `task`, for a model that doesn't
+    name its own; and `transform_input`, as torchvision's GoogLeNet or Inception was trained.
     """
     calibration, task = preprocessing.pop("calibration", None), preprocessing.pop("task", None)
     checkpoint = prepare_checkpoint(name, weights, labels, task, **preprocessing)
-    checkpoint.calibration = find_calibration(name, calibration)
+    checkpoint.calibration = find_calibration(name, calibration) or checkpoint.calibration
     return Model(checkpoint, device, precision)
 
 
 def find_calibration(name: Source, given: str | Path | None) -> Calibration | None:
-    _check("calibration", given, Path | None, "a file's path")
+    checked("calibration", given, Path | None, "a file's path")
     if given and not os.path.isfile(given):
         raise ModelError(f"{given} isn't a file; `m2a calibrate` writes one")
     if not given and isinstance(name, nn.Module):
@@ -85,35 +90,27 @@ def prepare_checkpoint(
     **preprocessing: Any,
 ) -> Checkpoint:
     if not isinstance(name, nn.Module):
-        _check("name", name, Path, "a model's name, a path or a torch.nn.Module")
-    _check("weights", weights, Path | None, "a file's path")
-    _check("labels", labels, list[str | int] | None, "a list of class names")
+        checked("name", name, Path, "a model's name, a path or a torch.nn.Module")
+    checked("weights", weights, Path | None, "a file's path")
+    checked("labels", labels, list[str | int] | None, "a list of class names")
+    labels = None if labels is None else list(map(str, labels))
     if task not in (None, *TASKS):
         raise ModelError(f"task must be one of {', '.join(TASKS)}, not {task!r}")
-    preprocessing = _checked_overrides(preprocessing)
-    checkpoint = read_checkpoint(name, weights, task, preprocessing.get("size"))
-    if task not in (None, checkpoint.task):
-        raise ModelError(f"{checkpoint.name} is for {checkpoint.task}, not for {task}")
-    checkpoint.resize(preprocessing.pop("size", checkpoint.preprocessing.size))
+    transform_input = preprocessing.pop("transform_input", None)
+    given = checked_overrides(preprocessing)
+    checkpoint = read_checkpoint(name, weights, task, given.get("size"), len(labels or ()))
+    if transform_input is not None:
+        wish = checked("transform_input", transform_input, bool, "True or False")
+        from_torchvision.set_transform_input(checkpoint, wish)
+    settle_task(checkpoint, task, labels)
+    checkpoint.resize(given.get("size", checkpoint.preprocessing.size))
     if checkpoint.head_for:
-        checkpoint.labels = list(map(str, labels or ()))
+        checkpoint.labels = list(labels or ())
         checkpoint.network.head = checkpoint.head_for(checkpoint.labels)
         checkpoint.head_for = None  # which frees the text encoder
-    if not checkpoint.labels:
-        raise ModelError(f"{checkpoint.name} has no classifier; give it one with `m2a finetune`")
-    if labels is not None:
-        checkpoint.rename_classes(list(map(str, labels)))
-    said = {"mean", "std"} <= preprocessing.keys()
-    checkpoint.preprocessing = used = replace(checkpoint.preprocessing, **preprocessing)
-    if checkpoint.task == "detection" and used.crop:
-        raise ModelError("a detector sees whole frames; leave out crop, and set a stream's roi")
-    if checkpoint.guessed and not said:
-        warnings.warn(
-            f"{checkpoint.name}: {checkpoint.guessed}, so frames are taken at {used.size[1]} × "
-            f"{used.size[0]} with mean {used.mean} and std {used.std}; give the size, mean and std "
-            "that it was trained with",
-            stacklevel=3,
-        )
+    settle_labels(checkpoint, labels)
+    settle_preprocessing(checkpoint, given)
+    warn_of_guesses(checkpoint, given)
     return checkpoint
 
 
@@ -122,8 +119,9 @@ def read_checkpoint(
     weights: str | Path | None = None,
     task: str | None = None,
     size: tuple[int, int] | None = None,
+    classes: int = 0,
 ) -> Checkpoint:
-    """`task` and `size` are hints, for a model that doesn't state them."""
+    """`task`, `size` and `classes` are hints, for a model that doesn't state them."""
     shown = type(name).__name__ if isinstance(name, nn.Module) else str(name)
     try:
         if weights is not None and (isinstance(name, nn.Module) or _is_onnx(shown)):
@@ -131,7 +129,7 @@ def read_checkpoint(
         if isinstance(name, nn.Module):
             return from_module.read(name, size, task)
         if _is_onnx(shown):
-            return from_onnx.read(shown, size)
+            return _read_onnx(shown, size, classes)
         return _read_by_name(shown, None if weights is None else Path(weights), task)
     except pickle.UnpicklingError:
         raise ModelError(
@@ -164,6 +162,8 @@ def _read_by_name(name: str, weights: Path | None, task: str | None) -> Checkpoi
 
     source = name if local else _repository(name)
     folder = Path(name) if local else _download_config(name, source)
+    with explaining_permissions(folder):
+        _refuse_adapter(name, source)
     config = _read_config(folder)
     if config.get("format") == FORMAT:
         if weights:
@@ -180,8 +180,8 @@ def _read_by_name(name: str, weights: Path | None, task: str | None) -> Checkpoi
             )
         return from_clip.read(name, source)
     if transformers_layout.maps(config) and not weights and (file := _find(source, WEIGHT_FILES)):
-        processor = _find(source, ["preprocessor_config.json"])
-        if checkpoint := transformers_layout.read(name, config, file, processor):
+        processor = _find(source, PROCESSOR_FILES)
+        if checkpoint := transformers_layout.read(name, source, config, file, processor, task):
             return checkpoint
     return from_transformers.read(name, source, config, weights, task)
 
@@ -193,6 +193,22 @@ def _read_detector(folder: Path, library: str, architecture: str, arguments: Any
     if not isinstance(network, Detector):
         raise ValueError(f"{architecture} isn't a detector")
     return network
+
+
+def _read_onnx(name: str, size: tuple[int, int] | None, classes: int) -> Checkpoint:
+    try:
+        import_module("onnxruntime"), import_module("onnx")
+    except ImportError:
+        raise ModelError(f"{name} needs the `onnx` extra: pip install 'm2a[onnx]'") from None
+    from m2a.models.libraries import from_onnx
+
+    return from_onnx.read(name, size, classes)
+
+
+def _refuse_adapter(name: str, source: str) -> None:
+    """Beside a whole model too, since Transformers would add it to that."""
+    if _find(source, ["adapter_config.json"]):
+        raise ModelError(f"{name} holds an adapter, such as LoRA's; {MERGE_IT}")
 
 
 def _is_onnx(name: str) -> bool:
@@ -215,6 +231,8 @@ def _download_config(name: str, repository: str) -> Path:
     try:
         return Path(hf_hub_download(repository, "config.json")).parent
     except Exception as error:  # the hub's client raises its HTTP library's errors as well
+        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
+            _refuse_adapter(name, repository)
         raise ModelError(
             f"{name} is not a folder, and not a model that Hugging Face could supply; check the "
             f"name and the connection ({type(error).__name__})"
@@ -229,26 +247,3 @@ def _find(source: str, files: Sequence[str]) -> Path | None:
         with suppress(EntryNotFoundError):
             return Path(hf_hub_download(source, file))
     return None
-
-
-def _checked_overrides(given: dict[str, Any]) -> dict[str, Any]:
-    kinds: dict[str, Any] = {each.name: each.type for each in fields(Preprocessing)}
-    if unknown := given.keys() - kinds.keys():
-        raise ArgumentError(
-            f"unknown argument {min(unknown)!r}; there are weights, labels, task, device, "
-            f"precision, calibration, {', '.join(kinds)}"
-        )
-    if type(given.get("size")) is int:
-        given["size"] = (given["size"], given["size"])
-    forms = {"size": "(height, width)", "mean": "three numbers", "std": "three numbers"}
-    return {
-        name: _check(name, value, kinds[name], forms.get(name) or f"a {kinds[name].__name__}")
-        for name, value in given.items()
-    }
-
-
-def _check(argument: str, value: Any, kind: Any, wanted: str) -> Any:
-    try:
-        return TypeAdapter(kind).validate_python(value)
-    except ValidationError:
-        raise ArgumentError(f"{argument} must be {wanted}, not {value!r:.80}") from None

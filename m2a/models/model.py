@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -63,7 +63,12 @@ class Model:
         self.threshold = self.task.default_threshold if own is None else own
         self.calibrated = checkpoint.calibration is not None
         self.calibration = checkpoint.calibration or of_photographs()
+        self.repairs = checkpoint.repairs
         self.fingerprint = _fingerprint(checkpoint.network)
+        # Those that snapshots of this model may have.
+        self.fingerprints = {self.fingerprint}
+        if checkpoint.former_weights:
+            self.fingerprints.add(_by_content(checkpoint.former_weights))
         found = self.calibration.features
         fits = found and found.fingerprint == backbone_fingerprint(checkpoint.network)
         self.source_features = found if fits else None
@@ -236,16 +241,19 @@ def backbone_fingerprint(network: nn.Module) -> str:
 
 
 def _fingerprint(network: nn.Module, without: tuple[str, ...] = ()) -> str:
-    digest = hashlib.sha256()
     tensors = {name: t for name, t in network.state_dict().items() if not name.startswith(without)}
-    if isinstance(network, Adapter):  # by content, since a library's releases rename its tensors
-        for part in sorted(hashlib.sha256(_bytes(tensor)).digest() for tensor in tensors.values()):
-            digest.update(part)
-    else:
-        for name, tensor in sorted(tensors.items()):
-            digest.update(name.encode())
-            digest.update(_bytes(tensor))
+    if isinstance(network, Adapter):  # since a library's releases rename its tensors
+        return _by_content(tensors.values())
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(name.encode())
+        digest.update(_bytes(tensor))
     return digest.hexdigest()[:32]
+
+
+def _by_content(tensors: Iterable[Tensor]) -> str:
+    parts = sorted(hashlib.sha256(_bytes(tensor)).digest() for tensor in tensors)
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
 
 
 def _bytes(tensor: Tensor) -> memoryview:

@@ -23,6 +23,8 @@ from m2a.models.hardware import image_layout
 from m2a.models.norm_layers import early_norms, find_norms
 from m2a.models.parameters import EARLY_NORMS, LATE_NORMS, NORM_GROUPS, Parameters, Weights
 
+LEAST_EPS = 1e-30  # for 0, which some detectors have, and BatchNorm in torch 2.10 refuses
+
 
 @dataclass(frozen=True)
 class _Pass:
@@ -151,6 +153,8 @@ class Norms:
         statistics: list[Tensor] = []
         for index, name in enumerate(self.names):
             layer = found[name]
+            if getattr(layer, "eps", None) == 0:
+                layer.eps = LEAST_EPS
             for place in places[layer]:
                 network.set_submodule(place, _stand_in(layer, index, len(statistics) // 2))
             values += [nothing if t is None else t.flatten() for t in _scale_and_shift(layer)]

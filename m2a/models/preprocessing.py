@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor
 from m2a.errors import ModelError
 
 LEAST_SIDE = 32  # of a frame that keeps its aspect; a backbone makes one cell of that
+FIRST_FIELDS = ("size", "mean", "std", "crop", "interpolation")
 LEAST_ZOOM = 0.5  # of the model's size
 
 
@@ -27,11 +28,18 @@ class Preprocessing:
     interpolation: str = "bicubic"
     keep_aspect: bool = False  # then `size` only limits the shorter and the longer side
     side_multiple: int = 1  # of such a frame's sides
+    upright: bool = False  # whether `size` limits such a frame's height and width instead
+    # Before its crop, a frame is resized to cover a box, to fill it exactly, or to fit inside it.
+    crop_mode: Literal["center", "squash", "border"] = "center"
+    crop_aspect: float = 0.0  # of that box; 0 is that of `size`
+    crop_rounds_down: bool = False  # an odd margin, as Transformers does; others round it to even
+    pad: tuple[int, int] | None = None  # the network's input, with the frame at its top left
 
     def __post_init__(self) -> None:
         if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
             raise ModelError("mean and std need three values each, and std must be above 0")
-        if min(*self.size, self.side_multiple) < 1 or not 0 <= self.crop <= 1:
+        sides = (*self.size, *(self.pad or ()), self.side_multiple)
+        if min(sides) < 1 or not 0 <= self.crop <= 1 or self.crop_aspect < 0:
             raise ModelError("the image size must be positive, and crop from 0 to 1")
         if self.interpolation.upper() not in Image.Resampling.__members__:
             raise ModelError(f"unknown interpolation {self.interpolation!r}; try bicubic")
@@ -42,30 +50,70 @@ class Preprocessing:
         A frame that keeps its aspect is enlarged only for a pass. So the equaliser gets the
         camera's own pixels, and doesn't take their enlargement for blur.
         """
-        height, width = self.input_size(image.width / image.height)
-        if self.keep_aspect and image.width < width:
+        height, width = self._frame_size(image.width / image.height)
+        is_narrow = min(image.size) < LEAST_SIDE
+        if self.keep_aspect and image.width < width and not (self.pad and is_narrow):
             height, width = max(image.height, LEAST_SIDE), max(image.width, LEAST_SIDE)
         if image.size != (width, height):
-            box = None
+            resample = Image.Resampling[self.interpolation.upper()]
             if crop and self.crop:
-                scale = self.crop * min(image.width / width, image.height / height)
-                left = max(image.width - scale * width, 0) / 2
-                top = max(image.height - scale * height, 0) / 2
-                box = (left, top, image.width - left, image.height - top)
-            image = image.resize((width, height), Image.Resampling[self.interpolation.upper()], box)
+                image = self._cropped(image, width, height, resample)
+            else:
+                image = image.resize((width, height), resample)
         return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
 
+    def _cropped(
+        self, image: Image.Image, width: int, height: int, resample: Image.Resampling
+    ) -> Image.Image:
+        """The libraries resize and then crop, each to whole pixels."""
+        sides, aspect = image.size, self.crop_aspect or width / height
+        share = self.crop / max(1, width / height / aspect)  # of the box's height
+        box = int(height / share * aspect + 1e-3), int(height / share + 1e-3)
+        scales = [new / old for new, old in zip(box, sides, strict=True)]
+        if self.crop_mode != "squash":
+            scales = [(min if self.crop_mode == "border" else max)(scales)] * 2
+        slack = 1e-3 if self.crop_mode == "center" and box[0] == box[1] else 0.5
+        wide, high = (int(n * scale + slack) or 1 for n, scale in zip(sides, scales, strict=True))
+        halve = math.floor if self.crop_rounds_down else round
+        left, top = (
+            halve(gap / 2) if gap > 0 else -(-gap // 2) for gap in (wide - width, high - height)
+        )
+        if self.crop_mode == "border":
+            frame = Image.new("RGB", (width, height), tuple(round(255 * m) for m in self.mean))
+            frame.paste(image.resize((wide, high), resample), (-left, -top))
+            return frame
+        edges = zip(
+            (left, top, left + width, top + height), sides * 2, (wide, high) * 2, strict=True
+        )
+        kept: Any = tuple(edge * old / new for edge, old, new in edges)
+        return image.resize((width, height), resample, kept)
+
+    def _frame_size(self, aspect: float) -> tuple[int, int]:
+        """Padding lets a network take a narrower frame than the stages can."""
+        height, width = self.input_size(aspect)
+        times = math.ceil(LEAST_SIDE / min(height, width)) if self.keep_aspect else 1
+        return times * height, times * width
+
     def input_size(self, aspect: float, zoom: float = 1.0) -> tuple[int, int]:
-        """The network's height and width, for a frame that is `aspect` times as wide as high."""
+        """The height and width, before any padding, of a frame `aspect` times as wide as high."""
         if not self.keep_aspect:
             return self.size
-        stretch, (short, long) = (
-            max(aspect, 1 / aspect),
-            sorted(round(zoom * side) for side in self.size),
-        )
-        short, long = min(short, round(long / stretch)), min(long, int(short * stretch + 1e-3))
-        short, long = (max(side - side % self.side_multiple, LEAST_SIDE) for side in (short, long))
-        return (short, long) if aspect >= 1 else (long, short)
+        height, width = (round(zoom * side) for side in self.size)
+        if self.upright:
+            size = min(height, int(width / aspect + 1e-3)), min(width, int(height * aspect + 1e-3))
+        else:
+            stretch, (short, long) = max(aspect, 1 / aspect), sorted((height, width))
+            short, long = min(short, round(long / stretch)), min(long, int(short * stretch + 1e-3))
+            size = (short, long) if aspect >= 1 else (long, short)
+        least = min(LEAST_SIDE, max(self.size) // 4 or 1) if self.pad else LEAST_SIDE
+        height, width = (max(side - side % self.side_multiple, least) for side in size)
+        return height, width
+
+    def with_size(self, size: tuple[int, int]) -> "Preprocessing":
+        """Any padding keeps its share."""
+        sides = zip(self.pad or (), size, self.size, strict=False)
+        pad = [round(side * new / old) for side, new, old in sides]
+        return replace(self, size=size, pad=(pad[0], pad[1]) if pad else None)
 
     def stack(self, frames: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Frames as one tensor, and the aspect that each had. A camera's are all of one size."""
@@ -73,14 +121,15 @@ class Preprocessing:
         if len(frames) == 1:
             return frames[0][None], aspects
         height, width = (max(frame.shape[side] for frame in frames) for side in (1, 2))
-        most = self.input_size(width / height)
+        most = self._frame_size(width / height)
         size = (height, width) if width <= most[1] or not aspects.diff().any() else most
         return torch.stack([resized(frame[None], size)[0] for frame in frames]), aspects
 
     def to_json(self) -> dict[str, Any]:
         """Earlier releases refuse fields that they don't know, so those appear only if used."""
-        later = () if self.keep_aspect else ("keep_aspect", "side_multiple")
-        return {name: value for name, value in asdict(self).items() if name not in later}
+        usual = {each.name: each.default for each in fields(self) if each.name not in FIRST_FIELDS}
+        values = asdict(self) | {k: usual[k] for k in usual if "crop" in k and not self.crop}
+        return {k: v for k, v in values.items() if k not in usual or v != usual[k]}
 
     @property
     def least_side(self) -> int:
@@ -105,7 +154,8 @@ class Preprocessing:
             aspect = aspect or aspect_of(frames)
             own = math.sqrt(math.prod(frames.shape[2:]) / math.prod(self.input_size(aspect)))
             zoom = min(max(own, LEAST_ZOOM), 1) ** (1 - enlargement)
-            frames = resized(frames.float(), self.input_size(aspect, zoom))
+            mode = "bicubic" if self.interpolation == "bicubic" else "bilinear"
+            frames = resized(frames.float(), self.input_size(aspect, zoom), mode).clamp(0, 255)
         by_channel = _by_channel.__wrapped__ if torch.compiler.is_compiling() else _by_channel
         mean, std = by_channel(frames.device, tuple(self.mean), tuple(self.std))
         return (frames.float() / 255 - mean) / std
@@ -124,10 +174,10 @@ def aspect_of(frames: Tensor) -> float:
     return frames.shape[-1] / frames.shape[-2]
 
 
-def resized(frames: Tensor, size: Sequence[int]) -> Tensor:
+def resized(frames: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tensor:
     if frames.shape[2:] == tuple(size):
         return frames
-    result: Tensor = F.interpolate(frames, list(size), mode="bilinear", antialias=True)
+    result: Tensor = F.interpolate(frames, list(size), mode=mode, antialias=True)
     return result
 
 

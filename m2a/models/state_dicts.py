@@ -1,9 +1,10 @@
 """Files of weights as training scripts save them: nested, prefixed, and beside other objects."""
 
 import pickle
+import re
 import zipfile
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,20 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from m2a.errors import ModelError
+from m2a.models.adapters import LUMA
 
 Tensors = dict[str, Tensor]
 
 DEEPEST = 4
 PREFERRED = ("model", "state_dict")  # over others that fit as well, such as a moving average
+# What a training script keeps beside a network's own tensors, and an answer doesn't need.
+FOR_TRAINING = re.compile(
+    r"^(aux|(model_?)?ema|(swa|teacher|criterion|loss(es)?|n_averaged)(\b|_))"
+    r"|(total_ops|total_params|position_ids|relative_position_index|attn_mask)$",
+    re.IGNORECASE,
+)
+OF_ADAPTER = re.compile(r"(^|[._])(lora|ia3|loha|lokr)([._]|$)", re.IGNORECASE)
+MERGE_IT = "merge it into its base model, as PEFT's merge_and_unload() does, and save that"
 SHOWN_KEYS = 3
 NO_PREPROCESSING = "a file of weights doesn't say how it was trained"
 
@@ -48,38 +58,68 @@ def read_state_dict(path: Path, expected: Collection[str] = ()) -> Tensors:
     with explaining_permissions(path):
         path.open("rb").close()  # safetensors calls any file that it can't open missing
     content = load_file(path) if path.suffix == ".safetensors" else _load_tensors_only(path)
-    found = [_without_prefix(tensors, expected) for tensors in _tensor_dicts(content, DEEPEST)]
-    if not found:
+    sets = list(_tensor_dicts(content, DEEPEST))
+    if not sets:
         raise pickle.UnpicklingError
+    if key := next((key for tensors in sets for key in tensors if OF_ADAPTER.search(key)), None):
+        raise ModelError(f"{path} holds an adapter, such as {key[:100]!r}; {MERGE_IT}")
+    found = (_without_prefix(tensors, expected) for tensors in sets)
     return max(found, key=lambda tensors: len(tensors.keys() & expected))
 
 
-def network_with(path: Path, build: Callable[[int], nn.Module]) -> tuple[nn.Module, int]:
-    """A network with the file's weights, and its number of classes, which `build` takes."""
+def read_for(path: Path, build: Callable[[int], nn.Module]) -> tuple[Tensors, int]:
+    """The file's tensors for the networks that `build` makes, and their number of classes."""
     two, three = build(2).state_dict(), build(3).state_dict()
     tensors, classes = read_state_dict(path, two), 2
     for key in sorted(two.keys() & tensors.keys()):
         if two[key].shape != three[key].shape:  # a head has a block of rows for each class
             rows_each = len(three[key]) - len(two[key])
             classes = 2 + (len(tensors[key]) - len(two[key])) // rows_each
-    network = build(classes)
-    load_fitting(network, tensors, path)
-    return network, classes
+    return tensors, classes
 
 
 def load_fitting(network: nn.Module, tensors: Tensors, origin: object) -> None:
-    """Auxiliary heads serve only in training, so a file may have them where the network doesn't."""
+    """Through the network's own loading, which knows the names of its library's older files."""
     own = network.state_dict()
-    extra = [key for key in tensors if key not in own and not key.lower().startswith("aux")]
-    missing = [key for key in own if key not in tensors and "num_batches_tracked" not in key]
+    tensors = {key: _for_colour(tensor, own.get(key)) for key, tensor in tensors.items()}
     misshapen = [key for key in own if key in tensors and own[key].shape != tensors[key].shape]
-    if extra or missing or misshapen:
+    fitting: Any = OrderedDict((key, t) for key, t in tensors.items() if key not in misshapen)
+    if all(key in tensors for key in own if "num_batches_tracked" not in key):
+        fitting._metadata = getattr(own, "_metadata", None)  # so it isn't taken for an older one
+    missing, extra = network.load_state_dict(fitting, strict=False)
+    check_fit(
+        origin, own, tensors, [key for key in missing if key not in misshapen], extra, misshapen
+    )
+
+
+def check_fit(
+    origin: object,
+    own: Tensors,
+    tensors: Tensors,
+    missing: Iterable[str],
+    extra: Iterable[str],
+    misshapen: list[str],
+) -> None:
+    unfit = {key for key in extra if not FOR_TRAINING.search(key)} | set(misshapen)
+    missing = [key for key in missing if "num_batches_tracked" not in key]
+    if unfit or missing:
+        shown = [key for key in tensors if key in unfit] or list(tensors)
         raise ModelError(
-            f"{origin} doesn't fit this architecture: it has "
-            f"{_some(tensors, extra + misshapen or list(tensors))}, where the network expects "
-            f"{_some(own, missing + misshapen) or 'no more'}"
+            f"{origin} doesn't fit this architecture: it has {_some(tensors, shown)}, where the "
+            f"network expects {_some(own, missing + misshapen) or 'no more'}"
         )
-    network.load_state_dict({key: tensors.get(key, tensor) for key, tensor in own.items()})
+
+
+def is_grey(network: nn.Module, tensors: Tensors) -> bool:
+    own = network.state_dict()
+    return any(_for_colour(tensor, own.get(key)) is not tensor for key, tensor in tensors.items())
+
+
+def _for_colour(tensor: Tensor, own: Tensor | None) -> Tensor:
+    """A first convolution that was trained on grey images gets the same from coloured ones."""
+    if own is None or not tensor.ndim == own.ndim == 4 or (tensor.shape[1], own.shape[1]) != (1, 3):
+        return tensor
+    return tensor * torch.tensor(LUMA)[:, None, None]
 
 
 def _some(tensors: Tensors, keys: Sequence[str]) -> str:
@@ -127,5 +167,5 @@ def _without_prefix(tensors: Tensors, expected: Collection[str]) -> Tensors:
         for start in [0, *(place + 1 for place, letter in enumerate(key[:200]) if letter == ".")]
         if key[start:] in expected
     )
-    prefix = max(prefixes, key=prefixes.__getitem__, default="")
+    prefix = max(prefixes, key=lambda p: (prefixes[p], not FOR_TRAINING.search(p)), default="")
     return {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}

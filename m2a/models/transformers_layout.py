@@ -3,19 +3,22 @@
 It can drop tokens, share a pass among streams and be fine-tuned, and needs no other library.
 """
 
-import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
+from m2a.data.json_files import read_object
 from m2a.models.checkpoint import Checkpoint
+from m2a.models.libraries.from_transformers import id2label, read_processor
 from m2a.models.networks import create_network
-from m2a.models.preprocessing import Preprocessing
-from m2a.models.state_dicts import load_fitting, read_state_dict
+from m2a.models.preprocessing import IMAGENET, Preprocessing
+from m2a.models.state_dicts import is_grey, load_fitting, read_state_dict
 
 ARCHITECTURE = "vit_base_patch16_224"  # every dimension of it is overridden
 RENAMES = {
@@ -35,6 +38,8 @@ RENAMES = {
     r"^classifier\.": "head.",
 }
 ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
+VIT_DEFAULTS = {"size": 224, "image_mean": 0.5, "image_std": 0.5, "resample": 2}
+BIT_KEYS = {*VIT_DEFAULTS, "do_center_crop", "crop_size"}
 
 
 def maps(config: dict[str, Any]) -> bool:
@@ -42,7 +47,12 @@ def maps(config: dict[str, Any]) -> bool:
 
 
 def read(
-    name: str, config: dict[str, Any], file: Path, processor: Path | None
+    name: str,
+    source: str,
+    config: dict[str, Any],
+    file: Path,
+    processor: Path | None,
+    task: str | None,
 ) -> Checkpoint | None:
     """None for a model with parts that timm's lacks, such as DINOv2's two-part head."""
     kind, tensors = config["model_type"], renamed(read_state_dict(file), RENAMES)
@@ -61,18 +71,24 @@ def read(
         "act_layer": ACTIVATIONS.get(config["hidden_act"], config["hidden_act"]),
         "norm_eps": config["layer_norm_eps"],
     }
-    classes = len(tensors.get("head.weight", ()))
-    names = config.get("id2label", {})
-    labels = [names.get(str(index), str(index)) for index in range(classes)]
+    classes, native = len(tensors.get("head.weight", ())), tuple(arguments["img_size"])
     network = create_network(ARCHITECTURE, arguments, classes)
     load_fitting(network, tensors, name)
-    processing = json.loads(processor.read_bytes()) if processor else {}
-    native = _preprocessing(processing, tuple(arguments["img_size"]))
-    checkpoint = Checkpoint(
-        name, ARCHITECTURE, arguments, "classification", labels, native, network
-    )
-    checkpoint.resize(_size(processing) or native.size)
-    checkpoint.guessed = None if processor else "it has no image processor"
+    checkpoint = Checkpoint(name, ARCHITECTURE, arguments, "classification", [], IMAGENET, network)
+    checkpoint.name_classes(id2label(config.get("id2label") or {}), classes, "its id2label")
+    checkpoint.read_by_problem_type(config.get("problem_type"), task)
+    checkpoint.grey = is_grey(network, tensors)
+    used = _plain_preprocessing(read_object(processor) if processor else {})
+    if not processor:
+        checkpoint.guessed = "it has no image processor"
+    elif not used:
+        found = read_processor(name, source, checkpoint.grey)
+        if not found or found.channels == "bgr" or found.preprocessing.pad:
+            return None
+        used, checkpoint.guessed = found.for_classifier(native, any_shape=False)
+    assert used
+    checkpoint.preprocessing = replace(used, size=native)
+    checkpoint.resize(used.size if processor else native)
     return checkpoint
 
 
@@ -90,21 +106,35 @@ def renamed(original: dict[str, Tensor], renames: dict[str, str]) -> dict[str, T
     return tensors
 
 
-def _size(processing: dict[str, Any]) -> tuple[int, int] | None:
-    size = processing.get("crop_size" if processing.get("do_center_crop") else "size")
-    if isinstance(size, dict):
-        size = (size["height"], size["width"]) if "height" in size else size["shortest_edge"]
-    return (size, size) if isinstance(size, int) else size
-
-
-def _preprocessing(processing: dict[str, Any], size: tuple[int, int]) -> Preprocessing:
-    """Missing keys take the defaults of Transformers' ViTImageProcessor."""
-    mean, std = processing.get("image_mean", [0.5] * 3), processing.get("image_std", [0.5] * 3)
-    if not processing.get("do_normalize", True):
-        mean, std = [0.0] * 3, [1.0] * 3
-    cropped, resized = _size(processing), _size(processing | {"do_center_crop": False})
-    crop = (
-        cropped[0] / resized[0] if processing.get("do_center_crop") and cropped and resized else 0
+def _plain_preprocessing(processing: dict[str, Any]) -> Preprocessing | None:
+    """For a processor with the usual steps of ViT's or DINOv2's. Others need Transformers."""
+    kind = processing.get("image_processor_type") or processing.get("feature_extractor_type")
+    given = {key: value for key, value in processing.items() if value is not None}
+    if "image_processor" in given or given.get("do_pad") or not given.get("do_resize", True):
+        return None
+    if (kind or "ViT").startswith("ViT") and not given.get("do_center_crop"):
+        given, crop = VIT_DEFAULTS | given, 0.0
+        size = _sides(given["size"])
+    elif (kind or "").startswith("Bit") and given.keys() >= BIT_KEYS and given["do_center_crop"]:
+        size, edges = _sides(given["crop_size"]), given["size"]
+        only_shortest = isinstance(edges, dict) and edges.keys() == {"shortest_edge"}
+        if not (size and only_shortest and size[0] == size[1] <= edges["shortest_edge"]):
+            return None
+        crop = size[0] / edges["shortest_edge"]
+    else:
+        return None
+    white = 255 * given.get("rescale_factor", 1 / 255) if given.get("do_rescale", True) else 255
+    colours = (
+        (given["image_mean"], given["image_std"]) if given.get("do_normalize", True) else (0, 1)
     )
-    interpolation = Image.Resampling(processing.get("resample", 2)).name.lower()
-    return Preprocessing(size, tuple(mean), tuple(std), min(crop, 1), interpolation)
+    mean, std = (tuple((np.broadcast_to(each, 3) / white).tolist()) for each in colours)
+    interpolation = Image.Resampling(given["resample"]).name.lower()
+    return (
+        Preprocessing(size, mean, std, crop, interpolation, crop_rounds_down=True) if size else None
+    )
+
+
+def _sides(size: Any) -> tuple[int, int] | None:
+    if isinstance(size, dict):
+        return (size["height"], size["width"]) if size.get("height") else None
+    return (size, size) if isinstance(size, int) else None

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from m2a.averages import moving_weight
 from m2a.base_settings import CoreSettings
+from m2a.models.adapters import Detector
 from m2a.models.calibration import Calibration
 from m2a.models.model import Model
 from m2a.models.parameters import Weights
@@ -60,6 +61,7 @@ class Equaliser(Stage):
     calibration: Calibration = field(metadata=NOT_STORED)
     reference: Tensor = field(metadata=NOT_STORED)  # its log power in these rings
     can_enlarge: bool = field(default=True, kw_only=True, metadata=NOT_STORED)
+    built_in: bool = field(default=False, kw_only=True, metadata=NOT_STORED)  # as in an export
 
     log_power: Tensor  # the scene's moving mean, after any despeckling
     log_saturation: float = 0.0
@@ -75,12 +77,13 @@ class Equaliser(Stage):
         rings = Rings.of(*model.preprocessing.size)
         reference = model.calibration.at(rings)
         equaliser = cls(settings, model.task, rings, model.calibration, reference, reference)
-        return replace(equaliser, can_enlarge=model.preprocessing.keep_aspect)
+        can_enlarge = model.preprocessing.keep_aspect and isinstance(model.network, Detector)
+        return replace(equaliser, can_enlarge=can_enlarge, built_in=model.repairs)
 
     @property
     def is_on(self) -> bool:
         if self.settings.enhance == "auto":
-            return bool(self.settings.guards_with(self.guard_part))
+            return bool(self.settings.guards_with(self.guard_part)) and not self.built_in
         return bool(self.settings.enhance == "spectrum")
 
     @cached_property

@@ -4,7 +4,7 @@ Each position in the trailing dimensions, such as a pixel, holds one answer.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Self
@@ -168,6 +168,10 @@ class Task(ABC):
 
     def agreement(self, logits: Tensor, other: Tensor) -> Tensor:
         return self.frame_mean(self.classes(logits) == self.classes(other))
+
+    def are_right(self, logits: Tensor, truths: Sequence[Collection[int]]) -> Tensor:
+        """For a classifier, given each frame's true classes."""
+        return self.classes(logits) == torch.tensor([min(truth) for truth in truths])
 
     def main_class(self, logits: Tensor) -> Tensor:
         return self.classes(logits).reshape(len(logits), -1).mode(1).values

@@ -1,5 +1,6 @@
 """Any number of classes for each frame, its tags. Logits are (frames, classes), as log-odds."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -68,6 +69,10 @@ class MultiLabelClassification(TagScoring):
 
     def agreement(self, logits: Tensor, other: Tensor) -> Tensor:
         return (self.classes(logits) == self.classes(other)).all(1).float()
+
+    def are_right(self, logits: Tensor, truths: Sequence[Collection[int]]) -> Tensor:
+        answers = (set(tags.nonzero()[:, 0].tolist()) for tags in self.classes(logits))
+        return torch.tensor([tags == set(true) for tags, true in zip(answers, truths, strict=True)])
 
     def main_class(self, logits: Tensor) -> Tensor:
         return logits.argmax(1)

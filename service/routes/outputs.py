@@ -40,6 +40,7 @@ def offered_outputs(model: Model) -> dict[str, tuple[str, list[int]]]:
         "probabilities": ("FP32", [-1, classes]),
         **{name: ("BYTES", [-1]) for name in model.task.text_outputs},
         "uncertain": ("BOOL", [-1]),
+        **({"tags": ("BYTES", [-1, -1])} if model.task.name == "multi-label" else {}),
     }
 
 
@@ -71,6 +72,10 @@ def output_values(
     if name == "counts":  # by index, since a model's labels may repeat
         indices = (np.array([box.index for box in each["boxes"]], int) for each in predictions)
         return np.array([np.bincount(row, minlength=shape[1]) for row in indices], dtype)
+    if name == "tags":
+        most = max(len(each["tags"]) for each in predictions)
+        padded = [each["tags"] + [""] * (most - len(each["tags"])) for each in predictions]
+        return np.array(padded, dtype).reshape(len(predictions), most)
     if name in BOX_FIELDS:
         field, padding = BOX_FIELDS[name]
         most = max(len(each["boxes"]) for each in predictions)

@@ -9,8 +9,7 @@ from typing import Annotated, Any, TypeVar
 from fastapi import APIRouter, Query, Request, Response
 
 from m2a.answering import Answer
-from m2a.data.labels import match_labels
-from m2a.guard.feedback import FeedbackReport, apply_feedback
+from m2a.guard.feedback import FeedbackReport, apply_feedback, read_truths
 from m2a.images import base64_png
 from m2a.review.questions import Reading
 from m2a.stream import masked_views
@@ -136,14 +135,12 @@ async def feedback(
             raise Refusal(
                 400, f"{len(uploads)} files need as many `labels` fields, not {len(labels)}"
             )
-        indices = await asyncio.to_thread(match_labels, labels, engine.model.labels)
+        truths = await asyncio.to_thread(read_truths, engine.model, labels)
         frames = await admitted.unless_given_up(admitted.decode(uploads, overrides))
         async with engine.sessions.editing(stream, create=False) as session:
             require(session)
             engine.memory.check_batch(session.state, len(labels), adapt=False)
-            work = apply_feedback(
-                engine.model, session.state, frames.pixels, [indices[label] for label in labels]
-            )
+            work = apply_feedback(engine.model, session.state, frames.pixels, truths)
             scoring = engine.worker.do(work, Priority.ANSWER, stream, len(labels))
             state, report = await admitted.unless_given_up(scoring)
             await engine.sessions.install(session, state)

@@ -39,7 +39,9 @@ class DeYO(Method):
     def check(self, name: str, model: Model) -> None:
         super().check(name, model)
         if not model.task.dense:
-            raise SettingsError("method deyo shuffles tiles, which would cut a detector's boxes")
+            raise SettingsError(
+                f"method deyo shuffles tiles, which would cut the objects of {model.task.name}"
+            )
 
     def step(self, tensors: Tensors, batch: Batch[DeYOSettings]) -> Work[Tensors]:
         weights, task = tensors["weights"], batch.model.task

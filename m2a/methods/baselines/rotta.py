@@ -14,6 +14,7 @@ from m2a.methods.baselines.augment import augment
 from m2a.methods.baselines.teacher import MeanTeacher
 from m2a.methods.batch import Batch
 from m2a.models.model import Model
+from m2a.models.preprocessing import resized
 from m2a.optimizers import Tensors
 from m2a.runtime.passes import Work
 from m2a.tasks.classification import CLASSIFICATION as TASK
@@ -61,7 +62,8 @@ class RoTTA(MeanTeacher):
         uncertainties = (TASK.entropy(logits) / math.log(classes)).tolist()
         arrivals = int(tensors["arrivals"]) % CAPACITY
         labels = TASK.classes(logits).tolist()
-        for frame, label, uncertainty in zip(batch.frames, labels, uncertainties, strict=True):
+        arrived = resized(batch.frames, frames.shape[2:])  # some models keep each frame's aspect
+        for frame, label, uncertainty in zip(arrived, labels, uncertainties, strict=True):
             slot = slot_for(new := MemoryItem(label, uncertainty), items, classes)
             if slot is not None:
                 frames[slot], items[slot] = frame, new

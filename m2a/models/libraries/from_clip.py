@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from m2a.errors import ModelError
 from m2a.models.checkpoint import Checkpoint
-from m2a.models.libraries.from_transformers import pretrained, quiet, stored_preprocessing
+from m2a.models.libraries.from_transformers import pretrained, quiet, read_processor
 from m2a.models.networks import create_network
 from m2a.models.preprocessing import Preprocessing
 from m2a.models.state_dicts import load_fitting
@@ -76,16 +76,20 @@ def read(name: str, source: str) -> Checkpoint:
         texts = _embed_texts(name, source, clip, prompts)
         return ZeroShotHead(clip.visual_projection.weight, clip.logit_scale.exp(), texts, prompts)
 
-    usual = Preprocessing(size, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD, crop=1.0)
-    preprocessing = replace(stored_preprocessing(source, network) or usual, size=size)
+    preprocessing, guessed = Preprocessing(size, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD, crop=1.0), None
+    if processor := read_processor(name, source):
+        preprocessing, guessed = processor.for_classifier(size, any_shape=False)
+    if preprocessing.pad:
+        raise ModelError(f"{name} has an image processor that pads, which m2a can't do for a CLIP")
     return Checkpoint(
         name,
         ARCHITECTURE,
         arguments,
         "classification",
         [],
-        preprocessing,
+        replace(preprocessing, size=size),
         network,
+        guessed=guessed,
         head_for=head_for,
     )
 

@@ -1,113 +1,144 @@
-"""An ONNX classifier. onnxruntime gives no gradients, so it is served without learning."""
+"""An ONNX classifier, or an export. onnxruntime gives no gradients, so neither learns."""
 
 import hashlib
 import json
-from dataclasses import replace
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
 from m2a.errors import ModelError
-from m2a.models.adapters import Adapter
+from m2a.models.calibration import Calibration
 from m2a.models.checkpoint import Checkpoint
+from m2a.models.heads import Scores, kind_of, probes
+from m2a.models.libraries.onnx_graph import Graph
+from m2a.models.libraries.onnx_metadata import FORMAT, VERSION, Metadata, with_range
+from m2a.models.libraries.onnx_session import Output, Session
 from m2a.models.preprocessing import IMAGENET, Preprocessing
 from m2a.models.state_dicts import explaining_permissions
 
-FORMAT = "m2a-onnx"
-VERSION = 1
-INPUT_TYPES = {
-    "tensor(float)": torch.float32,
-    "tensor(float16)": torch.float16,
-    "tensor(uint8)": torch.uint8,
-}
-LEVELS = {"mean": (0.0, 0.0, 0.0), "std": (1 / 255, 1 / 255, 1 / 255)}  # pixels as they are
+FLOATS = ("tensor(float)", "tensor(float16)", "tensor(double)")
+BYTES = ("tensor(uint8)", "tensor(int8)")
+NAMED_AS_SCORES = re.compile("logit|score|prob|class|pred", re.IGNORECASE)
 
 
-class Session(Adapter):
-    def __init__(self, session: Any, digest: bytes) -> None:
-        super().__init__(session)
-        (self.input,) = session.get_inputs()
-        self.channels_last = self.input.shape[1] != 3 and self.input.shape[3] == 3
-        self.gives_probabilities = False
-        self.register_buffer("digest", torch.tensor(list(digest)))  # for the fingerprint
+@dataclass(frozen=True)
+class Head:
+    """An output that has a score for each class."""
 
-    def forward(self, images: Tensor) -> Tensor:
-        inputs = (images.permute(0, 2, 3, 1) if self.channels_last else images).cpu()
-        kind = INPUT_TYPES[self.input.type]
-        inputs = (inputs.round() if kind == torch.uint8 else inputs).to(kind)
-        rows = self.input.shape[0] if isinstance(self.input.shape[0], int) else len(inputs)
-        outputs = torch.cat([self._run(part, rows) for part in inputs.split(rows)]).float()
-        outputs = outputs.clamp(min=1e-30).log() if self.gives_probabilities else outputs
-        return outputs.squeeze((2, 3) if outputs.ndim == 4 else ()).to(images.device)
+    output: Output
+    scores: Scores
+    classes: int
 
-    def _run(self, part: Tensor, rows: int) -> Tensor:
-        """A file may take only one size of batch, so the last part is filled up."""
-        batch = part[torch.arange(rows) % len(part)].contiguous().numpy()
-        try:
-            return torch.from_numpy(self.inner.run(None, {self.input.name: batch})[0])[: len(part)]
-        except Exception as error:  # onnxruntime's errors have no base of their own
-            raise RuntimeError(" ".join(str(error).split())) from error
+    @classmethod
+    def of(cls, output: Output, values: Tensor, operations: set[str]) -> Self:
+        rounded = output.quantisation and values.shape[1] > 1  # so they needn't add up
+        softmax = rounded and operations & {"softmax", "qlinearsoftmax"}
+        return cls(output, "softmax" if softmax else kind_of(values, operations), values.shape[1])
 
-
-def read(name: str, size: tuple[int, int] | None) -> Checkpoint:
-    session = _open(Path(name))
-    inputs = session.get_inputs()
-    if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in INPUT_TYPES:
-        found = ", ".join(f"{each.name}: {each.type} {each.shape}" for each in inputs)
-        raise ModelError(f"{name} must take one batch of RGB images, and takes {found}")
-    network = Session(session, _digest(Path(name)))
-    checkpoint = Checkpoint(name, "onnx", {}, "classification", [], IMAGENET, network)
-    sides = inputs[0].shape[1:3] if network.channels_last else inputs[0].shape[2:]
-    size = tuple(sides) if all(isinstance(side, int) for side in sides) else size
-
-    metadata = session.get_modelmeta().custom_metadata_map
-    if metadata.get("format") == FORMAT:
-        if int(metadata["version"]) > VERSION:
-            raise ModelError(f"{name} is in format {metadata['version']}; upgrade m2a")
-        own = TypeAdapter(Preprocessing).validate_json(metadata["preprocessing"])
-        checkpoint.preprocessing = replace(own, **LEVELS)  # type: ignore[arg-type]
-        return replace(checkpoint, task=metadata["task"], labels=json.loads(metadata["labels"]))
-
-    checkpoint.preprocessing = replace(IMAGENET, size=size or IMAGENET.size)
-    if INPUT_TYPES[inputs[0].type] == torch.uint8:
-        checkpoint.preprocessing = replace(checkpoint.preprocessing, **LEVELS)  # type: ignore[arg-type]
-    noise = torch.rand(2, 3, *checkpoint.preprocessing.size, generator=torch.Generator())
-    outputs = network(noise)
-    if outputs.ndim != 2:
-        raise ModelError(
-            f"{name} gives {list(outputs.shape)}, and only classifiers are read as ONNX"
+    def fit(self, classes: int) -> tuple[bool, bool, bool]:
+        return (
+            classes in (self.classes, max(self.classes, 2)),
+            self.scores != "logits",
+            bool(NAMED_AS_SCORES.search(self.output.name)),
         )
-    network.gives_probabilities = bool(
-        outputs.min() >= 0 and (outputs.sum(1) - 1).abs().max() < 0.01
-    )
-    checkpoint.labels = [str(index) for index in range(outputs.shape[1])]
-    return replace(checkpoint, guessed="an ONNX file doesn't say how it wants its images")
 
 
-def _open(path: Path) -> Any:
-    try:
-        import onnxruntime
-    except ImportError:
-        raise ModelError(f"{path} needs the `onnx` extra: pip install 'm2a[onnx]'") from None
+def read(name: str, size: tuple[int, int] | None, classes: int) -> Checkpoint:
+    """`size` and `classes` are the user's, for a file that leaves them open."""
+    path = Path(name)
     with explaining_permissions(path):
         path.open("rb").close()
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry(
-        "session.intra_op.allow_spinning", "0"
-    )  # torch needs the cores
-    try:
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # onnxruntime's errors have no base of their own
-        raise ValueError(error) from error
+        network, graph = Session(path), Graph(path)
+        network.digest = _digest([path, *graph.weight_files])
+    checkpoint = Checkpoint(name, "onnx", {}, "classification", [], IMAGENET, network)
+    # Stored fingerprints may cover only those files of weights that are named after the graph's.
+    covered = [file for end in ("", ".data", "_data") if (file := Path(name + end)).is_file()]
+    if covered[1:] != graph.weight_files:
+        checkpoint.former_weights = [_digest(covered)]
+    checkpoint.takes_bytes = network.takes_bytes
+    stated = network.inner.get_modelmeta().custom_metadata_map
+    if stated.get("format") == FORMAT:
+        return _as_exported(checkpoint, stated, graph)
+
+    metadata = Metadata(name, stated)
+    network.channels = "grey" if network.channels == "grey" else metadata.channels
+    usual = replace(IMAGENET, size=network.size or size or metadata.size or IMAGENET.size)
+    own = metadata.preprocessing(usual)
+    checkpoint.guessed = None if own else "an ONNX file doesn't say how it wants its images"
+    checkpoint.preprocessing = own or usual
+    if network.takes_bytes:
+        checkpoint.preprocessing = with_range(checkpoint.preprocessing, 0, 255)
+
+    head = _head(name, network, graph, usual.size, classes or len(metadata.names))
+    network.output, network.scores = head.output, head.scores
+    names = dict(enumerate(map(str, head.output.keys or ()))) | metadata.names
+    checkpoint.name_classes(names, head.classes, "its metadata")
+    checkpoint.read_as(head.scores)
+    return checkpoint
 
 
-def _digest(path: Path) -> bytes:
-    """Of the file, and of the weights that exporters put beside it."""
+def _as_exported(checkpoint: Checkpoint, stated: Mapping[str, str], graph: Graph) -> Checkpoint:
+    if (version := int(stated["version"])) > VERSION:
+        raise ModelError(f"{checkpoint.name} is in format {version}; upgrade m2a")
+    own = TypeAdapter(Preprocessing).validate_json(stated["preprocessing"])
+    calibration = json.loads(stated.get("calibration", "null"))
+    return replace(
+        checkpoint,
+        task=stated["task"],
+        other_task="multi-label" if stated["task"] == "classification" and version == 1 else None,
+        labels=json.loads(stated["labels"]),
+        preprocessing=with_range(own, 0, 255),
+        calibration=calibration and Calibration.model_validate(calibration),
+        threshold=json.loads(stated.get("threshold", "null")),
+        # Version 1 didn't say. Every repair of its time ends by rounding to whole levels.
+        repairs=graph.has("Round") if version == 1 else json.loads(stated["repairs"]),
+    )
+
+
+def _head(name: str, network: Session, graph: Graph, size: tuple[int, int], classes: int) -> Head:
+    heads = list(_heads(network, graph, size))
+    if not heads:
+        outputs = network.inner.get_outputs()
+        found = ", ".join(f"{each.name}: {each.type} {each.shape}" for each in outputs)
+        raise ModelError(
+            f"{name} gives {found}, and only classifiers are read as ONNX: one output must have a "
+            "score for each class, and if it is bytes, their scale"
+        )
+    best = max(heads, key=lambda head: head.fit(classes))
+    tied = [head for head in heads if head.fit(classes) == best.fit(classes)]
+    if len(tied) > 1:
+        others = ", ".join(f"{head.output.name!r} has {head.classes}" for head in tied)
+        warnings.warn(
+            f"{name} has several outputs of scores ({others}), and the first is taken; for "
+            "another, give as many --labels as it has",
+            stacklevel=2,
+        )
+    return best
+
+
+def _heads(network: Session, graph: Graph, size: tuple[int, int]) -> Iterator[Head]:
+    images = probes(size)
+    for each in network.inner.get_outputs():
+        keys = graph.map_keys(each.name) if each.type.startswith("seq(map") else None
+        quantisation = graph.quantisation(each.name) if each.type in BYTES else None
+        operations = graph.last_operations(each.name)
+        of_the_best = "topk" in operations or {"reducemax", "softmax"} <= operations
+        if each.type in FLOATS or keys or quantisation:
+            values = network.run(images, output := Output(each.name, keys, quantisation))
+            if values.ndim == 2 and len(values) == len(images) and not of_the_best:
+                yield Head.of(output, values, operations)
+
+
+def _digest(files: Iterable[Path]) -> Tensor:
     digest = hashlib.sha256()
-    for part in filter(Path.is_file, (path, Path(f"{path}.data"), Path(f"{path}_data"))):
-        with part.open("rb") as file:
+    for path in files:
+        with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.digest()
+    return torch.tensor(list(digest.digest()))

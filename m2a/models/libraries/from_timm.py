@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 from timm.data import ImageNetInfo, infer_imagenet_subset
 from torch import nn
@@ -12,7 +13,7 @@ from m2a.errors import ModelError
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.networks import create_network
 from m2a.models.preprocessing import Preprocessing
-from m2a.models.state_dicts import NO_PREPROCESSING, load_fitting, read_state_dict
+from m2a.models.state_dicts import NO_PREPROCESSING, is_grey, load_fitting, read_state_dict
 
 
 def read(name: str, config: dict[str, Any], weights: Path, *, own: bool = False) -> Checkpoint:
@@ -23,7 +24,8 @@ def read(name: str, config: dict[str, Any], weights: Path, *, own: bool = False)
     known = timm.get_pretrained_cfg(architecture)
     card = (known.to_dict() if known else {}) | config.get("pretrained_cfg", config)
     head = card["classifier"] if isinstance(card["classifier"], str) else card["classifier"][0]
-    arguments = {k: v for k, v in config.get("model_args", {}).items() if k != "num_classes"}
+    given = config.get("model_args") or {}
+    arguments = {k: v for k, v in given.items() if k not in ("num_classes", "in_chans")}
     if config.get("global_pool"):
         arguments["global_pool"] = config["global_pool"]
     expected = create_network(architecture, arguments, 1).state_dict().keys() if own else ()
@@ -31,28 +33,40 @@ def read(name: str, config: dict[str, Any], weights: Path, *, own: bool = False)
     classes = len(tensors.get(f"{head}.weight", ()))
     network = create_network(architecture, arguments, classes)
     load_fitting(network, tensors, weights if own else name)
-    labels, preprocessing = labels_of(config, classes), preprocessing_of(network, card)
     checkpoint = Checkpoint(
-        name, architecture, arguments, "classification", labels, preprocessing, network
+        name,
+        architecture,
+        arguments,
+        "classification",
+        [],
+        preprocessing_of(network, card),
+        network,
     )
+    # The user's own weights may be for other classes than the published ones.
+    same_classes = not own or config.get("num_classes") == classes
+    name_classes(
+        checkpoint, {**config.get("pretrained_cfg", {}), **config} if same_classes else {}, classes
+    )
+    checkpoint.read_as("logits")
+    checkpoint.grey = is_grey(network, tensors)
     checkpoint.guessed = NO_PREPROCESSING if own else None
     return checkpoint
 
 
 def preprocessing_of(network: nn.Module, card: Mapping[str, Any]) -> Preprocessing:
     embedding = getattr(network, "patch_embed", None)
-    size = getattr(embedding, "img_size", None) or card["input_size"][1:]
-    crop = 0 if card.get("crop_mode") == "squash" else min(card["crop_pct"], 1)
-    return Preprocessing(
-        (size[0], size[1]), tuple(card["mean"]), tuple(card["std"]), crop, card["interpolation"]
-    )
+    height, width = getattr(embedding, "img_size", None) or card["input_size"][1:]
+    mean, std = (tuple(np.broadcast_to(card[key], 3).tolist()) for key in ("mean", "std"))
+    crop, mode = min(card["crop_pct"], 1), card.get("crop_mode") or "center"
+    crop = 0 if (mode, crop) == ("squash", 1) else crop
+    return Preprocessing((height, width), mean, std, crop, card["interpolation"], crop_mode=mode)
 
 
-def labels_of(config: Mapping[str, Any], classes: int) -> list[str]:
-    names = config.get("label_names") or config.get("labels")
-    if isinstance(names, list):
-        return [config.get("label_descriptions", {}).get(name, name) for name in names]
-    if subset := infer_imagenet_subset({"num_classes": classes}):
-        info = ImageNetInfo(subset)
-        return [info.index_to_description(index) for index in range(classes)]
-    return [str(index) for index in range(classes)]
+def name_classes(checkpoint: Checkpoint, config: Mapping[str, Any], classes: int) -> None:
+    names = config.get("label_names") or config.get("labels") or []
+    if not names and (subset := infer_imagenet_subset({"num_classes": classes})):
+        names = list(map(ImageNetInfo(subset).index_to_description, range(classes)))
+    descriptions = config.get("label_descriptions") or {}
+    pairs = names.items() if isinstance(names, dict) else enumerate(names)
+    by_index = {int(index): str(descriptions.get(name, name)) for index, name in pairs}
+    checkpoint.name_classes(by_index, classes, "its label_names")

@@ -1,42 +1,64 @@
 """Transformers' classifiers, semantic segmenters and detectors, by its auto classes."""
 
+import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from inspect import signature
 from pathlib import Path
 from shutil import copyfile
 from typing import Any
 
 import torch
-from PIL import Image
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from m2a.errors import ModelError
-from m2a.models.adapters import WEIGHTS, Adapter, Detector
+from m2a.models.adapters import WEIGHTS, Adapter, Detector, takes_grey
 from m2a.models.checkpoint import Checkpoint
-from m2a.models.preprocessing import IMAGENET, Preprocessing
-from m2a.models.probing import SIDE, preprocessing_of, swaps_red_and_blue
-from m2a.models.state_dicts import network_with
+from m2a.models.libraries.transformers_processors import Processor
+from m2a.models.preprocessing import IMAGENET
+from m2a.models.state_dicts import check_fit, read_for
 from m2a.tasks.candidates import Candidates
 
 AUTO_CLASSES = {
     "classification": "ImageClassification",
+    "multi-label": "ImageClassification",
     "segmentation": "SemanticSegmentation",
     "detection": "ObjectDetection",
 }
 # A config may name an attention kernel to download, which would be remote code too.
 LOCAL_CODE: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "eager"}
+YOLOS_MULTIPLE = 16  # its processor's, whatever the size of a patch
 NEW_CLASS_ODDS = 4  # as a logarithm
 
 
 class Logits(Adapter):
-    bgr = False
-
     def forward(self, images: Tensor) -> Any:
-        return self.inner(pixel_values=images.flip(1) if self.bgr else images).logits
+        inputs, (down, across) = _inputs(self, images)
+        logits = self.inner(**inputs).logits
+        if logits.ndim < 4 or not self.pad:
+            return logits
+        # A segmenter's logits keep one shape, and cover the frame without its padding.
+        rows, columns = logits.shape[2:]
+        seen = logits[..., : math.ceil(down * rows), : math.ceil(across * columns)]
+        return F.interpolate(seen, (rows, columns), mode="bilinear")
+
+
+def _inputs(adapter: Adapter, images: Tensor) -> tuple[dict[str, Tensor], tuple[float, float]]:
+    """As the processor would give them, and the share of their height and width that is frame."""
+    images = adapter.in_own_channels(images)
+    if not adapter.pad:
+        return {"pixel_values": images}, (1, 1)
+    height, width = images.shape[2:]
+    below, right = max(adapter.pad[0] - height, 0), max(adapter.pad[1] - width, 0)
+    inputs = {"pixel_values": F.pad(images, (0, right, 0, below))}
+    if "pixel_mask" in signature(adapter.inner.forward).parameters:
+        inputs["pixel_mask"] = F.pad(torch.ones_like(images[:, 0]), (0, right, 0, below)).long()
+    return inputs, (height / (height + below), width / (width + right))
 
 
 class TransformersDetector(Detector):
@@ -54,8 +76,11 @@ class TransformersDetector(Detector):
         return [base.backbone, base.encoder] if has_both else [self.backbone]
 
     def forward(self, images: Tensor) -> Tensor:
-        output, classes = self.inner(pixel_values=images), self.inner.config.num_labels
+        inputs, (down, across) = _inputs(self, images)
+        output, classes = self.inner(**inputs), self.inner.config.num_labels
         logits, corners = output.logits, box_convert(output.pred_boxes, "cxcywh", "xyxy")
+        if self.pad:  # the library trains on boxes in shares of the padded image
+            corners = corners / corners.new_tensor([across, down] * 2)
         if logits.shape[2] > classes:
             return Candidates.with_competing_classes(logits, corners).logits
         # Each class has a score of its own, so one query may give several boxes.
@@ -64,11 +89,13 @@ class TransformersDetector(Detector):
         return Candidates.with_one_class_each(log_odds, pairs % classes, corners, classes).logits
 
     def loss(self, images: Tensor, corners: list[Tensor], classes: list[Tensor]) -> Tensor:
+        inputs, (down, across) = _inputs(self, images)
+        shares = images.new_tensor([across, down] * 2)
         labels = [
-            {"boxes": box_convert(boxes, "xyxy", "cxcywh"), "class_labels": indices}
+            {"boxes": box_convert(shares * boxes, "xyxy", "cxcywh"), "class_labels": indices}
             for boxes, indices in zip(corners, classes, strict=True)
         ]
-        loss: Tensor = self.inner(pixel_values=images, labels=labels).loss
+        loss: Tensor = self.inner(**inputs, labels=labels).loss
         return loss
 
     def with_classes(self, labels: list[str], known: dict[int, int]) -> Detector:
@@ -84,6 +111,7 @@ class TransformersDetector(Detector):
             config.num_labels = before + 1
             grown = type(self.inner)(config).state_dict()
         tensors, adapter = network.state_dict(), TransformersDetector(network)
+        adapter.channels = self.channels
         for name, trained in self.inner.state_dict().items():
             if trained.shape != grown[name].shape:
                 new = trained[before] if len(trained) > before else torch.zeros_like(trained[0])
@@ -115,17 +143,39 @@ def read(
         if "auto_map" in stored and kind not in transformers.CONFIG_MAPPING:
             raise ModelError(f"{name} needs code of its own, and remote code is never run")
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-        task = task or _task_of(name, config.architectures or [])
-        auto = getattr(transformers, f"AutoModelFor{AUTO_CLASSES[task]}")
+        head = AUTO_CLASSES[task or _task_of(name, config.architectures or [])]
+        auto = getattr(transformers, f"AutoModelFor{head}")
         if weights is None:
-            return of_network(name, pretrained(name, auto, source, config), source)
+            return of_network(name, pretrained(name, auto, source, config), source, task)
 
-        def build(classes: int) -> Any:
-            own = deepcopy(config)
+        return of_network(name, _with_weights(auto, config, weights), source, task)
+
+
+def _with_weights(auto: Any, config: Any, path: Path) -> Any:
+    """Through the library's own loading, since it saves tensors under other names than it uses."""
+
+    def build(classes: int) -> Any:
+        own = deepcopy(config)
+        if classes != own.num_labels:
             own.num_labels = classes
+        with torch.device("meta"):
             return auto.from_config(own, dtype=torch.float32, **LOCAL_CODE)
 
-        return of_network(name, network_with(weights, build)[0], source)
+    tensors, classes = read_for(path, build)
+    empty = build(classes)
+    network, report = type(empty).from_pretrained(
+        None,
+        config=empty.config,
+        state_dict=dict(tensors),
+        dtype=torch.float32,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+        **LOCAL_CODE,
+    )
+    misshapen = sorted(key for key, *_ in report["mismatched_keys"])
+    missing, extra = sorted(report["missing_keys"]), sorted(report["unexpected_keys"])
+    check_fit(path, network.state_dict(), tensors, missing, extra, misshapen)
+    return network
 
 
 def read_detector(name: str, folder: Path, arguments: dict[str, Any]) -> Detector:
@@ -133,30 +183,50 @@ def read_detector(name: str, folder: Path, arguments: dict[str, Any]) -> Detecto
     with quiet(name) as transformers:
         config = transformers.CONFIG_MAPPING[arguments["model_type"]].from_dict(arguments)
         auto = transformers.AutoModelForObjectDetection
-        return TransformersDetector(pretrained(name, auto, str(folder), config))
+        detector = TransformersDetector(pretrained(name, auto, str(folder), config))
+    detector.channels = "grey" if takes_grey(detector) else "rgb"
+    return detector
 
 
-def of_network(name: str, inner: Any, source: str) -> Checkpoint:
-    config, task = inner.config, _task_of(name, [kind.__name__ for kind in type(inner).__mro__])
-    if config.problem_type == "multi_label_classification":
-        task = "multi-label"
-    labels = [str(config.id2label.get(index, index)) for index in range(config.num_labels)]
-    network = TransformersDetector(inner) if task == "detection" else Logits(inner)
-    checkpoint = Checkpoint(name, config.model_type, {}, task, labels, IMAGENET, network)
-    if found := stored_preprocessing(source, network):
-        if config.model_type == "yolos":
-            found = replace(found, side_multiple=config.patch_size)
-        if task != "detection" and found.keep_aspect:  # its logits must keep one shape
-            found = replace(found, size=(found.size[0], found.size[0]), keep_aspect=False)
-        checkpoint.preprocessing = found if task == "classification" else replace(found, crop=0.0)
-    else:
-        checkpoint.guessed = "it has no image processor"
-    if checkpoint.preprocessing.size[0] == SIDE or not found:
-        side = getattr(config, "image_size", 224)
-        size = (side, side) if isinstance(side, int) else tuple(side)
-        checkpoint.preprocessing = replace(checkpoint.preprocessing, size=size, keep_aspect=False)
-        checkpoint.guessed = checkpoint.guessed or "its image processor doesn't resize"
+def of_network(name: str, inner: Any, source: str, task: str | None) -> Checkpoint:
+    """`task` is the user's, if any."""
+    config, own = inner.config, _task_of(name, [kind.__name__ for kind in type(inner).__mro__])
+    network = TransformersDetector(inner) if own == "detection" else Logits(inner)
+    checkpoint = Checkpoint(name, config.model_type, {}, own, [], IMAGENET, network)
+    checkpoint.name_classes(id2label(config.id2label), config.num_labels, "its id2label")
+    if own == "classification":
+        checkpoint.read_by_problem_type(config.problem_type, task)
+    side = getattr(config, "image_size", None) or 224
+    native = (side, side) if isinstance(side, int) else tuple(side)
+    grey = takes_grey(inner)
+    if not (processor := read_processor(name, source, grey)):
+        network.channels = "grey" if grey else "rgb"
+        used, checkpoint.guessed = replace(IMAGENET, size=native), "it has no image processor"
+    elif own == "classification":
+        network.channels = processor.channels
+        any_shape = processor.preprocessing.keep_aspect and _takes_any_shape(network, processor)
+        used, checkpoint.guessed = processor.for_classifier(native, any_shape=any_shape)
+    else:  # a segmenter's logits must keep one shape
+        network.channels = processor.channels
+        used, checkpoint.guessed = processor.for_whole_frames(native, any_shape=own == "detection")
+    if config.model_type == "yolos" and used.keep_aspect and not used.upright:
+        used = replace(used, side_multiple=YOLOS_MULTIPLE)
+    checkpoint.prepare_with(used)
     return checkpoint
+
+
+def id2label(names: Mapping[Any, Any]) -> dict[int, str]:
+    return {int(index): str(name) for index, name in names.items()}
+
+
+@torch.no_grad()
+def _takes_any_shape(network: Adapter, processor: Processor) -> bool:
+    side = min(processor.preprocessing.size[0], 224)
+    try:
+        network(torch.zeros(1, 3, side, side + 17))
+    except (RuntimeError, ValueError):
+        return False
+    return True
 
 
 def pretrained(name: str, auto: Any, source: str, config: Any) -> Any:
@@ -177,29 +247,18 @@ def _task_of(name: str, classes: list[str]) -> str:
             return task
     raise ModelError(
         f"{name} is a {classes[0] if classes else 'model of no stated class'}, and m2a serves "
-        f"Transformers' models for {', '.join(AUTO_CLASSES.values())}; if it is one, pass --task"
+        f"Transformers' models for {', '.join(dict.fromkeys(AUTO_CLASSES.values()))}; if it is "
+        "one, pass --task"
     )
 
 
-def stored_preprocessing(source: str, network: nn.Module) -> Preprocessing | None:
-    with quiet() as transformers:
+def read_processor(name: str, source: str, grey: bool = False) -> Processor | None:
+    with quiet(name) as transformers:
         try:
-            processor = transformers.AutoImageProcessor.from_pretrained(
-                source, trust_remote_code=False
-            )
+            inner = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
         except OSError:
             return None
-    processor.do_pad = False
-
-    def process(image: Image.Image) -> Tensor:
-        pixels: Tensor = processor(image, return_tensors="pt")["pixel_values"][0]
-        return pixels
-
-    resample = Image.Resampling(getattr(processor, "resample", None) or Image.Resampling.NEAREST)
-    found = preprocessing_of(process, resample.name.lower())
-    if isinstance(network, Logits) and swaps_red_and_blue(process):
-        network.bgr, found = True, replace(found, mean=found.mean[::-1], std=found.std[::-1])
-    return found
+    return Processor(inner, grey)
 
 
 @contextmanager

@@ -1,0 +1,75 @@
+"""What an ONNX graph tells of its outputs and its weights. onnxruntime shows neither."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import numpy_helper
+
+from m2a.models.heads import last_operations
+
+RESHAPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+
+
+class Graph:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = onnx.load(path, format="protobuf", load_external_data=False)
+        self.makers = {name: node for node in self.model.graph.node for name in node.output}
+
+    def has(self, operation: str) -> bool:
+        return any(node.op_type == operation for node in self.makers.values())
+
+    def last_operations(self, output: str) -> set[str]:
+        nothing = onnx.NodeProto()
+        return last_operations(
+            output,
+            lambda name: self.makers.get(name, nothing).op_type,
+            lambda name: self.makers.get(name, nothing).input,
+        )
+
+    def map_keys(self, output: str) -> list[int | str]:
+        """Of an output that is a dict for each frame, as scikit-learn and Core ML give."""
+        keys = self._maker(output).attribute[0]
+        return [*keys.ints, *(name.decode() for name in keys.strings)]
+
+    def quantisation(self, output: str) -> tuple[float, float] | None:
+        """The scale and the zero point of an output of bytes."""
+        node = self._maker(output)
+        if node.op_type == "QuantizeLinear":
+            names = node.input[1:3]
+        elif node.op_type.startswith("QLinear") or node.op_type == "QGemm":
+            names = node.input[6:8] if node.op_type == "QLinearConv" else node.input[-2:]
+        else:
+            return None
+        scale, zero, *_ = [*(self._constant(name) for name in names if name), 0.0]
+        return None if scale is None or zero is None else (scale, zero)
+
+    @property
+    def weight_files(self) -> list[Path]:
+        entries = (entry for tensor in _tensors(self.model) for entry in tensor.external_data)
+        names = {entry.value for entry in entries if entry.key == "location"}
+        return [self.path.parent / name for name in sorted(names)]
+
+    def _maker(self, name: str) -> onnx.NodeProto:
+        node = self.makers.get(name, onnx.NodeProto())
+        return self._maker(node.input[0]) if node.op_type in RESHAPING else node
+
+    def _constant(self, name: str) -> float | None:
+        found = [tensor for tensor in self.model.graph.initializer if tensor.name == name]
+        if (node := self._maker(name)).op_type == "Constant":
+            found = list(_tensors(node))
+        values = [numpy_helper.to_array(tensor, str(self.path.parent)) for tensor in found]
+        return values[0].item() if values and values[0].size == 1 else None
+
+
+def _tensors(part: Any) -> Iterator[onnx.TensorProto]:
+    """At any depth, since constants, branches and functions may hold weights too."""
+    if isinstance(part, onnx.TensorProto):
+        yield part
+        return
+    for field, value in part.ListFields():
+        if field.message_type:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                yield from _tensors(inner)
