@@ -1,7 +1,11 @@
 """Data that comes as a zip."""
 
+import re
+import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from m2a.data.files import entries
@@ -9,6 +13,19 @@ from m2a.errors import DataError
 
 MOST_BYTES = 8 << 30  # unpacked
 MOST_FILES = 200_000
+SCRATCH = "m2a-unpacked-"
+
+
+@contextmanager
+def unpacking(data: Path) -> Iterator[Path]:
+    """A zip's content, for as long as the block lasts."""
+    with tempfile.TemporaryDirectory(prefix=SCRATCH) as scratch:
+        yield unpacked(data, Path(scratch))
+
+
+def without_scratch(text: str) -> str:
+    """With an unpacked file's path from its zip's name on, which is the same in every run."""
+    return re.sub(re.escape(str(Path(tempfile.gettempdir(), SCRATCH))) + r"\w+/", "", text)
 
 
 def unpacked(data: Path, folder: Path) -> Path:

@@ -5,11 +5,20 @@ import re
 from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from unicodedata import normalize
 
-from m2a.data.files import entries, find_files, find_images, is_image, locate, subfolders
+from m2a.data.files import (
+    entries,
+    find_files,
+    find_images,
+    is_image,
+    key,
+    locate,
+    parent,
+    subfolders,
+)
 from m2a.data.split_names import split_in, split_named
 from m2a.data.tables import read_text
+from m2a.data.voc_layout import find_voc
 from m2a.data.yolo_classes import YAML, is_name_list
 from m2a.errors import DataError
 
@@ -27,14 +36,16 @@ class YoloSet:
     def name_folders(self) -> list[Path]:
         """Where the classes may be named: from here up to the data set's root, and no further."""
         folders = [self.labels, self.images]
+        if self.images.name.lower() == "data":
+            folders.append(parent(self.images))
         while _is_inner(Path(os.path.abspath(folders[-1])).name):
-            folders.append(_parent(folders[-1]))
+            folders.append(parent(folders[-1]))
         return folders
 
     def label_files(self) -> tuple[dict[Path, Path | None], list[Path]]:
         """Each image's label file, and the label files that are left over."""
-        texts = {_key(p, self.labels): p for p in find_files(self.labels) if _is_labels(p)}
-        files = {path: texts.get(_key(path, self.images)) for path in find_images(self.images)}
+        texts = {key(p, self.labels): p for p in find_files(self.labels) if _is_labels(p)}
+        files = {path: texts.get(key(path, self.images)) for path in find_images(self.images)}
         strays = sorted(set(texts.values()) - set(files.values()))
         return {path: files[path] for path in self.image_files()}, strays
 
@@ -54,7 +65,8 @@ def find_yolo(data: Path) -> YoloSet | None:
     if (labels := _mirror_of_images(data)) and _holds_labels(labels):
         return YoloSet(data, labels)
     exported = _cvat_folders(data)
-    only = exported if exported or list(folders) != ["images"] else [folders["images"]]
+    is_wrapped = list(folders) in (["images"], ["data"])  # the second is FiftyOne's
+    only = exported or (list(folders.values()) if is_wrapped else [])
     for folder in [data, *only] if len(only) == 1 else [data]:
         if CVAT_FOLDER.fullmatch(folder.name) or _has_labels_beside_images(folder):
             return YoloSet(folder, folder)
@@ -69,12 +81,12 @@ def find_coco(data: Path) -> list[Path]:
     files = [p for f in folders for p in entries(f) if p.suffix.lower() == ".json" and p.is_file()]
     # COCO's own keypoints have boxes too, but only of people.
     exported = [file for file in files if EXPORTED_JSON.fullmatch(file.name)]
-    own = _parent(data) / "annotations" / f"instances_{Path(os.path.abspath(data)).name}.json"
+    own = parent(data) / "annotations" / f"instances_{Path(os.path.abspath(data)).name}.json"
     return exported or list(filter(_looks_like_coco, files)) or ([own] if own.is_file() else [])
 
 
 def has_boxes(data: Path) -> bool:
-    return bool(find_coco(data) or find_yolo(data))
+    return bool(find_coco(data) or find_yolo(data) or find_voc(data))
 
 
 def box_splits(root: Path) -> dict[str, Path]:
@@ -91,7 +103,8 @@ def box_splits(root: Path) -> dict[str, Path]:
         splits = {split: path for split, path in reversed(named) if split}
         if len(splits) > 1:
             return {split: path for split, path in sorted(splits.items()) if has_boxes(path)}
-    return {}
+    voc = None if yolo or find_coco(root) else find_voc(root)
+    return voc.splits() if voc else {}
 
 
 def described_folder(data: Path) -> Path:
@@ -103,7 +116,8 @@ def _looks_like_coco(file: Path) -> bool:
     """Without parsing it, so that one that was cut short is reported and not passed over."""
     content = file.read_bytes() if os.access(file, os.R_OK) else b""
     is_cut = content.count(b"{") > content.count(b"}")
-    return b'"file_name"' in content and b'"images"' in content and (b'"bbox"' in content or is_cut)
+    has_shapes = b'"bbox"' in content or b'"segmentation"' in content
+    return b'"file_name"' in content and b'"images"' in content and (has_shapes or is_cut)
 
 
 def _cvat_folders(root: Path) -> list[Path]:
@@ -114,9 +128,9 @@ def _mirror_of_images(data: Path) -> Path | None:
     """labels/val for images/val, and val/labels for val/images."""
     whole = Path(os.path.abspath(data))
     if whole.name.lower() == "images":
-        root, split = _parent(data), ""
+        root, split = parent(data), ""
     elif whole.parent.name.lower() == "images":
-        root, split = _parent(_parent(data)), whole.name
+        root, split = parent(parent(data)), whole.name
     else:
         return None
     return next((f / split for f in subfolders(root) if f.name.lower() == "labels"), None)
@@ -140,14 +154,6 @@ def _is_labels(path: Path) -> bool:
 
 def _is_inner(name: str) -> bool:
     return bool(name.lower() == "images" or split_named(name) or CVAT_FOLDER.fullmatch(name))
-
-
-def _parent(folder: Path) -> Path:
-    return Path(os.path.normpath(folder / ".."))
-
-
-def _key(path: Path, under: Path) -> str:
-    return normalize("NFC", str(path.relative_to(under).with_suffix("")))
 
 
 def _listed(listing: Path, folder: Path, images: Container[Path]) -> list[Path]:

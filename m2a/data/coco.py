@@ -2,47 +2,41 @@
 
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
-from typing import Annotated
+from typing import Annotated, Any
 from unicodedata import normalize
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from m2a.data.boxes import Box, Boxes, Corners, Trimmer
-from m2a.data.files import Note, locate
+from m2a.data.boxes import Boxes
+from m2a.data.coco_shapes import Annotation, Entry
+from m2a.data.files import Note, first_of, locate
 from m2a.data.json_files import blaming, read_object
-from m2a.data.orientation import UPRIGHT, note_taken_as_upright, read_header, turn_upright
+from m2a.data.pixel_boxes import Drawing, PixelBox, as_shares, stated_size
+from m2a.data.tables import INVISIBLE
 from m2a.errors import DataError
-from m2a.images import QUARTER_TURNS
+
+ADVICE = "export it again as COCO JSON with boxes"
+CVAT_LICENCES = [{"name": "", "id": 0, "url": ""}]  # which it writes whatever the data
 
 
-class _Entry(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
-
-
-class _Image(_Entry):
+class _Image(Entry):
     id: str
     file_name: str
     width: Annotated[float, Field(ge=0)] | None = None
     height: Annotated[float, Field(ge=0)] | None = None
 
 
-class _Category(_Entry):
+class _Category(Entry):
     id: str
     name: Annotated[str, Field(min_length=1)]
     supercategory: str | None = None
 
 
-class _Annotation(_Entry):
-    image_id: str
-    category_id: str
-    bbox: tuple[float, float, float, float]  # left, top, width and height, in pixels
-    iscrowd: bool | None = None
-
-
-class _File(_Entry):
+class _File(Entry):
     images: list[_Image]
     categories: list[_Category]
-    annotations: list[_Annotation]
+    annotations: list[Annotation]
+    licenses: Any = None
 
 
 def read_coco(file: Path, note: Note) -> list[tuple[Path, Boxes]]:
@@ -51,25 +45,30 @@ def read_coco(file: Path, note: Note) -> list[tuple[Path, Boxes]]:
     names = _class_names(content)
     classes = tuple(dict.fromkeys(names.values()))
     by_image, folders = _by_image(file, content), _image_folders(file)
-    labelled, unsure, trimmer = [], [], Trimmer()
+    # COCO keeps masks for crowds. CVAT sets `iscrowd` on any mask, and a set is never all crowds.
+    has_no_crowds = content.licenses == CVAT_LICENCES or all(a.iscrowd for a in content.annotations)
+    drawings, single = [], []
     for image in content.images:
-        path = _find_image(file, image, folders)
-        size, orientation = read_header(path)
-        turn = _turn_needed(file, image, size, orientation)
-        if turn is None and by_image[image.id]:
-            unsure.append(path)
-        frame = (image.width, image.height) if image.width and image.height else size
-        boxes = []
-        # Without a size the image can't be read, and `readable` will say so.
-        for where, annotation in by_image[image.id] if frame else ():
-            corners = trimmer.trim(_shares(annotation, frame or (1, 1), where), where)
-            if corners:
-                upright = turn_upright(corners, turn or UPRIGHT)
-                boxes.append(Box(names[annotation.category_id], upright, bool(annotation.iscrowd)))
-        labelled.append((path, Boxes(tuple(boxes), classes)))
-    trimmer.report(note)
-    note_taken_as_upright(unsure, note)
-    return labelled
+        size = stated_size(image.width, image.height)
+        drawings.append(Drawing(_find_image(file, image, folders), file, size))
+        for where, annotation in by_image[image.id]:
+            with blaming(Path(where), ADVICE):
+                corners = annotation.corners(where, size)
+            crowd = _is_crowd(annotation, has_no_crowds)
+            if annotation.iscrowd and not crowd:
+                single.append(where)
+            drawings[-1].boxes.append(
+                PixelBox(where, names[annotation.category_id], corners, crowd)
+            )
+    if single:
+        note(f"taken as one object, since CVAT sets iscrowd on every mask: {first_of(single)}")
+    return as_shares(drawings, classes, note, may_stretch=True)
+
+
+def _is_crowd(annotation: Annotation, has_no_crowds: bool) -> bool:
+    if (cvat := annotation.attributes) and (cvat.iscrowd or cvat.is_crowd):
+        return True
+    return bool(annotation.iscrowd) and not (annotation.is_mask and (cvat or has_no_crowds))
 
 
 def coco_images(file: Path) -> list[Path]:
@@ -79,7 +78,7 @@ def coco_images(file: Path) -> list[Path]:
 
 def _parse(file: Path) -> _File:
     try:
-        with blaming(file, "export it again as COCO JSON with boxes"):
+        with blaming(file, ADVICE):
             content = _File.model_validate(read_object(file))
     except OSError as error:
         raise DataError(f"can't read {file}: {error.strerror}") from error
@@ -89,8 +88,6 @@ def _parse(file: Path) -> _File:
             if entry.id in seen:
                 raise DataError(f"{file}, {kind}.{place} repeats the id {entry.id}; renumber it")
             seen.add(entry.id)
-    if content.annotations and max(max(each.bbox) for each in content.annotations) <= 1:
-        raise DataError(f"{file} has no bbox value over 1; COCO's boxes are in pixels, not shares")
     return content
 
 
@@ -99,13 +96,13 @@ def _class_names(content: _File) -> dict[str, str]:
     used = {annotation.category_id for annotation in content.annotations}
     parents = {category.supercategory for category in content.categories}
     return {
-        category.id: normalize("NFC", category.name.strip())
+        category.id: normalize("NFC", INVISIBLE.sub("", category.name).strip())
         for category in content.categories
         if category.id in used or category.supercategory != "none" or category.name not in parents
     }
 
 
-def _by_image(file: Path, content: _File) -> dict[str, list[tuple[str, _Annotation]]]:
+def _by_image(file: Path, content: _File) -> dict[str, list[tuple[str, Annotation]]]:
     """Each image's annotations, with their places in the file."""
     images = {image.id for image in content.images}
     categories = {category.id for category in content.categories}
@@ -142,30 +139,3 @@ def _find_image(file: Path, image: _Image, folders: list[Path]) -> Path:
         f"{file} lists the image {image.file_name!r}, which isn't in "
         f"{' or '.join(map(str, folders))}; export the images with the labels"
     )
-
-
-def _turn_needed(
-    file: Path, image: _Image, size: tuple[int, int] | None, orientation: int
-) -> int | None:
-    """The orientation that puts the boxes upright, or None if the sizes can't tell."""
-    shapes = 0.0  # positive if both are wide or both are tall
-    if size and image.width and image.height:
-        shapes = (image.width - image.height) * (size[0] - size[1])
-    if orientation in QUARTER_TURNS and shapes:
-        return UPRIGHT if shapes > 0 else orientation
-    if size and shapes < 0 and (image.height, image.width) == size:
-        raise DataError(
-            f"{file} gives {image.file_name!r} as {size[1]}×{size[0]}, but it is {size[0]}×"
-            f"{size[1]}; it was turned or lost its EXIF after labelling, so export both again"
-        )
-    return UPRIGHT if orientation == UPRIGHT else None
-
-
-def _shares(annotation: _Annotation, frame: tuple[float, float], where: str) -> Corners:
-    (left, top, across, down), (width, height) = annotation.bbox, frame
-    if across < 0 or down < 0 or left > width or top > height:
-        raise DataError(
-            f"{where} has the bbox {list(annotation.bbox)}, which isn't a left, top, width and "
-            f"height in its {width:g}×{height:g} image"
-        )
-    return left / width, top / height, (left + across) / width, (top + down) / height

@@ -1,12 +1,16 @@
 """A data set's files as people keep them, and naming those that go unused."""
 
+import math
+import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from unicodedata import normalize
+
+from m2a.errors import DataError
 
 SUFFIXES = {
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff",
@@ -42,6 +46,22 @@ def subfolders(folder: Path) -> list[Path]:
     return [path for path in entries(folder) if path.is_dir()]
 
 
+def parent(folder: Path) -> Path:
+    """Also of `.`, and in the form that the user gave."""
+    return Path(os.path.normpath(folder / ".."))
+
+
+def key(path: Path, under: Path) -> str:
+    """What an image shares with its labels' file, in a folder that mirrors its own."""
+    return normalize("NFC", path.relative_to(under).with_suffix("").as_posix())
+
+
+def bare_name(name: str) -> str:
+    """Without an image's suffix, which some tools keep in the name of its labels' file."""
+    stem, suffix = os.path.splitext(name)
+    return stem if suffix.lower() in SUFFIXES else name
+
+
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and path.is_file()
 
@@ -55,6 +75,20 @@ def locate(folder: Path, listed: str) -> Path:
         spellings = [folder / part, *(folder / normalize(form, part) for form in ("NFC", "NFD"))]
         folder = next((spelling for spelling in spellings if spelling.exists()), spellings[0])
     return folder
+
+
+def read_number(word: str, where: str, example: str = "") -> float:
+    try:
+        value = float(word)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise DataError(f"{where} has {word[:40]!r}, which isn't a number{example}")
+    return value
+
+
+def first_of(places: Sequence[object]) -> str:
+    return f"{places[0]} and {len(places) - 1:,} more" if len(places) > 1 else str(places[0])
 
 
 def note_left_out(paths: Iterable[Path], why: str, note: Note) -> None:

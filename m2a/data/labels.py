@@ -15,6 +15,20 @@ def class_key(name: str) -> str:
     return normalize("NFD", normalize("NFD", name).casefold())
 
 
+class Spellings:
+    """Gives each class its first spelling, so that "Cod" and "cod" are one."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, str] = {}
+
+    def of(self, name: str) -> str:
+        return self._first.setdefault(class_key(name), name)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._first.values())
+
+
 def match_labels(names: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
     """Each name's class, found by label, by one of a label's synonyms, by wnid or by index."""
     names = sorted(set(names))

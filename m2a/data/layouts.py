@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from m2a.data.box_layouts import box_splits, described_folder, has_boxes
-from m2a.data.files import Note, entries, is_image, note_left_out, note_once, subfolders
+from m2a.data.files import Note, entries, find_files, is_image, note_left_out, note_once, subfolders
+from m2a.data.label_tables import find_table
 from m2a.data.review_export import is_export
 from m2a.data.split_names import SPLITS as SPLITS
 from m2a.errors import DataError
 
 MASK_FOLDERS = ("masks", "labels", "annotations")
+LABEL_SUFFIXES = (".json", ".jsonl", ".xml", ".txt", ".csv", ".tfrecord")
 
 
 def images_and_masks(data: Path) -> tuple[Path, Path] | None:
@@ -34,18 +36,19 @@ def find_splits(data: Path, note: Note = note_once) -> dict[str, Path]:
     folders = subfolders(pair[0] if pair else data)
     named = [folder for folder in folders if folder.name.lower() in SPLITS]
     # A lone `train` or `valid` among other folders is a class.
-    is_whole = named == folders and any(subfolders(f) or has_boxes(f) for f in named)
+    is_whole = named == folders and any(subfolders(f) or _has_label_files(f) for f in named)
     if len(named) < 2 and not is_whole:
         return {}
     splits: dict[str, Path] = {}
     for folder in filter(_is_labelled, named):
         splits.setdefault(SPLITS[folder.name.lower()], folder)
     if not splits:
-        if pair or len(named) < len(folders) / 2 or has_boxes(data):
+        if pair or len(named) < len(folders) / 2 or _has_label_files(data):
             return {}
         raise DataError(
             f"{data} holds the splits {', '.join(folder.name for folder in named)}, but no labels "
-            "in them; put a folder for each class in each, or give a CSV of path,label"
+            f"in them{unread_labels(named[0])}; put a folder for each class in each, or give "
+            "a CSV of path,label, or boxes as COCO JSON, YOLO or Pascal VOC"
         )
     unused = [p for p in entries(named[0].parent) if p.is_dir() or is_image(p)]
     note_left_out((p for p in unused if p not in splits.values()), "not a labelled split", note)
@@ -65,6 +68,13 @@ def choose_split(
     return chosen
 
 
+def unread_labels(folder: Path) -> str:
+    """For a message: a file that may hold labels in a format that isn't read."""
+    files = (p for p in find_files(folder) if p.suffix.lower() in LABEL_SUFFIXES)
+    file = next((p for p in files if not p.name.lower().startswith(("readme", "licen"))), None)
+    return f" (the format of {file} isn't one that is read)" if file else ""
+
+
 def check_class_folder(folder: Path, note: Note) -> None:
     """Catch a folder of whole data sets, whose names would be learned as classes."""
     if images_and_masks(folder):
@@ -77,7 +87,11 @@ def _is_labelled(split: Path) -> bool:
     if pair := images_and_masks(split):
         return _has_images(pair[1])
     classes = (folder for folder in subfolders(split) if folder.name.lower() != "images")
-    return any(map(_has_images, classes)) or has_boxes(split)
+    return any(map(_has_images, classes)) or _has_label_files(split)
+
+
+def _has_label_files(folder: Path) -> bool:
+    return has_boxes(folder) or bool(find_table(folder))
 
 
 def _is_under_images(data: Path) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import ExifTags, Image
 
 from m2a.data.boxes import Corners
-from m2a.data.files import Note
+from m2a.data.files import Note, first_of
 from m2a.images import QUARTER_TURNS
 
 UPRIGHT = 1
@@ -41,8 +41,7 @@ def turn_upright(corners: Corners, orientation: int) -> Corners:
 
 def note_taken_as_upright(paths: Sequence[Path], note: Note) -> None:
     if paths:
-        more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
         note(
             "turned by EXIF, with labels that don't say which way up they were drawn, so taken as "
-            f"drawn upright: {paths[0]}{more}"
+            f"drawn upright: {first_of(paths)}"
         )

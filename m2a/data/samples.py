@@ -1,7 +1,7 @@
-"""Finding labelled frames: class folders, a `path,label` CSV, or images with masks or boxes."""
+"""Finding labelled frames: class folders, a CSV, or images with masks or boxes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unicodedata import normalize
 
@@ -9,15 +9,29 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from m2a.data.box_layouts import find_coco, find_yolo
+from m2a.data.box_layouts import described_folder, find_coco, find_yolo
 from m2a.data.boxes import Boxes
 from m2a.data.coco import coco_images, read_coco
-from m2a.data.files import Note, entries, find_files, is_image, locate, note_left_out, note_once
+from m2a.data.files import (
+    Note,
+    bare_name,
+    entries,
+    find_files,
+    first_of,
+    is_image,
+    key,
+    note_left_out,
+    note_once,
+    subfolders,
+)
 from m2a.data.files import find_images as find_images
-from m2a.data.labels import class_key
-from m2a.data.layouts import check_class_folder, choose_split, images_and_masks
+from m2a.data.label_tables import find_table, listed_in_table, read_labels
+from m2a.data.layouts import check_class_folder, choose_split, images_and_masks, unread_labels
 from m2a.data.review_export import is_export, read_export
-from m2a.data.tables import read_list, read_table
+from m2a.data.tables import read_list
+from m2a.data.tags import Tags
+from m2a.data.voc import read_voc
+from m2a.data.voc_layout import IMAGE_FOLDERS, MASK_FOLDERS, VocSet, find_voc
 from m2a.data.yolo import read_yolo
 from m2a.errors import DataError, ImageError
 from m2a.images import FORMATS, read_image
@@ -74,8 +88,9 @@ class Mask:
 @dataclass(frozen=True)
 class Sample:
     path: Path
-    truth: str | Mask | Boxes  # a string is a class's name
+    truth: str | Tags | Mask | Boxes  # a string is a class's name
     columns: dict[str, str] = field(default_factory=dict)
+    classes: tuple[str, ...] = ()  # those that it was chosen from, if its data lists them
 
 
 def find_samples(data: Path, note: Note = note_once) -> list[Sample]:
@@ -86,34 +101,43 @@ def find_samples(data: Path, note: Note = note_once) -> list[Sample]:
     if not data.exists():
         raise DataError(f"{data} doesn't exist")
     data = choose_split(data, note=note)
-    if is_export(data):
+    if is_export(data) and not find_table(data):
         labelled = read_export(data)
         samples = [Sample(path, label, {"folder": str(path.parent)}) for path, label in labelled]
     elif data.is_dir() and (folders := images_and_masks(data)):
         samples = _from_masks(*folders, note)
     elif (boxed := _find_boxes(data, note)) is not None:
         samples = [Sample(path, boxes, {"folder": str(path.parent)}) for path, boxes in boxed]
-    elif data.is_file():
-        samples = _from_carla_list(data) if _is_carla_list(data) else _from_csv(data)
+    elif voc := find_voc(data):
+        samples = _from_voc_masks(voc, note)
+    elif data.is_file() and _is_carla_list(data):
+        samples = _from_carla_list(data)
+    elif table := find_table(data):
+        samples = _from_table(table, note)
     else:
         samples = _from_class_folders(data, note)
     if not samples:
+        unread = "" if find_table(data) else unread_labels(data)
         raise DataError(
-            f"no labelled images in {data}; give a folder of class folders, a CSV of path,label, "
-            "a folder with images/ and masks/, or boxes as COCO JSON or a YOLO folder"
+            f"no labelled images in {data}{unread}; give a "
+            "folder of class folders, a CSV of path,label, a folder with images/ and masks/, or "
+            "boxes as COCO JSON, YOLO or Pascal VOC"
         )
     return samples
 
 
-def listed_images(listing: Path) -> list[Path]:
-    """The images that a CSV, a COCO file or a list names, with or without labels."""
-    if find_coco(listing):
-        return coco_images(listing)
-    if yolo := find_yolo(listing):
-        return yolo.image_files()
-    if _is_carla_list(listing):
-        return [sample.path for sample in _from_carla_list(listing)]
-    return [locate(listing.parent, row["path"]) for row in read_table(listing, ["path"])]
+def listed_images(data: Path) -> list[Path]:
+    """The frames of a folder, or those that a CSV, a COCO file or a list names. Labels or not."""
+    data = described_folder(data)
+    if data.is_dir():
+        return _images_but_masks(data)
+    if find_coco(data):
+        return coco_images(data)
+    if boxed := find_voc(data) or find_yolo(data):
+        return boxed.image_files()
+    if _is_carla_list(data):
+        return [sample.path for sample in _from_carla_list(data)]
+    return listed_in_table(data)
 
 
 def readable(
@@ -150,12 +174,27 @@ def _find_boxes(data: Path, note: Note) -> list[tuple[Path, Boxes]] | None:
         raise DataError(f"{data} holds {len(files)} COCO files; give one, such as {files[0]}")
     if files:
         return read_coco(files[0], note)
-    yolo = find_yolo(data)
-    return read_yolo(yolo, note) if yolo else None
+    if yolo := find_yolo(data):
+        return read_yolo(yolo, note)
+    voc = find_voc(data)
+    return read_voc(voc, note) if voc and not voc.has_masks else None
+
+
+def _images_but_masks(data: Path) -> list[Path]:
+    pairs = filter(None, map(images_and_masks, [data, *filter(Path.is_dir, data.iterdir())]))
+    masks = [folder for _, folder in pairs]
+    return [
+        path
+        for path in find_images(data)
+        if not any(map(path.is_relative_to, masks))
+        and not any(part.lower() in MASK_FOLDERS for part in path.relative_to(data).parts)
+    ]
 
 
 def _from_class_folders(data: Path, note: Note) -> list[Sample]:
     samples, others, loose = [], [], []
+    if _holds_only_frames(data):
+        return []
     for entry in entries(data):
         if not entry.is_dir():
             loose.append(entry)
@@ -172,21 +211,34 @@ def _from_class_folders(data: Path, note: Note) -> list[Sample]:
     return samples
 
 
-def _from_csv(table: Path) -> list[Sample]:
-    spellings: dict[str, str] = {}  # "Cod" and "cod" are one class
-    samples = []
-    for row in read_table(table, ["path", "label"]):
-        path = locate(table.parent, row["path"])
-        row = {column: normalize("NFC", cell) for column, cell in row.items()}
-        label = spellings.setdefault(class_key(row["label"]), row["label"])
-        samples.append(Sample(path, label, {"folder": str(path.parent)} | row))
-    return samples
+def _holds_only_frames(data: Path) -> bool:
+    """Whether the only class would be `images`, as when its labels are in an unknown format."""
+    classes = (f.name.lower() for f in subfolders(data) if any(map(is_image, f.rglob("*"))))
+    return next(classes, "") in IMAGE_FOLDERS and not next(classes, None)
+
+
+def _from_table(table: Path, note: Note) -> list[Sample]:
+    """If every image has one tag, that is its class."""
+    rows = read_labels(table, note)
+    samples = [Sample(path, truth, {"folder": str(path.parent)} | row) for path, truth, row in rows]
+    single = [
+        replace(sample, truth=tags.names[0], classes=tags.classes)
+        for sample in samples
+        if isinstance(tags := sample.truth, Tags) and len(tags.names) == 1
+    ]
+    return single if len(single) == len(samples) else samples
+
+
+def _from_voc_masks(voc: VocSet, note: Note) -> list[Sample]:
+    """Only some of Pascal's images have masks."""
+    masks = voc.label_files()
+    pairs = [(path, masks.get(bare_name(key(path, voc.images)))) for path in voc.image_files()]
+    if bare := [path for path, mask in pairs if not mask]:
+        note(f"left out, as without a mask: {first_of(bare)}")
+    return [Sample(p, Mask(mask), {"folder": str(p.parent)}) for p, mask in pairs if mask]
 
 
 def _from_masks(images: Path, masks: Path, note: Note) -> list[Sample]:
-    def key(path: Path, under: Path) -> str:
-        return normalize("NFC", str(path.relative_to(under).with_suffix("")))
-
     files = find_files(images) + find_files(masks)
     note_left_out((path for path in files if not is_image(path)), NOT_READ, note)
     all_masks = find_images(masks)

@@ -40,3 +40,36 @@ class Tally:
         self, part: NDArray[np.int64], whole: NDArray[np.int64]
     ) -> dict[int, float]:
         return {int(i): float(100 * part[i] / whole[i]) for i in np.flatnonzero(self.true)}
+
+
+class TagTally(Tally):
+    """For a 0 or a 1 for each class. A frame is right only if all of them are."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__(classes)
+        self.frames = np.zeros(2, np.int64)  # those that are right, and those that are wrong
+
+    def add(self, truth: ArrayLike, predicted: ArrayLike) -> None:
+        true, found = (np.reshape(tags, (-1, len(self.true))) > 0 for tags in (truth, predicted))
+        self.right += (true & found).sum(0)
+        self.true += true.sum(0)
+        self.predicted += found.sum(0)
+        self.frames += np.bincount((true != found).any(1), minlength=2)
+
+    @property
+    def error(self) -> float:
+        return float(100 * self.frames[1] / max(self.frames.sum(), 1))
+
+    @property
+    def class_precisions(self) -> dict[int, float]:
+        """Of the classes that were answered."""
+        return _percents(self.right, self.predicted)
+
+    @property
+    def class_f1s(self) -> dict[int, float]:
+        """Of the classes that were true or answered."""
+        return _percents(2 * self.right, self.true + self.predicted)
+
+
+def _percents(part: NDArray[np.int64], whole: NDArray[np.int64]) -> dict[int, float]:
+    return {int(i): float(100 * part[i] / whole[i]) for i in np.flatnonzero(whole)}

@@ -3,7 +3,8 @@
 import csv
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
 
@@ -11,8 +12,26 @@ from m2a.errors import DataError
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
+LONGEST_HEADER = 130_000  # just under the `csv` module's limit for a cell
 # Terminals' colour codes, the NULs of fixed-width exports, zero-width spaces, joined files' marks.
 INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\u200b\ufeff]")
+FLAGS = {"false": False, "no": False, "true": True, "yes": True}
+
+
+@dataclass(frozen=True)
+class Table:
+    file: Path
+    titles: list[str]  # of the columns, as written
+    names: list[str]  # the same in lower case, or as the reader spells them
+    rows: list[tuple[str, list[str]]]  # each with its place in the file, and a cell for each column
+
+    def filled(self, required: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
+        """The rows by column, with their places."""
+        for where, cells in self.rows:
+            row = dict(zip(self.names, cells, strict=True))
+            if empty := [column for column in required if not row[column]]:
+                raise DataError(f"{where} has no {empty[0]}; fill it in or remove the line")
+            yield where, row
 
 
 def read_text(path: Path) -> str:
@@ -29,6 +48,13 @@ def read_list(path: Path) -> list[str]:
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
+def read_flag(text: str) -> bool | None:
+    try:
+        return {0.0: False, 1.0: True}.get(float(text.replace(",", ".")))
+    except ValueError:
+        return FLAGS.get(text.lower())
+
+
 def read_table(
     path: Path, required: Sequence[str], optional: Sequence[str] | None = None
 ) -> list[dict[str, str]]:
@@ -36,24 +62,14 @@ def read_table(
 
     With `optional`, those are the only other columns that the caller reads, so the rest are named.
     """
-    lines = StringIO(read_text(path)).readlines()
     known = [*required, *(optional or ())]
-    start, separator, header = _find_header(path, lines, required, known)
-    rows, filled = [], set[int]()
-    for number, cells in _records(path, lines, start + 1, separator):
-        if not any(cells) or _column_names(cells, known) == header:
-            continue
-        where = f"{path}, line {number}"
-        if any(cells[len(header) :]):
-            raise DataError(f"{where} has more cells than the header; quote any {separator!r}")
-        row = dict(zip(header, cells + [""] * len(header), strict=False))
-        if empty := [column for column in required if not row[column]]:
-            raise DataError(f"{where} has no {empty[0]}; fill it in or remove the line")
-        if broken := [column for column in known if "\n" in row.get(column, "")]:
-            raise DataError(f"{where} has a line break in its {broken[0]}; check its quotes")
-        rows.append(row)
-        filled |= {place for place, cell in enumerate(cells) if cell}
-    ignored = [header[n] or f"column {n + 1}" for n in sorted(filled) if header[n] not in known]
+    table = read_rows(path, known, lambda names: set(required) <= set(names), ", ".join(required))
+    rows = [row for _, row in table.filled(required)]
+    ignored = [
+        name or f"column {place + 1}"
+        for place, name in enumerate(table.names)
+        if name not in known and any(cells[place] for _, cells in table.rows)
+    ]
     if optional is not None and ignored:
         _warn(
             f"{path}: ignoring {', '.join(map(repr, ignored))}; the columns are {', '.join(known)}"
@@ -61,20 +77,45 @@ def read_table(
     return rows
 
 
+def read_rows(
+    path: Path, known: Sequence[str], is_header: Callable[[Sequence[str]], bool], needs: str
+) -> Table:
+    """`needs` tells the user which columns make a header."""
+    lines = StringIO(read_text(path)).readlines()
+    if not (found := _find_header(lines, lambda cells: is_header(_column_names(cells, known)))):
+        raise DataError(f"{path} needs a header line with the columns {needs}")
+    start, separator, titles = found
+    header, rows = _column_names(titles, known), []
+    if twice := [column for column in known if header.count(column) > 1]:
+        raise DataError(f"{path} has two columns named {twice[0]}; rename one")
+    for number, cells in _records(path, lines, start + 1, separator):
+        if not any(cells) or _is_repeated(header, cells, known):
+            continue
+        where = f"{path}, line {number}"
+        if any(cells[len(header) :]):
+            raise DataError(f"{where} has more cells than the header; quote any {separator!r}")
+        cells = (cells + [""] * len(header))[: len(header)]
+        broken = (name for name, cell in zip(header, cells, strict=True) if "\n" in cell)
+        if column := next((name for name in broken if name in known), None):
+            raise DataError(f"{where} has a line break in its {column}; check its quotes")
+        rows.append((where, cells))
+    return Table(path, titles, header, rows)
+
+
 def _find_header(
-    path: Path, lines: list[str], required: Sequence[str], known: Sequence[str]
-) -> tuple[int, str, list[str]]:
+    lines: list[str], is_header: Callable[[Sequence[str]], bool]
+) -> tuple[int, str, list[str]] | None:
     for number, line in enumerate(lines[:HEADER_WITHIN_LINES]):
         for separator in SEPARATORS:
-            cells = next(
-                csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []
-            )
-            header = _column_names(cells, known)
-            if set(required) <= set(header):
-                if twice := [column for column in known if header.count(column) > 1]:
-                    raise DataError(f"{path} has two columns named {twice[0]}; rename one")
-                return number, separator, header
-    raise DataError(f"{path} needs a header line with the columns {', '.join(required)}")
+            reader = csv.reader([line[:LONGEST_HEADER]], delimiter=separator, skipinitialspace=True)
+            if is_header(cells := next(reader, [])):
+                return number, separator, [cell.strip() for cell in cells]
+    return None
+
+
+def _is_repeated(header: list[str], cells: list[str], known: Sequence[str]) -> bool:
+    """As where files were joined. The first cell spares most rows the rest."""
+    return all(_column_names(cells[:end], known) == header[:end] for end in (1, None))
 
 
 def _column_names(cells: Sequence[str], known: Sequence[str]) -> list[str]:

@@ -1,18 +1,18 @@
 """Boxes in YOLO's text files: a line for each, of its class, centre and size as shares."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 
 from m2a.data.box_layouts import YoloSet
 from m2a.data.boxes import Box, Boxes, Corners, Trimmer
-from m2a.data.files import Note, note_left_out
+from m2a.data.files import Note, first_of, note_left_out, read_number
 from m2a.data.orientation import UPRIGHT, note_taken_as_upright, read_header
 from m2a.data.tables import read_text
 from m2a.data.yolo_classes import MOST_CLASSES, Classes, find_classes
+from m2a.data.yolo_shapes import Line, read_shapes
 from m2a.errors import DataError
 
-FARTHEST = 1.5  # a share beyond this is no slip of the hand
+EXAMPLE = "; a line is like 0 0.5 0.5 0.2 0.1"
 
 
 def read_yolo(data: YoloSet, note: Note) -> list[tuple[Path, Boxes]]:
@@ -23,9 +23,13 @@ def read_yolo(data: YoloSet, note: Note) -> list[tuple[Path, Boxes]]:
     if files and not any(files.values()):
         raise DataError(f"no image in {data.images} has a .txt of the same name in {data.labels}")
     if bare := [path for path, file in files.items() if not file]:
-        more = f" and {len(bare) - 1:,} more" if len(bare) > 1 else ""
-        note(f"taken to show no objects, as without a label file: {bare[0]}{more}")
-    found = {path: list(_read(f, classes, trimmer)) if f else [] for path, f in files.items()}
+        note(f"taken to show no objects, as without a label file: {first_of(bare)}")
+    lines = [(path, *line) for path, f in files.items() if f for line in _read(f, classes)]
+    shapes = read_shapes([line for _, _, line in lines], classes.has_keypoints, note)
+    found: dict[Path, list[tuple[int, Corners]]] = {path: [] for path in files}
+    for (path, index, line), corners in zip(lines, shapes, strict=True):
+        if trimmed := trimmer.trim(corners, line.where):
+            found[path].append((index, trimmed))
     trimmer.report(note)
     turned = [path for path, boxes in found.items() if boxes and read_header(path)[1] != UPRIGHT]
     note_taken_as_upright(turned, note)
@@ -38,28 +42,14 @@ def read_yolo(data: YoloSet, note: Note) -> list[tuple[Path, Boxes]]:
     ]
 
 
-def _read(file: Path, classes: Classes, trimmer: Trimmer) -> Iterator[tuple[int, Corners]]:
+def _read(file: Path, classes: Classes) -> Iterator[tuple[int, Line]]:
     for number, line in enumerate(read_text(file).splitlines(), 1):
         if not (words := line.split("#")[0].split()):
             continue
         where = f"{file}, line {number}"
-        index, *values = (_number(word, where) for word in words)
-        corners = _corners(values[:4] if classes.has_keypoints else values, where)
+        index, *values = (read_number(word, where, EXAMPLE) for word in words)
         _check_class(index, classes, where)
-        if trimmed := trimmer.trim(corners, where):
-            yield int(index), trimmed
-
-
-def _number(word: str, where: str) -> float:
-    try:
-        value = float(word)
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise DataError(
-            f"{where} has {word[:40]!r}, which isn't a number; a line is like 0 0.5 0.5 0.2 0.1"
-        )
-    return value
+        yield int(index), Line(where, values)
 
 
 def _check_class(index: float, classes: Classes, where: str) -> None:
@@ -70,24 +60,3 @@ def _check_class(index: float, classes: Classes, where: str) -> None:
             f"{where} has the class {index:g}, but {classes.file} names only 0 to "
             f"{len(classes.names) - 1}"
         )
-
-
-def _corners(values: list[float], where: str) -> Corners:
-    if len(values) == 5:
-        values = values[:4]  # the fifth is a confidence, or a track's number
-    if len(values) < 4 or len(values) % 2:
-        raise DataError(
-            f"{where} has {len(values)} numbers after the class; a box has 4, and a polygon has "
-            "an x and a y for each corner"
-        )
-    if (farthest := max(values, key=abs)) > FARTHEST or farthest < -FARTHEST:
-        raise DataError(
-            f"{where} has {farthest:g}, which looks like pixels; divide by the image's width and "
-            "height, since YOLO's values are shares from 0 to 1"
-        )
-    if len(values) > 4:
-        return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-    x, y, width, height = values
-    if width < 0 or height < 0:
-        raise DataError(f"{where} has a negative size; a box is its centre, width and height")
-    return x - width / 2, y - height / 2, x + width / 2, y + height / 2

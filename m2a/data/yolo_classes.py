@@ -1,7 +1,7 @@
 """The names of a YOLO data set's classes, from its data.yaml or its list of names."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -25,15 +25,18 @@ class Classes:
 
 def find_classes(folders: Iterable[Path]) -> Classes:
     """From the first folder that names any."""
+    has_keypoints = False
     for folder in folders:
         files = sorted(filter(Path.is_file, entries(folder)), key=lambda f: f.stem != "data")
         for file in files:
             if file.suffix.lower() in YAML and (classes := _from_yaml(file)):
-                return classes
+                has_keypoints |= classes.has_keypoints
+                if classes.names:
+                    return replace(classes, has_keypoints=has_keypoints)
         for file in filter(is_name_list, files):
             if names := read_list(file):
-                return Classes(tuple(normalize("NFC", name) for name in names), file)
-    return Classes()
+                return Classes(tuple(normalize("NFC", name) for name in names), file, has_keypoints)
+    return Classes(has_keypoints=has_keypoints)
 
 
 def is_name_list(file: Path) -> bool:
@@ -42,7 +45,7 @@ def is_name_list(file: Path) -> bool:
 
 def _from_yaml(file: Path) -> Classes | None:
     text = read_text(file)
-    if "names" not in text:
+    if "names" not in text and "kpt_shape" not in text:
         return None
     try:
         content = yaml.safe_load(text)
@@ -51,9 +54,10 @@ def _from_yaml(file: Path) -> Classes | None:
         where = f"{file}, line {mark.line + 1}" if mark else file
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
         raise DataError(f"{where} isn't valid YAML: {problem}") from error
-    if not isinstance(content, dict) or "names" not in content:
+    if not isinstance(content, dict):
         return None
-    return Classes(_names(file, content["names"]), file, "kpt_shape" in content)
+    names = _names(file, content["names"]) if "names" in content else ()
+    return Classes(names, file, "kpt_shape" in content)
 
 
 def _names(file: Path, listed: Any) -> tuple[str, ...]:

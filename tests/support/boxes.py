@@ -1,4 +1,4 @@
-"""Frames of coloured rectangles, and their labels in the two formats."""
+"""Frames of coloured rectangles, and their labels in the usual formats."""
 
 import json
 from random import Random
@@ -10,6 +10,7 @@ from tests.support.scenes import scene
 CLASSES = ("cod", "sea bass", "tench")
 COLOURS = ("red", "lime", "blue")
 SIZE = (64, 48)
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def objects(number):
@@ -75,3 +76,28 @@ def write_coco(file, images, numbers=range(8), name="{}.png"):
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(json.dumps(coco({number: objects(number) for number in numbers}, name=name)))
     return file
+
+
+def voc_object(name, corners, more=""):
+    box = "".join(f"<{tag}>{value}</{tag}>" for tag, value in zip(CORNERS, corners, strict=True))
+    return f"<object><name>{name}</name>{more}<bndbox>{box}</bndbox></object>"
+
+
+def voc(content, size=SIZE):
+    stated = f"<size><width>{size[0]}</width><height>{size[1]}</height></size>"
+    return f"<annotation>{stated}{content}</annotation>"
+
+
+def write_voc(images, labels, numbers=range(8), added=(1, 1, 0, 0), header=""):
+    """`added` turns edges into the writer's numbers. By default they are Pascal's."""
+    write_frames(images, numbers)
+    labels.mkdir(parents=True, exist_ok=True)
+    for number in numbers:
+        found = (
+            voc_object(
+                CLASSES[index],
+                [round(s * side) + n for s, side, n in zip(corners, SIZE * 2, added, strict=True)],
+            )
+            for index, corners in objects(number)
+        )
+        (labels / f"{number}.xml").write_text(voc(header + "".join(found)))

@@ -1,0 +1,125 @@
+"""Boxes that were drawn in pixels, as shares of the upright frame."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from m2a.data.boxes import Box, Boxes, Corners, Trimmer
+from m2a.data.files import Note, first_of
+from m2a.data.orientation import UPRIGHT, note_taken_as_upright, read_header, turn_upright
+from m2a.errors import DataError
+from m2a.images import QUARTER_TURNS
+
+Size = tuple[float, float]
+ROUNDING = 2  # pixels, by which a resized image may miss its old shape
+
+
+@dataclass(frozen=True)
+class PixelBox:
+    where: str  # in its file
+    label: str
+    corners: Corners  # in pixels
+    crowd: bool = False
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """An image, and what was drawn on it."""
+
+    image: Path
+    file: Path
+    size: Size | None  # as the file gives it
+    boxes: list[PixelBox] = field(default_factory=list)
+
+
+def stated_size(width: float | None, height: float | None) -> Size | None:
+    """Tools that couldn't open an image write a size of 0."""
+    return (width, height) if width and height and width > 0 and height > 0 else None
+
+
+def turned(corners: Corners, radians: float) -> Corners:
+    """The upright box around one that is turned about its centre."""
+    left, top, right, bottom = corners
+    cos, sin = abs(math.cos(radians)), abs(math.sin(radians))
+    x, y, across, down = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+    across, down = round(across * cos + down * sin, 6), round(across * sin + down * cos, 6)
+    return x - across / 2, y - down / 2, x + across / 2, y + down / 2
+
+
+def as_shares(
+    drawings: Sequence[Drawing], classes: tuple[str, ...], note: Note, *, may_stretch: bool = False
+) -> list[tuple[Path, Boxes]]:
+    """An image of another size than stated was resized: with `may_stretch`, to any shape."""
+    _check_pixels([box for drawing in drawings for box in drawing.boxes])
+    labelled, unsure, resized, trimmer = [], [], [], Trimmer()
+    for drawing in drawings:
+        size, orientation = read_header(drawing.image)
+        frame, boxes = drawing.size or size, []
+        # Without a size the image can't be read, and `readable` will say so.
+        if frame and drawing.boxes:
+            turn = _turn_needed(drawing, size, orientation)
+            if turn is None:
+                unsure.append(drawing.image)
+            if size and (upright := frame[::-1] if turn in QUARTER_TURNS else frame) != size:
+                if not may_stretch:
+                    _check_shape(drawing, upright, size)
+                resized.append(drawing.image)
+            for box in drawing.boxes:
+                if corners := trimmer.trim(_shares(box, frame), box.where):
+                    boxes.append(Box(box.label, turn_upright(corners, turn or UPRIGHT), box.crowd))
+        labelled.append((drawing.image, Boxes(tuple(boxes), classes)))
+    trimmer.report(note)
+    note_taken_as_upright(unsure, note)
+    if resized:
+        note(f"of another size than labelled, so its boxes are scaled to fit: {first_of(resized)}")
+    return labelled
+
+
+def _check_pixels(boxes: Sequence[PixelBox]) -> None:
+    if boxes and all(b.corners[2] - max(b.corners[0], 0) <= 1 >= max(b.corners[:2]) for b in boxes):
+        raise DataError(
+            f"{boxes[0].where} and all other boxes have no value over 1; they must be in pixels, "
+            "not shares"
+        )
+
+
+def _turn_needed(drawing: Drawing, size: Size | None, orientation: int) -> int | None:
+    """The orientation that puts the boxes upright, or None if the sizes can't tell."""
+    shapes = 0.0  # positive if both are wide or both are tall
+    if size and drawing.size:
+        shapes = (drawing.size[0] - drawing.size[1]) * (size[0] - size[1])
+    if orientation in QUARTER_TURNS and shapes:
+        return UPRIGHT if shapes > 0 else orientation
+    if size and shapes < 0 and drawing.size == size[::-1]:
+        raise DataError(
+            f"{_disagreement(drawing, size)}; it was turned or lost its EXIF after labelling, so "
+            "export both again"
+        )
+    return UPRIGHT if orientation == UPRIGHT else None
+
+
+def _check_shape(drawing: Drawing, stated: Size, size: Size) -> None:
+    if abs(stated[0] * size[1] - stated[1] * size[0]) > ROUNDING * max(*stated, *size):
+        raise DataError(
+            f"{_disagreement(drawing, size)}; if the boxes fit the image as it is, correct the "
+            "size there, and otherwise export both again"
+        )
+
+
+def _disagreement(drawing: Drawing, size: Size) -> str:
+    width, height = drawing.size or size
+    return (
+        f"{drawing.file} gives the size of {drawing.image.name!r} as {width:g}×{height:g}, but it "
+        f"is {size[0]}×{size[1]}"
+    )
+
+
+def _shares(box: PixelBox, frame: Size) -> Corners:
+    (left, top, right, bottom), (width, height) = box.corners, frame
+    if not (left <= right < math.inf and top <= bottom < math.inf) or left > width or top > height:
+        raise DataError(
+            f"{box.where} has the bbox from ({left:g}, {top:g}) to ({right:g}, {bottom:g}), which "
+            f"isn't from top left to bottom right in its {width:g}×{height:g} image"
+        )
+    return left / width, top / height, right / width, bottom / height
