@@ -9,8 +9,10 @@ import numpy as np
 from evaluation.box_truth import NO_BOXES, ONLY_BOXES, TrueBoxes, is_detector
 from evaluation.client import RemoteStream
 from evaluation.protocols import Stage
+from evaluation.tag_truth import is_multi_label
 from m2a.data.box_scores import CLASS, CONFIDENCE, CROWD
 from m2a.data.boxes import BoxRows
+from m2a.data.samples import Mask
 from m2a.errors import DataError
 from m2a.images import read_image
 
@@ -54,6 +56,15 @@ class AnsweredBoxes(Answered):
         return float(abs(len(self.counted) - (self.truth[:, CROWD] == 0).sum()))
 
 
+@dataclass(frozen=True)
+class AnsweredTags(Answered):
+    """`truth` and `predicted` say of each class whether the frame has it."""
+
+    @property
+    def error(self) -> float:
+        return float(100 * (self.predicted != self.truth).any())
+
+
 class ClassReader:
     """For a class in each frame, or in each pixel."""
 
@@ -64,8 +75,25 @@ class ClassReader:
     def read(self, stage: Stage, place: int, sent: bytes, reply: Reply, served_by: str) -> Answered:
         if isinstance(truth := stage.frames[place].truth, TrueBoxes):
             raise DataError(ONLY_BOXES)
+        assert not isinstance(truth, tuple)  # tags were refused when the data was read
         pair = self._task.pair(truth, dict(reply), self._classes)
         return Answered(stage, place, *pair, reply["confidence"], served_by)
+
+
+class TagReader:
+    """A frame of one class has that one tag."""
+
+    def __init__(self, stream: RemoteStream) -> None:
+        self.query: dict[str, float] = {}
+        self._labels = np.array(stream.client.model["labels"])
+
+    def read(self, stage: Stage, place: int, sent: bytes, reply: Reply, served_by: str) -> Answered:
+        if isinstance(truth := stage.frames[place].truth, Mask | TrueBoxes):
+            raise DataError("a multi-label classifier is scored on tags, not on masks or boxes")
+        # By name on both sides, since a reply's tags are names, and two classes may share one.
+        names = self._labels[np.array(truth, int)], reply["tags"]
+        true, found = (np.isin(self._labels, each) for each in names)
+        return AnsweredTags(stage, place, true, found, reply["confidence"], served_by)
 
 
 class BoxReader:
@@ -88,7 +116,9 @@ class BoxReader:
         return AnsweredBoxes(stage, place, true, found, confidence, served_by, self._threshold)
 
 
-def reader_for(stream: RemoteStream) -> ClassReader | BoxReader:
+def reader_for(stream: RemoteStream) -> ClassReader | TagReader | BoxReader:
+    if is_multi_label(stream.client.model):
+        return TagReader(stream)
     return BoxReader(stream) if is_detector(stream.client.model) else ClassReader(stream)
 
 

@@ -80,7 +80,7 @@ def severities(domains: Domains, random: Random) -> list[Stage]:
 
 def by_class(frames: Sequence[Frame]) -> list[Frame]:
     if not all(isinstance(frame.truth, int) for frame in frames):
-        raise DataError("frames with masks or boxes have no class to be sorted by")
+        raise DataError("frames with tags, masks or boxes have no class to be sorted by")
     return sorted(frames, key=attrgetter("truth"))
 
 

@@ -29,6 +29,8 @@ class ClassDomainShape(DomainShape):
     mean_iou: Percent = 0
     class_iou: dict[str, Percent] = {}
     class_recall: dict[str, Percent] = {}
+    class_precision: dict[str, Percent] = {}
+    class_f1: dict[str, Percent] = {}
 
     @property
     def outline(self) -> Any:

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 from evaluation.box_truth import TrueBoxes
 from evaluation.corruptions import CORRUPTIONS
 from evaluation.download import Archive
+from evaluation.tag_truth import TrueTags
 from m2a.data.samples import Mask
 
 T = TypeVar("T")
-Truth = int | Mask | TrueBoxes
+Truth = int | TrueTags | Mask | TrueBoxes
 SAMPLE_SEED = 0  # every method and seed is scored on the same frames
 
 
@@ -39,6 +40,7 @@ class Selection:
     samples: int | None = None
     ids: Path | None = None
     detector: bool = False
+    multi_label: bool = False
 
 
 @dataclass(frozen=True)

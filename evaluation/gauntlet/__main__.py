@@ -16,8 +16,10 @@ from evaluation.gauntlet.streams import CONDITIONS, TRIALS, Footage
 from evaluation.play import AS_PUBLISHED
 from evaluation.protocols import Stage
 from evaluation.results import write_results
+from evaluation.tag_truth import is_multi_label
 from evaluation.variants import add_set_flag
 from m2a.cli import DEFAULT_URL, commas, errors_as_one_line, plain_console, positive
+from m2a.data.archives import unpacking, without_scratch
 from m2a.errors import DataError
 
 OVERALL_POINTS = 1  # above the frozen model, that a guarded stream may be
@@ -53,11 +55,21 @@ def parse_arguments() -> argparse.Namespace:
 @errors_as_one_line()
 def main() -> None:
     options = parse_arguments()
+    with unpacking(options.data) as options.data:
+        _run(options)
+
+
+def _run(options: argparse.Namespace) -> None:
     client, console = Client(options.url), plain_console()
     if is_detector(client.model):
         raise DataError("the gauntlet doesn't score boxes; for a detector, use `m2a replay folder`")
     footage = Footage(
-        options.data, client.model["labels"], options.frames, options.conditions, options.seed
+        options.data,
+        client.model["labels"],
+        options.frames,
+        options.conditions,
+        options.seed,
+        multi_label=is_multi_label(client.model),
     )
     guarded = {"method": "m2a", "seed": options.seed, "guard": True, "budget": 1, "min_batch": 4}
     guarded |= {key: values[0] for key, values in options.set}
@@ -67,7 +79,7 @@ def main() -> None:
     results: dict[str, Any] = {
         "format": "m2a-gauntlet",
         "model": client.model["name"],
-        "data": f"streams generated from {options.data}",
+        "data": f"streams generated from {without_scratch(str(options.data))}",
         "conditions": footage.conditions,
         "settings": guarded,
         "streams": [],

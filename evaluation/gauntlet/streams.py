@@ -42,11 +42,19 @@ class Footage:
     """The user's frames, in their own order if they have one."""
 
     def __init__(
-        self, data: Path, labels: Sequence[str], frames: int, conditions: str, seed: int
+        self,
+        data: Path,
+        labels: Sequence[str],
+        frames: int,
+        conditions: str,
+        seed: int,
+        *,
+        multi_label: bool = False,
     ) -> None:
         samples = find_samples(data)
         require_files(samples)
-        scenes = list(zip((s.path for s in samples), truths_of(samples, labels), strict=True))
+        truths = truths_of(samples, labels, multi_label=multi_label)
+        scenes = list(zip((s.path for s in samples), truths, strict=True))
         self.all = (
             shuffled(scenes, seed) if data.is_dir() and isinstance(scenes[0][1], int) else scenes
         )
@@ -141,8 +149,8 @@ def settings_change_trial(**settings: Any) -> Trial:
     )
 
 
-def _class(scene: Scene) -> int:
-    return scene[1] if isinstance(scene[1], int) else 0
+def _class(scene: Scene) -> int | tuple[int, ...]:
+    return scene[1] if isinstance(scene[1], int | tuple) else 0
 
 
 TRIALS = {

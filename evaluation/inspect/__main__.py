@@ -1,6 +1,7 @@
 """Draw masked views, spectra, activation maps, features and the least confident frames."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from evaluation.benchmarks.base import Selection
@@ -8,8 +9,10 @@ from evaluation.benchmarks.folder import read_folder
 from evaluation.box_truth import is_detector
 from evaluation.corruptions import CLEAN, CORRUPTIONS
 from evaluation.inspect.subject import Subject
+from evaluation.tag_truth import is_multi_label
 from m2a import Stream, load_model
 from m2a.cli import commas, errors_as_one_line, positive
+from m2a.data.archives import unpacking
 from m2a.errors import DataError
 from m2a.models.arguments import add_model_arguments, model_arguments
 
@@ -37,6 +40,11 @@ def parse_arguments() -> argparse.Namespace:
 @errors_as_one_line()
 def main() -> None:
     options = parse_arguments()
+    with unpacking(options.data) as options.data:
+        _inspect(options)
+
+
+def _inspect(options: argparse.Namespace) -> None:
     try:
         from evaluation.charts import chart_style
         from evaluation.inspect import answers, masking
@@ -51,7 +59,9 @@ def main() -> None:
     if options.snapshot:
         stream.restore(options.snapshot)
     names, labels = [CLEAN, *options.corruptions], stream.model.labels
-    reading = read_folder(Selection(options.data, names, options.severity, labels, options.samples))
+    selection = Selection(options.data, names, options.severity, labels, options.samples)
+    has_tags = is_multi_label({"task": stream.model.task.name})
+    reading = read_folder(replace(selection, multi_label=has_tags))
     if len(reading.domains[0].frames) < FEWEST_SAMPLES:
         raise DataError(f"the figures need at least {FEWEST_SAMPLES} images")
     subject = Subject(stream.model, stream.state, {d.name: d.frames for d in reading.domains})

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from rich.console import Console
@@ -19,12 +20,18 @@ from evaluation.report import report
 from evaluation.report.severity import without_clean_severity
 from evaluation.results import Run, write_results
 from m2a.cli import errors_as_one_line, plain_console
+from m2a.data.archives import unpacking
 
 
 @errors_as_one_line()
 def main() -> None:
-    options, console = parse_arguments(), plain_console()
+    options = parse_arguments()
     client = Client(options.url)
+    with unpacking(options.data) if options.data else nullcontext() as options.data:
+        _replay(options, client, plain_console())
+
+
+def _replay(options: argparse.Namespace, client: Client, console: Console) -> None:
     runs, reading = plan(options, client, console)
     description: dict[str, Any] = {
         **{key: getattr(options, key) for key in ("benchmark", "protocol", "severity")},

@@ -17,6 +17,7 @@ from evaluation.replay.plan import Planned
 from evaluation.replay.scorecard import Scorecard
 from evaluation.results import Run, write_json
 from evaluation.shapes import BoxRunShape, ClassRunShape, Hex, RunsShape, Shape
+from m2a.data.archives import without_scratch
 from m2a.data.json_files import blaming, read_object
 from m2a.errors import DataError, ServerError
 
@@ -130,5 +131,6 @@ def _digest(description: Mapping[str, Any], plan: Sequence[Planned]) -> str:
         settings = {key: planned.settings[key] for key in DIGESTED_SETTINGS.split()}
         digest.update(repr((planned.variant, planned.order, planned.batch_size, settings)).encode())
     for stage in plan[0].stages:
-        digest.update(repr((stage.name, [frame.truth for frame in stage.frames])).encode())
+        truths = repr((stage.name, [frame.truth for frame in stage.frames]))
+        digest.update(without_scratch(truths).encode())
     return digest.hexdigest()

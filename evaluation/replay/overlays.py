@@ -22,8 +22,8 @@ def save_overlay(answered: Answered, run: str, folder: Path, labels: Sequence[st
     """For a few frames of each stage: the frame, the truth and the answer, side by side."""
     frames = answered.stage.frames
     chosen = np.linspace(0, len(frames) - 1, FOR_EACH_DOMAIN + 1)[1:].round()
-    is_a_class = answered.truth.ndim == 0
-    if is_a_class or not answered.stage.scored or answered.place not in chosen:
+    has_no_place = answered.truth.ndim < 2  # a class, or tags
+    if has_no_place or not answered.stage.scored or answered.place not in chosen:
         return
     frame = read_image(frames[answered.place].read())
     panels = (

@@ -17,6 +17,7 @@ from evaluation.corruptions import cache_folder
 from evaluation.download import offer
 from evaluation.play import AS_PUBLISHED
 from evaluation.protocols import ORDERS, PROTOCOLS, Stage
+from evaluation.tag_truth import is_multi_label
 from evaluation.variants import FROZEN, Variant, variants
 from m2a.errors import DataError
 
@@ -78,7 +79,7 @@ def plan(
 
 
 def _frozen(sweeps: dict[str, list[Any]]) -> Variant:
-    """If all the others count boxes from one threshold, it's only fair that this one does."""
+    """If all the others answer from one threshold, it is only fair that this one does."""
     if len(thresholds := sweeps.get("threshold", [])) == 1:
         return replace(FROZEN, changes={"threshold": thresholds[0]}, title=FROZEN.name)
     return FROZEN
@@ -109,6 +110,7 @@ def _reader(
         options.samples,
         options.ids,
         is_detector(model),
+        is_multi_label(model),
     )
     return cache(
         lambda severity=options.severity: benchmark.read(replace(selection, severity=severity))

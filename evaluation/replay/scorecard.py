@@ -12,7 +12,8 @@ from evaluation.box_truth import is_detector
 from evaluation.protocols import Stage
 from evaluation.replay.box_score import BoxScore
 from evaluation.results import Run
-from m2a.data.scores import Tally
+from evaluation.tag_truth import is_multi_label
+from m2a.data.scores import TagTally, Tally
 
 CALIBRATION_BINS = 15
 # A run's figures, and those of its domains whose means they are.
@@ -27,8 +28,8 @@ MEANS = {
 
 
 class DomainScore:
-    def __init__(self, classes: int) -> None:
-        self.tally = Tally(classes)
+    def __init__(self, tally: Tally) -> None:
+        self.tally = tally
         self.overconfidence = np.zeros(CALIBRATION_BINS)  # confidence less correctness, summed
         self.frame_errors = bytearray()  # in percent
 
@@ -72,7 +73,7 @@ class Scorecard:
         labels = self.model["labels"]
         if is_detector(self.model):
             return BoxScore(labels, [s for s in self.stages if s.scored and s.name == domain])
-        return DomainScore(len(labels))
+        return DomainScore((TagTally if is_multi_label(self.model) else Tally)(len(labels)))
 
     def add(self, batch: Sequence[Answered], seconds: float, passes: tuple[int, int]) -> None:
         self.batches += 1

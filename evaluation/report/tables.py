@@ -13,6 +13,11 @@ from evaluation.report.measures import AP
 
 Row = dict[str, Estimate]
 MOST_CLASSES = 24
+BY_LABEL = {
+    "class_recall": "Recall by class, %",
+    "class_precision": "Precision by class, %",
+    "class_f1": "F1 by class, %",
+}
 SEEDS = "± is the standard deviation over seeds."
 
 
@@ -57,8 +62,7 @@ def _class_tables(compared: Sequence[Comparison]) -> Iterator[Table]:
         yield _by_domain("mean_iou", "Mean IoU, %", segmenters)
         yield _by_class(segmenters)
     yield _summary(compared)
-    if recall := _recall(compared):
-        yield recall
+    yield from filter(None, (_by_label(key, title, compared) for key, title in BY_LABEL.items()))
     if gains := _gains(compared):
         yield gains
     for number, comparison in enumerate(filter(published.applies, compared)):
@@ -110,9 +114,9 @@ def _ap_against_frozen(compared: Sequence[Comparison]) -> Table:
     return Table("ap_against_frozen", "AP against frozen", rows, note)
 
 
-def _recall(compared: Sequence[Comparison]) -> Table | None:
-    """Results of the first release have none."""
-    table = _class_means("class_recall", "Recall by class, %", compared)
+def _by_label(key: str, title: str, compared: Sequence[Comparison]) -> Table | None:
+    """Results of the first release have no recall, and only tags have the others."""
+    table = _class_means(key, title, compared)
 
     def spread(label: str) -> float:
         return pstdev(row[label].value for row in table.rows.values() if label in row)

@@ -13,7 +13,7 @@ DEFAULT_FOR_BOXES = "facebook/dinov2-small"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", type=Path, help="class folders, a path,label CSV, images/ and masks/, COCO or YOLO")
+    add("data", type=Path, help="class folders, a CSV, images/ and masks/, COCO, YOLO or VOC")
     add("more", type=Path, nargs="*", help="more data to train on, such as a review's export")
     add("--out", type=Path, required=True, help="folder to write")
     add("--overwrite", action="store_true", help="replace the model in an existing --out")

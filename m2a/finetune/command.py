@@ -16,11 +16,12 @@ from m2a.calibrate import calibrate, with_features
 from m2a.cli import plain_console
 from m2a.data.archives import unpacked
 from m2a.data.box_scores import load_scorer
+from m2a.data.tags import MULTI_LABEL
 from m2a.errors import DataError, ModelError
 from m2a.finetune import reports
 from m2a.finetune.arguments import DEFAULT_FOR_BOXES, add_arguments
 from m2a.finetune.boxes import DetectorTrainer, box_score
-from m2a.finetune.data import Data, prepare_data
+from m2a.finetune.data import Data, as_tags, prepare_data
 from m2a.finetune.examples import Examples
 from m2a.finetune.start import (
     detector_for,
@@ -64,7 +65,9 @@ def _run(options: argparse.Namespace, sets: list[Path], val: Path | None) -> Non
     out.parent.mkdir(parents=True, exist_ok=True)
     keep_freed_memory()
     torch.manual_seed(options.seed)
-    data = prepare_data(sets, val, options.group_by, options.labels, options.seed, console.print)
+    data = prepare_data(
+        sets, val, options.group_by, options.labels, options.seed, console.print, options.task
+    )
     if options.task not in (None, data.task):
         raise DataError(f"{options.data} is laid out for {data.task}, not for {options.task}")
     console.print(
@@ -88,6 +91,9 @@ def _run(options: argparse.Namespace, sets: list[Path], val: Path | None) -> Non
 
 def _train_by_class(data: Data, options: argparse.Namespace, console: Console) -> Trained:
     source, before = _read_source(options, console), None
+    if source.task == MULTI_LABEL and data.task == "classification" and not options.task:
+        console.print(f"{source.name} is {MULTI_LABEL}, and stays so. Each frame has one tag.")
+        data = as_tags(data, options.labels and data.labels, console.print)
     if source.task == data.task and not options.weights and is_fine_tuned(options.model):
         data = data if options.labels else replace(data, labels=labels_like(source, data))
         checkpoint = with_trained_head(source, data.labels, console.print)

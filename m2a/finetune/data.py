@@ -6,13 +6,16 @@ from unicodedata import normalize
 
 from m2a.data.boxes import Boxes
 from m2a.data.files import Note
-from m2a.data.labels import class_key, match_labels
+from m2a.data.labels import Spellings, class_key, match_labels
 from m2a.data.layouts import choose_split, find_splits
 from m2a.data.masks import highest_class
 from m2a.data.review_export import is_export
 from m2a.data.samples import CARLA_CLASSES, Mask, Sample, find_samples, readable
+from m2a.data.tags import MULTI_LABEL, Tags
 from m2a.errors import DataError
 from m2a.finetune.splits import split_by_group, split_off_ends, split_off_stretches
+
+WHOLE_FRAME_TASKS = ("classification", MULTI_LABEL)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ def prepare_data(
     labels: list[str] | None,
     seed: int,
     note: Note,
+    task: str | None = None,
 ) -> Data:
     """`val` and `group_by` are for the first data set. Each further one holds out its own share."""
     first, *more = data if isinstance(data, list) else [data]
@@ -45,12 +49,33 @@ def prepare_data(
         clean = clean or ([] if is_export(each) else [sample.path for sample in kept])
     if not validation:
         raise DataError(f"{first} has too few images or groups to hold some out; give --val")
+    tagged = [(s.path, s.truth) for s in training + validation if isinstance(s.truth, Tags)]
+    if tagged and task == "classification":
+        image, tags = next((each for each in tagged if len(each[1].names) != 1), tagged[0])
+        raise DataError(f"{tags.describe(image)}; leave out --task, or give each image one class")
+    if tagged or task == MULTI_LABEL:
+        training, validation = _tagged(training), _tagged(validation)
     if len({type(sample.truth) for sample in training + validation}) > 1:
         raise DataError(
             f"{' and '.join(map(str, filter(None, (first, *more, val))))} differ in their kind of "
             "labels: class labels, masks or boxes"
         )
     return replace(_with_labels(training, validation, labels, note), clean=clean)
+
+
+def as_tags(data: Data, labels: list[str] | None, note: Note) -> Data:
+    """Frames of one class each, for a multi-label model."""
+    tagged = _with_labels(_tagged(data.training), _tagged(data.validation), labels, note)
+    return replace(tagged, clean=data.clean)
+
+
+def _tagged(samples: list[Sample]) -> list[Sample]:
+    return [
+        replace(s, truth=Tags((s.truth,), s.classes or (s.truth,)))
+        if isinstance(s.truth, str)
+        else s
+        for s in samples
+    ]
 
 
 def _split(
@@ -63,7 +88,7 @@ def _split(
         return samples, _usable(val, note)
     if group_by:
         return split_by_group(samples, group_by, seed)
-    if isinstance(samples[0].truth, Boxes):
+    if isinstance(samples[0].truth, Boxes | Tags):
         note(
             "Validating on a few stretches of the frames. If the same scenes recur in the data, "
             "--val gives a truer figure."
@@ -85,6 +110,10 @@ def _with_labels(
     if isinstance(training[0].truth, Boxes):
         return Data(
             "detection", _box_labels(training, validation, labels, note), training, validation
+        )
+    if isinstance(training[0].truth, Tags):
+        return Data(
+            MULTI_LABEL, _tag_labels(training, validation, labels, note), training, validation
         )
     masks = [s.truth for s in training + validation if isinstance(s.truth, Mask)]
     if masks:
@@ -125,6 +154,27 @@ def _class_labels(
         )
     if len(labels) < 2:
         raise DataError(f"the only class is {labels[0]!r}; a classifier needs at least two")
+    return labels
+
+
+def _tag_labels(
+    training: list[Sample], validation: list[Sample], given: list[str] | None, note: Note
+) -> list[str]:
+    truths = [(s.path, s.truth) for s in training + validation if isinstance(s.truth, Tags)]
+    columns = (name for classes in {tags.classes: 0 for _, tags in truths} for name in classes)
+    labels = given or list(dict.fromkeys(map(Spellings().of, columns)))
+    known = set(map(class_key, labels))
+    for path, tags in truths:
+        if strangers := [name for name in tags.names if class_key(name) not in known]:
+            raise DataError(
+                f"{path} is labelled {strangers[0]!r}, which isn't among the classes: "
+                f"{', '.join(labels)}"
+            )
+    trained = {class_key(name) for _, tags in truths[: len(training)] for name in tags.names}
+    if not trained:
+        raise DataError("none of the training frames has a tag")
+    if untrained := [label for label in labels if class_key(label) not in trained]:
+        note(f"No frames to train on for: {', '.join(untrained)}")
     return labels
 
 

@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 from m2a.data.labels import class_key
 from m2a.data.samples import VOID, Mask, Sample
 from m2a.data.scores import UNLABELLED
+from m2a.data.tags import Tags
 from m2a.images import read_image
 from m2a.models.preprocessing import Preprocessing
 
@@ -18,7 +19,7 @@ SCALES = (0.75, 2.0)  # of the paper's segmentation recipe
 
 
 class Examples(Dataset[tuple[Tensor, Tensor]]):
-    """Normalised whole frames, each with its class index or its mask."""
+    """Normalised whole frames, each with its class index, a 0 or 1 for each class, or its mask."""
 
     def __init__(
         self,
@@ -30,6 +31,7 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
     ) -> None:
         self.samples = samples
         self.indices = {class_key(label): index for index, label in enumerate(labels)}
+        self.classes = len(labels)
         self.preprocessing = preprocessing
         self.augment = augment
 
@@ -43,6 +45,10 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
         flip = self.augment and bool(torch.rand(()) < 0.5)
         if isinstance(sample.truth, str):
             target = torch.tensor(self.indices[class_key(sample.truth)])
+            return image.flip(-1) if flip else image, target
+        if isinstance(sample.truth, Tags):
+            target = torch.zeros(self.classes, dtype=torch.uint8)
+            target[[self.indices[class_key(name)] for name in sample.truth.names]] = 1
             return image.flip(-1) if flip else image, target
         assert isinstance(sample.truth, Mask)
         mask = torch.from_numpy(sample.truth.read())

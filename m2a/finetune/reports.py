@@ -6,7 +6,7 @@ import numpy as np
 from rich.table import Table
 
 from m2a.data.box_scores import BoxTally
-from m2a.data.scores import Tally
+from m2a.data.scores import TagTally, Tally
 from m2a.finetune.data import Data
 from m2a.tasks import TASKS
 
@@ -14,6 +14,8 @@ GIVEN_UP = 5  # percent of the right answers, at most, that the suggested thresh
 
 
 def by_class(tally: Tally, data: Data) -> Table:
+    if isinstance(tally, TagTally):
+        return _by_tag(tally, data.labels)
     score = TASKS[data.task].score(tally)
     table = Table("class", score.unit, f"{score.name} %", title="Validation")
     for index, label in enumerate(data.labels):
@@ -21,6 +23,17 @@ def by_class(tally: Tally, data: Data) -> Table:
         table.add_row(label, str(tally.true[index]), shown)
     table.add_section()
     table.add_row("all", str(tally.true.sum()), f"{score.overall:.1f}")
+    return table
+
+
+def _by_tag(tally: TagTally, labels: Sequence[str]) -> Table:
+    recalls = {index: 100 - error for index, error in tally.class_errors.items()}
+    table = Table("class", "frames", "precision %", "recall %", "F1 %", title="Validation")
+    table.caption = f"{tally.error:.1f} % of frames have a wrong tag, or lack one."
+    columns = tally.class_precisions, recalls, tally.class_f1s
+    for index, label in enumerate(labels):
+        shown = (f"{column[index]:.1f}" if index in column else "-" for column in columns)
+        table.add_row(label, str(tally.true[index]), *shown)
     return table
 
 

@@ -7,14 +7,14 @@ from torch import nn
 from m2a.data.files import Note
 from m2a.data.labels import class_key
 from m2a.errors import ModelError
-from m2a.finetune.data import Data
+from m2a.finetune.data import WHOLE_FRAME_TASKS, Data
 from m2a.models.adapters import Adapter, Detector
 from m2a.models.checkpoint import Checkpoint
 from m2a.tasks import TASKS
 
 
 def with_new_head(source: Checkpoint, data: Data, size: tuple[int, int] | None) -> Checkpoint:
-    if source.task != "classification":
+    if source.task not in WHOLE_FRAME_TASKS:
         raise ModelError(f"{source.name} is a {source.task} model; start from its backbone instead")
     if isinstance(source.network, Adapter):
         raise ModelError(
@@ -41,7 +41,7 @@ def resize(checkpoint: Checkpoint, size: tuple[int, int] | None) -> None:
 def labels_like(source: Checkpoint, data: Data) -> list[str]:
     """The data's classes as a fine-tuned model spells and orders them, so that indices last."""
     numbered = data.labels == [str(index) for index in range(len(data.labels))]
-    if numbered and data.task != "classification":
+    if numbered and data.task not in WHOLE_FRAME_TASKS:
         return source.labels + data.labels[len(source.labels) :]
     found = {class_key(label): label for label in data.labels}
     known = [label for label in source.labels if found.pop(class_key(label), None)]

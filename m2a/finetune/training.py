@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from m2a.data.files import Note
-from m2a.data.scores import Tally
+from m2a.data.scores import TagTally, Tally
 from m2a.errors import DataError
 from m2a.models.hardware import image_layout
 from m2a.tasks import Task
 from m2a.tasks.base import Score
+from m2a.tasks.tag_scoring import TagScoring
 
 Examples = Dataset[Any]
 T = TypeVar("T")
@@ -103,7 +104,8 @@ class Trainer:
     @torch.no_grad()
     def validate(self, network: nn.Module, examples: Examples) -> Validation:
         network.eval()
-        tally, total, confidences, right = Tally(self.classes), 0.0, [], []
+        tally = (TagTally if isinstance(self.task, TagScoring) else Tally)(self.classes)
+        total, confidences, right = 0.0, [], []
         for inputs, targets in DataLoader(examples, self.batch_size):
             loss, answered, logits = self._loss(network, inputs, targets)
             tally.add(targets.numpy(), answered.cpu().numpy())
