@@ -22,7 +22,7 @@ from m2a.models.model import Model
 from m2a.optimizers import Tensors
 from m2a.settings import Settings
 from m2a.state.pending import MOST_PENDING
-from m2a.state.stream import State, initial_state
+from m2a.state.stream import State, initial_state, without_frames
 from m2a.stored import LARGEST_NUMBER as LARGEST_NUMBER
 from m2a.stored import Record, leaves
 from m2a.tensor_file import raw_bytes, tensor_file
@@ -43,8 +43,7 @@ def write_snapshot(model: Model, state: State, *, frames: bool = True) -> bytes:
 def snapshot_file(model: Model, state: State, *, frames: bool = True, **notes: str) -> mmap:
     """`frames=False` leaves out the footage that it holds. `notes` join the metadata."""
     if not frames:
-        kept = state.method.without_frames(state.tensors)
-        state = replace(state, pending=state.pending[:0], tensors=kept)
+        state = without_frames(state)
     elif len(state.pending) > MOST_PENDING:
         state = replace(state, pending=state.pending[-MOST_PENDING:])
     tensors: Tensors = {}
@@ -67,7 +66,7 @@ def snapshot_file(model: Model, state: State, *, frames: bool = True, **notes: s
 
 def read_snapshot(model: Model, data: bytes) -> State:
     metadata, tensors = _read_verified(data)
-    if metadata.get("fingerprint") != model.fingerprint:
+    if metadata.get("fingerprint") not in model.fingerprints:
         raise WrongModelError(
             f"the snapshot fits {metadata.get('model')!r} with the weights "
             f"{metadata.get('fingerprint')}, not {model.name!r} with {model.fingerprint}"
@@ -78,8 +77,11 @@ def read_snapshot(model: Model, data: bytes) -> State:
         values = dict(leaves(tree)) | tensors
         for version in range(int(metadata["version"]), VERSION):
             values, settings = MIGRATIONS[version](values, settings, model)
+        fresh = initial_state(model, settings)
+        if len(values["answers.class_shares"]) == 1 < len(model.labels):
+            values |= _for_two_classes(values, fresh)
         record = Record(values)
-        state = initial_state(model, settings).load_state_dict(record)
+        state = fresh.load_state_dict(record)
     except SettingsError:
         raise
     except MALFORMED as error:
@@ -123,6 +125,17 @@ def checksum(metadata: Metadata, tensors: Tensors) -> str:
     for name in sorted(tensors):
         digest.update(raw_bytes(tensors[name]).numpy().data)
     return digest.hexdigest()
+
+
+def _for_two_classes(values: dict[str, Any], fresh: State) -> dict[str, Any]:
+    """A model with one output once had one class, always sure. What rests on that starts anew."""
+    by_confidence = ("monitor.", "guard.evidence.", "pending.")
+    return {
+        path: value
+        for path, value in leaves(fresh)
+        if (path.startswith(by_confidence) and not path.endswith("spectrum"))
+        or (isinstance(value, Tensor) and values.get(path, value).shape != value.shape)
+    }
 
 
 def _read_verified(data: bytes) -> tuple[Metadata, Tensors]:
