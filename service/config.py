@@ -84,7 +84,9 @@ class ServerOptions(BaseSettings):
     drain_seconds: float = Field(
         20, ge=0, description="time after SIGTERM to finish accepted requests, before the last save"
     )
-    expire_days: float | None = Field(None, gt=0, description="forget streams unused for this long")
+    expire_days: float | None = Field(
+        None, gt=0, description="delete streams unused for this long, and their labelled frames"
+    )
 
     max_request_mb: float = Field(128, gt=0, description="largest request body")
     stall_seconds: float = Field(10, gt=0, description="longest pause in a request's body")
@@ -119,7 +121,9 @@ class ServerOptions(BaseSettings):
     live_view_mb: float = Field(
         64, ge=0, description="memory of the cameras' last frames, for the page; 0 keeps none"
     )
-    review_mb: float = Field(64, gt=0, description="most of one stream's frames for review")
+    review_mb: float = Field(
+        1024, gt=0, description="most of all streams' frames for review; labelled ones always stay"
+    )
     hung_seconds: float = Field(600, gt=0, description="time in one pass that fails /healthz")
 
     @model_validator(mode="after")

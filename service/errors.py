@@ -39,7 +39,8 @@ def as_response(error: Exception) -> JSONResponse:
             status, message = CLIENT_LEFT, "the client left before its answer"
         case M2AError():
             statuses = {ImageTooLargeError: 413, WrongModelError: 409, StoreError: 503}
-            return as_response(Refusal(statuses.get(type(error), 400), str(error)))
+            status = next((s for kind, s in statuses.items() if isinstance(error, kind)), 400)
+            return as_response(Refusal(status, str(error)))
         case _:
             status, message = (
                 500,

@@ -61,6 +61,10 @@ class FramePrediction(BaseModel, extra="allow"):  # a task may add fields
     uncertain: Annotated[
         bool | None, Field(description="whether `confidence` is under the threshold, if one is set")
     ] = None
+    tags: Annotated[
+        list[str] | None,
+        Field(description="a multi-label model's classes from the threshold up, the surest first"),
+    ] = None
     mask: Annotated[str | None, Field(description="a segmenter's classes, as a base64 PNG")] = None
     shares: Annotated[dict[str, float] | None, Field(description="of the mask, by class")] = None
 
@@ -90,6 +94,12 @@ class Predictions(BaseModel):
 
 
 @dataclass(frozen=True)
+class ReviewState:
+    sampling: Annotated[bool, Field(description="whether new frames can be kept for review")]
+    sentence: Annotated[str, Field(description="why sampling has stopped, or labels don't count")]
+
+
+@dataclass(frozen=True)
 class StreamState(Stats):
     stream: str
     settings: Settings
@@ -98,6 +108,7 @@ class StreamState(Stats):
     trouble: bool
     sentence: str
     accuracy: Accuracy | None
+    review: ReviewState
 
 
 class StreamSummary(BaseModel):
@@ -174,7 +185,7 @@ class ReviewSummary(BaseModel):
     time: datetime
     model: str
     served_by: str
-    served: Annotated[Reading, Field(description="a class, or a detector's counts")]
+    served: Annotated[Reading, Field(description="a class, tags, or a detector's counts")]
     frozen: Annotated[Reading, Field(description="the same, without adapting or equalising")]
     label: Reading | None
 
@@ -184,6 +195,7 @@ class ReviewPage(BaseModel):
     next: Annotated[str | None, Field(description="pass it as `after` for the next page")]
     total: int
     labelled: int
+    limited: Annotated[bool, Field(description="whether --review-mb holds it under its setting")]
 
 
 class ReviewAnswers(BaseModel):
@@ -195,7 +207,9 @@ class ReviewAnswers(BaseModel):
 class Label(BaseModel, extra="forbid", strict=True):
     label: Annotated[
         Reading | None,
-        Field(description="a class, counts by class, or the better mask: served, frozen or same"),
+        Field(
+            description="a class, tags, counts by class, or the better mask: served, frozen, same"
+        ),
     ]
 
 

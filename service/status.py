@@ -104,8 +104,9 @@ def _degradation(model: Model, state: State) -> str | None:
 
 
 def _drift(model: Model, stats: Stats) -> str | None:
-    """A detector's confidence also falls when its scene merely empties."""
-    emptying = _counts_objects(model) and sum(stats.class_shares.values()) < EMPTYING_SHARE
+    """A detector's confidence also falls when its scene merely empties, as does that of tags."""
+    may_be_empty = _counts_objects(model) or model.task.name == "multi-label"
+    emptying = may_be_empty and sum(stats.class_shares.values()) < EMPTYING_SHARE
     repaired = stats.equaliser and stats.equaliser.strength > 0
     if (stats.drift or 0) <= MOST_DRIFT or (emptying and not repaired):
         return None
@@ -118,8 +119,12 @@ def _collapse(model: Model, stats: Stats) -> str | None:
     if _counts_objects(model):
         blind = sum(stats.class_shares.values()) < BLIND_SHARE
         return "It finds nothing where the frozen model finds objects." if blind else None
+    tags = model.task.name == "multi-label"
+    if tags and sum(stats.class_shares.values()) < BLIND_SHARE:
+        return "It gives no tags where the frozen model does."
     label, share = max(stats.class_shares.items(), key=lambda item: item[1])
-    said = f"{100 * share:.0f} % of the answers are {label[:60]!r}, and the frozen model disagrees."
+    answers = f"{100 * share:.0f} % of the answers {'have the tag' if tags else 'are'}"
+    said = f"{answers} {label[:60]!r}, and the frozen model disagrees."
     return said if share > ONE_CLASS_SHARE else None
 
 

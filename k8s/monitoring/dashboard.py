@@ -164,12 +164,12 @@ STREAM = [
     ),
     shares(
         "Classes",
-        "Share of recent answers, or of a detector's boxes",
+        "Share of recent answers, of a detector's boxes, or of frames by tag",
         {"{{class}}": gauge("class_share", "class")},
     ),
     graph(
         "Answers",
-        "Frames a second by class, or a detector's boxes",
+        "Frames a second by class or tag, or a detector's boxes",
         {"{{class}}": rate(f"m2a_answers_total{{{ONE}}}", "class")},
     ).min(0),
     graph(

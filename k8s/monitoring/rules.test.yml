@@ -82,6 +82,12 @@ tests:
       - {series: 'm2a_agreement{instance="b", stream="doubted"}', values: 0.2x20}
       - {series: 'm2a_guard_verdict{instance="b", stream="doubted", verdict="doubtful"}', values: 1x20}
 
+      - {series: 'm2a_model_info{instance="c", task="multi-label", learns="true"}', values: 1x20}
+      - {series: 'm2a_drift{instance="c", stream="no-tags"}', values: 0.9x20}
+      - {series: 'm2a_class_share{instance="c", stream="no-tags", class="fish"}', values: 0x20}
+      - {series: 'm2a_agreement{instance="c", stream="lost-tags"}', values: 0.1x20}
+      - {series: 'm2a_class_share{instance="c", stream="lost-tags", class="fish"}', values: 0x20}
+
       # Fog hides all from this one, the next has been moved, and the last has collapsed.
       - {series: 'm2a_drift{instance="a", stream="fogged"}', values: 0.9x20}
       - {series: 'm2a_class_share{instance="a", stream="fogged", class="fish"}', values: 0x20}
@@ -97,6 +103,7 @@ tests:
           - {labels: '{alertname="M2ADrift", stream="fogged"}', value: 1}
           - {labels: '{alertname="M2ADrift", stream="moved"}', value: 1}
           - {labels: '{alertname="M2ADetectorBlind", stream="blind"}', value: 1}
+          - {labels: '{alertname="M2ADetectorBlind", stream="lost-tags"}', value: 1}
 
   - name: alerts follow the status, and what was also so yesterday raises none
     interval: 5m

@@ -19,6 +19,13 @@ groups:
       - record: m2a:detector:class_share
         expr: sum by (stream) (m2a_class_share and on (instance) m2a_model_info{task="detection"})
 
+      # The tasks whose answer for an empty scene is nothing.
+      - record: m2a:may_be_empty:class_share
+        expr: |
+          sum by (stream) (
+            m2a_class_share and on (instance) m2a_model_info{task=~"detection|multi-label"}
+          )
+
       - record: m2a:not_learning:agreement
         expr: max by (stream) (m2a_agreement and on (instance) m2a_model_info{learns="false"})
 
@@ -63,7 +70,8 @@ groups:
           unless on (stream) m2a:silent:status
           unless max by (stream) (max_over_time(m2a_drift[1h] offset 23h30m)) > 0.35
           unless on (stream) (
-            m2a:detector:class_share < 0.9 unless on (stream) max by (stream) (m2a_equaliser_strength) > 0
+            m2a:may_be_empty:class_share < 0.9
+            unless on (stream) max by (stream) (m2a_equaliser_strength) > 0
           )
         for: 10m
         labels: {severity: warning}
@@ -149,7 +157,7 @@ groups:
         # On an empty scene, both models agree that there is nothing.
         expr: |
           max by (stream) (m2a_agreement{stream!~"replay-.*"}) < 0.4
-          and on (stream) m2a:detector:class_share < 0.1
+          and on (stream) m2a:may_be_empty:class_share < 0.1
           unless max by (stream) (m2a_guard_verdict{verdict="doubtful"}) == 1
           unless max by (stream) (m2a_dark_ratio) > 0.5
           unless on (stream) m2a:silent:status

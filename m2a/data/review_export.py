@@ -1,11 +1,17 @@
-"""A stream's labelled frames as a zip: a folder for each class, and a list of the exact labels."""
+"""A stream's labelled frames as a zip.
 
+A classifier's has a folder for each class, and a list of the exact labels. A multi-label model's
+has a table of tags, as Roboflow exports one.
+"""
+
+import csv
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from io import RawIOBase, StringIO
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from unicodedata import normalize
 
 from pydantic import BaseModel, ValidationError
@@ -14,7 +20,7 @@ from m2a.data.files import find_images, subfolders
 from m2a.errors import DataError
 
 FORMAT, VERSION = "m2a-review-export", 1
-MANIFEST = "review.json"
+MANIFEST, TAGS_TABLE = "review.json", "_classes.csv"
 LONGEST_MANIFEST = 64 << 20
 
 
@@ -34,20 +40,62 @@ class Manifest(BaseModel):
 @dataclass(frozen=True)
 class LabelledImage:
     name: str
-    label: str
+    label: str | Sequence[str]
     time: float
     content: bytes
 
 
+Member = tuple[str, bytes | str]  # a file's path in the zip, and its content
+
+
 def write_export(file: IO[bytes], stream: str, images: Iterable[LabelledImage]) -> None:
+    file.writelines(zipped(in_class_folders(stream, images)))
+
+
+def in_class_folders(stream: str, images: Iterable[LabelledImage]) -> Iterator[Member]:
     manifest = Manifest(format=FORMAT, version=VERSION)
-    with zipfile.ZipFile(file, "w") as archive:
-        for image in images:
-            path = f"{_folder_name(image.label)}/{image.name}"
-            archive.writestr(path, image.content)
-            frame = ExportedFrame(path=path, label=image.label, stream=stream, time=image.time)
-            manifest.frames.append(frame)
-        archive.writestr(MANIFEST, manifest.model_dump_json(indent=1))
+    for image in images:
+        assert isinstance(image.label, str)
+        path = f"{_folder_name(image.label)}/{image.name}"
+        yield path, image.content
+        frame = ExportedFrame(path=path, label=image.label, stream=stream, time=image.time)
+        manifest.frames.append(frame)
+    yield MANIFEST, manifest.model_dump_json(indent=1)
+
+
+def with_tags_table(classes: Sequence[str], images: Iterable[LabelledImage]) -> Iterator[Member]:
+    table = StringIO()
+    writer = csv.writer(table)
+    writer.writerow(["filename", *map(_no_formula, classes)])
+    for image in images:
+        yield image.name, image.content
+        tags = {image.label} if isinstance(image.label, str) else set(image.label)
+        writer.writerow([image.name, *(int(name in tags) for name in classes)])
+    yield TAGS_TABLE, table.getvalue()
+
+
+def zipped(members: Iterable[Member]) -> Iterator[bytes]:
+    """Piece by piece, so that an export needs neither memory nor disk."""
+    pipe = _Pipe()
+    # Written this way, a file's size follows it, which some readers take only if it is deflated.
+    with zipfile.ZipFile(pipe, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for path, content in members:
+            archive.writestr(path, content)
+            yield pipe.take()
+    yield pipe.take()
+
+
+class _Pipe(RawIOBase):
+    def __init__(self) -> None:
+        self._written = bytearray()
+
+    def write(self, data: Any) -> int:
+        self._written += data
+        return len(data)
+
+    def take(self) -> bytes:
+        taken, self._written = self._written, bytearray()
+        return bytes(taken)
 
 
 def is_export(data: Path) -> bool:
@@ -73,6 +121,10 @@ def read_export(folder: Path) -> list[tuple[Path, str]]:
             label = listed.get(f"{name}/{image.name}") or by_folder.get(name, name)
             samples.append((image, label))
     return samples
+
+
+def _no_formula(text: str) -> str:
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def _folder_name(label: str) -> str:

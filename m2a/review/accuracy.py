@@ -28,7 +28,7 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Shares from 0 to 1. A detector's frame is right if all its counts are."""
+    """Shares from 0 to 1. An answer is right if all its tags or counts are."""
 
     labelled: int
     served: float | None  # None for a segmenter, or until frames of both kinds have labels
@@ -87,7 +87,7 @@ class Stratum:
 
 def measure(question: Question, frames: Sequence[ReviewFrame]) -> Accuracy | None:
     """From the served model's labelled frames, within a day of the latest."""
-    own = [f for f in frames if f.label is not None and f.model == question.model.fingerprint]
+    own = [f for f in frames if f.label is not None and f.model in question.model.fingerprints]
     if not own:
         return None
     used = [frame for frame in own if frame.time >= own[-1].time - DAY]
@@ -115,7 +115,7 @@ def measure(question: Question, frames: Sequence[ReviewFrame]) -> Accuracy | Non
         joined(agreed.accuracy(column), disputed.accuracy(column), 0) if known else (None, None)
         for column in (0, 1)
     )
-    counts = known and not isinstance(used[0].label, str)
+    counts = known and isinstance(used[0].label, dict)
     errors = sum(s.size / size * (s.weights @ s.errors) for s in strata) + np.zeros(2)
     return Accuracy(
         labelled=len(used),

@@ -10,7 +10,7 @@ from m2a.state.stream import State
 
 def with_feedback(question: Question, state: State, sample: Sample, frame: ReviewFrame) -> State:
     """A label that is changed or taken back replaces what the earlier one said."""
-    of_these_weights = frame.model == question.model.fingerprint
+    of_these_weights = frame.model in question.model.fingerprints
     if not (frame.guard_answers and of_these_weights and frame.time >= sample.weights_since):
         return state
     outcome = 0

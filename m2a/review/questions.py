@@ -1,4 +1,4 @@
-"""What a reviewer is asked about a frame: its class, its counts, or which mask is better."""
+"""What a reviewer is asked about a frame: its class, tags or counts, or which mask is better."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -10,19 +10,24 @@ from torch import Tensor
 from m2a.data.labels import match_labels
 from m2a.errors import DataError
 from m2a.models.model import Model
-from m2a.tasks import Framing
+from m2a.tasks import Framing, Tagging
 
-Reading = str | dict[str, int]  # a model's answer or a label: a name, or counts by class
+Reading = str | list[str] | dict[str, int]  # an answer or a label: a name, tags, or counts by class
 
 MASK_LABELS = ("served", "frozen", "same")
 SAME_MASK = 0.95  # of the pixels
 MOST_OBJECTS = 100_000
 
 
+def names_in(reading: Reading) -> list[str]:
+    return [reading] if isinstance(reading, str) else list(reading)
+
+
 @dataclass(frozen=True)
 class Question(ABC):
     model: Model
     gives_truth: ClassVar[bool] = True  # if not, a label only ranks the two answers
+    forms: ClassVar[tuple[type, ...]] = (str,)  # of its readings
 
     def read(self, logits: Tensor, threshold: float | None) -> Reading:
         """One frame's answer, in the form of a label."""
@@ -51,14 +56,42 @@ class WhichClass(Question):
         return served != label, frozen != label
 
 
+class WhichTags(Question):
+    forms = (list, str)  # a lone name is one tag
+
+    def read(self, logits: Tensor, threshold: float | None) -> Reading:
+        found = self.model.task.answer(logits, self.model.labels, Framing((1, 1)), 1, threshold)
+        assert isinstance(found, Tagging)
+        return found.tags
+
+    def is_disputed(self, served: Tensor, frozen: Tensor, threshold: float | None) -> bool:
+        return set(self.read(served, threshold)) != set(self.read(frozen, threshold))
+
+    def check(self, label: Reading) -> Reading:
+        labels = self.model.labels
+        if isinstance(label, dict):
+            raise DataError(
+                f'the label must be a list of classes, such as ["{labels[0]}"]; [] is none'
+            )
+        names = names_in(label)
+        indices = match_labels(set(names) - set(labels), labels)
+        return list(dict.fromkeys(labels[indices[n]] if n in indices else n for n in names))
+
+    def errors(self, served: Reading, frozen: Reading, label: Reading) -> tuple[int, int]:
+        ours, theirs, truth = (set(names_in(each)) for each in (served, frozen, label))
+        return len(ours ^ truth), len(theirs ^ truth)
+
+
 class HowMany(Question):
+    forms = (dict,)
+
     def read(self, logits: Tensor, threshold: float | None) -> Reading:
         found = self.model.task.answer(logits, self.model.labels, Framing((1, 1)), 1, threshold)
         return dict(found.counts)
 
     def check(self, label: Reading) -> Reading:
         labels = self.model.labels
-        if isinstance(label, str) or not all(0 <= n <= MOST_OBJECTS for n in label.values()):
+        if not isinstance(label, dict) or not all(0 <= n <= MOST_OBJECTS for n in label.values()):
             raise DataError(
                 f"the label must give each class a count from 0 to {MOST_OBJECTS:,}, such as "
                 f'{{"{labels[-1]}": 2}}; {{}} is an empty frame'
@@ -93,4 +126,6 @@ class WhichMask(Question):
 def question_for(model: Model) -> Question:
     if model.task.one_class_per_frame:
         return WhichClass(model)
+    if model.task.name == "multi-label":
+        return WhichTags(model)
     return WhichMask(model) if model.task.dense else HowMany(model)

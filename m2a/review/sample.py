@@ -2,10 +2,11 @@
 
 Each frame draws a random key, and those with the lowest keys are kept. So every frame has the same
 chance, whenever it came. Disputed frames with higher keys fill up to half of the room, and they too
-are an even sample of their kind.
+are an even sample of their kind. A labelled frame may leave the sample, but it is never removed.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from statistics import median
 from typing import Literal, Self
@@ -44,11 +45,19 @@ class ReviewFrame:
     chance: float = 1.0  # with which frames were screened at its time
     seen: Seen = Seen()  # up to and including this one
     sample: Literal["random", "disputed"] = "random"
-    displaced: bool = False  # from the sample; it stays only for its label
+    displaced: bool = False  # from the sample; it is there only because it `stays`
     label: Reading | None = None
+    revision: int = 0  # of the label; taking it back makes one too
+    held: bool = False  # for a new label, since its last was taken back or may have been lost
+    classes: dict[str, int] = field(default_factory=dict)  # the index of each that it names
     guard_answers: tuple[Reading, Reading] | None = None  # the adapted one and its fallback's
     image_format: Literal["png", "jpeg"] = "png"
     bytes: int = 0
+
+    @property
+    def stays(self) -> bool:
+        """Whatever frames come, and however little room there is."""
+        return self.label is not None or self.held
 
 
 @dataclass(frozen=True)
@@ -63,10 +72,19 @@ class Sample:
     frames: tuple[ReviewFrame, ...] = ()  # oldest first
     seen: Seen = Seen()
     weights_since: float = 0.0  # the answers before then say nothing about today's weights
+    cleared_at: float = 0.0  # when its user last deleted all of its frames
 
     @property
     def labelled(self) -> list[ReviewFrame]:
         return [frame for frame in self.frames if frame.label is not None]
+
+    @property
+    def bytes(self) -> int:
+        return sum(frame.bytes for frame in self.frames)
+
+    @property
+    def staying_bytes(self) -> int:
+        return sum(frame.bytes for frame in self.frames if frame.stays)
 
     @property
     def screening_chance(self) -> float:
@@ -87,35 +105,39 @@ class Sample:
         return replace(sample, frames=frames, seen=seen).within(room)
 
     def within(self, room: Room) -> Self:
-        """Labelled frames go only when they take over half of the bytes, and the oldest first."""
-        wanted = (frame for frame in self.frames if frame.label is not None or not frame.displaced)
+        """As nearly as the frames that stay allow. A room for none keeps only labelled ones."""
+        wanted = (
+            frame
+            for frame in self.frames
+            if frame.label is not None or (room.frames and (frame.held or not frame.displaced))
+        )
         sample = replace(self, frames=tuple(wanted))
+        most_bytes = max(room.bytes, sample.staying_bytes)
         while True:
             sampled = [frame for frame in sample.frames if not frame.displaced]
-            too_large = sum(frame.bytes for frame in sample.frames) > room.bytes
-            if too_large and sum(frame.bytes for frame in sample.labelled) > room.bytes / 2:
-                sample = sample.without(sample.labelled[0].id)
-            elif sampled and (too_large or len(sampled) > room.frames):
-                sample = sample._shrink(sampled, room.disputed_share)
-            else:
+            if sample.bytes <= most_bytes and len(sampled) <= room.frames:
                 return sample
+            sample = sample._shrink(sampled, room.disputed_share)
 
-    def with_labels_of(self, stored: "Sample", base: "Sample") -> Self:
-        """With the labels that another server has stored since this one held `base`."""
-        before = {frame.id: frame.label for frame in base.frames}
-        frames = {frame.id: frame for frame in self.frames}
-        for theirs in stored.labelled:
-            if theirs.label != before.get(theirs.id):
-                ours = frames.get(theirs.id)
-                if not ours:
-                    frames[theirs.id] = replace(theirs, displaced=True)
-                elif ours.label == before.get(ours.id):
-                    frames[ours.id] = replace(ours, label=theirs.label)
-        return replace(self, frames=tuple(sorted(frames.values(), key=attrgetter("time"))))
+    def merged(self, stored: "Sample", base: "Sample") -> Self:
+        """With what other servers have stored or removed since the store held `base`."""
+        before = {frame.id: frame.revision for frame in base.frames}
+        theirs, frames = {frame.id: frame for frame in stored.frames}, []
+        for ours in self.frames:
+            if found := theirs.pop(ours.id, None):
+                relabelled = replace(found, sample=ours.sample, displaced=ours.displaced)
+                frames.append(relabelled if found.revision > ours.revision else ours)
+            elif ours.id not in before and ours.time >= stored.cleared_at:  # not stored yet
+                frames.append(ours)
+        new = (frame for frame in theirs.values() if frame.revision != before.get(frame.id))
+        frames += [replace(frame, displaced=frame.stays) for frame in new]
+        cleared_at = max(self.cleared_at, stored.cleared_at)
+        return replace(self, frames=in_order(frames), cleared_at=cleared_at)
 
     def with_frame(self, frame: ReviewFrame) -> Self:
-        """In place of the frame that has its id."""
-        return replace(self, frames=tuple(frame if f.id == frame.id else f for f in self.frames))
+        """In place of any that has its id."""
+        frames = {each.id: each for each in self.frames} | {frame.id: frame}
+        return replace(self, frames=in_order(frames.values()))
 
     def without(self, id: str) -> Self:
         return replace(self, frames=tuple(frame for frame in self.frames if frame.id != id))
@@ -132,6 +154,10 @@ class Sample:
         return self._displace(last)
 
     def _displace(self, frame: ReviewFrame) -> Self:
-        if frame.label is None:
-            return self.without(frame.id)
-        return self.with_frame(replace(frame, displaced=True))
+        if frame.stays:
+            return self.with_frame(replace(frame, displaced=True))
+        return self.without(frame.id)
+
+
+def in_order(frames: Iterable[ReviewFrame]) -> tuple[ReviewFrame, ...]:
+    return tuple(sorted(frames, key=attrgetter("time")))

@@ -7,13 +7,11 @@ from torch import Tensor
 
 from m2a.answering import Answer
 from m2a.models.model import Model
+from m2a.review.classes import with_classes
 from m2a.review.questions import Question, Reading, question_for
 from m2a.review.sample import ReviewFrame, Room, Sample
 from m2a.runtime.passes import Work, infer
 from m2a.state.stream import State, adapted_weights
-
-# Until a frame is encoded, it is taken to be as large as the others.
-FIRST_FRAME_BYTES = 1 << 10
 
 
 @dataclass(frozen=True)
@@ -40,17 +38,17 @@ class Draw:
 
 
 def screen(
-    model: Model, batch: Answered, draws: Sequence[Draw], sample: Sample, room: Room
+    model: Model, batch: Answered, draws: Sequence[Draw], sample: Sample, room: Room, size: int
 ) -> Work[tuple[Sample, list[tuple[Draw, Tensor]]]]:
     """The new sample, and the frames that entered it, each with the frozen model's logits.
 
-    `draws` are those whose keys are under the sample's `screening_chance`.
+    `draws` are those whose keys are under the sample's `screening_chance`. Until a frame is
+    encoded, it is taken to have `size` bytes.
     """
     question, answer, chance = question_for(model), batch.answer, sample.screening_chance
     rows = [draw.row for draw in draws]
     output = yield from infer(model, batch.frames[rows], model.source, batch.aspects[rows])
     plain = output.logits.cpu().nan_to_num(0, 0, 0)
-    usual = sum(f.bytes for f in sample.frames) // max(len(sample.frames), 1) or FIRST_FRAME_BYTES
     for draw, frozen in zip(draws, plain, strict=True):
         served = answer.logits[draw.row]
         frame = ReviewFrame(
@@ -62,15 +60,17 @@ def screen(
             served=question.read(served, batch.threshold),
             frozen=question.read(frozen, batch.threshold),
             disputed=question.is_disputed(served, frozen, batch.threshold),
-            bytes=usual,
+            bytes=size,
         )
         sample = sample.offer(frame, chance, room)
     found = {frame.id: frame for frame in sample.frames}
     kept = [(draw, frozen) for draw, frozen in zip(draws, plain, strict=True) if draw.id in found]
+    pairs: Sequence[tuple[Reading, Reading] | None] = [None] * len(kept)
     if kept and batch.state.guarded and batch.state.learns:
         pairs = yield from _guard_answers(question, batch, [draw.row for draw, _ in kept])
-        for (draw, _), pair in zip(kept, pairs, strict=True):
-            sample = sample.with_frame(replace(found[draw.id], guard_answers=pair))
+    for (draw, _), pair in zip(kept, pairs, strict=True):
+        frame = replace(found[draw.id], guard_answers=pair)
+        sample = sample.with_frame(with_classes(question, frame))
     return sample, kept
 
 

@@ -18,7 +18,9 @@ from service.runtime.scheduler import Priority
 from service.runtime.worker import Worker
 from service.schemas import ReviewAnswers
 from service.sessions.registry import Sessions
+from service.sessions.reviewing import frame_bytes
 from service.sessions.session import Session
+from service.storage.review_records import RECORD_BYTES
 from service.storage.reviews import Footage
 
 TOP_K = 5
@@ -37,12 +39,14 @@ class Sampler:
         model, max_pixels = self.sessions.model, self.sessions.options.max_pixels
         chance, keys = session.review.screening_chance, (random.random() for _ in frames.uploads)
         draws = [Draw(row, _new_id(session), key) for row, key in enumerate(keys) if key < chance]
-        if not draws:
+        reviewing = self.sessions.reviewing
+        if not (draws and await reviewing.may_sample(session)):
             return
         batch = Answered(
             state, frames.pixels, frames.aspects, answer, frames.threshold, time.time()
         )
-        work = screen(model, batch, draws, session.review, self.sessions.review_room(state))
+        before, room = session.review, reviewing.room(session)
+        work = screen(model, batch, draws, before, room, frame_bytes(session))
         sample, kept = await self.worker.do(work, Priority.LEARN, session.name, len(draws))
 
         def cost(each: tuple[Draw, Tensor]) -> int:
@@ -64,9 +68,13 @@ class Sampler:
         recorded = await self.decoders.map(session.name, kept, cost, record)
         for (draw, _), (image_format, footage) in zip(kept, recorded, strict=True):
             if frame := sample.find(draw.id):
-                sized = replace(frame, image_format=image_format, bytes=footage.size)
+                session.frame_bytes = footage.size + RECORD_BYTES
+                sized = replace(frame, image_format=image_format, bytes=session.frame_bytes)
                 sample, session.footage[draw.id] = sample.with_frame(sized), footage
-        self.sessions.keep_review(session, sample)
+        reviewing.keep(session, sample)
+        shown = session.on_screen and before.find(session.on_screen[0].id)
+        if session.on_screen and shown and not session.review.find(shown.id):
+            session.replaced = replace(shown, displaced=True), session.on_screen[1]
 
 
 def stream_of(id: str) -> str:

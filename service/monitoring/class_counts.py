@@ -34,7 +34,7 @@ class ClassCounts:
 
     def add(self, counts: Counter[str], readings: Iterable[Reading]) -> None:
         for reading in readings:
-            for label, count in ({reading: 1} if isinstance(reading, str) else reading).items():
+            for label, count in Counter([reading] if isinstance(reading, str) else reading).items():
                 has_room = not self.counted and len(counts) < MOST_CLASSES
                 known = label in self.counted or label in counts or label == UNCERTAIN
                 counts[label if known or has_room else OTHER] += count
@@ -45,5 +45,7 @@ class ClassCounts:
 
 def reading_of(fields: Mapping[str, Any]) -> Reading:
     """From a prediction's fields. An answer under the threshold counts for no class."""
+    if "tags" in fields:
+        return list(fields["tags"])
     reading: Reading = fields["counts"] if "counts" in fields else fields["label"]
     return UNCERTAIN if fields.get("uncertain") else reading

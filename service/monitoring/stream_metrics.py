@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import accumulate
-from operator import attrgetter
 
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -13,12 +12,13 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from m2a.models.model import Model
+from m2a.review.accuracy import Accuracy
 from m2a.state.guard import EVENT_KINDS, VERDICTS
 from m2a.state.monitor import BINS
 from m2a.stats import LARGEST_SHARES, MOST_CLASSES
 from service.monitoring.class_counts import ClassCounts
 from service.runtime.engine import Engine
+from service.sessions.overview import Row
 from service.sessions.session import Session
 from service.status import STATUSES
 
@@ -65,7 +65,7 @@ COUNTERS: dict[str, tuple[str, Reading]] = {
 LABELLED_GAUGES: dict[str, tuple[str, str, Readings]] = {
     "loss": ("The last step's losses", "term", lambda s: s.stats.losses),
     "class_share": (
-        "Share of recent answers or boxes by class",
+        "Share of recent answers or boxes by class, or of frames by tag",
         "class",
         lambda s: s.stats.class_shares,
     ),
@@ -95,11 +95,19 @@ class EngineCollector(Collector):
         self._shown = list(ranked)[: self.engine.options.metric_streams]
         shown = [sessions[name] for name in self._shown]
         yield from self._server(list(sessions.values()))
-        yield from self._statuses(sessions)
+        # Stored streams too, or a camera that died during a restart would go unnoticed.
+        overview = self.engine.sessions.overview
+        rows = overview.rows(self.engine.sessions.stored)
+        absent = sorted(row.name for row in rows if row.name not in sessions)
+        absent = absent[: self.engine.options.metric_streams - len(shown)]
+        yield from _statuses(rows, {*self._shown, *absent})
         yield from _stats(shown)
         yield _objects(shown, self.engine.model.labels)
         yield _answers(shown, self.engine.class_counts)
-        yield from _accuracies(shown, self.engine.model)
+        yield from _accuracies(
+            {session.name: session.accuracy(self.engine.model) for session in shown}
+            | {name: overview.accuracies.get(name) for name in absent}
+        )
         yield _confidence(shown)
         yield _guard_events(shown)
 
@@ -133,32 +141,23 @@ class EngineCollector(Collector):
             fleet.add_metric([verdict], verdicts[verdict])
         yield fleet
 
-    def _statuses(self, in_memory: Collection[str]) -> Iterator[Metric]:
-        """Stored streams too, or a camera that died during a restart would go unnoticed."""
-        sessions, shown = self.engine.sessions, set(self._shown)
-        rows = sessions.overview.rows(sessions.stored)
-        fleet = GaugeMetricFamily(
-            "m2a_streams_by_status", "All streams, stored ones included", labels=["status"]
-        )
-        counts = Counter(row.status.status for row in rows)
+
+def _statuses(rows: list[Row], shown: Collection[str]) -> Iterator[Metric]:
+    fleet = GaugeMetricFamily(
+        "m2a_streams_by_status", "All streams, stored ones included", labels=["status"]
+    )
+    counts = Counter(row.status.status for row in rows)
+    for status in STATUSES:
+        fleet.add_metric([status], counts[status])
+    own = GaugeMetricFamily("m2a_status", "1 for the stream's status", labels=["stream", "status"])
+    last_frames = GaugeMetricFamily(
+        "m2a_last_frame_timestamp_seconds", "When the stream last sent a frame", labels=["stream"]
+    )
+    for row in (row for row in rows if row.name in shown):
+        last_frames.add_metric([row.name], row.last_frame_at or row.changed_at)
         for status in STATUSES:
-            fleet.add_metric([status], counts[status])
-        yield fleet
-        absent = sorted((row for row in rows if row.name not in in_memory), key=attrgetter("name"))
-        room = self.engine.options.metric_streams - len(shown)
-        own = GaugeMetricFamily(
-            "m2a_status", "1 for the stream's status", labels=["stream", "status"]
-        )
-        last_frames = GaugeMetricFamily(
-            "m2a_last_frame_timestamp_seconds",
-            "When the stream last sent a frame",
-            labels=["stream"],
-        )
-        for row in [*(row for row in rows if row.name in shown), *absent[:room]]:
-            last_frames.add_metric([row.name], row.last_frame_at or row.changed_at)
-            for status in STATUSES:
-                own.add_metric([row.name, status], status == row.status.status)
-        yield from (own, last_frames)
+            own.add_metric([row.name, status], status == row.status.status)
+    yield from (fleet, own, last_frames)
 
 
 def _stats(sessions: list[Session]) -> Iterator[Metric]:
@@ -194,7 +193,7 @@ def _objects(sessions: list[Session], labels: list[str]) -> Metric:
 
 def _answers(sessions: list[Session], classes: ClassCounts) -> Metric:
     family = CounterMetricFamily(
-        "m2a_answers", "Frames answered by class, or a detector's boxes", labels=["stream", "class"]
+        "m2a_answers", "Frames by class or tag, or a detector's boxes", labels=["stream", "class"]
     )
     for session in sessions:
         for label, count in classes.series(session.answered).items():
@@ -202,7 +201,7 @@ def _answers(sessions: list[Session], classes: ClassCounts) -> Metric:
     return family
 
 
-def _accuracies(sessions: list[Session], model: Model) -> Iterator[Metric]:
+def _accuracies(accuracies: Mapping[str, Accuracy | None]) -> Iterator[Metric]:
     labels = GaugeMetricFamily("m2a_labelled_frames", "Behind the accuracy", labels=["stream"])
     until = GaugeMetricFamily(
         "m2a_last_labelled_timestamp_seconds", "When the latest of those came", labels=["stream"]
@@ -212,16 +211,15 @@ def _accuracies(sessions: list[Session], model: Model) -> Iterator[Metric]:
         "Measured on labelled frames, with the bounds of its 95 % interval",
         labels=["stream", "of", "bound"],
     )
-    for session in sessions:
-        accuracy = session.accuracy(model)
-        labels.add_metric([session.name], accuracy.labelled if accuracy else 0)
+    for stream, accuracy in accuracies.items():
+        labels.add_metric([stream], accuracy.labelled if accuracy else 0)
         if accuracy:
-            until.add_metric([session.name], accuracy.until.timestamp())
+            until.add_metric([stream], accuracy.until.timestamp())
         for name in ("served", "frozen", "difference"):
             if interval := getattr(accuracy, f"{name}_interval", None):
                 values = (getattr(accuracy, name), *interval)
                 for bound, value in zip(("estimate", "low", "high"), values, strict=True):
-                    family.add_metric([session.name, name, bound], value)
+                    family.add_metric([stream, name, bound], value)
     yield from (labels, until, family)
 
 

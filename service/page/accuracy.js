@@ -61,6 +61,7 @@ function basis(accuracy) {
     sentences.push("A frame is right if all its counts are.");
     sentences.push(`Served counts are off by ${served.toFixed(1)} a frame, and frozen ones by ${frozen.toFixed(1)}.`);
   }
+  if (shown.model.task === "multi-label") sentences.push("A frame is right if all its tags are.");
   if (shown.model.task === "segmentation") {
     sentences.push("The difference is how much more often the served mask was the better one.");
   } else if (accuracy.served === null) {

@@ -9,11 +9,12 @@ import { shown } from "./shown.js";
 const dialog = $("labelling");
 const route = ({ id }) => `review/${encodeURIComponent(id)}`;
 
-// `waiting[0]` is on screen. `passed` are those that have been labelled or skipped, for going back.
+// `waiting[0]` is on screen, and `isInDoubt` once its label has failed. `passed` are those that have
+// been labelled, skipped or deleted, for going back.
 let round = null;
 
 export function startLabelling(stream) {
-  round = { query: { stream }, waiting: [], passed: [], isBusy: false };
+  round = { query: { stream }, waiting: [], passed: [], isBusy: false, isInDoubt: false };
   setText($("labelling-title"), `Review of ${stream}`);
   setText($("progress"), "");
   $("question").replaceChildren();
@@ -26,20 +27,22 @@ export function startLabelling(stream) {
 }
 
 // A key that is pressed before the next frame shows is dropped, since it would label one unseen.
-async function step(change) {
+async function step(change, describe = (error) => `That failed: ${error.message}.`) {
   const own = round;
   if (own.isBusy) return;
   dialog.ariaBusy = own.isBusy = true;
   let [parts, problem] = [null, ""];
   try {
     await change(own);
+    own.isInDoubt = false;
     parts = []; // the frame on screen has had its turn, even if the next one fails to load
     parts = await nextQuestion(own);
   } catch (error) {
-    problem = `That failed: ${error.message}.`;
+    problem = parts ? `The next frame can't be shown: ${error.message}.` : describe(error);
   }
   if (own !== round) return;
   if (parts) showQuestion(parts, own);
+  $("previous").disabled = !own.isInDoubt && (!own.passed.length || Boolean(own.passed.at(-1).isDeleted));
   setText($("labelling-problem"), problem);
   dialog.ariaBusy = own.isBusy = false;
 }
@@ -61,29 +64,36 @@ function showQuestion(parts, { waiting, passed }) {
   setText($("progress"), `${left}, ${labelled.toLocaleString()} labelled this time.`);
   $("question").replaceChildren(...parts);
   $("skip").disabled = $("discard").disabled = !waiting.length;
-  $("previous").disabled = !passed.length;
   const field = matchMedia("(pointer: coarse)").matches ? null : dialog.querySelector("[type=number]");
   (field ?? $("question")).focus({ preventScroll: true }); // a phone's keyboard would cover the frame
   field?.select();
   dialog.scrollTop = 0;
 }
 
+const sendLabel = (frame, query, label) => call("PUT", route(frame), query, { json: { label } });
+
+// After a failure the frame stays on screen, for its label to be sent again.
 function giveLabel(label) {
-  step(async ({ query, waiting, passed }) => {
-    const saved = await call("PUT", route(waiting[0]), query, { json: { label } }).catch(nullIfMissing);
-    const frame = waiting.shift();
-    if (saved) passed.push({ ...frame, label });
+  step(async (own) => {
+    own.isInDoubt = true;
+    await sendLabel(own.waiting[0], own.query, label);
+    own.passed.push({ ...own.waiting.shift(), label });
+  }, ({ status, message }) => {
+    if (status === 404) return "That label wasn't stored, since the frame has been removed. Skip it.";
+    return status ? `That label wasn't stored: ${message}.` : `That label may not be stored: ${message}; send it again.`;
   });
 }
 
-$("skip").onclick = () => step(({ waiting, passed }) => passed.push(waiting.shift()));
-$("previous").onclick = () => step(async ({ query, waiting, passed }) => {
-  await call("PUT", route(passed.at(-1)), query, { json: { label: null } }).catch(nullIfMissing);
+// Undo takes back the operator's last answer, and no other: not the one before a failure or a deletion.
+$("previous").onclick = () => step(async ({ query, waiting, passed, isInDoubt }) => {
+  if (isInDoubt) return sendLabel(waiting[0], query, null).catch(nullIfMissing);
+  if (passed.at(-1).label !== null) await sendLabel(passed.at(-1), query, null);
   waiting.unshift({ ...passed.pop(), label: null });
 });
-$("discard").onclick = () => confirm("Delete this frame for good?") && step(async ({ query, waiting }) => {
+$("skip").onclick = () => step(({ waiting, passed }) => passed.push(waiting.shift()));
+$("discard").onclick = () => confirm("Delete this frame for good?") && step(async ({ query, waiting, passed }) => {
   await call("DELETE", route(waiting[0]), query).catch(nullIfMissing);
-  waiting.shift();
+  passed.push({ ...waiting.shift(), isDeleted: true });
 });
 $("close").onclick = () => dialog.close();
 
@@ -97,6 +107,6 @@ document.addEventListener("keydown", (event) => {
   if (!control) return;
   event.preventDefault();
   if (event.repeat) return;
-  if (control.matches("input")) control.focus();
+  if (control.matches("[list]")) control.focus();
   else control.click();
 });

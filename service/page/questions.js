@@ -9,7 +9,7 @@ import { shown } from "./shown.js";
 
 const DIGITS = [..."1234567890"];
 
-export const QUESTIONS = { classification: whichClass, detection: howMany, segmentation: whichMask };
+export const QUESTIONS = { classification: whichClass, "multi-label": whichTags, detection: howMany, segmentation: whichMask };
 
 const group = (className, ...children) => element("div", { className }, ...children);
 
@@ -45,13 +45,48 @@ function classSearch(prompt, choose) {
 async function whichClass(frame, image, { served, frozen }, answer) {
   const { labels } = shown.model;
   const hasFew = labels.length <= DIGITS.length;
-  const offered = hasFew ? labels : [...new Set([...served.top, ...frozen.top].map(({ label }) => label))];
+  const offered = hasFew ? labels : [...new Set([...served.top, ...frozen.top].map(({ label }) => label))]
+    .filter((label) => labels.includes(label)); // a class may have been renamed since
   return [
     group("pictures", await picture(image, "Which class is this?")),
     group("reply",
       choice("Enter", `It is ${frame.served}`, () => answer(frame.served), "primary"),
       group("choices", ...offered.map((label, place) => choice(DIGITS[place], label, () => answer(label)))),
       ...(hasFew ? [] : [classSearch("Another class", answer)])),
+  ];
+}
+
+// The served tags are ticked to begin with. An earlier release kept a lone name in their place.
+async function whichTags(frame, image, { served, frozen }, answer) {
+  const { labels } = shown.model;
+  const [given, others] = [frame.served, frame.frozen].map((tags) => [tags].flat());
+  const boxes = new Map();
+  const rows = group("tags");
+  function boxOf(label) {
+    if (!boxes.has(label)) {
+      const key = DIGITS[boxes.size];
+      const box = element("input", { type: "checkbox", checked: given.includes(label), ariaKeyShortcuts: key ?? null });
+      const hint = key ? [element("kbd", { ariaHidden: true }, key)] : [];
+      rows.append(element("label", {}, ...hint, box, element("span", {}, label)));
+      boxes.set(label, box);
+    }
+    return boxes.get(label);
+  }
+  function addTag(label) {
+    boxOf(label).checked = true;
+    boxOf(label).focus();
+  }
+
+  const hasFew = labels.length <= DIGITS.length;
+  const likely = [...given, ...others, ...[...served.top, ...frozen.top].map(({ label }) => label)];
+  for (const label of hasFew ? labels : likely.filter((each) => labels.includes(each))) boxOf(label);
+  const ticked = () => [...boxes.keys()].filter((label) => boxes.get(label).checked);
+  return [
+    group("pictures", await picture(image, "Which of these does it show?")),
+    group("reply",
+      rows,
+      ...(hasFew ? [] : [classSearch("Add a tag", addTag)]),
+      choice("Enter", "The ticked tags are right", () => answer(ticked()), "primary")),
   ];
 }
 

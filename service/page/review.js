@@ -33,9 +33,9 @@ export function showReviewSetting(frames) {
 
 async function showQueue(signal) {
   try {
-    const { total, labelled } = await call("GET", "review", { stream: shown.stream, limit: 1 }, { signal });
+    const { total, labelled, limited } = await call("GET", "review", { stream: shown.stream, limit: 1 }, { signal });
     const text = total ? `${counted(total, "frame")} kept, ${labelled.toLocaleString()} labelled.` : "No frames are kept.";
-    showCounts(text, total, labelled);
+    showCounts(limited ? `${text} The server has no room for more.` : text, total, labelled);
   } catch (error) {
     if (!error.status) throw error;
     showCounts(`The kept frames can't be listed: ${error.message}.`);
@@ -45,13 +45,19 @@ async function showQueue(signal) {
 function showCounts(text, total = 0, labelled = 0) {
   setText($("queue"), text);
   $("label").hidden = labelled === total;
-  $("export").hidden = !labelled || shown.model.task !== "classification";
+  $("export").hidden = !labelled || !["classification", "multi-label"].includes(shown.model.task);
   $("forget").hidden = !total;
+}
+
+function whatGoes(stream, frames) {
+  if (frames >= keptFrames) return "";
+  if (!frames) return `Turn review off for ${stream}? Its unlabelled frames are deleted.`;
+  return `Keep only ${counted(frames, "frame")} of ${stream}? Unlabelled frames beyond that are deleted. Labelled ones stay.`;
 }
 
 function keepFrames(wanted) {
   return action({
-    question: (stream) => (wanted() ? "" : `Turn review off for ${stream}? Its unlabelled frames are deleted.`),
+    question: (stream) => whatGoes(stream, wanted()),
     perform: (stream) => call("PATCH", "settings", { stream }, { json: { review_frames: wanted() } }),
     done: (stream) => (wanted() ? `${stream} keeps up to ${counted(wanted(), "frame")}.` : `Review is off for ${stream}.`),
   });

@@ -65,7 +65,8 @@ function settingChanges(now, then) {
   const changes = Object.keys(then)
     .filter((name) => JSON.stringify(now[name]) !== JSON.stringify(then[name]))
     .map((name) => `${name} from ${now[name] ?? "none"} to ${then[name] ?? "none"}`);
-  return changes.length ? `This changes ${changes.join("; ")}.` : "Its settings stay the same.";
+  const loss = then.review_frames < now.review_frames ? " Unlabelled frames beyond the new number are deleted." : "";
+  return changes.length ? `This changes ${changes.join("; ")}.${loss}` : "Its settings stay the same.";
 }
 
 function restoreWeights({ id }, name) {

@@ -62,6 +62,7 @@ function showState(state) {
   const texts = {
     explanation: state.sentence,
     "last-frame": state.last_frame ? `Last frame: ${clock(state.last_frame)},` : "No frame yet",
+    "review-problem": state.review.sentence,
     step: state.step.toLocaleString(),
     frames: state.frames.toLocaleString(),
     drift: decimal(state.drift),

@@ -80,7 +80,7 @@ function showTitle(title) {
 function showAnswer(pictures, prediction, servedBy) {
   $("photo").replaceChildren(...pictures);
   setText($("finding"), finding(prediction, servedBy));
-  $("finding").className = prediction.uncertain ? "uncertain" : "";
+  $("finding").className = prediction.uncertain && !prediction.tags ? "uncertain" : "";
   showBars($("guesses"), answerBars(prediction));
 }
 

@@ -3,21 +3,22 @@
 import asyncio
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import UTC, datetime
-from io import BytesIO
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
 
 from m2a.cli import STREAM_NAME
-from m2a.data.review_export import LabelledImage, write_export
+from m2a.data.review_export import LabelledImage, in_class_folders, with_tags_table, zipped
 from m2a.errors import DataError
+from m2a.review.classes import fits, renamed, with_label
 from m2a.review.feedback import with_feedback
-from m2a.review.questions import question_for
+from m2a.review.questions import MASK_LABELS, Question, WhichTags, names_in, question_for
 from m2a.review.sample import ReviewFrame
-from service.errors import Refusal
+from service.errors import Refusal, StoreError
 from service.footage.sampler import stream_of
+from service.monitoring.logs import request_fields
 from service.notices import warn
 from service.routes.parameters import Ready, StreamName, names_a_stream
 from service.routes.streams import NOT_KEPT, require
@@ -35,6 +36,7 @@ async def _frame_id(request: Request, id: Annotated[str, Path()], stream: Stream
     routed = names_a_stream(request) or "x-routed-by-stream" in request.headers
     if not re.fullmatch(STREAM_NAME, stream_of(id)):
         raise _missing(id)
+    request_fields.get()["stream"] = stream_of(id)
     if routed and stream_of(id) != stream:
         raise Refusal(404, f"{id} is no frame of {stream}; give stream={stream_of(id)}")
     return id
@@ -54,27 +56,30 @@ async def list_frames(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> ReviewPage:
     """In a random order that stays the same. Label them in that order, and stop at any time."""
+    reviewing, question = engine.sessions.reviewing, question_for(engine.model)
+    await reviewing.look_for_changes(stream)
     async with engine.sessions.locked(stream) as session:
         require(session)
-        sample = session.review
+        sample, limited = session.review, reviewing.is_short_of_room(session)
     wanted = (f for f in sample.frames if f.id > after and labelled in (None, f.label is not None))
     frames = sorted(wanted, key=lambda frame: frame.id)
     return ReviewPage(
-        frames=list(map(_summary, frames[:limit])),
+        frames=[_summary(renamed(question, frame)) for frame in frames[:limit]],
         next=frames[limit - 1].id if len(frames) > limit else None,
         total=len(sample.frames),
         labelled=len(sample.labelled),
+        limited=limited,
     )
 
 
 @router.delete("/review")
 async def delete_frames(engine: Ready, stream: StreamName) -> Deleted:
     """Forget all of the stream's frames for review, and their labels."""
-    async with engine.sessions.editing(stream, create=False) as session:
+    async with engine.sessions.locked(stream, recheck=True) as session:
         require(session)
         if session.exists:
-            engine.sessions.keep_review(session, replace(session.review, frames=()))
-    return _deleted(session, stream)
+            await engine.sessions.reviewing.delete(session)
+    return Deleted(deleted=stream)
 
 
 @router.get(
@@ -83,28 +88,43 @@ async def delete_frames(engine: Ready, stream: StreamName) -> Deleted:
     responses={200: {"content": {"application/zip": BINARY}}},
 )
 async def export(engine: Ready, stream: StreamName) -> Response:
-    """A classifier's labelled frames, as a zip that `m2a finetune` reads."""
-    if not engine.model.task.one_class_per_frame:
+    """A classifier's or a multi-label model's labelled frames, as a zip for `m2a finetune`."""
+    question, reviews = question_for(engine.model), engine.persistence.reviews
+    has_tags = isinstance(question, WhichTags)
+    if not (has_tags or engine.model.task.one_class_per_frame):
         raise DataError("only a classifier's labels can be trained on; counts and ranks can't")
-    async with engine.large_export:
-        async with engine.sessions.locked(stream) as session:
-            require(session)
-            frames, unsaved = session.review.labelled, dict(session.footage)
+    await engine.sessions.reviewing.look_for_changes(stream)
+    async with engine.sessions.locked(stream) as session:
+        require(session)
+        labelled = [renamed(question, frame) for frame in session.review.labelled]
+    if not labelled:
+        raise Refusal(404, f"{stream} has no labelled frame; PUT /review/{{id}} labels one")
+    files = await engine.persistence.call_store("list", reviews.of, stream)
+    frames = [
+        frame
+        for frame in labelled
+        if _is_trainable(question, frame) and (image := files[frame.id].image) and image.size
+    ]
+    why = "their labels are for another task, or their images are missing from the store"
+    if not frames:
+        raise Refusal(404, f"no labelled frame of {stream} can be exported, since {why}")
+    if left_out := len(labelled) - len(frames):
+        warn(f"left out {left_out} of {len(labelled)} labelled frames, since {why}")
 
-        def images() -> Iterator[LabelledImage]:
-            for frame in frames:
-                footage = unsaved.get(frame.id) or engine.persistence.reviews.read(stream, frame)
-                if footage and isinstance(frame.label, str):
-                    taken = datetime.fromtimestamp(frame.time, UTC)
-                    name = f"{taken:%Y%m%dT%H%M%S}-{frame.id}.{frame.image_format}"
-                    yield LabelledImage(name, frame.label, frame.time, footage.image)
+    def images() -> Iterator[LabelledImage]:
+        for frame in frames:
+            taken = datetime.fromtimestamp(frame.time, UTC)
+            name = f"{taken:%Y%m%dT%H%M%S}-{frame.id}.{frame.image_format}"
+            label = frame.label if isinstance(frame.label, str) else list(frame.label or ())
+            if content := reviews.read(stream, frame).image:  # unless it has just been deleted
+                yield LabelledImage(name, label, frame.time, content)
 
-        if not frames:
-            raise Refusal(404, f"{stream} has no labelled frame; PUT /review/{{id}} labels one")
-        file = BytesIO()
-        await engine.persistence.call_store("snapshot", write_export, file, stream, images())
+    # An earlier model's labels may name classes that this one lacks.
+    named = (name for frame in frames for name in names_in(frame.label or []))
+    classes = list(dict.fromkeys([*engine.model.labels, *named]))
+    members = with_tags_table(classes, images()) if has_tags else in_class_folders(stream, images())
     headers = {"Content-Disposition": f'attachment; filename="{stream}-review.zip"'} | NOT_KEPT
-    return Response(file.getvalue(), headers=headers, media_type="application/zip")
+    return StreamingResponse(zipped(members), headers=headers, media_type="application/zip")
 
 
 @router.get(
@@ -113,62 +133,92 @@ async def export(engine: Ready, stream: StreamName) -> Response:
 async def get_image(id: FrameId, engine: Ready) -> Response:
     """What the model saw of the frame, as a PNG or a JPEG."""
     frame, footage = await _read(engine, id)
-    return Response(footage.image, headers=NOT_KEPT, media_type=f"image/{frame.image_format}")
+    return Response(
+        _there(id, footage.image), headers=NOT_KEPT, media_type=f"image/{frame.image_format}"
+    )
 
 
 @router.get("/review/{id}/answers", response_model=ReviewAnswers)
 async def get_answers(id: FrameId, engine: Ready) -> Response:
     """Both answers in full, with boxes or masks in the image's pixels."""
     _, footage = await _read(engine, id)
-    return Response(footage.answers, headers=NOT_KEPT, media_type="application/json")
+    return Response(_there(id, footage.answers), headers=NOT_KEPT, media_type="application/json")
 
 
 @router.put("/review/{id}")
 async def set_label(id: FrameId, given: Label, engine: Ready) -> ReviewSummary:
-    """It replaces an earlier label, and null takes that back."""
+    """It replaces an earlier label, and null takes that back. A 200 means that it is stored."""
     question = question_for(engine.model)
     label = None if given.label is None else await asyncio.to_thread(question.check, given.label)
-    async with engine.sessions.editing(stream_of(id), create=False) as session:
-        frame = replace(_find(session, id), label=label)
-        await _give_feedback(engine, session, frame)
-        engine.sessions.keep_review(session, session.review.with_frame(frame))
+    try:
+        async with engine.sessions.editing_review(stream_of(id)) as session:
+            frame, footage = await _find(engine, session, id)
+            if label is None and frame.label is None:
+                return _summary(renamed(question, frame))
+            frame = with_label(question, frame, label)
+            frame = await engine.sessions.reviewing.label(session, frame, footage)
+            await _give_feedback(engine, session, frame)
+    except StoreError as error:
+        raise Refusal(503, f"{error}; send the label again") from error
     return _summary(frame)
 
 
 @router.delete("/review/{id}")
 async def delete_frame(id: FrameId, engine: Ready) -> Deleted:
-    async with engine.sessions.editing(stream_of(id), create=False) as session:
-        await _give_feedback(engine, session, replace(_find(session, id), label=None))
-        engine.sessions.keep_review(session, session.review.without(id))
-    return _deleted(session, id)
+    async with engine.sessions.editing_review(stream_of(id)) as session:
+        frame, _ = await _find(engine, session, id)
+        await engine.sessions.reviewing.delete(session, id)
+        await _give_feedback(engine, session, with_label(question_for(engine.model), frame, None))
+    return Deleted(deleted=id)
 
 
-def _deleted(session: Session, what: str) -> Deleted:
-    if session.has_leftovers:
-        warn("the frames are forgotten, but their files stay, since the store won't remove them")
-    return Deleted(deleted=what)
+def _is_trainable(question: Question, frame: ReviewFrame) -> bool:
+    """An earlier model may have been a detector, or a segmenter whose labels rank masks."""
+    is_rank = frame.label in MASK_LABELS and frame.label not in question.model.labels
+    return isinstance(frame.label, question.forms) and not is_rank
 
 
 async def _give_feedback(engine: Engine, session: Session, frame: ReviewFrame) -> None:
-    state = with_feedback(question_for(engine.model), session.state, session.review, frame)
-    await engine.sessions.install(session, state)
+    if fits(question := question_for(engine.model), frame):
+        state = with_feedback(question, session.state, session.review, frame)
+        await engine.sessions.give_feedback(session, state)
 
 
 async def _read(engine: Engine, id: str) -> tuple[ReviewFrame, Footage]:
+    """The store is read without the lock, which a camera may be waiting for."""
     async with engine.sessions.locked(stream_of(id)) as session:
-        frame, footage = _find(session, id), session.footage.get(id)
-    read = engine.persistence.reviews.read
-    footage = footage or await engine.persistence.call_store("load", read, session.name, frame)
-    if not footage:
-        raise _missing(id)
-    return frame, footage
+        frame, footage = _held(session, id)
+    session.on_screen = frame, footage or await _stored(engine, frame)
+    return session.on_screen
 
 
-def _find(session: Session, id: str) -> ReviewFrame:
+async def _find(engine: Engine, session: Session, id: str) -> tuple[ReviewFrame, Footage]:
+    frame, footage = _held(session, id)
+    return frame, footage or await _stored(engine, frame)
+
+
+def _held(session: Session, id: str) -> tuple[ReviewFrame, Footage | None]:
+    """A frame that has left the sample while an operator looked at it can still be labelled."""
     require(session)
-    if not (frame := session.review.find(id)):
-        raise _missing(id)
-    return frame
+    if frame := session.review.find(id):
+        return frame, session.footage.get(id)
+    if session.replaced and session.replaced[0].id == id:
+        return session.replaced
+    raise _missing(id)
+
+
+async def _stored(engine: Engine, frame: ReviewFrame) -> Footage:
+    read = engine.persistence.reviews.read
+    footage = await engine.persistence.call_store("load", read, stream_of(frame.id), frame)
+    if not (footage.image or frame.stays):  # another server has just removed it
+        raise _missing(frame.id)
+    return footage
+
+
+def _there(id: str, content: bytes) -> bytes:
+    if not content:
+        raise Refusal(404, f"that file of {id} is missing from the store")
+    return content
 
 
 def _missing(id: str) -> Refusal:

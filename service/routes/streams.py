@@ -9,6 +9,8 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from m2a import methods
+from m2a.review.classes import accuracy_of
+from m2a.review.questions import question_for
 from m2a.settings import Settings
 from m2a.state.baseline import with_baseline, with_earlier_baseline
 from m2a.state.stream import (
@@ -28,6 +30,7 @@ from service.schemas import (
     FamilyChoice,
     History,
     LiveFrame,
+    ReviewState,
     SettingsChange,
     StreamState,
 )
@@ -40,6 +43,7 @@ NOT_KEPT = {"Cache-Control": "no-store"}  # footage stays out of browsers' and p
 @router.get("/state")
 async def get_state(engine: Ready, stream: StreamName) -> StreamState:
     """How far the stream has adapted, how it is doing, and the guard's verdict."""
+    await engine.sessions.reviewing.look_for_changes(stream)
     async with engine.sessions.locked(stream) as session:
         require(session)
         return describe(engine, session)
@@ -127,7 +131,7 @@ async def undo_baseline(engine: Ready, stream: StreamName) -> StreamState:
 
 @router.delete("/streams")
 async def delete_stream(engine: Ready, stream: StreamName) -> Deleted:
-    """Forget a stream. Its snapshots stay."""
+    """Forget a stream, with its frames for review and their labels. Its snapshots stay."""
     if not await engine.sessions.delete(stream):
         raise Refusal(404, f"there is no stream {stream}; GET /streams lists them")
     return Deleted(deleted=stream)
@@ -135,13 +139,17 @@ async def delete_stream(engine: Ready, stream: StreamName) -> Deleted:
 
 def describe(engine: Engine, session: Session) -> StreamState:
     at, changed_at = session.last_frame_at, engine.sessions.stored.get(session.name, time.time())
+    accuracy, uncounted = accuracy_of(question_for(engine.model), session.review.frames)
+    stopped = engine.sessions.reviewing.why_stopped(session)
+    sampling = bool(session.state.settings.review_frames) and not stopped
     return StreamState(
         **vars(session.stats),
         **vars(session.current.summary().at_present(at, changed_at)),
         stream=session.name,
         settings=session.state.settings,
         last_frame=datetime.fromtimestamp(at, UTC) if at else None,
-        accuracy=session.accuracy(engine.model),
+        accuracy=accuracy,
+        review=ReviewState(sampling, f"{stopped} {uncounted}".strip()),
     )
 
 

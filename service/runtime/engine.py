@@ -52,7 +52,7 @@ class Engine:
         self.snapshots = Snapshots(store)
         self.sampler = Sampler(self.sessions, self.worker, self.decoders)
         self.class_counts = ClassCounts.of(self.model, options)
-        self.large_restore, self.large_export = asyncio.Lock(), asyncio.Lock()
+        self.large_restore = asyncio.Lock()
         self.out_of_time = asyncio.Event()  # while draining: what is unanswered is refused
         self._tasks: set[asyncio.Task[None]] = set()
         self._start(maintain(self.sessions))
@@ -95,7 +95,7 @@ class Engine:
         session = self.sessions.in_memory.get(stream)
         if session and session.is_from_camera(adapt):
             self.class_counts.add(session.answered, readings)
-            session.objects = None if isinstance(readings[-1], str) else readings[-1]
+            session.objects = readings[-1] if isinstance(readings[-1], dict) else None
 
     async def drain(self) -> list[str]:
         """Finish what was accepted, within `--drain-seconds`. It returns the unsaved streams."""

@@ -112,7 +112,7 @@ class Memory:
             "queue": frames * FRAME_COPIES * self.frame_bytes,
             "passes": self.batch_bytes + sum(nested_rooms(model)) * self.row_bytes + next_passes,
             "streams": options.stream_memory_mb * MB,
-            "footage": (options.live_view_mb + options.review_mb) * MB,  # and one review's export
+            "footage": options.live_view_mb * MB,
             "whole_models": options.whole_model_streams * STATES_AT_ONCE * self.whole_state_bytes,
         }
         return {use: int(size) for use, size in uses.items()}

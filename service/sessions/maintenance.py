@@ -10,11 +10,11 @@ from service.monitoring.logs import log
 from service.sessions.registry import Sessions
 from service.sessions.session import Session
 from service.storage.listing import Listing
+from service.storage.review_files import ReviewFiles
 
 DAY = 86_400
 TICK_SECONDS = 0.25
 SWEEP_SECONDS = 60
-LATE_SAVE_SECONDS = 600
 
 
 async def maintain(sessions: Sessions) -> None:
@@ -24,6 +24,7 @@ async def maintain(sessions: Sessions) -> None:
             min(TICK_SECONDS, interval), lambda: save_changed(sessions, interval - TICK_SECONDS)
         ),
         _every(TICK_SECONDS, sessions.eviction.free_memory),
+        _every(TICK_SECONDS, sessions.reviewing.share_room),
         _every(min(SWEEP_SECONDS, 2 * interval), lambda: sweep(sessions)),
     )
 
@@ -38,8 +39,8 @@ async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
         await asyncio.sleep(seconds)
 
 
-async def save_changed(sessions: Sessions, older_than: float = 0) -> None:
-    """Once the store has hung, the remaining streams don't each wait for it in turn."""
+async def save_changed(sessions: Sessions, older_than: float | None = None) -> None:
+    """Those that are due, or else all. Once the store has hung, the rest don't wait for it."""
     persistence, started = sessions.persistence, time.time()
 
     async def save(session: Session) -> None:
@@ -57,7 +58,8 @@ async def save_changed(sessions: Sessions, older_than: float = 0) -> None:
     due = [
         s
         for s in sessions.in_memory.values()
-        if s.unsaved and time.time() - s.saved_at >= older_than
+        if s.unsaved
+        and (older_than is None or (time.time() - s.saved_at >= older_than and not s.may_wait))
     ]
     await asyncio.gather(*(look_for_stored_state(s) for s in due if s.provisional))
     await asyncio.gather(*map(save, due))
@@ -83,19 +85,28 @@ async def sync_listing(sessions: Sessions) -> dict[str, Listing]:
 
 
 async def sweep(sessions: Sessions) -> None:
-    listings = await sync_listing(sessions)
+    reviews = dict[str, ReviewFiles]()
+    try:  # first, so that a stream has its accuracy as soon as its status
+        reviews = await sessions.reviewing.measure()
+        await sessions.overview.read_accuracies(reviews)
+    finally:
+        listings = await sync_listing(sessions)
     persistence, days, now = sessions.persistence, sessions.options.expire_days, time.time()
+    for name in reviews.keys() - sessions.stored.keys() - sessions.in_memory.keys():
+        with suppress(StoreError):
+            await _settle_review(sessions, name, listings.get(name))
     for name, listing in listings.items():
-        # Another server may have been saving frames for review while the stream was deleted.
-        age = now - listing.modified
-        if (
-            not listing.live
-            and (age < LATE_SAVE_SECONDS or age > DAY)
-            and name not in sessions.in_memory
-        ):
-            await persistence.call_store("delete", persistence.reviews.delete, name)
-        if not listing.live and age > DAY:
+        labelled_at = reviews[name].modified if name in reviews else 0
+        if not listing.live and now - listing.modified > DAY:
             await persistence.call_store("delete", persistence.saves.remove, listing.files)
-        elif days and now - sessions.stored.get(name, now) > days * DAY:
+        elif days and now - max(sessions.stored.get(name, now), labelled_at) > days * DAY:
             await sessions.delete(name)
             log.info("expired", extra={"stream": name})
+
+
+async def _settle_review(sessions: Sessions, name: str, saves: Listing | None) -> None:
+    """Frames without a stream are a slow server's after a deletion, or else its saves are lost."""
+    if saves and saves.is_deleted:
+        await sessions.persistence.call_store("delete", sessions.persistence.reviews.tidy, name)
+    async with sessions.locked(name):  # what is left brings the stream back
+        pass

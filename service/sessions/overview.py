@@ -1,13 +1,19 @@
-"""Each stream's status, whether it is in this server's memory or only in the store."""
+"""Each stream's status and accuracy, whether it is in this server's memory or only in the store."""
 
 import asyncio
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
+from m2a.review.accuracy import Accuracy
+from m2a.review.classes import accuracy_of
+from m2a.review.questions import question_for
+from service.errors import StoreError
 from service.sessions.persistence import Persistence
 from service.sessions.session import Session
 from service.status import Status, Summary
 from service.storage.listing import Listing
+from service.storage.review_files import ReviewFiles
 
 READERS = 4  # half of the store's threads, so that requests still find one
 
@@ -33,6 +39,8 @@ class Overview:
         self.in_memory, self.persistence = in_memory, persistence
         self._glances: dict[str, Glance] = {}
         self._reading = asyncio.Lock()
+        self.accuracies: dict[str, Accuracy | None] = {}  # of streams that aren't in memory
+        self._measured: dict[str, int] = {}  # the signatures of the files that those are from
 
     def rows(self, changed: Mapping[str, float]) -> list[Row]:
         """Any thread may ask. A stream whose save couldn't be read yet has no row."""
@@ -50,6 +58,29 @@ class Overview:
     def remember(self, session: Session) -> None:
         """For a session that leaves memory."""
         self._glances[session.name] = self._glance(session)
+        self.accuracies[session.name] = session.accuracy(self.persistence.model)
+
+    async def read_accuracies(self, reviews: Mapping[str, ReviewFiles]) -> None:
+        """Where labels have changed."""
+        persistence, question = self.persistence, question_for(self.persistence.model)
+
+        def read(name: str) -> Accuracy | None:
+            return accuracy_of(question, persistence.reviews.load(name).frames)[0]
+
+        async def read_each(names: Iterator[str]) -> None:
+            for name in names:
+                signature = reviews[name].signature
+                if name not in self.in_memory and self._measured.get(name) != signature:
+                    with suppress(StoreError):
+                        self.accuracies[name] = await persistence.call_store("list", read, name)
+                        self._measured[name] = signature
+                if persistence.is_resting:
+                    return
+
+        self.accuracies = {name: a for name, a in self.accuracies.items() if name in reviews}
+        self._measured = {name: s for name, s in self._measured.items() if name in reviews}
+        names = iter(reviews)
+        await asyncio.gather(*(read_each(names) for _ in range(READERS)))
 
     async def read(self, listings: Mapping[str, Listing]) -> None:
         """Read the headers of the saves that are new, for streams that aren't in memory."""
@@ -73,6 +104,7 @@ class Overview:
 
     def forget(self, name: str) -> None:
         self._glances.pop(name, None)
+        self.accuracies.pop(name, None)
 
     def _glance(self, session: Session) -> Glance:
         return Glance(session.current.summary(), session.last_frame_at)

@@ -12,12 +12,13 @@ from m2a.methods import change_settings, refused_methods
 from m2a.models.model import Model
 from m2a.settings import Settings
 from m2a.state.stream import State, initial_state
-from service.config import Options
+from service.config import MB, Options
 from service.errors import StoreError
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
 from service.sessions.current import Current
-from service.sessions.session import NO_REVIEW, Session
+from service.sessions.review_space import ReviewSpace
+from service.sessions.session import Session
 from service.status import Summary
 from service.storage.base import Store
 from service.storage.listing import Listing
@@ -43,6 +44,7 @@ class Persistence:
         report_damage = partial(self._report, "damaged")
         self.saves = Saves(store, model, report_damage, options.save_frames)
         self.reviews = Reviews(store, self.saves, report_damage)
+        self.review_space = ReviewSpace(options.review_mb * MB)
         self.start = self._with_stats(None, options.stream_defaults(model))  # of each new stream
         self.background_saves = asyncio.Semaphore(SAVES_AT_ONCE)
         self._large_save = asyncio.Lock()  # each keeps a core busy for seconds
@@ -68,6 +70,10 @@ class Persistence:
         self.saves_fail &= operation != "save"
         return result
 
+    @property
+    def is_resting(self) -> bool:
+        return time.time() <= self.stalled_at + REST_SECONDS
+
     def may_be_behind(self, session: Session) -> bool:
         """Whether the store could hold a later state, and it is time to look."""
         idle = time.time() - session.used_at > IDLE_SECONDS and not session.storing.locked()
@@ -78,12 +84,12 @@ class Persistence:
         """Take the stored state if it is later than ours. The caller holds the session's lock."""
         if not (always or session.review_is_behind or self.may_be_behind(session)):
             return
-        if time.time() > self.stalled_at + REST_SECONDS:
+        if not self.is_resting:
             async with session.storing:
                 with suppress(StoreError):
                     await self._catch_up(session)
-                    if session.review_is_behind or (always and session.review.frames):
-                        await self._catch_up_review(session)
+                    if session.review_is_behind:
+                        await self.catch_up_review(session)
         session.review_is_behind = False
         session.provisional, session.stale = session.provisional or session.stale, False
         if session.provisional:
@@ -112,9 +118,9 @@ class Persistence:
             session.stale = True
         loaded = await self.call_store("load", self.saves.load, session.name)
         stored = loaded.settings is not None
-        review = NO_REVIEW
-        if stored or loaded.is_damaged:  # labels outlast saves that are damaged
-            review = await self.call_store("load", self.reviews.load, session.name)
+        review = await self.call_store("load", self.reviews.find, session.name)
+        # Labels outlast saves that are damaged or missing, and make the stream exist again.
+        has_review = bool(review.sample.labelled if loaded.is_deleted else review.sample.frames)
         if stored or (session.exists and not session.provisional):
             session.stop_learning()
             found = self.start
@@ -122,7 +128,7 @@ class Persistence:
                 settings = loaded.settings if loaded.state else self._carried_over(loaded.settings)
                 found = await asyncio.to_thread(self._with_stats, loaded.state, settings)
             session.update(found)
-            session.take_stored_review(review)
+            session.take_stored_review(review if stored or has_review else None)
             session.history.clear()
             session.history.extend(loaded.notes.history)
             session.last_frame_at = (
@@ -132,18 +138,25 @@ class Persistence:
             session.exists, session.unsaved, session.saved_at = stored, False, 0
             session.returning = stored
             session.trains_whole_model &= stored
-        elif review.frames:
+        elif has_review:
             session.take_stored_review(review)
         if loaded.other_model:
             models = {"was": loaded.other_model, "now": self.model.fingerprint}
             log.warning(RESTARTED, extra={"stream": session.name, **models})
         session.revision, session.stale, session.provisional = loaded.revision, False, False
+        if has_review and not stored:
+            session.exists = session.unsaved = True
+        if has_review and not review.is_whole:
+            await self.save_review(session, always=True)
 
-    async def _catch_up_review(self, session: Session) -> None:
-        arguments = session.name, session.review, session.saved_review
-        merged, stored = await self.call_store("load", self.reviews.catch_up, *arguments)
-        if merged != session.review:
-            session.review, session.saved_review = merged, stored
+    async def catch_up_review(self, session: Session) -> None:
+        """The caller holds both of the session's locks."""
+        base = session.saved_review
+        found = await self.call_store("load", self.reviews.find, session.name, base)
+        was_saved = session.review is base
+        session.change_review(session.review.merged(found.sample, base))
+        session.saved_review = session.review if was_saved else found.sample
+        session.review_listing = hash(tuple(found.files.items))
 
     async def save(self, session: Session) -> None:
         """It leaves the session `unsaved` if the store fails, and `stale` if that has moved on."""
@@ -154,47 +167,56 @@ class Persistence:
             state, session.saved_at = session.state, time.time()
             arguments = session.name, session.revision, session.writer, state, session.last_frame_at
             notes = Notes(session.current.summary(), tuple(session.history))
-            with suppress(StoreError):
-                if revision := await self.call_store("save", self.saves.save, *arguments, notes):
-                    session.revision = revision
-                    self.metrics.saves.inc()
-                    await self._save_review(session)
-                    has_changed = session.review is not session.saved_review
-                    session.unsaved = has_changed or session.state is not state
-                else:
-                    session.stale, session.unsaved = True, False
-                    log.info(
-                        "yielded to another server's later state", extra={"stream": session.name}
-                    )
+            try:
+                revision = await self.call_store("save", self.saves.save, *arguments, notes)
+            except StoreError:
+                if not self.is_resting:  # on a full disk, the frames that it drops make room
+                    await self.save_review(session)
+                session.is_refused = self.saves_fail = True
+                return
+            if revision:
+                session.revision, session.is_refused = revision, False
+                self.metrics.saves.inc()
+                await self.save_review(session)
+                has_changed = session.review is not session.saved_review
+                session.unsaved = has_changed or session.state is not state
+            else:
+                session.stale, session.unsaved = True, False
+                log.info("yielded to another server's later state", extra={"stream": session.name})
 
-    async def _save_review(self, session: Session) -> None:
-        """After the stream's own save, which has shown that this server still owns it."""
-        review, footage = session.review, dict(session.footage)
-        if review is not session.saved_review:
-            arguments = session.name, review, session.saved_review, footage
+    async def save_review(self, session: Session, *, always: bool = False) -> None:
+        """The caller holds `storing`. After a failure, the stream's next save tries again."""
+        review = session.review
+        if review is session.saved_review and not always:
+            return
+        arguments = session.name, review, session.saved_review, dict(session.footage)
+        try:
             saved = await self.call_store("save", self.reviews.save, *arguments)
-            session.saved_review = review
-            session.review_is_behind, session.has_leftovers = saved.is_merged, not saved.is_tidy
-            for frame in review.frames:
-                session.footage.pop(frame.id, None)
+        except StoreError:
+            session.unsaved, session.may_wait, session.is_refused = True, False, True
+            return
+        session.saved_review, session.is_refused = review, False
+        session.review_is_behind |= saved.is_merged
+        self.review_space.note_saved(session.name, saved.bytes)
+        for frame in review.frames:
+            session.footage.pop(frame.id, None)
 
     async def delete(self, session: Session) -> bool:
         """False if the stream's files are only marked as deleted, and stay in the store."""
         async with session.storing:
+            # The review goes first, since labels that were left would bring the stream back.
+            is_tidy = await self.call_store("delete", self.reviews.delete, session.name)
+            session.take_stored_review(None)
+            self.review_space.note_saved(session.name, 0)
+            self.review_space.needs.pop(session.name, None)
             removed = await self.call_store("delete", self.saves.delete, session.name)
-            session.take_stored_review(NO_REVIEW)
             session.update(self.start)
             session.history.clear()
             session.answered.clear()
             session.objects = None
             session.exists = session.unsaved = session.provisional = session.adapted = False
             session.stale, session.last_frame_at, session.trains_whole_model = True, None, False
-            try:
-                return (
-                    await self.call_store("delete", self.reviews.delete, session.name) and removed
-                )
-            except StoreError:  # the sweep tries again
-                return False
+            return removed and is_tidy
 
     def _carried_over(self, settings: Settings) -> Settings:
         """They may be from an earlier model, whose method this one can't take."""

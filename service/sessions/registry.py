@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 
+import torch
+
 from m2a.methods import METHODS
-from m2a.review.sample import Room, Sample
 from m2a.settings import Settings
 from m2a.state.stream import State
 from service.config import MB, Options
@@ -19,6 +20,7 @@ from service.sessions.current import Current
 from service.sessions.eviction import Eviction
 from service.sessions.overview import Overview
 from service.sessions.persistence import Persistence
+from service.sessions.reviewing import Reviewing
 from service.sessions.session import Session
 
 NOT_SAVED = (
@@ -40,6 +42,7 @@ class Sessions:
         self.live = LiveView(options.live_view_mb * MB)
         self.overview = Overview(self.in_memory, persistence)
         self.eviction = Eviction(self.in_memory, persistence, self.overview)
+        self.reviewing = Reviewing(self.in_memory, persistence)
 
     @asynccontextmanager
     async def locked(
@@ -54,6 +57,8 @@ class Sessions:
             async with session.lock:
                 session.returning = session.exists
                 await self.persistence.refresh(session, always=recheck)
+                if session.unsaved and session.exists:  # its labels may have brought it back
+                    self.stored.setdefault(name, time.time())
                 if create and not session.exists:
                     self._check_new_stream(has_room)
                 session.in_use = True
@@ -92,6 +97,29 @@ class Sessions:
             elif session.unsaved:
                 warn(NOT_SAVED, status=202)
 
+    @asynccontextmanager
+    async def editing_review(self, name: str) -> AsyncIterator[Session]:
+        """Lock a session whose review is as the store has it. Fail if that can't be known."""
+        async with self.locked(name, recheck=True) as session:
+            if session.provisional:
+                raise Refusal(503, f"the store can't supply {name} now; retry shortly")
+            if session.exists:
+                async with session.storing:
+                    await self.persistence.catch_up_review(session)
+                self.stored[name] = time.time()
+            yield session
+
+    async def give_feedback(self, session: Session, state: State) -> None:
+        """A label is no reason to write a whole model, so that waits for its next save."""
+        if torch.equal(state.guard.feedback.counted, session.state.guard.feedback.counted):
+            return
+        may_wait = session.trains_whole_model and (session.may_wait or not session.unsaved)
+        session.stop_learning()
+        await self.install(session, state)
+        session.may_wait = may_wait
+        if not session.trains_whole_model:
+            await self.persistence.save(session)
+
     async def install(self, session: Session, state: State, *, restored: bool = False) -> None:
         """Make a state the stream's own. The caller holds the session's lock."""
         await self.allow(session, state.settings)
@@ -108,25 +136,12 @@ class Sessions:
         if state.monitor is not before.monitor or state.answers is not before.answers:
             session.note_moment()
         if session.review.frames and (restored or state.step < before.step):
-            self.keep_review(session, replace(session.review, weights_since=time.time()))
-        if session.review.frames and state.settings.review_frames < before.settings.review_frames:
-            self.keep_review(session, session.review)
-        session.exists = session.unsaved = True
+            session.review = replace(session.review, weights_since=time.time())
+        if state.settings.review_frames < before.settings.review_frames:
+            session.replaced = None
+            self.reviewing.keep(session, session.review)
+        session.exists, session.unsaved, session.may_wait = True, True, False
         self.stored[session.name] = time.time()
-
-    def review_room(self, state: State) -> Room:
-        return Room(state.settings.review_frames, self.options.review_mb * MB)
-
-    def keep_review(self, session: Session, sample: Sample) -> None:
-        """Make a sample the stream's own, within its room. The caller holds the session's lock."""
-        sample = sample.within(self.review_room(session.state))
-        kept = {frame.id for frame in sample.frames}
-        if lost := [frame for frame in session.review.labelled if frame.id not in kept]:
-            log.warning(
-                "labelled frames removed", extra={"stream": session.name, "frames": len(lost)}
-            )
-        session.footage = {id: footage for id, footage in session.footage.items() if id in kept}
-        session.review, session.unsaved = sample, True
 
     async def allow(self, session: Session, settings: Settings) -> None:
         """Refuse one more stream that trains all weights, if too many do. Those that do go on."""

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from m2a.models.model import Model
-from m2a.review.accuracy import Accuracy, measure
+from m2a.review.accuracy import Accuracy
+from m2a.review.classes import accuracy_of
 from m2a.review.questions import question_for
-from m2a.review.sample import Sample
+from m2a.review.sample import ReviewFrame, Sample
 from m2a.state.stream import State
 from m2a.stats import Stats
 from service.schemas import Moment
 from service.sessions.current import Current
-from service.storage.reviews import Footage
+from service.storage.reviews import NO_REVIEW, Footage, Found
 
 MOMENTS = 120
 SECONDS_BETWEEN_MOMENTS = 1
-NO_REVIEW = Sample()
 REVIEW_FRAME_BYTES = 1 << 10  # of its Python objects
 
 
@@ -43,6 +43,10 @@ class Session:
     answered: Counter[str] = field(default_factory=Counter)  # by class, for the metrics
     review: Sample = NO_REVIEW
     footage: dict[str, Footage] = field(default_factory=dict)  # of its frames, until that is saved
+    frame_bytes: int = 0  # of the last one that was encoded for review
+    logged_stop: str = ""  # why sampling has stopped
+    on_screen: tuple[ReviewFrame, Footage] | None = None  # the one that was fetched last
+    replaced: tuple[ReviewFrame, Footage] | None = None  # that one, if a newer has taken its place
     learning: asyncio.Task[Any] | None = None
     spare_learning: asyncio.Task[None] | None = None
 
@@ -52,10 +56,12 @@ class Session:
     stale: bool = True  # the store may hold a later revision
     provisional: bool = False  # begun without the store, and so never written to it
     unsaved: bool = False
+    may_wait: bool = False  # for its next save, since only a label's feedback is unsaved
+    is_refused: bool = False  # whether the store failed to take its last save
     saved_at: float = 0
     saved_review: Sample = NO_REVIEW
     review_is_behind: bool = False  # another server has changed the stored one
-    has_leftovers: bool = False  # the store keeps footage that should have been removed
+    review_listing: int = 0  # a hash of its files, when it was last read
 
     @property
     def state(self) -> State:
@@ -72,7 +78,8 @@ class Session:
 
     @property
     def memory_bytes(self) -> int:
-        unsaved = sum(footage.size for footage in list(self.footage.values()))
+        shown = (each[1] for each in (self.on_screen, self.replaced) if each)
+        unsaved = sum(footage.size for footage in [*self.footage.values(), *shown])
         return self.current.memory_bytes() + unsaved + REVIEW_FRAME_BYTES * len(self.review.frames)
 
     def is_from_camera(self, adapt: bool) -> bool:
@@ -85,11 +92,17 @@ class Session:
         self.trains_whole_model = state.method.trains_whole_model
 
     def accuracy(self, model: Model) -> Accuracy | None:
-        return measure(question_for(model), self.review.frames)
+        return accuracy_of(question_for(model), self.review.frames)[0]
 
-    def take_stored_review(self, sample: Sample) -> None:
-        self.review = self.saved_review = sample
-        self.footage = {}
+    def change_review(self, sample: Sample) -> None:
+        kept = {frame.id for frame in sample.frames}
+        self.footage = {id: footage for id, footage in self.footage.items() if id in kept}
+        self.review = sample
+
+    def take_stored_review(self, found: Found | None) -> None:
+        self.review = self.saved_review = found.sample if found else NO_REVIEW
+        self.review_listing = hash(tuple(found.files.items)) if found else 0
+        self.footage, self.on_screen, self.replaced = {}, None, None
 
     def note_moment(self) -> None:
         monitor = self.state.monitor

@@ -22,6 +22,7 @@ class FolderStore:
     def create(self, key: str, data: Content) -> bool:
         path = self.root / key
         with self._as_store_error():
+            new_folders = [folder for folder in path.parents if not folder.exists()]
             path.parent.mkdir(parents=True, exist_ok=True)
             descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=PARTIAL)
             try:
@@ -35,7 +36,8 @@ class FolderStore:
             finally:
                 with suppress(OSError):
                     os.unlink(partial)
-            _sync(path.parent)
+            for named in (path, *new_folders):
+                _sync(named.parent)
         return True
 
     def read(self, key: str, first: int | None = None) -> bytes | None:

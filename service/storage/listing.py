@@ -64,6 +64,11 @@ class Listing:
         return [item for revisions in self.by_model.values() for item in revisions.files]
 
     @property
+    def is_deleted(self) -> bool:
+        """Only a mark says so. Saves that are empty or missing may be damage."""
+        return not self.live and any(revisions.marks for revisions in self.by_model.values())
+
+    @property
     def modified(self) -> float:
         return max((item.modified for item in self.files), default=0)
 
@@ -72,15 +77,23 @@ def by_stream(items: Iterable[Item], model: str) -> dict[str, Listing]:
     listings: dict[str, Listing] = {}
     for item in items:
         if parts := KEY.fullmatch(item.key):
-            name = re.sub("!(.)", lambda found: found[1].upper(), parts["name"])
+            name = stream_name(parts["name"])
             revisions = listings.setdefault(name, Listing(model)).by_model[parts["model"]]
             (revisions.marks if parts["mark"] else revisions.saves)[int(parts["revision"])] = item
     return listings
 
 
+def model_of(save: Item) -> str:
+    return save.key.rpartition("/")[2].partition(".")[0]
+
+
 def stream_folder(name: str, under: str = "streams") -> str:
     """`Tank` becomes `!tank`, since some file systems would take it for `tank`."""
     return f"{under}/" + re.sub("[A-Z]", lambda found: "!" + found[0].lower(), name)
+
+
+def stream_name(folder: str) -> str:
+    return re.sub("!(.)", lambda found: found[1].upper(), folder)
 
 
 def save_key(name: str, model: str, revision: int) -> str:

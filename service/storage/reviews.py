@@ -1,20 +1,38 @@
-"""Frames for review: `review/<name>/` holds two files for each, and numbered indexes of them."""
+"""Frames for review in the store, which several servers may write at once.
 
-import json
-from collections.abc import Callable, Mapping
+A label is a file of its own, so no index decides whether it lasts. A file is removed only when its
+user deletes it or its frame leaves the sample, and never because an index doesn't name it.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from pydantic import TypeAdapter
-
-from m2a.review.sample import ReviewFrame, Sample
+from m2a.review.sample import ReviewFrame, Sample, in_order
 from service.errors import StoreError
+from service.storage import review_records as records
 from service.storage.base import Item, Store
-from service.storage.listing import stream_folder
+from service.storage.review_files import (
+    ROOT,
+    ReviewFiles,
+    by_stream,
+    frame_key,
+    index_key,
+    label_key,
+    review_folder,
+)
 from service.storage.saves import Saves
 
-FORMAT, VERSION = "m2a-review", 1
-SAMPLE = TypeAdapter(Sample)
-INDEX = "index."
+T = TypeVar("T")
+
+NO_REVIEW = Sample()
+ATTEMPTS = 3  # while another server is writing
+
+
+class OvertakenError(StoreError):
+    """Another server has pruned an index or a label since it was listed, or written the next."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +46,16 @@ class Footage:
 
 
 @dataclass(frozen=True)
+class Found:
+    sample: Sample
+    files: ReviewFiles
+    is_whole: bool  # with each label in the newest index and in a file; if not, a save mends that
+
+
+@dataclass(frozen=True)
 class Saved:
     is_merged: bool  # with another server's changes
-    is_tidy: bool  # if not, the store refused to remove the files that are no longer used
+    bytes: int  # of the stream's files
 
 
 @dataclass(frozen=True)
@@ -39,85 +64,161 @@ class Reviews:
     saves: Saves
     report_damage: Callable[[str], None]
 
+    def of(self, name: str) -> ReviewFiles:
+        return ReviewFiles.of(name, self.store.items(review_folder(name)))
+
+    def of_all(self) -> dict[str, ReviewFiles]:
+        return by_stream(self.store.items(ROOT))
+
+    def find(self, name: str, base: Sample = NO_REVIEW) -> Found:
+        """`base` is what this server last knew the store to hold."""
+        return _retried(lambda: self._found(self.of(name), base))
+
     def load(self, name: str) -> Sample:
-        return self._newest(name, self.store.items(_folder(name)))
+        """Only to look at, so damage is left for `find` to report."""
+        return replace(self, report_damage=lambda _: None).find(name).sample
 
-    def read(self, name: str, frame: ReviewFrame) -> Footage | None:
-        image, answers = (self.store.read(key) for key in _keys(name, frame))
-        return Footage(image, answers) if image and answers else None
+    def read(self, name: str, frame: ReviewFrame) -> Footage:
+        """A part whose file is missing is empty."""
+        return Footage(*(self.store.read(key) or b"" for key in _footage_keys(name, frame)))
 
-    def catch_up(self, name: str, sample: Sample, base: Sample) -> tuple[Sample, Sample]:
-        """`sample` with what other servers have changed since `base`, and the stored one."""
-        return self._merged(name, sample, base, self.store.items(_folder(name)))
+    def label(self, name: str, frame: ReviewFrame, footage: Footage) -> ReviewFrame:
+        """Store its label as the next revision, with its footage."""
+        self._ensure(name, frame, footage)
+        while True:
+            frame = replace(frame, revision=frame.revision + 1)
+            if self.store.create(label_key(name, frame), records.write_label(frame)):
+                break
+        self._ensure(name, frame, footage)  # another server may just have evicted it
+        return frame
 
     def save(
         self, name: str, sample: Sample, base: Sample, unsaved: Mapping[str, Footage]
     ) -> Saved:
-        """The files come before the index that names them, and the index before it stays."""
-        items = self.store.items(_folder(name))
-        merged, _ = self._merged(name, sample, base, items)
-        for frame in merged.frames:
-            if footage := unsaved.get(frame.id):
-                image_key, answers_key = _keys(name, frame)
-                self.store.create(image_key, footage.image)
-                self.store.create(answers_key, footage.answers)
-        self._write_index(name, merged, items)
-        kept = {key for frame in merged.frames for key in _keys(name, frame)}
-        kept |= {index.key for index in _indexes(items)[-1:]}
-        unused = (item for item in items if item.key not in kept)
-        return Saved(is_merged=merged != sample, is_tidy=self.saves.remove(unused))
+        return _retried(lambda: self._save(name, sample, base, unsaved))
 
-    def delete(self, name: str) -> bool:
-        """False if the files can't be removed. An empty index then hides them."""
-        items = self.store.items(_folder(name))
-        if self.saves.remove(items):
+    def delete(self, name: str, id: str | None = None) -> bool:
+        """One frame, or all. False if the files can't be removed, and marks only hide them."""
+        files = self.of(name)
+        frames = {each: own for each, own in files.frames.items() if id in (None, each)}
+        items = [item for own in frames.values() for item in own.items]
+        if self.saves.remove(items if id else dict.fromkeys([*items, *files.items])):
             return True
-        if self._newest(name, items).frames:
-            self._write_index(name, Sample(), items)
+        for each, own in frames.items():
+            if not own.mark:
+                self.store.create(frame_key(name, each, "deleted"), b"")
         return False
 
-    def _merged(
-        self, name: str, sample: Sample, base: Sample, items: list[Item]
-    ) -> tuple[Sample, Sample]:
-        """Servers of two models, or two that are handing the stream over, may both write here."""
-        stored, present = self._newest(name, items), {item.key for item in items}
-        removed = {f.id for f in base.frames if not present.issuperset(_keys(name, f))}
-        left = tuple(frame for frame in sample.frames if frame.id not in removed)
-        return replace(sample, frames=left).with_labels_of(stored, base), stored
+    def tidy(self, name: str) -> None:
+        """Remove what a slow server saved after the stream was deleted, unless it has labels."""
+        files = self.of(name)
+        sample = self._found(files, NO_REVIEW).sample
+        if sample.labelled or any(own.labels and not own.mark for own in files.frames.values()):
+            return
+        self._evict(files, sample.frames)
+        evicted = {item for frame in sample.frames for item in files[frame.id].items}
+        self.saves.remove(item for item in files.items if item not in evicted)
 
-    def _newest(self, name: str, items: list[Item]) -> Sample:
-        """The newest index that opens, without the frames whose files are gone."""
-        present = {item.key for item in items}
-        for index in reversed(_indexes(items)):
+    def _save(
+        self, name: str, sample: Sample, base: Sample, unsaved: Mapping[str, Footage]
+    ) -> Saved:
+        """Removals come first, to make room. Then the index, so that it names every file."""
+        files = self.of(name)
+        stored = self._found(files, base).sample
+        merged = sample.merged(stored, base)
+        kept = {frame.id for frame in merged.frames}
+        self._evict(files, [f for f in stored.frames if f.id not in kept and f.label is None])
+        self.saves.remove(self._outdated(files, merged))
+        key = index_key(name, max(files.indexes, default=0) + 1)
+        if not self.store.create(key, records.write_index(merged)):
+            raise OvertakenError(f"another server is writing {key}")
+        for frame in merged.frames:
+            if footage := unsaved.get(frame.id):
+                self._write(name, frame, footage)
+            if frame.revision > files[frame.id].revision:
+                self.store.create(label_key(name, frame), records.write_label(frame))
+        return Saved(is_merged=merged != sample, bytes=self.of(name).bytes)
+
+    def _evict(self, files: ReviewFiles, frames: Sequence[ReviewFrame]) -> None:
+        """One that another server labels meanwhile is put back, by it or by this one."""
+        if not frames:
+            return
+        copies = [self.read(files.name, frame) for frame in frames]
+        self.saves.remove(item for frame in frames for item in files[frame.id].items)
+        after = self.of(files.name)
+        for frame, footage in zip(frames, copies, strict=True):
+            if after[frame.id].revision > files[frame.id].revision:
+                self._write(files.name, frame, footage)
+
+    def _outdated(self, files: ReviewFiles, sample: Sample) -> Iterator[Item]:
+        """The last index stays as a fallback, and so does a damaged one, which may be mended."""
+        for revision in sorted(files.indexes)[:-1]:
+            key = files.indexes[revision].key
+            with suppress(*records.DAMAGE):
+                records.read_index(key, self.store.read(key) or b"")
+                yield files.indexes[revision]
+        for frame in sample.frames:
+            if frame.revision in (labels := files[frame.id].labels):
+                yield from (item for n, item in labels.items() if n < frame.revision)
+        yield from (item for own in files.frames.values() if own.mark for item in own.items)
+
+    def _found(self, files: ReviewFiles, base: Sample) -> Found:
+        """The newest index that opens, corrected by the files that are there."""
+        revision, index = self._newest(files.indexes, records.read_index)
+        is_indexed = index is not None and revision == max(files.indexes)
+        index = index or NO_REVIEW
+        frames = {frame.id: frame for frame in index.frames}
+        for frame in base.frames:
+            if frame.id not in frames or frame.revision > frames[frame.id].revision:
+                frames[frame.id] = frame
+        for id, own in files.frames.items():
+            known = frames[id].revision if id in frames else 0
+            later = {n: item for n, item in own.labels.items() if n > known and not own.mark}
+            if labelled := self._newest(later, records.read_label)[1]:
+                frames[id] = replace(labelled, id=id)
+            elif id not in frames and (later or not is_indexed) and own.image and own.answers:
+                with suppress(*records.DAMAGE):
+                    answers = self.store.read(own.answers.key) or b""
+                    frames[id] = records.recovered(id, own.image, answers)
+        present = in_order(filter(files.has, frames.values()))
+        sample = replace(index, frames=present)
+        if present == index.frames and (is_indexed or not present):
+            return Found(sample, files, all(f.revision <= files[f.id].revision for f in present))
+        seen = max([index.seen, *(f.seen for f in present)], key=lambda s: s.agreed + s.disputed)
+        # A lost index may have noted a reset.
+        since = index.weights_since if is_indexed else time.time()
+        return Found(replace(sample, seen=seen, weights_since=since), files, is_whole=False)
+
+    def _newest(
+        self, revisions: Mapping[int, Item], read: Callable[[str, bytes], T]
+    ) -> tuple[int, T | None]:
+        for revision in sorted(revisions, reverse=True):
+            key = revisions[revision].key
+            if (data := self.store.read(key)) is None:
+                raise OvertakenError(f"{key} vanished while it was being loaded")
             try:
-                content = json.loads(self.store.read(index.key) or b"")
-                if content["format"] == FORMAT and content["version"] > VERSION:
-                    raise StoreError(f"{index.key} is in a later format; upgrade m2a to open it")
-                sample = SAMPLE.validate_python(content["sample"])
-            except (ValueError, KeyError, TypeError) as error:
-                self.report_damage(f"passed over {index.key}: {error!r:.200}")
-                continue
-            whole = (frame for frame in sample.frames if present.issuperset(_keys(name, frame)))
-            return replace(sample, frames=tuple(whole))
-        return Sample()
+                return revision, read(key, data)
+            except records.DAMAGE as error:
+                self.report_damage(f"passed over {key}: {error!r:.200}")
+        return 0, None
 
-    def _write_index(self, name: str, sample: Sample, items: list[Item]) -> None:
-        revision = max((int(i.key.rpartition(".")[2]) for i in _indexes(items)), default=0) + 1
-        key = f"{_folder(name)}/{INDEX}{revision:012d}"
-        content = {"format": FORMAT, "version": VERSION, "sample": SAMPLE.dump_python(sample)}
-        if not self.store.create(key, json.dumps(content).encode()):
-            raise StoreError(f"another server is writing {key}")
+    def _write(self, name: str, frame: ReviewFrame, footage: Footage) -> None:
+        parts = footage.image, footage.answers
+        for key, content in zip(_footage_keys(name, frame), parts, strict=True):
+            if content:
+                self.store.create(key, content)
+
+    def _ensure(self, name: str, frame: ReviewFrame, footage: Footage) -> None:
+        if any(self.store.read(key, 1) is None for key in _footage_keys(name, frame)):
+            self._write(name, frame, footage)
 
 
-def _folder(name: str) -> str:
-    return stream_folder(name, under="review")
+def _footage_keys(name: str, frame: ReviewFrame) -> tuple[str, str]:
+    return frame_key(name, frame.id, frame.image_format), frame_key(name, frame.id, "json")
 
 
-def _keys(name: str, frame: ReviewFrame) -> tuple[str, str]:
-    stem = f"{_folder(name)}/{frame.id.rpartition('-')[2]}"
-    return f"{stem}.{frame.image_format}", f"{stem}.json"
-
-
-def _indexes(items: list[Item]) -> list[Item]:
-    """Oldest first."""
-    return [item for item in items if item.key.rpartition(f"/{INDEX}")[2].isdigit()]
+def _retried(attempt: Callable[[], T]) -> T:
+    for _ in range(ATTEMPTS - 1):
+        with suppress(OvertakenError):
+            return attempt()
+    return attempt()

@@ -23,7 +23,7 @@ from m2a.state.stream import State
 from service.errors import StoreError
 from service.monitoring.logs import log
 from service.storage.base import Item, Store
-from service.storage.listing import DELETED, Listing, by_stream, save_key, stream_folder
+from service.storage.listing import DELETED, Listing, by_stream, model_of, save_key, stream_folder
 from service.storage.notes import Notes
 
 KEPT = 3
@@ -40,6 +40,7 @@ class Loaded:
     notes: Notes = NO_NOTES
     other_model: str | None = None  # the fingerprint in the save, if it isn't the served model's
     is_damaged: bool = False  # the stream has saves, and none of them opens
+    is_deleted: bool = False  # by its user
 
 
 @dataclass(frozen=True)
@@ -66,23 +67,23 @@ class Saves:
             if data is None:  # its owner has just pruned it
                 raise StoreError(f"{item.key} vanished while it was being loaded")
             try:
-                state = read_snapshot(self.model, data) if item in own.live else None
+                state = read_snapshot(self.model, data) if self._is_own(item) else None
                 settings = state.settings if state else read_settings(data)
-                return _loaded(listing, item, read_metadata(data), settings, state)
+                return self._loaded(listing, item, read_metadata(data), settings, state)
             except (NewerSnapshotError, UncalibratedError) as error:  # the save is intact
                 raise StoreError(f"{item.key}: {error}") from error
             except (SnapshotError, SettingsError) as error:
                 self.report_damage(f"passed over {item.key}: {error}")
         if own.latest == 1 and not (own.live or own.marks):
             self.report_damage(f"passed over {own.saves[1].key}: it is empty")
-        return Loaded(own.latest, is_damaged=bool(listing.live))
+        return Loaded(own.latest, is_damaged=bool(listing.live), is_deleted=listing.is_deleted)
 
     def peek(self, listing: Listing) -> Loaded:
         """What the header of a stream's newest save says, without its state."""
         for item in listing.live:
             with suppress(SnapshotError):
                 metadata = self._metadata(item.key)
-                return _loaded(listing, item, metadata, settings_in(metadata))
+                return self._loaded(listing, item, metadata, settings_in(metadata))
         return Loaded(listing.own.latest)
 
     def newest_state(self, listing: Listing) -> State | None:
@@ -122,14 +123,15 @@ class Saves:
     def delete(self, name: str) -> bool:
         """Mark every model's saves as deleted. False if the files can't be removed as well."""
         listing = self.of(name)
-        for model, revisions in listing.by_model.items():
-            revision, taken = revisions.latest, not revisions.live
-            while not taken:
-                revision += 1
-                self.store.create(save_key(name, model, revision) + DELETED, b"")
-                # Taking the revision itself keeps a former owner from writing it.
-                taken = self.store.create(save_key(name, model, revision), b"")
-        return self.remove(i for each in listing.by_model.values() if each.live for i in each.files)
+        files = [item for each in listing.by_model.values() if each.live for item in each.files]
+        try:
+            self._mark_deleted(name, listing)
+        except StoreError:  # a full disk may have no room even for a mark, until the saves are gone
+            if not self.remove(files):
+                raise
+            with suppress(StoreError):
+                self._mark_deleted(name, listing)
+        return self.remove(files)
 
     def remove(self, files: Iterable[Item]) -> bool:
         """Some stores allow writes and deny deletes. Old files do no harm there."""
@@ -141,6 +143,15 @@ class Saves:
             return False
         return True
 
+    def _mark_deleted(self, name: str, listing: Listing) -> None:
+        for model, revisions in listing.by_model.items():
+            revision, taken = revisions.latest, not revisions.live
+            while not taken:
+                revision += 1
+                self.store.create(save_key(name, model, revision) + DELETED, b"")
+                # Taking the revision itself keeps a former owner from writing it.
+                taken = self.store.create(save_key(name, model, revision), b"")
+
     def _is_by(self, writer: str, name: str, revision: int) -> bool:
         """A write that seemed to fail, as after a timeout, may have reached the store."""
         with suppress(SnapshotError):
@@ -151,14 +162,22 @@ class Saves:
     def _metadata(self, key: str) -> Metadata:
         return read_metadata(self.store.read(key, HEADER_BYTES) or b"")
 
+    def _is_own(self, item: Item) -> bool:
+        """An earlier release may have given the served model another fingerprint."""
+        return model_of(item) in self.model.fingerprints
 
-def _loaded(
-    listing: Listing, item: Item, metadata: Metadata, settings: Settings, state: State | None = None
-) -> Loaded:
-    found = Loaded(listing.own.latest, state, settings, _last_frame(item, metadata))
-    if item in listing.own.live:
-        return replace(found, notes=Notes.read(metadata))
-    return replace(found, other_model=metadata.get("fingerprint", "unknown"))
+    def _loaded(
+        self,
+        listing: Listing,
+        item: Item,
+        metadata: Metadata,
+        settings: Settings,
+        state: State | None = None,
+    ) -> Loaded:
+        found = Loaded(listing.own.latest, state, settings, _last_frame(item, metadata))
+        if self._is_own(item):
+            return replace(found, notes=Notes.read(metadata))
+        return replace(found, other_model=metadata.get("fingerprint", "unknown"))
 
 
 def _last_frame(item: Item, metadata: Metadata) -> float | None:

@@ -12,7 +12,7 @@ from m2a.errors import DataError
 from m2a.review import sample as sampling
 from m2a.review.accuracy import measure
 from m2a.review.feedback import with_feedback
-from m2a.review.questions import HowMany, WhichClass, WhichMask
+from m2a.review.questions import HowMany, WhichClass, WhichMask, WhichTags
 from m2a.review.sample import DAY, ReviewFrame, Room, Sample, Seen
 
 
@@ -62,15 +62,15 @@ def test_a_label_outlasts_its_frames_day_and_model_and_other_frames_do_not(vit):
         ]
 
 
-def test_labelled_frames_give_way_only_past_half_of_the_bytes(vit):
+def test_labelled_frames_never_give_way_for_room(vit):
     def kept(labelled):
         frames = [
             frame(vit, n, n / 10, bytes=10, label="cod" if n < labelled else None) for n in range(7)
         ]
         return [each.id for each in offered(frames, Room(100, 60)).frames]
 
-    assert kept(labelled=3) == list("012345")
-    assert kept(labelled=4) == list("123456")
+    assert kept(labelled=4) == list("012345")
+    assert kept(labelled=7) == list("0123456")
 
 
 def test_labelling_every_frame_gives_the_exact_figures(vit):
@@ -162,6 +162,14 @@ def test_ranked_masks_give_a_difference_and_no_accuracy(vit):
     found = measure(WhichMask(vit), offered(frames, Room(99)).frames)
     assert (found.served, found.better) == (None, "served")
     assert found.difference == pytest.approx(0.7)
+
+
+def test_tags_tell_the_guard_which_answer_was_nearer(vit):
+    state, answers = Stream(vit).state, (["cod", "eel"], ["eel"])
+    for number, label in enumerate([["eel"], [], "eel", ["eel", "cod"]]):
+        labelled = frame(vit, number, guard_answers=answers, label=label)
+        state = with_feedback(WhichTags(vit), state, Sample(), labelled)
+    assert (state.guard.feedback.adapted_only, state.guard.feedback.frozen_only) == (1, 3)
 
 
 def test_labels_turn_the_guard_until_they_are_taken_back_and_only_for_todays_weights(vit):

@@ -68,6 +68,39 @@ def test_review_is_turned_on_and_a_class_is_confirmed_or_corrected_with_one_key(
     expect(page.locator("#queue")).to_have_text("No frames are kept.")
 
 
+def test_a_label_that_fails_says_so_and_undo_takes_back_no_other(server, page):
+    stream = server.stream(review_frames=6)
+    stream.predict(scenes(6))
+    visit(page, server, stream)
+    frames, problem = start_labelling(page, stream), page.locator("#labelling-problem")
+    answer(page, "1")
+    stream.ok("DELETE", f"/review/{frames[1]['id']}")
+    page.keyboard.press("1")
+    expect(problem).to_contain_text("wasn't stored")
+    page.keyboard.press("u")
+    expect(problem).to_be_empty()
+
+    page.route("**/review/*", lambda route: route.abort(), times=1)
+    page.keyboard.press("2")
+    expect(problem).to_contain_text("send it again")
+    for key in ("2", "x"):
+        answer(page, key)
+    expect(page.locator("#previous")).to_be_disabled()
+    assert labels_of(stream, frames[:4]) == [LABELS[0], "deleted", LABELS[1], "deleted"]
+
+
+def test_keeping_fewer_frames_is_asked_first(server, page, questions):
+    stream = server.stream(review_frames=6)
+    stream.predict(scenes(6))
+    visit(page, server, stream)
+    questions.agree = False
+    for frames in ("2", "9"):
+        page.get_by_label("Frames to keep").fill(frames)
+        press(page, "Change")
+    expect(page.get_by_role("alert")).to_contain_text("9 frames")
+    assert (len(kept(stream)), len(questions.asked)) == (6, 1)
+
+
 def test_measured_accuracy_is_shown_with_its_intervals(server, page):
     stream = server.stream(review_frames=32)  # all of them, so that no draw decides the test
     fill_queue(stream, 5)

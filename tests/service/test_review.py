@@ -1,5 +1,6 @@
 import signal
 import zipfile
+from dataclasses import replace
 from io import BytesIO
 
 import pytest
@@ -7,7 +8,6 @@ from PIL import Image
 
 from m2a.images import encode_png
 from m2a.review.sample import ReviewFrame, Sample
-from service.errors import StoreError
 from service.storage.folder import FolderStore
 from service.storage.reviews import Footage, Reviews
 from service.storage.saves import Saves
@@ -199,22 +199,37 @@ def saved_twice(store, vit, report):
     return reviews
 
 
-def test_a_damaged_index_gives_way_to_the_one_before_and_a_later_format_is_left_alone(
-    vit, tmp_path
-):
-    reports = []
-    reviews = saved_twice(FolderStore(tmp_path), vit, reports.append)
-    newest = max((tmp_path / "review/tank").glob("index.*"))
-    whole = newest.read_text()
-    for damaged in ("", whole[:40], "[]", whole.replace('"key": 0.5', '"key": "x"')):
-        newest.write_text(damaged)
-        assert (len(reviews.load("tank").frames), reviews.load("tank").weights_since) == (1, 0)
-    assert len(reports) == 8
-    newest.write_text(whole.replace('"version": 1', '"version": 2'))
-    with pytest.raises(StoreError, match="upgrade"):
-        reviews.load("tank")
-
-
 def test_a_store_that_denies_deletes_still_forgets_the_frames(vit, tmp_path):
     reviews = saved_twice(WithoutDeletes(tmp_path), vit, pytest.fail)
+    (frame,) = reviews.load("tank").frames
+    reviews.label("tank", replace(frame, label="cod"), reviews.read("tank", frame))
     assert (reviews.delete("tank"), reviews.load("tank").frames) == (False, ())
+
+
+@pytest.mark.parametrize("labelled_before", ["read", "delete", "nothing"])
+def test_a_frame_that_one_server_labels_while_another_evicts_it_keeps_its_image(
+    vit, tmp_path, labelled_before
+):
+    theirs = saved_twice(FolderStore(tmp_path), vit, pytest.fail)
+    base, waiting = theirs.load("tank"), [labelled_before]
+    (frame,), footage = base.frames, theirs.read("tank", base.frames[0])
+
+    def label_once(moment):
+        if moment in waiting:
+            waiting.clear()
+            theirs.label("tank", replace(frame, label="cod"), footage)
+
+    class Interrupted(FolderStore):
+        def read(self, key, first=None):
+            label_once("read")
+            return super().read(key, first)
+
+        def delete(self, key):
+            label_once("delete")
+            super().delete(key)
+
+    store = Interrupted(tmp_path)
+    Reviews(store, Saves(store, vit, pytest.fail), pytest.fail).save("tank", Sample(), base, {})
+    label_once("nothing")
+    assert [each.label for each in theirs.load("tank").frames] == ["cod"]
+    assert theirs.read("tank", frame) == footage

@@ -1,0 +1,89 @@
+"""A model's classes may be renamed while its weights stay. Kept frames follow them by index."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from m2a.review.accuracy import Accuracy, measure
+from m2a.review.questions import Question, Reading, names_in
+from m2a.review.sample import DAY, ReviewFrame
+
+
+def with_classes(question: Question, frame: ReviewFrame) -> ReviewFrame:
+    """Note which class each of its names means, if they are all the served model's."""
+    if not (question.gives_truth and fits(question, frame)):
+        return frame
+    return replace(frame, classes={n: question.model.labels.index(n) for n in _names(frame)})
+
+
+def with_label(question: Question, frame: ReviewFrame, label: Reading | None) -> ReviewFrame:
+    """The answers take the classes' present names, which are those of the label."""
+    answers = renamed(question, replace(frame, label=None))
+    return with_classes(question, replace(answers, label=label, held=label is None))
+
+
+def renamed(question: Question, frame: ReviewFrame) -> ReviewFrame:
+    """In the classes' present names.
+
+    If the label's name has passed to another class, it may still say what the picture shows. That
+    frame keeps the names that it was labelled in.
+    """
+    labels = question.model.labels
+    if frame.model not in question.model.fingerprints:
+        return frame
+    new = {old: labels[i] for old, i in frame.classes.items() if old != labels[i]}
+    if not new or any(name in new and name in labels for name in names_in(frame.label or [])):
+        return frame
+    pair = frame.guard_answers
+    return replace(
+        frame,
+        served=_renamed(frame.served, new),
+        frozen=_renamed(frame.frozen, new),
+        label=frame.label and _renamed(frame.label, new),
+        guard_answers=pair and (_renamed(pair[0], new), _renamed(pair[1], new)),
+        classes={new.get(name, name): index for name, index in frame.classes.items()},
+    )
+
+
+def fits(question: Question, frame: ReviewFrame) -> bool:
+    """Whether it is the served model's, in the form of its task and the names of its classes."""
+    if frame.model not in question.model.fingerprints or not _has_form(question, frame):
+        return False
+    return not question.gives_truth or all(n in question.model.labels for n in _names(frame))
+
+
+def accuracy_of(question: Question, frames: Sequence[ReviewFrame]) -> tuple[Accuracy | None, str]:
+    """With a sentence on why some labels don't count, if any don't."""
+    labelled = [frame for frame in frames if frame.label is not None]
+    own = [frame for frame in labelled if frame.model in question.model.fingerprints]
+    if labelled and not own:
+        return None, "No label counts for the accuracy yet, as none is of this model's answers."
+    recent = [frame for frame in own if frame.time >= own[-1].time - DAY]
+    counted = [frame for frame in recent if _has_form(question, frame)]
+    reason = "they were given when this model had another task"
+    # Frames of an earlier release can't follow a class. Leaving out only some would be a bias.
+    if not all(frame.classes or fits(question, frame) for frame in counted):
+        counted = [frame for frame in counted if frame.classes or not _names(frame)]
+        reason = "their frames are from before the model's classes were renamed"
+    left_out = len(recent) - len(counted)
+    said = f"The accuracy doesn't count {left_out:,} of the labels, since {reason}."
+    return measure(question, counted), said if left_out else ""
+
+
+def _readings(frame: ReviewFrame) -> list[Reading]:
+    label = [] if frame.label is None else [frame.label]
+    return [frame.served, frame.frozen, *label, *(frame.guard_answers or ())]
+
+
+def _names(frame: ReviewFrame) -> list[str]:
+    return [name for reading in _readings(frame) for name in names_in(reading)]
+
+
+def _has_form(question: Question, frame: ReviewFrame) -> bool:
+    return all(isinstance(reading, question.forms) for reading in _readings(frame))
+
+
+def _renamed(reading: Reading, new: Mapping[str, str]) -> Reading:
+    if isinstance(reading, dict):
+        return {new.get(name, name): count for name, count in reading.items()}
+    names = [new.get(name, name) for name in names_in(reading)]
+    return names[0] if isinstance(reading, str) else names

@@ -1,0 +1,115 @@
+"""What the names of the files in `review/<name>/` say.
+
+<frame>.png or .jpeg      the image
+<frame>.json              both answers in full
+<frame>.label.<revision>  the label, with all that is known of the frame
+<frame>.deleted           marks a deleted frame whose files the store wouldn't remove
+index.<revision>          the sample, with a second copy of each label
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+from m2a.review.sample import ReviewFrame
+from service.storage.base import Item
+from service.storage.listing import stream_folder, stream_name
+
+ROOT = "review"
+INDEX = re.compile(r"index\.(\d+)")
+OF_FRAME = re.compile(r"([0-9a-f]+)\.(png|jpeg|json|deleted|label\.(\d+))")
+
+
+@dataclass
+class FrameFiles:
+    image: Item | None = None
+    answers: Item | None = None
+    labels: dict[int, Item] = field(default_factory=dict)  # by revision
+    mark: Item | None = None
+
+    @property
+    def revision(self) -> int:
+        return max(self.labels, default=0)
+
+    @property
+    def items(self) -> list[Item]:
+        """In the order to remove them, so that a removal that stops halfway revives nothing."""
+        labels = (self.labels[revision] for revision in sorted(self.labels))
+        return [item for item in (self.image, self.answers, *labels, self.mark) if item]
+
+
+@dataclass
+class ReviewFiles:
+    """One stream's."""
+
+    name: str
+    items: list[Item]
+    indexes: dict[int, Item] = field(default_factory=dict)  # by revision
+    frames: dict[str, FrameFiles] = field(default_factory=dict)  # by id
+
+    @classmethod
+    def of(cls, name: str, items: list[Item]) -> Self:
+        found = cls(name, items)
+        for item in items:
+            file = item.key.split("/", 2)[2]
+            if index := INDEX.fullmatch(file):
+                found.indexes[int(index[1])] = item
+            elif parts := OF_FRAME.fullmatch(file):
+                frame = found.frames.setdefault(f"{name}-{parts[1]}", FrameFiles())
+                if parts[3]:
+                    frame.labels[int(parts[3])] = item
+                elif parts[2] == "json":
+                    frame.answers = item
+                elif parts[2] == "deleted":
+                    frame.mark = item
+                else:
+                    frame.image = item
+        return found
+
+    def __getitem__(self, id: str) -> FrameFiles:
+        return self.frames.get(id) or FrameFiles()
+
+    def has(self, frame: ReviewFrame) -> bool:
+        """A label outlasts the loss of any one file. Its deletion removes them all."""
+        own = self[frame.id]
+        is_there = (own.image and own.answers) or own.labels or (frame.stays and own.items)
+        return bool(is_there) and not own.mark
+
+    @property
+    def bytes(self) -> int:
+        return sum(item.size for item in self.items)
+
+    @property
+    def modified(self) -> float:
+        return max((item.modified for item in self.items), default=0)
+
+    @property
+    def signature(self) -> int:
+        """It changes when a label does, or a labelled frame is deleted."""
+        return hash(tuple(i for each in self.frames.values() if each.labels for i in each.items))
+
+
+def by_stream(items: Iterable[Item]) -> dict[str, ReviewFiles]:
+    folders = defaultdict(list)
+    for item in items:
+        if item.key.count("/") > 1:
+            folders[stream_name(item.key.split("/")[1])].append(item)
+    return {name: ReviewFiles.of(name, own) for name, own in folders.items()}
+
+
+def review_folder(name: str) -> str:
+    return stream_folder(name, under=ROOT)
+
+
+def frame_key(name: str, id: str, ending: str) -> str:
+    return f"{review_folder(name)}/{id.rpartition('-')[2]}.{ending}"
+
+
+def label_key(name: str, frame: ReviewFrame) -> str:
+    return frame_key(name, frame.id, f"label.{frame.revision}")
+
+
+def index_key(name: str, revision: int) -> str:
+    return f"{review_folder(name)}/index.{revision:012d}"
