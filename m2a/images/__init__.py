@@ -15,6 +15,7 @@ from m2a.errors import ImageError
 from m2a.images import depth, jpeg
 from m2a.images.arrays import from_array, is_array
 from m2a.images.formats import FORMATS, explained
+from m2a.images.hdr import Colours
 from m2a.images.limits import MAX_PIXELS, MAX_SIDE, check_sides, decoding_bytes, open_within_limits
 from m2a.images.roi import Roi
 
@@ -102,13 +103,17 @@ def _decode(
     if file.getexif().get(ExifTags.Base.Orientation) in QUARTER_TURNS:
         size = size[::-1]
     ImageOps.exif_transpose(file, in_place=True)
-    return _rgb(file, low_bytes), size
+    return _rgb(file, low_bytes, Colours.of_file(file.format, content)), size
 
 
-def _rgb(image: Image.Image, low_bytes: Image.Image | None = None) -> Image.Image:
+def _rgb(
+    image: Image.Image, low_bytes: Image.Image | None = None, colours: Colours | None = None
+) -> Image.Image:
     """8 bits for each of red, green and blue, over white where the image is transparent."""
     crop: Callable[[depth.Box], Image.Image] = image.crop
-    if low_bytes or image.mode.startswith(("I", "F")):
+    if colours and image.mode in ("RGB", "RGBA"):
+        crop = depth.WideImage(image, low_bytes, colours).crop
+    elif low_bytes or image.mode.startswith(("I", "F")):
         crop = depth.DeepImage(image, low_bytes).crop
     elif image.mode == "RGB" and not image.has_transparency_data:
         return image._new(image.im)  # the same pixels, without the decoder and its buffers

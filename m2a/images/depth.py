@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
+from m2a.images.hdr import Colours, Signal
+
 FULL_SCALES = (1, 2**8, 2**10, 2**12, 2**14, 2**16)  # the first is for floats only
 OUTLIERS = 0.001  # the share at either end that may be hot or dead pixels
 SURVEY_SIDE = 400
@@ -38,22 +40,42 @@ class DeepImage:
 
     def crop(self, box: Box) -> Image.Image:
         """A part of it, in 8 bits."""
-        parts, (black, width) = [part.crop(box) for part in self.parts], self.window
-        with np.errstate(over="ignore"):  # float files mark missing data with huge values
-            levels = np.nan_to_num((_samples(*parts) - black) * (256 / width))
-        band = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
-        if len(parts) > 1 and parts[0].has_transparency_data:
+        parts = [part.crop(box) for part in self.parts]
+        band = Image.fromarray(self._levels(parts))
+        if band.mode == "RGB" and parts[0].has_transparency_data:
             band.putalpha(parts[0].convert("RGBA").getchannel("A"))
         return band
 
     @cached_property
     def window(self) -> tuple[float, float]:
         """The sample that becomes black, and how far above it white is."""
-        width, height = (min(side, SURVEY_SIDE) for side in self.parts[0].size)
-        samples = _samples(
-            *(p.resize((width, height), Image.Resampling.NEAREST) for p in self.parts)
-        )
+        samples = _samples(*self._survey())
         return _window(samples[np.abs(samples) < 1e30], whole=self.parts[0].mode != "F")
+
+    def _levels(self, parts: list[Image.Image]) -> NDArray[np.uint8]:
+        black, width = self.window
+        with np.errstate(over="ignore"):  # float files mark missing data with huge values
+            levels = np.nan_to_num((_samples(*parts) - black) * (256 / width))
+        return levels.clip(0, 255).astype(np.uint8)
+
+    def _survey(self) -> list[Image.Image]:
+        width, height = (min(side, SURVEY_SIDE) for side in self.parts[0].size)
+        return [part.resize((width, height), Image.Resampling.NEAREST) for part in self.parts]
+
+
+class WideImage(DeepImage):
+    """Colour whose file says that it is HDR or BT.2020, and so what each sample means."""
+
+    def __init__(self, image: Image.Image, low_bytes: Image.Image | None, colours: Colours) -> None:
+        super().__init__(image, low_bytes)
+        self._colours, self._peak = colours, colours.peak(_signal(self._survey()))
+
+    def _levels(self, parts: list[Image.Image]) -> NDArray[np.uint8]:
+        return self._colours.to_sdr(_signal(parts), self._peak)
+
+
+def _signal(parts: list[Image.Image]) -> Signal:
+    return _samples(parts[0], parts[-1]).astype(np.uint16)  # a lone byte is repeated
 
 
 def _samples(image: Image.Image, low_bytes: Image.Image | None = None) -> NDArray[np.float32]:
