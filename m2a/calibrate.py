@@ -12,9 +12,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from m2a.cli import plain_console
-from m2a.data.box_layouts import described_folder
-from m2a.data.files import Note, find_images, note_left_out
-from m2a.data.layouts import images_and_masks
+from m2a.data.files import Note, find_files, is_image, note_left_out
 from m2a.data.samples import listed_images
 from m2a.errors import DataError, ImageError
 from m2a.images import read_image
@@ -29,6 +27,13 @@ from m2a.runtime.runner import run_sync
 
 FEW_FRAMES = 64
 FEATURE_FRAMES = 300  # as many as DPCore's authors take
+VIDEO_SUFFIXES = {
+    ".3gp", ".asf", ".avi", ".dav", ".flv", ".h264", ".264", ".h265", ".265", ".hevc", ".m2ts",
+    ".m3u8", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf",
+    ".ogv", ".ts", ".vob", ".webm", ".wmv", ".y4m",
+}  # fmt: skip
+
+Clean = Path | Tensor  # an image, or a video's frame that is ready for the model
 
 
 def main() -> None:
@@ -37,7 +42,7 @@ def main() -> None:
     add(
         "data",
         type=Path,
-        help="a folder of clean images at any depth, which need no labels, or a CSV or COCO JSON",
+        help="clean frames, which need no labels: a video, a folder, a CSV or a COCO JSON",
     )
     add("--out", type=Path, help=f"the file to write; by default {FILE} in the model's folder")
     add("--overwrite", action="store_true", help="replace an existing calibration")
@@ -53,10 +58,11 @@ def run(options: argparse.Namespace) -> None:
         raise DataError(f"{out} is a folder; name a file, such as --out {out / FILE}")
     if out.exists() and not options.overwrite:
         raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
-    paths = _clean_images(options.data)
+    images, videos = _clean_files(options.data)
     checkpoint = prepare_checkpoint(options.model, **model_arguments(options))
-    calibration = calibrate(paths, checkpoint.preprocessing, console.print)
-    calibration = with_features(calibration, checkpoint, paths, console.print)
+    clean: list[Clean] = [*images, *_video_frames(videos, checkpoint.preprocessing, console.print)]
+    calibration = calibrate(clean, checkpoint.preprocessing, console.print)
+    calibration = with_features(calibration, checkpoint, clean, console.print)
     out.parent.mkdir(parents=True, exist_ok=True)
     calibration.write(out)
     if calibration.frames < FEW_FRAMES:
@@ -71,9 +77,9 @@ def run(options: argparse.Namespace) -> None:
     console.print(f"Wrote {out} from {calibration.frames} frames. {use}")
 
 
-def calibrate(paths: Sequence[Path], preprocessing: Preprocessing, note: Note) -> Calibration:
+def calibrate(clean: Sequence[Clean], preprocessing: Preprocessing, note: Note) -> Calibration:
     """From an even sample of the images."""
-    frames, unreadable = _even_sample(paths, MOST_FRAMES, preprocessing)
+    frames, unreadable = _even_sample(clean, MOST_FRAMES, preprocessing)
     note_left_out(unreadable, "can't be read", note)
     sizes = [(frame.shape[1], frame.shape[2]) for frame in frames]  # a detector's may differ
     return Calibration.measure(frames, mode(sizes or [preprocessing.size]))
@@ -82,14 +88,14 @@ def calibrate(paths: Sequence[Path], preprocessing: Preprocessing, note: Note) -
 def with_features(
     calibration: Calibration,
     checkpoint: Checkpoint,
-    paths: Sequence[Path],
+    clean: Sequence[Clean],
     note: Note,
     device: str = "auto",
 ) -> Calibration:
     """With a ViT classifier's features of the images. No method needs another model's."""
     if type(checkpoint.network) is not VisionTransformer:
         return calibration
-    frames, _ = _even_sample(paths, FEATURE_FRAMES, checkpoint.preprocessing)
+    frames, _ = _even_sample(clean, FEATURE_FRAMES, checkpoint.preprocessing)
     if len(frames) < LEAST_FRAMES:
         return calibration
     note(f"Measuring the model's features on {len(frames)} frames, for dpcore and paid.")
@@ -108,32 +114,56 @@ def with_features(
 
 
 def _even_sample(
-    paths: Sequence[Path], most: int, preprocessing: Preprocessing
+    clean: Sequence[Clean], most: int, preprocessing: Preprocessing
 ) -> tuple[list[Tensor], list[Path]]:
     """The frames, and the files among them that can't be read."""
-    count, frames, unreadable = min(len(paths), most), [], []
-    for path in (paths[place * len(paths) // count] for place in range(count)):
+    count, frames, unreadable = min(len(clean), most), [], []
+    for each in (clean[place * len(clean) // count] for place in range(count)):
+        if isinstance(each, Tensor):
+            frames.append(each)
+            continue
         try:
             frames.append(
-                preprocessing.frame(read_image(path, least_side=preprocessing.least_side))
+                preprocessing.frame(read_image(each, least_side=preprocessing.least_side))
             )
         except ImageError:
-            unreadable.append(path)
+            unreadable.append(each)
     return frames, unreadable
 
 
-def _clean_images(data: Path) -> list[Path]:
+def _clean_files(data: Path) -> tuple[list[Path], list[Path]]:
+    """The images and the videos."""
     if not data.exists():
         raise DataError(f"{data} doesn't exist")
-    data = described_folder(data)
-    paths = listed_images(data) if data.is_file() else _images_but_masks(data)
+    files = find_files(data) if data.is_dir() else [data]
+    videos = [path for path in files if path.suffix.lower() in VIDEO_SUFFIXES and path.is_file()]
+    if videos == [data]:
+        return [], videos
+    videos = [path for path in videos if path.suffix.lower() != ".m3u8"]  # its segments are here
+    images = [data] if is_image(data) else listed_images(data)
+    if not images and not videos:
+        raise DataError(f"{data} holds no images and no video")
+    return images, videos
+
+
+def _video_frames(paths: Sequence[Path], preprocessing: Preprocessing, note: Note) -> list[Tensor]:
+    """Evenly spaced over the recordings, as if they were played one after another."""
     if not paths:
-        raise DataError(f"{data} holds no images")
-    return paths
-
-
-def _images_but_masks(data: Path) -> list[Path]:
-    """Masks are images too, but their spectrum is nothing like a frame's."""
-    pairs = filter(None, map(images_and_masks, [data, *filter(Path.is_dir, data.iterdir())]))
-    masks = [folder for _, folder in pairs]
-    return [p for p in find_images(data) if not any(map(p.is_relative_to, masks))]
+        return []
+    try:
+        from m2a.images.video import Recording
+    except ImportError:
+        raise DataError(f"{paths[0]} needs the `video` extra: pip install '.[video]'") from None
+    recordings: list[Recording] = []
+    frames: list[Tensor] = []
+    for path in paths:
+        try:
+            recordings.append(Recording(path))
+        except ImageError as error:
+            note(f"left out: {error}")
+    total, played = sum(recording.length for recording in recordings), 0
+    for recording in filter(lambda each: each.length, recordings):
+        played += recording.length
+        due = min(played * min(total, MOST_FRAMES) // total - len(frames), recording.length)
+        frames += [preprocessing.frame(read_image(image)) for image in recording.sample(due)]
+    return frames

@@ -7,10 +7,12 @@ import pytest
 from PIL import Image
 
 from m2a import Stream, calibrate, load_model
+from m2a.data.files import find_images
 from m2a.errors import DataError, ModelError
 from m2a.models.calibration import Calibration, of_photographs
 from m2a.spectra import Rings, departure
 from m2a.stages.equaliser import SMALL_DEPARTURE
+from tests.support.cameras import make_clip
 from tests.support.processes import Server, forked
 from tests.support.scenes import murky_scenes, write_class_folders, write_masked_frames
 
@@ -116,7 +118,21 @@ def test_a_wrong_calibration_is_named(tiny, tmp_path, change, message):
 
 @pytest.mark.parametrize("size", [(56, 56), (112, 112), (168, 224)])
 def test_the_built_in_spectrum_fits_photographs_of_another_size(data, vit, size):
-    paths = calibrate.find_images(data / "imagenet")[::10]
+    paths = find_images(data / "imagenet")[::10]
     own = calibrate.calibrate(paths, type(vit.preprocessing)(size, (0,) * 3, (1,) * 3), print)
     rings = Rings.of(*size)
     assert departure(own.at(rings), of_photographs().at(rings)) < SMALL_DEPARTURE
+
+
+@pytest.mark.parametrize("keys", ["-g 1", "-g 250"])
+def test_a_videos_frames_are_spread_over_it_alone_or_in_a_folder(tiny, tmp_path, monkeypatch, keys):
+    monkeypatch.setattr(calibrate, "MOST_FRAMES", 20)
+    folder, out = tmp_path / "clean", tmp_path / "out.json"
+    folder.mkdir()
+    half_blank = f"{keys} -vf drawbox=color=black:t=fill:enable=lt(t\\,2)"
+    run(make_clip(folder / "TANK.MP4", half_blank), tiny["resnet"], out)
+    assert Calibration.read(out).frames == 10
+    make_clip(folder / "gate.mkv", keys)
+    (folder / "cut.mp4").write_bytes(b"")
+    run(folder, tiny["resnet"], out, overwrite=True)
+    assert Calibration.read(out).frames == 15

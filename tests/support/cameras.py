@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+import ssl
 import subprocess
 import threading
 import time
@@ -30,17 +31,30 @@ def picture(seed=0, kind="JPEG"):
     return file.getvalue()
 
 
+def certificate(folder, name, host="IP:127.0.0.1", *more):
+    """A certificate, which is its own authority unless `more` names one, and its key."""
+    cert, key = folder / f"{name}.pem", folder / f"{name}.key"
+    make = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name}"
+    more = ["-addext", f"subjectAltName={host}", "-keyout", key, "-out", cert, *more]
+    subprocess.run([component("openssl"), *make.split(), *more], check=True, capture_output=True)
+    return cert, key
+
+
+def noting(asked, respond):
+    return lambda request: (asked.append(request), respond(request))
+
+
 @contextmanager
-def web_server(respond):
+def web_server(respond, certificate=None):
     """The address of a server that calls `respond(request)` for each request."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            with suppress(ConnectionError):
+            with suppress(ConnectionError, ssl.SSLError):
                 respond(self)
 
-        do_POST = do_GET
+        do_POST = do_CONNECT = do_GET
 
         def begin(self, status=200, **headers):
             self.send_response(status)
@@ -52,6 +66,10 @@ def web_server(respond):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if certificate:
+            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            tls.load_cert_chain(*certificate)
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield f"127.0.0.1:{server.server_port}"
