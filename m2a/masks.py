@@ -111,6 +111,9 @@ def _hide_squares(masker: Masker, images: Tensor, squares: Tensor) -> Tensor:
     top, left, bottom, right = squares[..., None].unbind(2)
     rows, columns = (torch.arange(side, device=images.device) for side in images.shape[-2:])
     down, across = (top <= rows) & (rows < bottom), (left <= columns) & (columns < right)
+    if squares.shape[1] == 1:
+        # On CUDA, torch gives this outer product to Triton, which needs a C compiler to run.
+        return masker.paint(images, down[..., None] & across[:, :, None])
     covering = down.float().mT @ across.float()  # how many squares each pixel is in
     return masker.paint(images, covering[:, None] > 0)
 

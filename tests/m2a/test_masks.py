@@ -4,9 +4,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from m2a import Settings
+from m2a import Settings, Stream, load_model
 from m2a.masks import FAMILIES, Masker
+from tests.support.scenes import scenes
 
 sides, shares, seeds = st.integers(16, 64), st.floats(0.05, 0.6), st.integers(0, 999)
 
@@ -90,3 +92,20 @@ def test_a_family_can_still_be_a_function_of_one_image(monkeypatch):
     monkeypatch.setitem(FAMILIES, "pixel", lambda masker, image, share: share * image)
     views = masker(family="pixel").views(torch.ones(2, 3, 8, 8))
     assert [view.mean().item() for view in views] == pytest.approx([1, 0.1, 0.2])
+
+
+@pytest.mark.parametrize("kind", ["vit", "resnet"])
+def test_a_default_step_has_no_product_that_cuda_would_need_a_compiler_for(tiny, kind):
+    inner_sizes = []
+
+    class Products(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, _, arguments=(), options=None):
+            if operation is torch.ops.aten.bmm.default:
+                inner_sizes.append(arguments[0].shape[2])
+            return operation(*arguments, **(options or {}))
+
+    stream = Stream(load_model(tiny[kind], device="cpu", precision="fp32"))
+    with Products():
+        for count in (1, 8):
+            stream.predict(scenes(count))
+    assert min(inner_sizes) > 1  # torch gives Triton those of size 1
