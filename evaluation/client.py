@@ -13,6 +13,7 @@ import httpx
 from evaluation.shapes import ModelShape
 from m2a.cli import DEFAULT_URL
 from m2a.errors import ServerError
+from m2a.network import certificate_trouble, http_client
 
 PATIENCE_SECONDS = 600  # for a server that is loading its model, or full
 
@@ -21,7 +22,8 @@ class Client:
     def __init__(self, url: str = DEFAULT_URL) -> None:
         key = os.environ.get("M2A_API_KEY")
         self.url = url if "://" in url else f"http://{url}"
-        self._http = httpx.Client(
+        self._http = http_client(
+            self.url,
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=httpx.Timeout(None, connect=10),  # a step of a large model on a CPU is slow
         )
@@ -43,6 +45,8 @@ class Client:
             if response.is_error:
                 raise ServerError(f"{method} {route} was refused: {response.json()['error']}")
         except (httpx.TransportError, httpx.InvalidURL) as error:
+            if trouble := certificate_trouble(error):
+                raise ServerError(f"the server at {self.url} {trouble}") from error
             raise ServerError(
                 f"no server answers at {self.url}; start one with `make serve` or "
                 "`m2a serve`, or pass --url"

@@ -14,6 +14,7 @@ from rich.progress import DownloadColumn, Progress
 from rich.prompt import Confirm
 
 from m2a.errors import DataError
+from m2a.network import http_client
 
 ZENODO = "https://zenodo.org"
 
@@ -73,7 +74,10 @@ def _unpack(archive: Archive, folder: Path) -> Path:
 
 def _resume(url: str, partial: Path, console: Console) -> None:
     headers = {"Range": f"bytes={partial.stat().st_size}-", "Accept-Encoding": "identity"}
-    with httpx.stream("GET", url, headers=headers, follow_redirects=True, timeout=60) as response:
+    with (
+        http_client(url, follow_redirects=True, timeout=60) as http,
+        http.stream("GET", url, headers=headers) as response,
+    ):
         if response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
             return  # nothing is left to fetch
         response.raise_for_status()

@@ -31,7 +31,7 @@ class Abuser:
 
     def run_client(self, url: str, images: Images, client: int) -> None:
         # The server speaks plain HTTP, and loading certificates would take the CPU for a while.
-        with httpx.Client(base_url=url, timeout=None, verify=False) as http:
+        with httpx.Client(base_url=url, timeout=None, verify=False, trust_env=False) as http:
             while True:
                 with suppress(httpx.TransportError):  # a refusal may come before the body is sent
                     self.request(http, images, client)

@@ -52,6 +52,7 @@ def connect(server: Running) -> httpx.Client:
     return httpx.Client(
         base_url=server.url,
         timeout=None,
+        trust_env=False,  # the server is on this machine, so no proxy applies
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
         event_hooks={"response": [httpx.Response.raise_for_status]},
     )

@@ -35,7 +35,7 @@ def measure(
         flags = (*abuser.flags, *(("--decoders", str(decoders)) if decoders else ()))
         with (
             our_server(subject, *flags) as server,
-            httpx.Client(base_url=server.url, timeout=None) as http,
+            httpx.Client(base_url=server.url, timeout=None, trust_env=False) as http,
         ):
             camera = Camera(http, load)
             alone, _ = camera.send_for(seconds)

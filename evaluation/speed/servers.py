@@ -46,7 +46,7 @@ class Running:
 
     def metric(self, name: str, label: str | None = None) -> dict[str, float]:
         families = text_string_to_metric_families(
-            httpx.get(f"{self.url}/metrics", timeout=600).text
+            httpx.get(f"{self.url}/metrics", timeout=600, trust_env=False).text
         )
         samples = (
             sample for family in families for sample in family.samples if sample.name == name
@@ -98,6 +98,6 @@ def _launch(command: list[str], probe: str) -> Iterator[Running]:
 
 def _answers(url: str) -> bool:
     try:
-        return httpx.get(url).is_success
+        return httpx.get(url, trust_env=False).is_success
     except httpx.TransportError:
         return False
