@@ -14,6 +14,7 @@ from service.feed.events.flags import add_event_flags
 from service.feed.events.settings import read_event_settings
 from service.feed.running import on_stop_signals, run_cameras
 from service.feed.sender import connect
+from service.feed.trust import Trust
 
 
 class Parser(argparse.ArgumentParser):
@@ -51,7 +52,7 @@ def main() -> None:
     what(
         "--cameras",
         type=Path,
-        help="a CSV of stream,source and optionally fps,batch_size,recorded_fps,roi,threshold",
+        help="a CSV of stream,source, whose further columns, such as fps or roi, replace flags",
     )
     add = parser.add_argument
     add("--url", default=DEFAULT_URL, help="the server (%(default)s)")
@@ -75,6 +76,22 @@ def main() -> None:
         type=threshold,
         help="confidence under which a box is left out, or an answer is uncertain",
     )
+    add(
+        "--camera-ca",
+        metavar="FILE",
+        default=os.environ.get("M2A_CAMERA_CA", "").strip() or None,
+        help="a camera's own certificate, or its authority, to trust; or set M2A_CAMERA_CA",
+    )
+    add(
+        "--camera-tls-name",
+        metavar="HOST",
+        help="the host that the camera's certificate was made for, if it isn't the URL's",
+    )
+    add(
+        "--keep-running",
+        action="store_true",
+        help="wait for a signal once the sources end, so that no supervisor sends them again",
+    )
     add_event_flags(parser)
     options, extra = parser.parse_known_args()
     if extra:  # argparse would print them, and one may be the end of a password with a space
@@ -87,6 +104,7 @@ def main() -> None:
         options.recorded_fps,
         options.roi,
         options.threshold,
+        Trust(options.camera_ca, options.camera_tls_name),
     )
     cameras = (
         read_cameras(options.cameras, *usual)
@@ -100,7 +118,14 @@ def main() -> None:
             f"{without_secrets(wrong[0])!r} can't name a stream; use 1 to 64 letters, digits, "
             "dots, dashes or underscores"
         )
-    run_cameras(cameras, connect(options.url), read_event_settings(options), options.flush_seconds)
+    settings = read_event_settings(options, [camera.stream for camera in cameras])
+    run_cameras(
+        cameras,
+        connect(options.url),
+        settings,
+        options.flush_seconds,
+        keep_running=options.keep_running,
+    )
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from m2a.data.tables import read_table
 from m2a.errors import DataError, SettingsError
 from m2a.images.roi import parse_roi
 from service.feed.addresses import is_url, without_secrets
+from service.feed.trust import Trust
 
 NUMBERS = {
     "fps": "a number, 0 or more",
@@ -28,6 +29,7 @@ class Camera:
     recorded_fps: float | None = None
     roi: str | None = None  # as /predict takes it; None leaves these two to the stream's settings
     threshold: float | None = None
+    trust: Trust | None = None
 
     @property
     def query(self) -> dict[str, Any]:
@@ -56,18 +58,22 @@ def read_cameras(
     recorded_fps: float | None = None,
     roi: str | None = None,
     threshold: float | None = None,
+    trust: Trust | None = None,
 ) -> list[Camera]:
     """A CSV of `stream,source`, whose further columns override the other arguments."""
     cameras: dict[str, Camera] = {}
-    for row in read_table(path, ["stream", "source"], optional=[*NUMBERS, "roi"]):
+    trust, optional = trust or Trust(), [*NUMBERS, "roi", "camera_ca", "camera_tls_name"]
+    for row in read_table(path, ["stream", "source"], optional=optional):
         stream, source = row["stream"], row["source"]
         if stream in cameras:
             raise DataError(
                 f"{path} names the stream {without_secrets(stream)} twice; give each camera its own"
             )
-        source = source if is_url(source) else str(path.parent / source.replace("\\", "/"))
+        source = source if is_url(source) else _beside(path, source)
         camera = Camera(stream, source, fps, batch_size, adapt, recorded_fps, roi, threshold)
         try:
+            ca = _beside(path, row["camera_ca"]) if row.get("camera_ca") else trust.ca
+            camera.trust = Trust(ca, row.get("camera_tls_name") or trust.tls_name)
             if row.get("roi"):
                 camera = replace(camera, roi=roi_parameter(row["roi"]))
         except SettingsError as error:
@@ -84,6 +90,10 @@ def read_cameras(
     if not cameras:
         raise DataError(f"{path} lists no cameras")
     return list(cameras.values())
+
+
+def _beside(table: Path, cell: str) -> str:
+    return str(table.parent / cell.replace("\\", "/"))
 
 
 def _number(cell: str, column: str) -> Any:

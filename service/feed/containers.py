@@ -1,58 +1,81 @@
 """Opening a file or a URL with FFmpeg, with the options that cameras and web servers need."""
 
 import errno
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
+from urllib.parse import urlsplit
 
 from m2a.errors import DataError
+from m2a.network import skips_proxy
 from service.feed.addresses import advice, is_http, is_url, without_secrets
+from service.feed.trust import TLS_PORTS, TRUST_IT, Trust
 
 try:
     import av
     from av.container import InputContainer
+
+    from service.feed.playlists import START, RemotePlaylist, local_playlist
 except ImportError:
     raise SystemExit("error: feeding needs the `video` extra: pip install '.[video]'") from None
 
 SILENCE_SECONDS = 10
 SEGMENT_SECONDS = 30  # the longest wait for a playlist's next segment
 LARGEST_PICTURE = 128 << 20
+REAL_STAMPS = {"fflags": "-genpts"}  # PyAV's default invents timestamps, in the wrong order
 
 # FFmpeg's names for its demuxers.
-PLAYLISTS = ("hls", "dash")
+PLAYLIST = "hls"
 MP4 = "mov"
 ANY_JPEGS = "mjpeg"  # finds JPEGs by their own markers, whatever lies between them
 MULTIPART = "mpjpeg"  # passes each JPEG on a frame sooner, but only between well-formed headers
+# These would fetch further files without the options that check a certificate.
+SELF_CONTAINED = ",".join(av.formats_available - {PLAYLIST, "dash", "imf"})
 
 
-def open_container(source: str, *, loose_jpegs: bool = False) -> InputContainer:
+def keep_off_the_proxy(sources: Iterable[str]) -> None:
+    """For RTSP and RTMP over TLS, FFmpeg takes no option against `http_proxy`, only a variable."""
+    tunnelled = (url for url in sources if url.lower().startswith(("rtsps://", "rtmps://")))
+    for url in filter(skips_proxy, tunnelled):
+        given = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+        os.environ["no_proxy"] = f"{given},{urlsplit(url).hostname}"
+
+
+def open_container(source: str, trust: Trust, *, loose_jpegs: bool = False) -> InputContainer:
     """With `loose_jpegs`, the source is known to be MJPEG with odd boundaries."""
+    if source.lower().startswith("rtsp"):
+        return _open_rtsp(source, trust)
     if not loose_jpegs:
         try:
-            container = _open(source)
-        except (av.InvalidDataError, av.ExitError):
-            if not re.match(rb"[\s -~]*\xff\xd8\xff", _first_bytes(source, 1024)):  # text, a JPEG
+            container = _open(source, trust, format_whitelist=SELF_CONTAINED)
+        except (av.InvalidDataError, av.ExitError, av.ArgumentError):
+            start = _first_bytes(source, trust, 1024)
+            if start.startswith(START):
+                return _open_playlist(source, trust)
+            if not re.match(rb"[\s -~]*\xff\xd8\xff", start):  # text, and then a JPEG
                 raise
         else:
             if is_http(source) and _needs_a_copy(container):
                 container.close()
-                return _download(source)
+                return _download(source, trust)
             if demuxer(container) != MULTIPART:
                 return container
             # That demuxer takes a saved stream's last boundary for damage.
             if container.streams.video[0].width and not has_size(container):
                 return container
             container.close()
-    return _open(source, ANY_JPEGS, probesize="32")  # or it would wait for 50 frames
+    return _open(source, trust, ANY_JPEGS, probesize="32")  # or it would wait for 50 frames
 
 
-def fetch(url: str) -> bytes:
+def fetch(url: str, trust: Trust) -> bytes:
     """A picture's own bytes, through the same HTTP client and logins as a video."""
     try:
-        picture = _first_bytes(url, LARGEST_PICTURE)
+        picture = _first_bytes(url, trust, LARGEST_PICTURE)
     except av.FFmpegError as error:
-        raise unreadable(url, error) from None
+        raise unopened(url, trust, error) from None
     if len(picture) >= LARGEST_PICTURE:
         raise DataError(f"{without_secrets(url)} no longer gives single pictures")
     return picture
@@ -83,16 +106,56 @@ def unreadable(source: str, error: av.FFmpegError) -> DataError:
     return DataError(f"can't read {without_secrets(source)}: {reason}{hint}")
 
 
-def _open(source: str, format: str | None = None, **options: str) -> InputContainer:
+def unopened(source: str, trust: Trust, error: av.FFmpegError) -> DataError:
+    """To FFmpeg, a certificate that doesn't pass is an input/output error like any other."""
+    scheme = source.partition("://")[0].lower()
+    if error.errno != errno.EIO or scheme not in (*TLS_PORTS, "http"):
+        return unreadable(source, error)
+    if scheme in TLS_PORTS and (trouble := trust.refusal(source)):
+        return DataError(f"can't read {without_secrets(source)}: it {trouble}; {TRUST_IT}")
+    hint = "if it leads to a host whose certificate isn't trusted"
+    return DataError(f"{unreadable(source, error)}; {hint}, {TRUST_IT}")
+
+
+def _open_rtsp(url: str, trust: Trust) -> InputContainer:
+    """Over TCP, which loses no packets, unless the camera offers only UDP."""
+    try:
+        return _open(url, trust, rtsp_transport="tcp")
+    except av.FFmpegError as error:
+        # Cameras decline with status 461 or another, or by answering with UDP all the same.
+        declined = (av.InvalidDataError, av.HTTPBadRequestError, av.HTTPOtherClientError)
+        if error.errno != errno.EPROTONOSUPPORT and not isinstance(error, declined):
+            raise
+    return _open(url, trust, rtsp_transport="udp+udp_multicast")
+
+
+def _open_playlist(source: str, trust: Trust) -> InputContainer:
+    any_names = {"extension_picky": "0", "allowed_extensions": "ALL"}
+    any_names["allowed_segment_extensions"] = "ALL"
+    if not is_http(source):
+        path = source if is_url(source) else local_playlist(Path(source))
+        return _open(path, trust, PLAYLIST, **any_names)
+    playlist = RemotePlaylist(source, trust, SILENCE_SECONDS)
+    return av.open(
+        playlist.url,
+        format=PLAYLIST,
+        io_open=playlist.open,
+        container_options=any_names | REAL_STAMPS | {"http_persistent": "0", "http_multiple": "0"},
+        metadata_errors="ignore",
+        timeout=(SILENCE_SECONDS, SEGMENT_SECONDS),
+    )
+
+
+def _open(source: str, trust: Trust, format: str | None = None, **options: str) -> InputContainer:
     patience = SILENCE_SECONDS
-    options["fflags"] = "-genpts"  # PyAV's default invents timestamps, in the wrong order
-    if source.lower().startswith("rtsp"):
-        options["rtsp_transport"] = "tcp"
-    elif is_http(source):
+    options |= REAL_STAMPS | trust.ffmpeg_options
+    if is_http(source):
         patience = SEGMENT_SECONDS
         options["rw_timeout"] = str(SILENCE_SECONDS * 1_000_000)
         # Web servers hang up on a download that pauses, as ours does while m2a is busy.
         options |= {"reconnect": "1", "reconnect_delay_max": "2"}
+        if skips_proxy(source):
+            options["http_proxy"] = ""
     scheme, separator, rest = source.partition("://")
     return av.open(
         f"{scheme.lower()}://{rest}" if separator else f"file:{source}",
@@ -103,17 +166,17 @@ def _open(source: str, format: str | None = None, **options: str) -> InputContai
     )
 
 
-def _download(url: str) -> InputContainer:
+def _download(url: str, trust: Trust) -> InputContainer:
     copy = TemporaryFile()  # noqa: SIM115  (it lasts as long as the container that reads it)
-    with _open(url, "data") as container:
+    with _open(url, trust, "data") as container:
         copy.writelines(map(bytes, packets(container)))
     copy.seek(0)
     return av.open(copy, "r", metadata_errors="ignore")
 
 
-def _first_bytes(source: str, count: int) -> bytes:
+def _first_bytes(source: str, trust: Trust, count: int) -> bytes:
     found = bytearray()
-    with _open(source, "data") as container:
+    with _open(source, trust, "data") as container:
         for packet in packets(container):
             found += bytes(packet)
             if len(found) >= count:

@@ -24,7 +24,8 @@ BETWEEN_BURSTS_SECONDS = 0.5
 
 
 def feed(camera: Camera, http: httpx.Client, publisher: Publisher) -> None:
-    source = Source(camera.source, camera.fps, camera.recorded_fps, partial(say, camera.stream))
+    tell = partial(say, camera.stream)
+    source = Source(camera.source, camera.fps, camera.recorded_fps, tell, camera.trust)
     connection = _Connection(source)
     if source.is_remote:
         check_url(camera.source)

@@ -10,6 +10,7 @@ from typing import Any
 import httpx
 
 from m2a.errors import ImageError, ServerError
+from m2a.network import certificate_trouble, http_client
 
 RETRY_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 300.0
@@ -25,9 +26,11 @@ class Unavailable(ServerError):
 
 def connect(url: str) -> httpx.Client:
     key = os.environ.get("M2A_API_KEY") or os.environ.get("M2A_CAMERA_KEY")
+    url = url if "://" in url else f"http://{url}"
     try:
-        return httpx.Client(
-            base_url=url if "://" in url else f"http://{url}",
+        return http_client(
+            url,
+            base_url=url,
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=httpx.Timeout(600, connect=5),
             limits=httpx.Limits(max_connections=None),  # one for each camera
@@ -44,6 +47,8 @@ def send(
     try:
         response = http.post("/predict", params=query, files=files)
     except httpx.TransportError as error:
+        if trouble := certificate_trouble(error):
+            raise Unavailable(f"the server {trouble}") from error
         raise Unavailable(
             "no server answers; start one with `make serve`, or pass --url"
         ) from error

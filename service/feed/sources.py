@@ -12,8 +12,9 @@ from typing import Any
 from m2a.data.samples import find_images
 from m2a.errors import DataError, ImageError
 from service.feed.addresses import is_url, without_secrets
-from service.feed.containers import MP4, PLAYLISTS, SEGMENT_SECONDS, fetch
+from service.feed.containers import MP4, PLAYLIST, SEGMENT_SECONDS, fetch
 from service.feed.timing import LiveClock, Thinning
+from service.feed.trust import Trust
 from service.feed.video import Video, encode
 
 FASTEST_POLLING = 10  # snapshots a second, when all frames are asked for
@@ -42,9 +43,10 @@ class Source:
         fps: float | None,
         recorded_fps: float | None,
         tell: Callable[[str], None],
+        trust: Trust | None = None,
     ) -> None:
         self.address, self.fps, self.recorded_fps, self.tell = address, fps, recorded_fps, tell
-        self.name = without_secrets(address)
+        self.name, self.trust = without_secrets(address), trust or Trust()
         self.is_remote = is_url(address) and not address.startswith("file:")
         self._video: Video | None = None
 
@@ -52,13 +54,13 @@ class Source:
         if not is_url(self.address) and Path(self.address).is_dir():
             return Reading(self._from_folder(Path(self.address)))
         loose_jpegs = self._video is not None and self._video.has_odd_boundaries
-        video = self._video = Video(self.address, loose_jpegs=loose_jpegs)
+        video = self._video = Video(self.address, self.trust, loose_jpegs=loose_jpegs)
         if self.is_remote and video.is_snapshot():
             video.close()
             return Reading(self._from_snapshots(), live=True)
         if not self.is_remote or video.is_finished():
             return Reading(self._from_recording(video))
-        in_bursts = video.format in (*PLAYLISTS, MP4)
+        in_bursts = video.format in (PLAYLIST, MP4)
         slack = SEGMENT_SECONDS if in_bursts else JITTER_SECONDS if video.is_stamped else 0
         return Reading(self._from_camera(video, LiveClock(slack)), live=True, in_bursts=in_bursts)
 
@@ -107,7 +109,7 @@ class Source:
         for number in count():
             time.sleep(max(0, due - time.monotonic()))
             asked = time.monotonic()
-            picture = fetch(self.address)
+            picture = fetch(self.address, self.trust)
             yield Shot(partial(bytes, picture), _about(number, asked - started) | _received())
             due = max(due + 1 / (self.fps or FASTEST_POLLING), time.monotonic())
 

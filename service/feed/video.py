@@ -10,37 +10,39 @@ from typing import Any
 
 import av
 from av.format import Flags
-from PIL import Image
 
 from m2a.errors import DataError
 from m2a.images import encode_png
+from m2a.images.video import as_shown, main_track
 from service.feed.addresses import is_http, without_secrets
 from service.feed.containers import (
     ANY_JPEGS,
     MP4,
     MULTIPART,
-    PLAYLISTS,
+    PLAYLIST,
     demuxer,
     has_size,
     open_container,
     packets,
+    unopened,
     unreadable,
 )
 from service.feed.timing import Timeline
+from service.feed.trust import Trust
 
 
 class Video:
     """One opening of a file or a URL."""
 
-    def __init__(self, source: str, *, loose_jpegs: bool = False) -> None:
+    def __init__(self, source: str, trust: Trust, *, loose_jpegs: bool = False) -> None:
         self.source, self.name, self._opened = source, without_secrets(source), time.monotonic()
         try:
-            self._container = open_container(source, loose_jpegs=loose_jpegs)
+            self._container = open_container(source, trust, loose_jpegs=loose_jpegs)
         except av.FFmpegError as error:
-            raise unreadable(source, error) from None
-        if not self._container.streams.video:
+            raise unopened(source, trust, error) from None
+        if not (stream := main_track(self._container)):
             raise DataError(f"{self.name} holds no video")
-        self._stream = stream = self._container.streams.video[0]
+        self._stream = stream
         flags: Any = self._container.format.flags
         self.format = demuxer(self._container)
         self.is_pictures = self.format == "image2" or self.format.endswith("_pipe")
@@ -65,7 +67,7 @@ class Video:
     def is_finished(self) -> bool:
         """Whether this is a recording, as opposed to a camera that goes on."""
         container = self._container
-        if self.format in PLAYLISTS:
+        if self.format == PLAYLIST:
             return container.duration is not None
         fragmented = self.format == MP4 and not self._stream.frames  # it only knows its first part
         if has_size(container) or (container.duration and not fragmented):
@@ -133,12 +135,8 @@ class Video:
 
 
 def encode(frame: av.VideoFrame, pixel_aspect: Fraction) -> bytes:
-    """The frame as a player would show it: upright, and with square pixels."""
-    width = max(1, round(frame.width * pixel_aspect))
-    if frame.format.name.startswith("gray") and frame.format.components[0].bits > 8:
-        # A thermal camera uses a sliver of its range, which eight bits would flatten.
-        image = Image.fromarray(frame.to_ndarray(format="gray16le", width=width))
-        return encode_png(image.rotate(frame.rotation, expand=True))
-    image, file = frame.to_image(width=width), BytesIO()  # type: ignore[no-untyped-call]
-    image.rotate(frame.rotation, expand=True).save(file, "JPEG", quality=95, subsampling=0)
+    image, file = as_shown(frame, pixel_aspect), BytesIO()
+    if image.mode != "RGB":  # deep grey
+        return encode_png(image)
+    image.save(file, "JPEG", quality=95, subsampling=0)
     return file.getvalue()

@@ -25,7 +25,7 @@ from service.feed.events.outbox import LARGEST_BYTES, Event, Outbox
 from service.feed.events.publisher import Publisher, flush
 from service.feed.events.settings import read_event_settings
 from tests.service.test_feed import feeding, lines
-from tests.support.cameras import files, picture, web_server
+from tests.support.cameras import certificate, files, picture, web_server
 from tests.support.processes import Process, component, eventually, free_port, python
 
 
@@ -65,12 +65,7 @@ def photos(tmp_path):
 
 @pytest.fixture
 def signed(tmp_path):
-    """A certificate that is its own authority, and its key."""
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=farm"
-    more = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert]
-    subprocess.run([component("openssl"), *make.split(), *more], check=True, capture_output=True)
-    return cert, key
+    return certificate(tmp_path, "farm")
 
 
 @contextmanager

@@ -50,8 +50,8 @@ class Courier:
 
     def give_up(self) -> None:
         """Try no further event, and say how many were lost."""
-        self._given_up = True
-        if lost := self.outbox.dropped + len(self.outbox):
+        given_up, self._given_up = self._given_up, True
+        if not given_up and (lost := self.outbox.dropped + len(self.outbox)):
             newest = ", the newest among them" if self.outbox else ""
             self._tell(f"events that didn't reach {self._destination.name}: {lost}{newest}")
 

@@ -3,6 +3,7 @@
 import ssl
 from abc import ABC, abstractmethod
 
+from m2a.network import certificate_trouble
 from service.feed.events.outbox import Event
 
 ANSWER_SECONDS = 10
@@ -36,10 +37,10 @@ class Destination(ABC):
 
 def connection_trouble(error: BaseException) -> str:
     """A library's own message may quote a URL or a header, so only the system's is used."""
+    if trouble := certificate_trouble(error):
+        return trouble
     cause: BaseException | None = error
     while cause:
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            return f"has a certificate that isn't trusted ({cause.verify_message})"
         if isinstance(cause, TimeoutError):
             return "doesn't answer"
         if isinstance(cause, ssl.SSLError):

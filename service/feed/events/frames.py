@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from m2a.files import write_whole
+from m2a.files import make_private_folder, write_whole
 from service.feed.events.troubles import Troubles
 
 # Frames never take the last of a disk, which the lines and the server's state may share.
@@ -37,12 +37,12 @@ class FrameFolder:
 
 
 def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_private_folder(path.parent)
     disk = shutil.disk_usage(path.parent)
     # Some network shares report a size of 0.
     if disk.total and disk.free - len(content) < min(SPARE_BYTES, SPARE_SHARE * disk.total):
         raise OSError(errno.ENOSPC, "the disk is nearly full")
-    write_whole(path, content)
+    write_whole(path, content, 0o600)
 
 
 def _suffix(image: bytes) -> str:

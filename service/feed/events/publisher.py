@@ -90,8 +90,15 @@ def flush(publishers: Sequence[Publisher], seconds: float) -> bool:
         courier.outbox.keep_only_the_newest()
     for courier in couriers:
         courier.join(deadline)
-        courier.give_up()
+    give_up(publishers)
     return not any(courier.outbox for courier in couriers)
+
+
+def give_up(publishers: Sequence[Publisher]) -> None:
+    for publisher in publishers:
+        publisher.finish()
+        for courier in publisher.couriers:
+            courier.give_up()
 
 
 def _destinations(stream: str, settings: EventSettings) -> list[Destination]:
@@ -99,5 +106,5 @@ def _destinations(stream: str, settings: EventSettings) -> list[Destination]:
     if settings.broker:
         from service.feed.events.mqtt import Mqtt  # paho is an extra
 
-        found.append(Mqtt(settings.broker, stream))
+        found.append(Mqtt(settings.broker, stream, partial(say, stream)))
     return found

@@ -5,6 +5,7 @@ import os
 import re
 import ssl
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -14,12 +15,13 @@ from urllib.parse import unquote, urlsplit
 import httpx
 
 from m2a.errors import SettingsError, file_error
+from m2a.files import make_private_folder
 from service.feed.addresses import ENCODE_IT, check_url, is_http, is_url, without_secrets
 from service.feed.events.flags import DEFAULT_HOLD, DEFAULT_MIN_SHIFT
 from service.feed.events.webhook import Hook
 
 if TYPE_CHECKING:
-    from service.feed.events.mqtt import Broker
+    from service.feed.events.mqtt_links import Links
 
 MQTT_PORTS = {"mqtt": 1883, "mqtts": 8883}
 LONGEST_PREFIX = 200
@@ -27,7 +29,7 @@ LONGEST_PREFIX = 200
 
 @dataclass(frozen=True)
 class EventSettings:
-    broker: "Broker | None"
+    broker: "Links | None"
     hook: Hook | None
     frames: Path | None
     on_change: bool
@@ -37,11 +39,11 @@ class EventSettings:
     offline_after: float | None
 
 
-def read_event_settings(flags: Namespace) -> EventSettings:
+def read_event_settings(flags: Namespace, streams: Sequence[str] = ()) -> EventSettings:
     if (flags.hold or flags.min_shift) and not flags.on_change:
         raise SettingsError("--hold and --min-shift say what a change is, so add --on-change")
     return EventSettings(
-        _broker(flags) if flags.mqtt else None,
+        _broker(flags, streams) if flags.mqtt else None,
         _hook(flags) if flags.webhook else None,
         _writable(flags.save_frames) if flags.save_frames else None,
         flags.on_change,
@@ -52,8 +54,9 @@ def read_event_settings(flags: Namespace) -> EventSettings:
     )
 
 
-def _broker(flags: Namespace) -> "Broker":
-    from service.feed.events.mqtt import Broker  # paho is an extra
+def _broker(flags: Namespace, streams: Sequence[str]) -> "Links":
+    from service.feed.events.mqtt_connection import Broker  # paho is an extra
+    from service.feed.events.mqtt_links import Links
 
     url = flags.mqtt if is_url(flags.mqtt) else f"mqtt://{flags.mqtt}"
     try:
@@ -76,7 +79,8 @@ def _broker(flags: Namespace) -> "Broker":
         raise SettingsError("certificates are for TLS, so start --mqtt with mqtts://")
     tls = _broker_tls(flags) if secure else None
     prefix = _prefix(flags.mqtt_topic or "m2a")
-    return Broker(without_secrets(url), parts.hostname, port, prefix, user, password, tls)
+    broker = Broker(without_secrets(url), parts.hostname, port, prefix, user, password, tls)
+    return Links(broker, streams)
 
 
 def _prefix(text: str) -> str:
@@ -138,7 +142,7 @@ def _variable(name: str) -> str | None:
 
 def _writable(folder: Path) -> Path:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_private_folder(folder)
         TemporaryFile(dir=folder).close()
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a full disk mustn't stop the events

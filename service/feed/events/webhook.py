@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from m2a.network import http_client
 from service.feed.addresses import without_secrets
 from service.feed.events.destination import (
     ANSWER_SECONDS,
@@ -32,7 +33,8 @@ class Webhook(Destination):
     def __init__(self, hook: Hook) -> None:
         self.name, self._url = f"the hook at {without_secrets(hook.url)}", hook.url
         # The server's client would send the server's key. Nor are redirects followed.
-        self._http = httpx.Client(
+        self._http = http_client(
+            hook.url,
             headers={"Authorization": f"Bearer {hook.token}"} if hook.token else {},
             timeout=ANSWER_SECONDS,
             verify=hook.tls,
