@@ -2,6 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 FLOORS ?= build/floors
 PYTEST := -m pytest --numprocesses 2 --dist loadgroup
+# PyPI's torch for Linux brings several GB of CUDA. `make TORCH_INDEX=` takes it all the same.
+WANTS_CPU_BUILD = $(shell test "$$(uname)" = Linux && ! nvidia-smi -L >/dev/null 2>&1 && echo yes)
+TORCH_INDEX ?= $(if $(WANTS_CPU_BUILD),https://download.pytorch.org/whl/cpu)
+# Each torchvision is built against one torch, so they come as a pair, from one index.
+TORCH := torch==2.14.1 torchvision==0.29.1
 
 .PHONY: serve setup test floors lint generated
 
@@ -32,9 +37,15 @@ generated: .venv/.dev
 	$(BIN)/python docs/options.py > docs/options.md
 	$(BIN)/python k8s/monitoring/dashboard.py > k8s/monitoring/dashboard.json
 
-# An empty file for each extra that is installed.
-.venv/.%: pyproject.toml
+.venv/.torch:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "m2a needs Python 3.11 or newer; try make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	test -z "$(TORCH_INDEX)" || test -e $(BIN)/torchrun \
+		|| $(BIN)/pip install --no-deps --retries 0 --timeout 10 --index-url "$(TORCH_INDEX)" $(TORCH) 2>/dev/null \
+		|| echo "torch's CPU build can't be fetched, so PyPI's larger one is used."
+	touch $@
+
+# An empty file for each extra that is installed.
+.venv/.%: pyproject.toml | .venv/.torch
 	$(BIN)/pip install --editable '.[$*]'
 	touch $@

@@ -17,14 +17,23 @@ services:
 
   feeder:
     build: .
-    command: [python, -m, service.feed, --url, "http://m2a:8000", --cameras, /cameras/cameras.csv]
+    command: [python, -m, service.feed, --url, "http://m2a:8000", --cameras, /cameras/cameras.csv, --keep-running]
     environment:
       M2A_API_KEY: ${M2A_CAMERA_KEY:-${M2A_API_KEY}}
+      M2A_CAMERA_CA: ${M2A_CAMERA_CA:-}
       M2A_MQTT: ${M2A_MQTT:-}
+      M2A_MQTT_TOPIC: ${M2A_MQTT_TOPIC:-}
+      M2A_MQTT_USERNAME: ${M2A_MQTT_USERNAME:-}
+      M2A_MQTT_PASSWORD: ${M2A_MQTT_PASSWORD:-}
+      M2A_MQTT_CA: ${M2A_MQTT_CA:-}
+      M2A_MQTT_CERT: ${M2A_MQTT_CERT:-}
+      M2A_MQTT_KEY: ${M2A_MQTT_KEY:-}
       M2A_WEBHOOK: ${M2A_WEBHOOK:-}
+      M2A_WEBHOOK_TOKEN: ${M2A_WEBHOOK_TOKEN:-}
+      M2A_WEBHOOK_CA: ${M2A_WEBHOOK_CA:-}
     volumes: ["./cameras:/cameras:ro"]
     depends_on: [m2a]
-    restart: on-failure
+    restart: unless-stopped
 
   prometheus:
     image: prom/prometheus:v3.5.0

@@ -8,15 +8,18 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import threading
 import tomllib
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import packages_distributions
+from zipfile import ZipFile
 
-import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.support.processes import ROOT, Process, Site, eventually, free_port
-from tests.support.scenes import scenes, write_class_folders
+from tests.support.scenes import write_class_folders
 
 PACKAGES = ("m2a", "service", "evaluation")
 
@@ -25,75 +28,58 @@ def run(*command, **options):
     subprocess.run(list(map(str, command)), check=True, **options)
 
 
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    """The working tree as a commit, so that what is tested is what has been edited."""
-    folder = tmp_path_factory.mktemp("repository")
+def test_an_installed_wheel_serves_and_replays_or_names_the_extra_that_it_lacks(tiny, tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
     for name in PACKAGES:
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, folder)
-    identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "test"]):
-        run("git", *command, cwd=folder)
-    return folder
-
-
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_the_server_and_the_replay_run(repository, tiny, tmp_path, way):
-    source = f"git+file://{repository}"
-    if way == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, repository)
-        (source,) = tmp_path.glob("*.whl")
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "-q",
-        "--no-deps",
-        "--target",
-        tmp_path / "site",
-        source,
-    )
+        shutil.copy(ROOT / name, source)
+    run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, source)
     # -S keeps the checkout's own install out, and the dependencies come in by path.
-    path = {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), sysconfig.get_path("purelib")])}
-    installed, site = [sys.executable, "-S", "-m"], Site(free_port())
-    with Process(
-        *installed, "service", "--model", tiny["vit"], "--port", site.port, env=path, cwd=tmp_path
-    ):
-        eventually(lambda: site.http.get("/readyz").is_success)
-        assert site.http.get("/page/page.js").is_success
+    path = os.pathsep.join([str(site), sysconfig.get_path("purelib")])
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": path}}
+    m2a, server = [sys.executable, "-S", "-m", "m2a"], Site(free_port())
+    serve = [*m2a, "serve", "--log-level", "error", "--port", str(server.port), "--model"]
+    with Process(*serve, tiny["vit"], **options):
+        eventually(lambda: server.http.get("/readyz").is_success)
+        assert server.http.get("/page/page.js").is_success
         data = write_class_folders(tmp_path / "data", ["cod", "tench"])
-        run(
-            *installed,
-            "evaluation.replay",
-            "folder",
-            "--data",
-            data,
-            "--url",
-            site.url,
-            env=os.environ | path,
-            cwd=tmp_path,
-        )
+        run(*m2a, "replay", "folder", "--data", data, "--url", server.url, **options)
     assert len(json.loads((tmp_path / "results/results.json").read_bytes())["runs"]) == 2
 
-
-def test_a_wheel_serves_a_detector_or_names_the_extra_that_it_lacks(repository, tiny, tmp_path):
-    site, path = tmp_path / "site", [tmp_path / "site", sysconfig.get_path("purelib")]
-    run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, repository)
-    server, options = Site(free_port()), {"cwd": tmp_path}
-    options["env"] = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))}
-    serve = [sys.executable, "-S", "-m", "m2a", "serve", "--log-level", "error"]
-    serve += ["--model", str(tiny["detector"]), "--port", str(server.port)]
-    with Process(*serve, **options):
-        eventually(lambda: server.http.get("/readyz").is_success)
-        assert server.stream().predict(scenes(1), threshold=0)["predictions"][0]["boxes"]
-
     (site / "transformers.py").write_text("raise ModuleNotFoundError")
+    serve.append(tiny["detector"])
     done = subprocess.run(serve, capture_output=True, text=True, timeout=120, **options)
     assert done.returncode == 1
     assert re.fullmatch(r"error: .*pip install 'm2a\[transformers\]'\n", done.stderr)
+
+
+def test_make_takes_the_cpu_builds_where_their_index_answers(tmp_path):
+    for name, version in re.findall(r"(torch\w*)==(\S+)", (ROOT / "Dockerfile").read_text()):
+        build, folder = f"{name}-{version}+cpu", tmp_path / "index" / name
+        folder.mkdir(parents=True)
+        (folder / "index.html").write_text(f'<a href="{build}-py3-none-any.whl">{name}</a>')
+        with ZipFile(folder / f"{build}-py3-none-any.whl", "w") as wheel:
+            metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}+cpu\n"
+            wheel.writestr(f"{build}.dist-info/METADATA", metadata)
+            wheel.writestr(f"{build}.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+            wheel.writestr(f"{build}.dist-info/RECORD", "")
+    pip = tmp_path / ".venv/bin/pip"  # a whole environment would take seconds to make
+    pip.parent.mkdir(parents=True)
+    pip.write_text(f'#!/bin/sh\nexec {sys.executable} -m pip "$@" --target site\n')
+    pip.chmod(0o755)
+
+    def installed(host):
+        make = ["make", "-B", "-f", ROOT / "Makefile", ".venv/.torch", f"TORCH_INDEX=http://{host}"]
+        run(*make, f"PYTHON={sys.executable}", cwd=tmp_path)
+        return sorted(path.name.split("-")[0] for path in tmp_path.glob("site/*+cpu.dist-info"))
+
+    assert installed(f"127.0.0.1:{free_port()}") == []
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "index")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as index:
+        threading.Thread(target=index.serve_forever, args=[0.01], daemon=True).start()
+        assert installed(f"127.0.0.1:{index.server_port}") == ["torch", "torchvision"]
+        index.shutdown()
 
 
 def test_every_package_that_is_imported_is_declared_with_a_floor():

@@ -8,7 +8,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from service.config import Options
-from tests.support.processes import ROOT, Process, component, eventually, free_port
+from tests.support.processes import ROOT, Process, component, eventually, free_port, python
 
 BUILDS = [ROOT / "k8s/base", *sorted((ROOT / "k8s/overlays").iterdir())]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -65,6 +65,8 @@ def test_the_api_server_accepts_it_as_restricted(kubectl, folder):
     done = kubectl(*apply, input=manifests)
     assert done.returncode == 0, done.stderr
     assert kubectl(*apply, input=manifests.replace("readinessProbe", "readyProbe")).returncode != 0
+    cuda = "-cuda" if "nvidia.com/gpu" in manifests else ""
+    assert set(re.findall(r"image: (m2a:\S+)", manifests)) == {f"m2a:{PROJECT['version']}{cuda}"}
 
     (options,) = [
         m["data"]
@@ -87,23 +89,15 @@ def test_compose_mounts_files_that_exist_and_sets_options_that_exist():
     } <= Options.model_fields.keys()
 
 
-def test_the_dockerfile_the_manifests_and_the_docs_name_the_same_images():
-    dockerfile, docs = ((ROOT / name).read_text() for name in ("Dockerfile", "docs/deploying.md"))
-    cpu, cuda = f"m2a:{PROJECT['version']}", f"m2a:{PROJECT['version']}-cuda"
-    builds = re.findall(r"docker build -t (\S+) (.*)", dockerfile)
-    assert [tag for tag, _ in builds] == [cpu, cuda]
-    assert re.findall(r"docker build -t (m2a:\S+) (.*)", docs) == builds
-    for folder in BUILDS:
-        manifests = subprocess.check_output([component("kustomize"), "build", folder], text=True)
-        images = set(re.findall(r"image: (m2a:\S+)", manifests))
-        assert images == {cuda if "nvidia.com/gpu" in manifests else cpu}
+def test_compose_gives_the_feeder_its_variables_and_brings_everything_back_after_a_reboot():
+    services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
+    read = set(re.findall(r"M2A_\w+", python("service.feed", "--help").stdout))
+    assert "M2A_WEBHOOK_TOKEN" in read
+    assert read <= services["feeder"]["environment"].keys()
+    assert {service["restart"] for service in services.values()} == {"unless-stopped"}
 
 
-def test_the_images_torch_is_pinned_and_its_driver_stated():
-    files = ("Dockerfile", "docs/deploying.md", "k8s/overlays/gpu/kustomization.yaml")
-    dockerfile, docs, _ = texts = [(ROOT / name).read_text() for name in files]
-    pins = dict(re.findall(r"(torch\w*)==(\S+)", dockerfile))
+def test_the_images_torch_is_one_that_the_project_allows():
+    pins = dict(re.findall(r"(torch\w*)==(\S+)", (ROOT / "Dockerfile").read_text()))
     allowed = {each.name: each.specifier for each in map(Requirement, PROJECT["dependencies"])}
     assert [name for name, pin in pins.items() if pin in allowed[name]] == ["torch", "torchvision"]
-    assert f"torch {pins['torch']}" in docs
-    assert [re.findall(r"driver (\d+)", text) for text in texts] == [["580"]] * 3

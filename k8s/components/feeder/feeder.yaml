@@ -19,7 +19,7 @@ spec:
       containers:
         - name: feeder
           image: m2a:0.1.0
-          args: [python, -m, service.feed, --url, "http://m2a:8000", --cameras, /cameras/cameras.csv]
+          args: [python, -m, service.feed, --url, "http://m2a:8000", --cameras, /cameras/cameras.csv, --keep-running]
           env:
             - name: M2A_CAMERA_KEY
               valueFrom:
@@ -35,6 +35,9 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: cameras, mountPath: /cameras}
+            - {name: tmp, mountPath: /tmp} # for an MP4 that has to be copied
       volumes:
         - name: cameras
           secret: {secretName: m2a-cameras}
+        - name: tmp
+          emptyDir: {}

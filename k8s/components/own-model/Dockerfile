@@ -3,5 +3,5 @@ FROM busybox:1.37
 # The pod's user must read the files, whatever their mode was. The folder is made first, since
 # `--chmod` also applies to one that COPY makes, and then nobody could enter it.
 WORKDIR /source
-COPY --chmod=644 config.json model.safetensors ./
-CMD ["cp", "/source/config.json", "/source/model.safetensors", "/model/"]
+COPY --chmod=644 *.json model.safetensors ./
+CMD ["sh", "-c", "cp /source/* /model/"]
