@@ -28,8 +28,8 @@ MEANS = {
 
 
 class DomainScore:
-    def __init__(self, tally: Tally) -> None:
-        self.tally = tally
+    def __init__(self, classes: int, *, multi_label: bool = False) -> None:
+        self.tally = TagTally(classes) if multi_label else Tally(classes)
         self.overconfidence = np.zeros(CALIBRATION_BINS)  # confidence less correctness, summed
         self.frame_errors = bytearray()  # in percent
 
@@ -73,7 +73,7 @@ class Scorecard:
         labels = self.model["labels"]
         if is_detector(self.model):
             return BoxScore(labels, [s for s in self.stages if s.scored and s.name == domain])
-        return DomainScore((TagTally if is_multi_label(self.model) else Tally)(len(labels)))
+        return DomainScore(len(labels), multi_label=is_multi_label(self.model))
 
     def add(self, batch: Sequence[Answered], seconds: float, passes: tuple[int, int]) -> None:
         self.batches += 1

@@ -168,7 +168,8 @@ def _boxes(table: _LabelTable, label: str, note: Note) -> list[Row]:
     drawings, cells = dict[Path, Drawing](), dict[Path, dict[str, str]]()
     spellings = Spellings()
     for where, row in table.rows():
-        image = table.image(row)
+        if not (image := table.image(row)).is_file():
+            raise DataError(f"{where} lists {row[table.path]!r}, which isn't in {image.parent}")
         sides = (_number(row.get(side) or "0", f"{where}, {side}") for side in ("width", "height"))
         drawing = Drawing(image, table.table.file, stated_size(*sides))
         if drawings.setdefault(image, drawing).size != drawing.size:

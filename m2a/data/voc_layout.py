@@ -117,6 +117,8 @@ def _from_root(root: Path, split: str = "") -> VocSet | None:
 
 def _from_part(folder: Path) -> VocSet | None:
     whole = Path(os.path.abspath(folder))
+    if whole.name.lower() not in ("jpegimages", *XML_FOLDERS, CLASS_MASKS) and subfolders(folder):
+        return None  # class folders, whose images may have boxes too
     if whole.parent.name.lower() in IMAGE_FOLDERS and split_named(whole.name):
         return _from_root(parent(parent(folder)), whole.name)
     if whole.name.lower() not in (*IMAGE_FOLDERS, *XML_FOLDERS, CLASS_MASKS):

@@ -38,6 +38,9 @@ def read_shapes(lines: Sequence[Line], has_keypoints: bool, note: Note) -> list[
     tracked = _tracked(even)
     if tracked:
         note(f"taken to end in a confidence and a track's id: {min(tracked)}, and lines like it")
+    elif even and all(len(line.values) == 6 for line in lines):
+        where = f"{even[0].where}, and all others"
+        note(f"taken for a triangle, and not for a box and two more numbers: {where}")
     shapes = []
     for line in lines:
         if len(line.values) % 2:
@@ -118,7 +121,7 @@ def _looks_posed(values: Sequence[float]) -> bool:
             pairs = zip(values[4:end:step], values[5:end:step], strict=True)
             points = [value for pair in pairs if any(pair) for value in pair]
             # One point is too little to tell by, unless nothing else follows the box.
-            is_enough = len(points) > 2 or (points and end == len(values) and end != 6)
+            is_enough = len(points) > 2 or (points and end == len(values))
             if is_enough and _holds(box, _around(points)):
                 return True
     return False

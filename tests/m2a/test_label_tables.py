@@ -64,6 +64,7 @@ def test_boxes_are_gathered_by_image(tmp_path):
         ("tags.csv", "filename,cod\n0.png,1\n1.png,0\n2.png,l", "line 4 has 'l' for 'cod'"),
         ("_classes.csv", "filename,cod,Cod\n0.png,1,0", "two columns named Cod"),
         ("boxes.csv", "image,class,x1,y1,x2,y2\n0.png,cod,1,1,9,9", "seems to hold boxes"),
+        ("_annotations.csv", f"{BOXES}gone.png", "line 2 lists 'gone.png', which isn't in"),
         ("_annotations.csv", "0.png,16,12,48,36,cod", "needs a header line"),
         ("_annotations.csv", f"{BOXES}0.png,64,48,cod,16,12,48,", "line 2, ymax has ''"),
         ("_annotations.csv", f"{BOXES}0.png,64,48,cod,.1,.1,.5,.5", "in pixels, not shares"),

@@ -114,6 +114,7 @@ def test_a_lone_track_is_told_from_a_polygon_that_ends_on_the_edge(tmp_path):
         ([f"{BOX} 1.57"], "if it is a rotation"),
         ([f"{BOX} 0.9 1 0.3"], "only a confidence and a track's id may follow a box"),
         ([f"{DIAMOND} 0.3", DIAMOND], "has 9 numbers after the class"),
+        ([f"{SMALL} 0.65 0.7"], "kpt_shape"),
         ([f"{SMALL} 0.65 0.7 0.75 0.7"], "kpt_shape"),
         ([f"{BOX} 0.4 0.4 2 0 0 0 0.6 0.6 1"], "kpt_shape"),
         ([f"{SMALL} 0.65 0.7 0.98 0.75 0.7 0.97 0.91 3"], "kpt_shape"),

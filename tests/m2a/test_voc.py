@@ -117,6 +117,12 @@ def test_test_images_without_labels_are_not_taken_for_empty_ones(tmp_path):
     assert_holds(tmp_path, TRAIN)
 
 
+def test_class_folders_stay_so_beside_their_boxes(tmp_path):
+    for name in ("cod", "eel"):
+        write_voc(tmp_path / "Images" / name, tmp_path / "Annotations" / name, [1])
+    assert [sample.truth for sample in find_samples(tmp_path / "Images")] == ["cod", "eel"]
+
+
 def test_masks_are_read_when_asked_for_and_are_never_frames(tmp_path):
     pascal(tmp_path)
     year = tmp_path / "VOCdevkit/VOC2012"
