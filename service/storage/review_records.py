@@ -16,6 +16,7 @@ from service.storage.base import Item
 FORMAT, VERSION = "m2a-review", 2
 SAMPLE, FRAME = TypeAdapter(Sample), TypeAdapter(ReviewFrame)
 DAMAGE = (ValueError, KeyError, TypeError, RecursionError)
+UNKNOWN = "unknown"
 RECORD_BYTES = 2 << 10  # what a frame takes in two indexes and a label's file
 
 
@@ -46,8 +47,8 @@ def recovered(id: str, image: Item, answers: bytes) -> ReviewFrame:
         id=id,
         key=1,
         time=image.modified,
-        model="unknown",
-        served_by="unknown",
+        model=UNKNOWN,
+        served_by=UNKNOWN,
         served=served,
         frozen=frozen,
         disputed=served != frozen,

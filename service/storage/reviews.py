@@ -128,7 +128,6 @@ class Reviews:
         merged = sample.merged(stored, base)
         kept = {frame.id for frame in merged.frames}
         self._evict(files, [f for f in stored.frames if f.id not in kept and f.label is None])
-        self.saves.remove(self._outdated(files, merged))
         key = index_key(name, max(files.indexes, default=0) + 1)
         if not self.store.create(key, records.write_index(merged)):
             raise OvertakenError(f"another server is writing {key}")
@@ -137,6 +136,7 @@ class Reviews:
                 self._write(name, frame, footage)
             if frame.revision > files[frame.id].revision:
                 self.store.create(label_key(name, frame), records.write_label(frame))
+        self.saves.remove(self._outdated(files, merged))
         return Saved(is_merged=merged != sample, bytes=self.of(name).bytes)
 
     def _evict(self, files: ReviewFiles, frames: Sequence[ReviewFrame]) -> None:
@@ -152,15 +152,17 @@ class Reviews:
 
     def _outdated(self, files: ReviewFiles, sample: Sample) -> Iterator[Item]:
         """The last index stays as a fallback, and so does a damaged one, which may be mended."""
-        for revision in sorted(files.indexes)[:-1]:
-            key = files.indexes[revision].key
-            with suppress(*records.DAMAGE):
-                records.read_index(key, self.store.read(key) or b"")
-                yield files.indexes[revision]
+        yield from (item for item, _ in self._earlier_indexes(files))
         for frame in sample.frames:
             if frame.revision in (labels := files[frame.id].labels):
                 yield from (item for n, item in labels.items() if n < frame.revision)
         yield from (item for own in files.frames.values() if own.mark for item in own.items)
+
+    def _earlier_indexes(self, files: ReviewFiles) -> Iterator[tuple[Item, Sample]]:
+        """Those before the last that open, oldest first."""
+        for _, item in sorted(files.indexes.items())[:-1]:
+            with suppress(*records.DAMAGE):
+                yield item, records.read_index(item.key, self.store.read(item.key) or b"")
 
     def _found(self, files: ReviewFiles, base: Sample) -> Found:
         """The newest index that opens, corrected by the files that are there."""
@@ -180,6 +182,11 @@ class Reviews:
                 with suppress(*records.DAMAGE):
                     answers = self.store.read(own.answers.key) or b""
                     frames[id] = records.recovered(id, own.image, answers)
+        if lost := {
+            id for id, f in frames.items() if f.model == records.UNKNOWN and not f.revision
+        }:
+            for _, mended in self._earlier_indexes(files):  # as from a backup
+                frames |= {frame.id: frame for frame in mended.labelled if frame.id in lost}
         present = in_order(filter(files.has, frames.values()))
         sample = replace(index, frames=present)
         if present == index.frames and (is_indexed or not present):

@@ -17,6 +17,8 @@ from tests.support.models import LABELS
 from tests.support.processes import Server, eventually
 from tests.support.scenes import scenes
 
+SEED = 1
+
 
 def labels(stream):
     return {frame["id"]: frame["label"] for frame in kept(stream, labelled=True)}
@@ -38,8 +40,10 @@ def review_bytes(state):
 def full_disk(server):
     """No file can take a byte, and any can be removed."""
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
-    yield
-    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    try:
+        yield
+    finally:
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
 
 
 class Operator:
@@ -128,16 +132,15 @@ class Operator:
         return reply.is_success
 
 
-@pytest.mark.parametrize("seed", [1])
-def test_no_acknowledged_label_is_lost_whatever_happens(tiny, tmp_path, seed):
+def test_no_acknowledged_label_is_lost_whatever_happens(tiny, tmp_path):
     moves = {"send_frames": 16, "give_labels": 16, "undo": 6, "change_the_limit": 6, "reset": 2}
     moves |= {"delete_a_frame": 4, "change_servers": 10, "label_on_a_full_disk": 2}
     moves |= {"crash": 1, "damage_and_restart": 3}
     with ExitStack() as servers:
-        operator = Operator(tiny["vit"], tmp_path, seed, servers)
-        order = random.Random(seed).sample(list(moves), sum(moves.values()), counts=moves.values())
+        operator = Operator(tiny["vit"], tmp_path, SEED, servers)
+        order = random.Random(SEED).sample(list(moves), sum(moves.values()), counts=moves.values())
         for move in ["send_frames", "give_labels", *order]:
-            print(move)
+            print(move)  # for a failure's report
             getattr(operator, move)()
             operator.check()
         assert len(operator.images) > 5
@@ -277,8 +280,8 @@ def test_damage_removes_nothing_and_a_later_format_is_left_alone(tiny, labelled_
     footage, untouched = (set(tmp_path.glob(p)) for p in ("review/*/*.png", "review/later/*"))
 
     with Server(tiny["vit"], tmp_path, "--save-seconds", 0.1).ready() as server:
-        eventually(lambda: set(server.names()) == set(harms))
-        for stream in map(server.stream, harms.keys() - {"later"}):
+        eventually(lambda: set(server.names()) == set(harms), 30)  # without being asked for
+        for stream in map(server.stream, sorted(harms.keys() - {"later"})):
             assert [f["label"] for f in kept(stream)] == [f["label"] for f in frames]
             assert stream.state()["accuracy"] == accuracy
             if stream.name != "tank":  # whose index is whole, so that its sample goes on as usual

@@ -34,9 +34,9 @@ def test_no_method_leaves_a_picture_in_a_snapshot_without_frames(vit):
     for method in METHODS.keys() - refused_methods(vit).keys() - {"source"}:
         stream = Stream(vit, method=method, guard=True)
         stream.predict([scene(n) for n in range(4)])
-        stream.predict([scene(9)])
-        assert pictures_in(write_snapshot(vit, stream.state), scene(9))
-        assert pictures_in(write_snapshot(vit, stream.state, frames=False), scene(9)) == [], method
+        stream.predict([scene(3)])  # which waits
+        assert pictures_in(write_snapshot(vit, stream.state), scene(3))
+        assert pictures_in(write_snapshot(vit, stream.state, frames=False), scene(3)) == [], method
 
 
 def test_a_server_saves_no_picture_without_frames(tiny, tmp_path):

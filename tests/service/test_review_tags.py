@@ -1,6 +1,7 @@
 """Review and monitoring of a multi-label model, whose classes are red, green and blue."""
 
 import csv
+import shutil
 import zipfile
 from io import BytesIO
 
@@ -8,23 +9,24 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from m2a.data.review_export import with_tags_table
 from m2a.data.samples import find_samples
 from m2a.images import encode_png
+from tests.released.record_reviews import serve
+from tests.released.test_reviews import ANSWERS, RELEASE, assert_opens_whole
 from tests.service.test_page import press, visit
 from tests.service.test_page_review import answer, labels_of, start_labelling
 from tests.service.test_review import kept, label
-from tests.support.processes import Server
 
 pytestmark = pytest.mark.xdist_group("page")
-RED, GREEN, BLUE = "red", "=1+1", "blue, dark"
+RED, GREEN, BLUE = "red", "green", "blue"
 
 
 @pytest.fixture(scope="module")
 def tagger(data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tagger")
-    (folder / "names.txt").write_text("\n".join([RED, GREEN, BLUE]))
-    model = data / "awkward/models/multi-label"
-    with Server(model, folder / "state", "--labels", folder / "names.txt").ready() as server:
+    state = shutil.copytree(RELEASE / "multi-label", tmp_path_factory.mktemp("tagger") / "state")
+    with serve("multi-label", state) as server:
+        server.state = state
         yield server
 
 
@@ -32,6 +34,15 @@ def watching(tagger, *colours):
     stream = tagger.stream(review_frames=9, method="source")
     stream.predict([encode_png(Image.new("RGB", (64, 48), colour)) for colour in colours])
     return stream
+
+
+def test_labels_of_the_release_that_took_it_for_a_classifier_open_as_one_tag_each(tagger):
+    assert_opens_whole(tagger, tagger.state, ANSWERS["multi-label"])
+
+
+def test_a_class_stays_text_in_a_spreadsheet():
+    ((_, table),) = with_tags_table(["=1+1", 'blue, "dark"'], [])
+    assert list(csv.reader([table])) == [["filename", "'=1+1", 'blue, "dark"']]
 
 
 def test_a_label_is_a_list_of_tags_and_an_answer_is_right_if_all_are(tagger, tmp_path):
@@ -55,7 +66,7 @@ def test_a_label_is_a_list_of_tags_and_an_answer_is_right_if_all_are(tagger, tmp
 
     zipfile.ZipFile(BytesIO(stream.call("GET", "/review/export").content)).extractall(tmp_path)
     header = next(csv.reader((tmp_path / "_classes.csv").read_text().splitlines()))
-    assert header == ["filename", RED, f"'{GREEN}", BLUE]
+    assert header == ["filename", RED, GREEN, BLUE]
     read = {Image.open(s.path).getpixel((0, 0)): len(s.truth.names) for s in find_samples(tmp_path)}
     assert read == {(255, 0, 255): 2, (255, 0, 0): 2, (0, 0, 0): 0}
 
