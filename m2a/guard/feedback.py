@@ -18,7 +18,7 @@ from m2a.models.model import Model
 from m2a.runtime.passes import Work, infer
 from m2a.state.guard import KEPT_LABELS, Feedback
 from m2a.state.stream import State, adapted_weights
-from m2a.tasks.classification import Classification
+from m2a.tasks.multi_label import MultiLabelClassification
 
 HOLDS_FOR_FRAMES = 1000
 SIGNIFICANCE = 1 / 8  # of the sign test; three frames to none are enough
@@ -43,7 +43,7 @@ class Judgement(NamedTuple):
 
 def read_truths(model: Model, labels: Sequence[str]) -> list[set[int]]:
     """A multi-label classifier's label has any number of names, with commas between them."""
-    if not isinstance(model.task, Classification):
+    if not (model.task.one_class_per_frame or isinstance(model.task, MultiLabelClassification)):
         raise DataError(
             "feedback takes one label for each frame, so it needs a classifier; set "
             "`review_frames`, and label those"

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from safetensors.torch import save
 from torch import Tensor, nn
 
@@ -31,7 +32,7 @@ class Adapter(nn.Module):
 
     def in_own_channels(self, images: Tensor) -> Tensor:
         if self.channels == "grey":
-            red, green, blue = images.split(1, 1)
+            red, green, blue = torch.split(images, 1, 1)
             return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
         return images.flip(1) if self.channels == "bgr" else images
 

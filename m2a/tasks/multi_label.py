@@ -1,7 +1,7 @@
 """Any number of classes for each frame, its tags. Logits are (frames, classes), as log-odds."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -41,7 +41,7 @@ class MultiLabelClassification(TagScoring):
         best = super().read(logits, labels, framing.seen_size, top_k)
         found = int((logits.sigmoid() >= (FOUND if threshold is None else threshold)).sum())
         tags = [labels[index] for index in logits.topk(found).indices.tolist()]
-        return Tagging(**vars(best) | {"uncertain": not tags}, tags=tags)
+        return Tagging(**vars(replace(best, uncertain=not tags)), tags=tags)
 
     # For each frame, whose answer is its whole set of tags
 

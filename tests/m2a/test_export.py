@@ -5,6 +5,7 @@ from dataclasses import replace
 from io import BytesIO
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -16,7 +17,7 @@ from m2a.images import encode_png
 from m2a.tasks import TASKS
 from tests.support.models import LABELS
 from tests.support.processes import Server, forked
-from tests.support.scenes import murky_scenes, scene, scenes
+from tests.support.scenes import murky_scenes, scene, scenes, write_class_folders
 
 
 @pytest.mark.parametrize("kind", ["vit", "resnet", "segmenter"])
@@ -109,3 +110,55 @@ def test_another_formats_name_gets_one_line(tiny, tmp_path):
 def test_a_wrong_out_is_refused_before_any_work(tmp_path, name):
     with pytest.raises(DataError, match=r"--out .*\.onnx"):
         export.run(Namespace(out=tmp_path / name, overwrite=True))
+
+
+@pytest.mark.parametrize("murky", [True, False], ids=["with a repair", "without"])
+def test_a_served_export_is_equalised_once_as_its_stream_is(tiny, tmp_path, murky):
+    write_class_folders(tmp_path / "clean", ["cod", "eel"], each=12)
+    own = ["--model", tiny["vit"]]
+    done = forked(
+        "m2a", "calibrate", tmp_path / "clean", *own, "--out", file := tmp_path / "c.json"
+    )
+    assert done.returncode == 0, done.stderr
+    model = load_model(tiny["vit"], calibration=file, device="cpu", precision="fp32")
+    stream, frames = Stream(model, budget=0, temporal_smoothing="off"), murky_scenes(32)
+    if murky:
+        stream.predict(frames)
+    stream.save(snapshot := tmp_path / "snapshot")
+    flags = ["--snapshot", snapshot, "--calibration", file, "--out", out := tmp_path / "m.onnx"]
+    done = forked("m2a", "export", *own, *flags)
+    assert done.returncode == 0, done.stderr
+    expected = [answer.confidence for answer in stream.predict(frames)]
+    assert stream.stats.equaliser.strength == 1
+
+    as_first_released = onnx.load(out)
+    metadata = {each.key: each.value for each in as_first_released.metadata_props}
+    kept = ("format", "fingerprint", "step", "model", "task", "labels", "preprocessing")
+    onnx.helper.set_model_props(
+        as_first_released, {k: metadata[k] for k in kept} | {"version": "1"}
+    )
+    onnx.save(as_first_released, tmp_path / "first.onnx")
+    # The original's mean and std are inside the file, so giving them again changes nothing.
+    colours = {"mean": model.preprocessing.mean, "std": model.preprocessing.std}
+    for served in (
+        load_model(out, **colours),
+        load_model(tmp_path / "first.onnx", calibration=file),
+    ):
+        answers = Stream(served, temporal_smoothing="off").predict(frames)
+        assert [answer.confidence for answer in answers] == pytest.approx(expected, abs=2e-3)
+
+
+def test_an_export_of_a_multi_label_classifier_keeps_its_tags(data, tmp_path):
+    done = forked(
+        "m2a",
+        "export",
+        "--model",
+        data / "awkward/models/multi-label",
+        "--out",
+        tmp_path / "m.onnx",
+    )
+    assert done.returncode == 0, done.stderr
+    (answer,) = Stream(load_model(tmp_path / "m.onnx")).predict(
+        data / "awkward/sets/colours/magenta.png"
+    )
+    assert (answer.tags, answer.confidence) == (["red", "blue"], pytest.approx(0.953, abs=1e-3))

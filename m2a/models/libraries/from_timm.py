@@ -57,7 +57,7 @@ def preprocessing_of(network: nn.Module, card: Mapping[str, Any]) -> Preprocessi
     embedding = getattr(network, "patch_embed", None)
     height, width = getattr(embedding, "img_size", None) or card["input_size"][1:]
     mean, std = (tuple(np.broadcast_to(card[key], 3).tolist()) for key in ("mean", "std"))
-    crop, mode = min(card["crop_pct"], 1), card.get("crop_mode") or "center"
+    crop, mode = min(card["crop_pct"], 1), card.get("crop_mode", "center")
     crop = 0 if (mode, crop) == ("squash", 1) else crop
     return Preprocessing((height, width), mean, std, crop, card["interpolation"], crop_mode=mode)
 

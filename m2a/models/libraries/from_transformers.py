@@ -38,11 +38,16 @@ NEW_CLASS_ODDS = 4  # as a logarithm
 
 class Logits(Adapter):
     def forward(self, images: Tensor) -> Any:
+        return self.inner(**_inputs(self, images)[0]).logits
+
+
+class Segmenter(Adapter):
+    def forward(self, images: Tensor) -> Any:
+        """Its logits keep one shape, and cover the frame without any padding."""
         inputs, (down, across) = _inputs(self, images)
         logits = self.inner(**inputs).logits
-        if logits.ndim < 4 or not self.pad:
+        if not self.pad:
             return logits
-        # A segmenter's logits keep one shape, and cover the frame without its padding.
         rows, columns = logits.shape[2:]
         seen = logits[..., : math.ceil(down * rows), : math.ceil(across * columns)]
         return F.interpolate(seen, (rows, columns), mode="bilinear")
@@ -191,7 +196,7 @@ def read_detector(name: str, folder: Path, arguments: dict[str, Any]) -> Detecto
 def of_network(name: str, inner: Any, source: str, task: str | None) -> Checkpoint:
     """`task` is the user's, if any."""
     config, own = inner.config, _task_of(name, [kind.__name__ for kind in type(inner).__mro__])
-    network = TransformersDetector(inner) if own == "detection" else Logits(inner)
+    network = {"detection": TransformersDetector, "segmentation": Segmenter}.get(own, Logits)(inner)
     checkpoint = Checkpoint(name, config.model_type, {}, own, [], IMAGENET, network)
     checkpoint.name_classes(id2label(config.id2label), config.num_labels, "its id2label")
     if own == "classification":

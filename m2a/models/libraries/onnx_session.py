@@ -38,7 +38,7 @@ class Session(Adapter):
     def __init__(self, path: Path) -> None:
         super().__init__(open_session(path))
         inputs = self.inner.get_inputs()
-        shape = inputs[0].shape if len(inputs) == 1 and inputs[0].type in INPUT_TYPES else ()
+        shape = inputs[0].shape if len(inputs) == 1 and inputs[0].type in INPUT_TYPES else []
         if len(shape) != 4 or (isinstance(shape[1], int) and not {shape[1], shape[3]} & {1, 3}):
             found = ", ".join(f"{each.name}: {each.type} {each.shape}" for each in inputs)
             raise ModelError(f"{path} must take one batch of RGB or grey images, and takes {found}")
