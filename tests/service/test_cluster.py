@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 
+from tests.service.test_labels_last import exported, image, labels
+from tests.service.test_review import kept, label
 from tests.support.processes import ROOT, Process, Server, Site, component, eventually, free_port
 from tests.support.scenes import scene, scenes
 
@@ -150,6 +152,21 @@ def test_a_former_owner_neither_overwrites_nor_revives(cluster, s3, tiny):
     for pod in cluster.pods:
         assert pod.stream("overtaken").state()["settings"]["seed"] == 2
         assert "deleted" not in pod.names()
+
+
+def test_every_pod_serves_a_label_that_one_has_put_in_the_bucket(cluster):
+    stream = cluster.stream("labelled", review_frames=3)
+    stream.predict(scenes(3))
+    first, second, _ = kept(stream)
+    for frame in (first, second):
+        label(stream, frame, "cod")
+    for pod in cluster.pods:
+        assert list(labels(pod.stream("labelled"))) == [first["id"], second["id"]]
+    stream.ok("DELETE", f"/review/{second['id']}")
+    label(stream, first, "sea bass")
+    for pod in cluster.pods:
+        assert labels(pod.stream("labelled")) == {first["id"]: "sea bass"}
+    assert exported(stream).read(exported(stream).namelist()[0]) == image(stream, first["id"])
 
 
 def test_the_default_stream_v2_lists_and_snapshots_work_through_the_proxy(cluster):

@@ -3,20 +3,26 @@
 import csv
 import shutil
 import zipfile
+from dataclasses import replace
 from io import BytesIO
 
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from m2a import Stream
 from m2a.data.review_export import with_tags_table
 from m2a.data.samples import find_samples
 from m2a.images import encode_png
+from m2a.models.model import Model
+from service.status import summarise
 from tests.released.record_reviews import serve
 from tests.released.test_reviews import ANSWERS, RELEASE, assert_opens_whole
 from tests.service.test_page import press, visit
 from tests.service.test_page_review import answer, labels_of, start_labelling
 from tests.service.test_review import kept, label
+from tests.support.models import tiny_checkpoint
+from tests.support.scenes import scene
 
 pytestmark = pytest.mark.xdist_group("page")
 RED, GREEN, BLUE = "red", "green", "blue"
@@ -38,6 +44,17 @@ def watching(tagger, *colours):
 
 def test_labels_of_the_release_that_took_it_for_a_classifier_open_as_one_tag_each(tagger):
     assert_opens_whole(tagger, tagger.state, ANSWERS["multi-label"])
+
+
+@pytest.mark.parametrize(
+    ("share", "said"), [(0, "gives no tags"), (0.9, "90 % of the answers have the tag")]
+)
+def test_a_collapse_is_told_in_terms_of_tags(share, said):
+    model = Model(replace(tiny_checkpoint("vit"), task="multi-label"), "cpu", "fp32")
+    stream = Stream(model, guard=False)
+    stream.predict([scene(0)])
+    stats = replace(stream.stats, agreement=0.1, class_shares={"cod": share})
+    assert said in summarise(model, stream.state, stats).sentence
 
 
 def test_a_class_stays_text_in_a_spreadsheet():
