@@ -61,6 +61,9 @@ class ServerOptions(BaseSettings):
         None, description="share that the centre crop keeps; 0 resizes whole"
     )
     interpolation: str | None = Field(None, description="such as bilinear, over the model's own")
+    transform_input: Literal["true", "false"] | None = Field(
+        None, description="as torchvision's GoogLeNet or Inception v3 was trained"
+    )
     device: str = Field("auto", description="auto, cpu, cuda, cuda:N or mps")
     precision: Literal["auto", "bf16", "fp32", "int8"] = Field(
         "auto", description="of the frozen layers: auto, bf16, fp32, or int8 for a ViT"
@@ -149,6 +152,7 @@ class ServerOptions(BaseSettings):
         arguments = {
             **self.model_dump(include={"weights", "device", "precision", "crop", "interpolation"}),
             "task": self.task,
+            "transform_input": self.transform_input,
             "calibration": self.calibration,
             "labels": self.labels and names(self.labels),
             "size": self.image_size and parse_size(self.image_size),

@@ -72,6 +72,8 @@ def with_tags_table(classes: Sequence[str], images: Iterable[LabelledImage]) -> 
         tags = {image.label} if isinstance(image.label, str) else set(image.label)
         writer.writerow([image.name, *(int(name in tags) for name in classes)])
     yield TAGS_TABLE, table.getvalue()
+    # By which `finetune` knows that the frames may be degraded, and doesn't calibrate on them.
+    yield MANIFEST, Manifest(format=FORMAT, version=VERSION).model_dump_json()
 
 
 def zipped(members: Iterable[Member]) -> Iterator[bytes]:

@@ -4,8 +4,6 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from m2a.cli import names
 from m2a.models.loading import DEFAULT_MODEL
 from m2a.models.preprocessing import parse_size
@@ -28,7 +26,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, serving: bool = True
     served("--std", type=_colour)
     served("--crop", type=float)
     served("--interpolation")
-    served("--transform-input", type=TypeAdapter(bool).validate_python, metavar="true|false")
+    served("--transform-input", choices=["true", "false"])
 
 
 def model_arguments(options: argparse.Namespace) -> dict[str, Any]:
