@@ -49,7 +49,7 @@ def certificate_trouble(error: BaseException | None) -> str | None:
     """What to say of the other side, if its certificate is behind this error."""
     while error and not isinstance(error, ssl.SSLCertVerificationError):
         error = error.__cause__ or error.__context__
-    if not error:
+    if not isinstance(error, ssl.SSLCertVerificationError):
         return None
     trouble = f"has a certificate that isn't trusted ({error.verify_message})"
     if error.verify_code in STRICT_REFUSALS:

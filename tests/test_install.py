@@ -66,7 +66,8 @@ def test_make_takes_the_cpu_builds_where_their_index_answers(tmp_path):
             wheel.writestr(f"{build}.dist-info/RECORD", "")
     pip = tmp_path / ".venv/bin/pip"  # a whole environment would take seconds to make
     pip.parent.mkdir(parents=True)
-    pip.write_text(f'#!/bin/sh\nexec {sys.executable} -m pip "$@" --target site\n')
+    only_ours = f"PIP_CONFIG_FILE=/dev/null {sys.executable} -m pip --isolated"
+    pip.write_text(f'#!/bin/sh\n{only_ours} "$@" --target site\n')
     pip.chmod(0o755)
 
     def installed(host):

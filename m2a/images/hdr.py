@@ -70,7 +70,7 @@ class Colours:
         over, most = (brightest - KNEE) / (1 - KNEE), (peak - KNEE) / (1 - KNEE)
         kept = KNEE + (1 - KNEE) * np.minimum(over * (1 + over / most**2) / (1 + over), 1)
         light *= (kept / brightest)[..., None]
-        return (255 * light.clip(0, 1) ** (1 / SDR_GAMMA) + 0.5).astype(np.uint8)
+        return np.asarray(255 * light.clip(0, 1) ** (1 / SDR_GAMMA) + 0.5, np.uint8)
 
     def _light(self, signal: Signal) -> NDArray[np.float32]:
         """In BT.709's primaries, with white at 1."""

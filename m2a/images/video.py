@@ -10,7 +10,7 @@ from typing import Any
 import av
 import numpy as np
 from av.container import InputContainer
-from av.stream import Discard, Disposition
+from av.stream import Disposition
 from PIL import Image
 
 from m2a.errors import ImageError
@@ -25,11 +25,7 @@ def main_track(container: InputContainer) -> av.VideoStream | None:
         return not track.disposition & Disposition.attached_pic, track.width * track.height
 
     tracks = [track for track in container.streams.video if track.codec_context]
-    best = max(tracks, key=rank, default=None)
-    for track in tracks:
-        if track is not best:
-            track.discard = Discard.all
-    return best
+    return max(tracks, key=rank, default=None)
 
 
 def as_shown(frame: av.VideoFrame, pixel_aspect: Fraction) -> Image.Image:
@@ -39,7 +35,8 @@ def as_shown(frame: av.VideoFrame, pixel_aspect: Fraction) -> Image.Image:
         # A thermal camera uses a sliver of its range, which eight bits would flatten.
         image = Image.fromarray(frame.to_ndarray(format="gray16le", width=width))
     elif colours := Colours.if_wide(frame.color_primaries, frame.color_trc):
-        signal: Any = frame.to_ndarray(format="rgb48le", width=width)
+        # Planar, since FFmpeg 8.0 gives wrong colours in rgb48. PyAV puts the planes in order.
+        signal: Any = frame.to_ndarray(format="gbrp16le", width=width)
         peak = colours.peak(signal[::8, ::8])
         bands = np.array_split(signal, 1 + width * frame.height // BAND_PIXELS)
         image = Image.fromarray(np.concatenate([colours.to_sdr(band, peak) for band in bands]))

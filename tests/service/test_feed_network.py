@@ -26,6 +26,8 @@ from tests.support.processes import Process, component, eventually, free_port, p
 HLS = "-g 10 -hls_time 1 -hls_list_size 0"
 LOGIN = "farm:hunter2@"
 
+pytestmark = pytest.mark.xdist_group("farm")  # one worker sets it up, once
+
 
 def proxied(host):
     names = ("http_proxy", "https_proxy", "all_proxy")
