@@ -12,6 +12,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from m2a.cli import plain_console
+from m2a.data.archives import unpacking
 from m2a.data.files import Note, find_files, is_image, note_left_out
 from m2a.data.samples import listed_images
 from m2a.errors import DataError, ImageError
@@ -42,12 +43,14 @@ def main() -> None:
     add(
         "data",
         type=Path,
-        help="clean frames, which need no labels: a video, a folder, a CSV or a COCO JSON",
+        help="clean frames, which need no labels: a video, a folder, a zip, a CSV or a COCO JSON",
     )
     add("--out", type=Path, help=f"the file to write; by default {FILE} in the model's folder")
     add("--overwrite", action="store_true", help="replace an existing calibration")
     add_model_arguments(parser, serving=False)
-    run(parser.parse_args())
+    options = parser.parse_args()
+    with unpacking(options.data) as options.data:
+        run(options)
 
 
 def run(options: argparse.Namespace) -> None:

@@ -10,7 +10,7 @@ from tests.support.processes import ROOT
 
 # The parts of `m2a`, from the bottom. A part imports only from its own layer and those below.
 LAYERS = [
-    "errors averages chunks files tensor_file spectra speckle",
+    "errors averages chunks files network tensor_file spectra speckle",
     "losses base_settings stored images data cli masks optimizers",
     "tasks models",
     "runtime",

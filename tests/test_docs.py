@@ -4,7 +4,7 @@ import sys
 
 from tests.support.processes import ROOT
 
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]
 
 
 def test_the_committed_options_page_is_the_generated_one():

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from itertools import count
 from mmap import mmap
 
+from m2a.network import skips_proxy
 from service.errors import StoreError
 from service.storage.base import Content, Item
 
@@ -36,6 +37,9 @@ class S3Store:
             response_checksum_validation="when_required",
         )
         self.client = boto3.client("s3", endpoint_url=endpoint, config=config)
+        if skips_proxy(endpoint := self.client.meta.endpoint_url):  # AWS's variables may name it
+            direct = config.merge(Config(proxies={}))
+            self.client = boto3.client("s3", endpoint_url=endpoint, config=direct)
 
     def create(self, key: str, data: Content) -> bool:
         # Every store knows Content-MD5, and a bucket with Object Lock asks for a checksum.

@@ -37,7 +37,8 @@ def test_a_released_folder_learns_what_its_clean_frames_look_like(tmp_path):
         return model.fingerprint, stream.stats.equaliser.calibrated, stream.stats.equaliser.strength
 
     fingerprint, *before = seen()
-    done = forked("m2a", "calibrate", tmp_path / "frames", "--model", folder)
+    zipped = shutil.make_archive(tmp_path / "frames", "zip", tmp_path / "frames")
+    done = forked("m2a", "calibrate", zipped, "--model", folder)
     assert "from 16 frames" in done.stdout, done.stderr
     assert "cut.jpg" in done.stdout
     assert (before, seen()) == ([False, 1], (fingerprint, True, 0))

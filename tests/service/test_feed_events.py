@@ -141,6 +141,11 @@ def changes(answers, hold=1):
     return [number for number, answer in enumerate(answers) if found.takes(answer)]
 
 
+def test_a_tag_that_comes_or_goes_is_a_change_and_their_order_is_none():
+    seen = [["cod"], ["cod", "net"], ["net", "cod"], ["net"], []]
+    assert changes([{"label": [*tags, "cod"][0], "tags": tags} for tags in seen]) == [0, 1, 3, 4]
+
+
 @pytest.mark.parametrize(
     ("seen", "hold", "expected"),
     [

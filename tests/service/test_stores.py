@@ -12,6 +12,7 @@ from service.errors import StoreError
 from service.storage.folder import FolderStore
 from service.storage.s3 import S3Store
 from service.storage.saves import Saves
+from tests.support.processes import free_port
 
 
 class WithoutDeletes(FolderStore):
@@ -115,3 +116,13 @@ def test_s3s_conflict_is_tried_again_but_not_for_ever(strict_bucket):
     with pytest.raises(StoreError, match="ConditionalRequestConflict"):
         strict_bucket.store.create("b", b"other")
     assert strict_bucket.written == [b"state"]
+
+
+def test_a_store_on_this_machine_is_reached_without_the_proxy(strict_bucket, monkeypatch):
+    for name in ("http_proxy", "HTTP_PROXY"):
+        monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    strict_bucket.conflicts = 0
+    assert S3Store("s3://farm", f"http://127.0.0.1:{strict_bucket.server_port}").create("a", b"x")
+    assert strict_bucket.written == [b"x"]

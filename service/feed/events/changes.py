@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Answer = dict[str, Any]
-STATE_FIELDS = ("counts", "shares", "label", "uncertain")
+STATE_FIELDS = ("counts", "shares", "tags", "label", "uncertain")
 UNSETTLED_HOLDS = 3  # a state that has been gone for this many holds is replaced by any other
 
 
@@ -36,6 +36,8 @@ class Changes:
     def _same(self, one: Answer, other: Answer) -> bool:
         if "counts" in one or "counts" in other:
             return one.get("counts") == other.get("counts")
+        if "tags" in one and "tags" in other:
+            return set(one["tags"]) == set(other["tags"])
         if bool(one.get("uncertain")) != bool(other.get("uncertain")):
             return False
         if "shares" in one and "shares" in other:  # its label is mostly the background's
