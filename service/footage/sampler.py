@@ -45,8 +45,8 @@ class Sampler:
         batch = Answered(
             state, frames.pixels, frames.aspects, answer, frames.threshold, time.time()
         )
-        before, room = session.review, reviewing.room(session)
-        work = screen(model, batch, draws, before, room, frame_bytes(session))
+        room = reviewing.room(session)
+        work = screen(model, batch, draws, session.review, room, frame_bytes(session))
         sample, kept = await self.worker.do(work, Priority.LEARN, session.name, len(draws))
 
         def cost(each: tuple[Draw, Tensor]) -> int:
@@ -72,9 +72,6 @@ class Sampler:
                 sized = replace(frame, image_format=image_format, bytes=session.frame_bytes)
                 sample, session.footage[draw.id] = sample.with_frame(sized), footage
         reviewing.keep(session, sample)
-        shown = session.on_screen and before.find(session.on_screen[0].id)
-        if session.on_screen and shown and not session.review.find(shown.id):
-            session.replaced = replace(shown, displaced=True), session.on_screen[1]
 
 
 def stream_of(id: str) -> str:

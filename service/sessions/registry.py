@@ -138,8 +138,8 @@ class Sessions:
         if session.review.frames and (restored or state.step < before.step):
             session.review = replace(session.review, weights_since=time.time())
         if state.settings.review_frames < before.settings.review_frames:
-            session.replaced = None
             self.reviewing.keep(session, session.review)
+            session.replaced = None
         session.exists, session.unsaved, session.may_wait = True, True, False
         self.stored[session.name] = time.time()
 

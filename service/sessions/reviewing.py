@@ -65,6 +65,9 @@ class Reviewing:
         """Make a sample the stream's own, within its room."""
         sample = sample.within(self.room(session))
         if sample != session.review:
+            shown = session.on_screen and session.review.find(session.on_screen[0].id)
+            if session.on_screen and shown and not sample.find(shown.id):
+                session.replaced = replace(shown, displaced=True), session.on_screen[1]
             session.change_review(sample)
             session.unsaved, session.may_wait = True, False
         self._note_need(session)

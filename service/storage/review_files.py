@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
+from m2a.cli import STREAM_NAME
 from m2a.review.sample import ReviewFrame
 from service.storage.base import Item
 from service.storage.listing import stream_folder, stream_name
@@ -96,7 +97,11 @@ def by_stream(items: Iterable[Item]) -> dict[str, ReviewFiles]:
     for item in items:
         if item.key.count("/") > 1:
             folders[stream_name(item.key.split("/")[1])].append(item)
-    return {name: ReviewFiles.of(name, own) for name, own in folders.items()}
+    return {
+        name: ReviewFiles.of(name, own)
+        for name, own in folders.items()
+        if re.fullmatch(STREAM_NAME, name)
+    }
 
 
 def review_folder(name: str) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -28,6 +29,7 @@ def write_label(frame: ReviewFrame) -> bytes:
     return _written("frame", FRAME.dump_python(frame, mode="json"))
 
 
+@lru_cache(maxsize=4)  # each label looks at the last two, several times
 def read_index(key: str, data: bytes) -> Sample:
     sample = SAMPLE.validate_python(_opened(key, data, "sample"))
     # Version 1 didn't number its labels.

@@ -1,11 +1,11 @@
 """Frames for review in the store, which several servers may write at once.
 
 A label is a file of its own, so no index decides whether it lasts. A file is removed only when its
-user deletes it or its frame leaves the sample, and never because an index doesn't name it.
+user deletes it or its frame is out of the sample, and never on the word of a damaged index.
 """
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -115,7 +115,7 @@ class Reviews:
         sample = self._found(files, NO_REVIEW).sample
         if sample.labelled or any(own.labels and not own.mark for own in files.frames.values()):
             return
-        self._evict(files, sample.frames)
+        self._evict(files, [frame.id for frame in sample.frames])
         evicted = {item for frame in sample.frames for item in files[frame.id].items}
         self.saves.remove(item for item in files.items if item not in evicted)
 
@@ -127,28 +127,40 @@ class Reviews:
         stored = self._found(files, base).sample
         merged = sample.merged(stored, base)
         kept = {frame.id for frame in merged.frames}
-        self._evict(files, [f for f in stored.frames if f.id not in kept and f.label is None])
+        dropped = [f.id for f in stored.frames if f.id not in kept and f.label is None]
+        self._evict(files, dropped + self._strays(files, {*kept, *(f.id for f in stored.frames)}))
         key = index_key(name, max(files.indexes, default=0) + 1)
         if not self.store.create(key, records.write_index(merged)):
             raise OvertakenError(f"another server is writing {key}")
+        self.saves.remove(self._outdated(files, merged))
         for frame in merged.frames:
             if footage := unsaved.get(frame.id):
                 self._write(name, frame, footage)
             if frame.revision > files[frame.id].revision:
                 self.store.create(label_key(name, frame), records.write_label(frame))
-        self.saves.remove(self._outdated(files, merged))
         return Saved(is_merged=merged != sample, bytes=self.of(name).bytes)
 
-    def _evict(self, files: ReviewFiles, frames: Sequence[ReviewFrame]) -> None:
+    def _strays(self, files: ReviewFiles, known: set[str]) -> list[str]:
+        """Footage that a full disk, a crash or two servers' saves left out of every index."""
+        unknown = files.frames.keys() - known
+        strays = [id for id in unknown if not (files[id].labels or files[id].mark)]
+        if not (strays and files.indexes):
+            return []
+        indexes = [sample for _, sample in self._opening(files.indexes.values())]
+        labelled = {frame.id for index in indexes for frame in index.labelled}
+        return [id for id in strays if id not in labelled and len(indexes) == len(files.indexes)]
+
+    def _evict(self, files: ReviewFiles, ids: Sequence[str]) -> None:
         """One that another server labels meanwhile is put back, by it or by this one."""
-        if not frames:
+        if not ids:
             return
-        copies = [self.read(files.name, frame) for frame in frames]
-        self.saves.remove(item for frame in frames for item in files[frame.id].items)
+        parts = ((id, item) for id in ids for item in (files[id].image, files[id].answers) if item)
+        copies = [(id, item.key, self.store.read(item.key)) for id, item in parts]
+        self.saves.remove(item for id in ids for item in files[id].items)
         after = self.of(files.name)
-        for frame, footage in zip(frames, copies, strict=True):
-            if after[frame.id].revision > files[frame.id].revision:
-                self._write(files.name, frame, footage)
+        for id, key, content in copies:
+            if content and after[id].revision > files[id].revision:
+                self.store.create(key, content)
 
     def _outdated(self, files: ReviewFiles, sample: Sample) -> Iterator[Item]:
         """The last index stays as a fallback, and so does a damaged one, which may be mended."""
@@ -160,7 +172,10 @@ class Reviews:
 
     def _earlier_indexes(self, files: ReviewFiles) -> Iterator[tuple[Item, Sample]]:
         """Those before the last that open, oldest first."""
-        for _, item in sorted(files.indexes.items())[:-1]:
+        return self._opening(item for _, item in sorted(files.indexes.items())[:-1])
+
+    def _opening(self, indexes: Iterable[Item]) -> Iterator[tuple[Item, Sample]]:
+        for item in indexes:
             with suppress(*records.DAMAGE):
                 yield item, records.read_index(item.key, self.store.read(item.key) or b"")
 

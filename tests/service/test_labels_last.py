@@ -37,9 +37,9 @@ def review_bytes(state):
 
 
 @contextmanager
-def full_disk(server):
-    """No file can take a byte, and any can be removed."""
-    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+def full_disk(server, room=0):
+    """No file can take more bytes than that, and any can be removed."""
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
     try:
         yield
     finally:
@@ -277,6 +277,7 @@ def test_damage_removes_nothing_and_a_later_format_is_left_alone(tiny, labelled_
         copy_stream(source, tmp_path, name)
         for path in list(tmp_path.glob(pattern)):
             harm(path)
+    shutil.copytree(source / "review/tank", tmp_path / "review/tank copy")  # no stream's name
     footage, untouched = (set(tmp_path.glob(p)) for p in ("review/*/*.png", "review/later/*"))
 
     with Server(tiny["vit"], tmp_path, "--save-seconds", 0.1).ready() as server:
@@ -289,6 +290,7 @@ def test_damage_removes_nothing_and_a_later_format_is_left_alone(tiny, labelled_
         id = frames[0]["id"].replace("tank", "later")
         assert server.http.put(f"/review/{id}", json={"label": "cod"}).status_code == 503
         server.stream("later").predict(scenes(4))
+        assert set(server.names()) == set(harms)
         server.stop(signal.SIGTERM)
     assert footage <= set(tmp_path.glob("review/*/*.png"))
     assert set(tmp_path.glob("review/later/*")) == untouched
@@ -316,3 +318,37 @@ def test_after_a_restart_the_accuracy_is_back_and_labels_follow_renamed_classes(
         assert [tank.state()["accuracy"][key] for key in ("labelled", "served")] == pytest.approx(
             [6, 1]
         )
+
+
+def test_the_frame_on_screen_can_be_labelled_after_other_streams_take_its_room(cramped, tank):
+    tank.predict(scenes(64))
+    tank.ok("PATCH", "/settings", json={"seed": 1})  # which saves it
+    index = json.loads(max(cramped.state.glob("review/tank/index.*")).read_text())
+    id = max(index["sample"]["frames"], key=lambda f: (f["sample"] == "random", f["key"]))["id"]
+    picture = image(tank, id)
+    for name in "abcde":
+        cramped.stream(name, review_frames=100, budget=0).predict(scenes(4))
+    eventually(lambda: id not in {frame["id"] for frame in kept(tank)})
+    label(tank, {"id": id}, "cod")
+    assert (labels(tank), image(tank, id)) == ({id: "cod"}, picture)
+
+
+def test_footage_that_an_interrupted_save_left_is_removed(cramped, tank):
+    tank.predict(scenes(2))
+    label(tank, frame := kept(tank)[0], "cod")
+    folder, stem = cramped.state / "review/tank", frame["id"].removeprefix("tank-")
+    for left in ("0a.png", "0b.png", "0b.json"):
+        shutil.copy(folder / f"{stem}{left[2:]}", folder / left)
+    tank.ok("PATCH", "/settings", json={"review_frames": 0})
+    assert {path.name.partition(".")[0] for path in folder.iterdir()} == {stem, "index"}
+
+
+def test_indexes_dont_pile_up_on_a_disk_with_no_room_for_a_frame(cramped, tank):
+    def failures():
+        return cramped.metric("m2a_store_failures_total")
+
+    with full_disk(cramped, room=4096):
+        tank.predict(scenes(1, size=(96, 96)))
+        before = failures()
+        eventually(lambda: failures() > before + 10)
+        assert len(list(cramped.state.glob("review/tank/index.*"))) <= 3
