@@ -86,7 +86,8 @@ def commas(text: str) -> list[str]:
 
 def names(text: str) -> list[str]:
     """The classes of `--labels`: `a,b,c`, or a file with that line or one name on each."""
-    lines = [text] if "," in text and not os.path.isfile(text) else read_list(Path(text))
+    are_names = not os.path.exists(text) and ("," in text or not {".", "/"} & set(text))
+    lines = [text] if are_names else read_list(Path(text))
     found = commas(lines[0]) if len(lines) == 1 else lines
     if not found:
         raise DataError(f"--labels {text} names no classes")

@@ -44,8 +44,9 @@ class Method:
     def check(self, name: str, model: Model) -> None:
         """Raise a `SettingsError` if it can't adapt this model."""
         if (self.needs_classifier or self.needs_vit) and not model.task.one_class_per_frame:
+            flag = "; --task classification serves it as one" * (model.task.name == "multi-label")
             raise SettingsError(
-                f"method {name} needs a classifier, and this model is for {model.task.name}"
+                f"method {name} needs a classifier, and this model is for {model.task.name}{flag}"
             )
         if not model.learns and name not in ("m2a", "source"):
             raise SettingsError(f"method {name} needs a model that learns; this can't")

@@ -12,7 +12,6 @@ from m2a.models.adapters import Adapter
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.heads import add_negative_class
 from m2a.models.preprocessing import Preprocessing
-from m2a.tasks import TASKS
 
 COLOURS = frozenset({"mean", "std"})
 FORMS = {"size": "(height, width)", "pad": "(height, width)"} | dict.fromkeys(
@@ -71,8 +70,7 @@ def settle_labels(checkpoint: Checkpoint, labels: Sequence[str] | None) -> None:
             "order with --labels"
         )
     if len(checkpoint.labels) == 1 and checkpoint.task in ("classification", "segmentation"):
-        network = checkpoint.network
-        add_negative_class(TASKS[checkpoint.task].head(network) or network)
+        add_negative_class(checkpoint.network)
         checkpoint.labels = _both_sides(checkpoint.labels[0], checkpoint.negative_label)
         labels = _both_sides(labels[0]) if labels and len(labels) == 1 else labels
     if labels is not None:

@@ -1,18 +1,18 @@
 """What a network's last layer gives, and turning that into logits for two or more classes."""
 
-from collections.abc import Callable, Hashable, Iterable
-from typing import Literal, TypeVar
+from collections.abc import Collection
+from typing import Literal
 
 import torch
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-Node = TypeVar("Node", bound=Hashable)
 # The last two are probabilities: of classes that exclude each other, or of each class by itself.
 Scores = Literal["logits", "log_softmax", "softmax", "sigmoid"]
 
-# Parts of operations' names, as ONNX and autograd have them.
-LINEAR = ("conv", "gemm", "matmul", "mmbackward")
-SQUASHING = ("sigmoid", "softmax", "expbackward", "tanh", "clip", "clamp", "linearclassifier")
+# Parts of operations' names, in lower case, as ONNX and torch have them.
+LINEAR = ("conv", "gemm", "matmul")
+SQUASHING = ("sigmoid", "softmax", "tanh", "clip", "clamp", "linearclassifier")
 LEAST_PROBABILITY = 1e-30
 ROUNDING = 0.01
 
@@ -24,28 +24,25 @@ def probes(size: tuple[int, int]) -> Tensor:
     return torch.stack([noise[0], 255 * noise[1], 4 * tint * noise[0], -4 * tint * noise[1]])
 
 
-def last_operations(
-    output: Node, name: Callable[[Node], str], inputs: Callable[[Node], Iterable[Node]]
-) -> set[str]:
-    """The names, in lower case, of a graph's operations between its last weights and an output."""
-    waiting, seen, found = [output], {output}, set()
-    while waiting:
-        operation = name(node := waiting.pop()).lower()
-        if not any(part in operation for part in LINEAR):
-            found.add(operation)
-            waiting += (new := set(inputs(node)) - seen)
-            seen |= new
-    return found
+def is_linear(operation: str) -> bool:
+    return operation in ("mm", "addmm", "bmm", "mv", "addmv") or any(n in operation for n in LINEAR)
 
 
-def kind_of(scores: Tensor, operations: set[str]) -> Scores:
-    """From a network's scores for the `probes`, and its `last_operations`."""
+def kind_of(scores: Tensor, operations: Collection[str]) -> Scores:
+    """From a network's scores for the `probes`, and the operations after its last weights."""
+
+    def has(*parts: str) -> bool:
+        return any(part in name for name in operations for part in parts)
+
     several, positive = scores.shape[1] > 1, scores.min() >= 0
-    if several and scores.logsumexp(1).abs().max() < ROUNDING:
+    if several and scores.logsumexp(1).abs().max() < ROUNDING and has("log"):
         return "log_softmax"
-    if several and positive and any(_adds_up(scores, whole) for whole in (1, 100)):
+    both_sides = scores.shape[1] == 2 and has("sub")  # of one sigmoid
+    by_chance = has("sigmoid") and not (has("softmax", "div") or both_sides)
+    adds_up = not by_chance and any(_adds_up(scores, whole) for whole in (1, 100))
+    if several and positive and (adds_up or (has("softmax") and has("quantizelinear", "qlinear"))):
         return "softmax"
-    squashed = any(name == "exp" or part in name for name in operations for part in SQUASHING)
+    squashed = has(*SQUASHING) or "exp" in operations
     return "sigmoid" if squashed and positive and scores.max() <= 1 else "logits"
 
 
@@ -65,9 +62,11 @@ def with_negative_class(log_odds: Tensor) -> Tensor:
     return torch.cat([torch.zeros_like(log_odds), log_odds], 1)
 
 
-def add_negative_class(head: nn.Module) -> None:
+def add_negative_class(network: nn.Module) -> None:
     """As a hook, so that the weights and their fingerprint stay as they are."""
-    head.register_forward_hook(_after_head)
+    # Some methods run a plain ViT part by part.
+    last = network.head if type(network) is VisionTransformer else network
+    last.register_forward_hook(_after_head)
 
 
 def _after_head(head: nn.Module, inputs: object, log_odds: Tensor) -> Tensor:

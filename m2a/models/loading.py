@@ -42,7 +42,6 @@ from m2a.tasks import TASKS
 
 DEFAULT_MODEL = "google/vit-base-patch16-224"
 WEIGHT_FILES = (WEIGHTS, "pytorch_model.bin")
-PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 # What a wrong value in another library's config.json may raise.
 WRONG_VALUE = (TypeError, AttributeError, IndexError, ZeroDivisionError)
 
@@ -180,7 +179,7 @@ def _read_by_name(name: str, weights: Path | None, task: str | None) -> Checkpoi
             )
         return from_clip.read(name, source)
     if transformers_layout.maps(config) and not weights and (file := _find(source, WEIGHT_FILES)):
-        processor = _find(source, PROCESSOR_FILES)
+        processor = _read_processor_config(source)
         if checkpoint := transformers_layout.read(name, source, config, file, processor, task):
             return checkpoint
     return from_transformers.read(name, source, config, weights, task)
@@ -219,6 +218,15 @@ def _read_config(folder: Path) -> dict[str, Any]:
     path = folder / "config.json"
     with explaining_permissions(path), blaming(path, "copy or fetch it again", ModelError):
         return read_object(path)
+
+
+def _read_processor_config(source: str) -> dict[str, Any] | None:
+    """In the order in which Transformers looks."""
+    whole = _find(source, ["processor_config.json"])
+    if whole and (nested := read_object(whole).get("image_processor")):
+        return dict(nested)
+    own = _find(source, ["preprocessor_config.json"])
+    return read_object(own) if own else None
 
 
 def _repository(name: str) -> str:

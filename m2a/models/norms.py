@@ -145,7 +145,8 @@ class Norms:
         self.names = early + [name for name in found if name not in early]
         self.all_plain = all(map(_is_plain, found.values()))
         self._measured = [name for name in self.names if _has_statistics(found[name])]
-        nothing = next(iter(network.state_dict().values())).new_empty(0, dtype=torch.float32)
+        nothing = next(iter(network.state_dict().values()), torch.empty(0))
+        nothing = nothing.new_empty(0, dtype=torch.float32)
         places = defaultdict(list)  # a network may use one layer in several
         for place, module in network.named_modules(remove_duplicate=False):
             places[module].append(place)

@@ -13,7 +13,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from m2a.data.json_files import read_object
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.libraries.from_transformers import id2label, read_processor
 from m2a.models.networks import create_network
@@ -51,7 +50,7 @@ def read(
     source: str,
     config: dict[str, Any],
     file: Path,
-    processor: Path | None,
+    processor: dict[str, Any] | None,
     task: str | None,
 ) -> Checkpoint | None:
     """None for a model with parts that timm's lacks, such as DINOv2's two-part head."""
@@ -78,8 +77,8 @@ def read(
     checkpoint.name_classes(id2label(config.get("id2label") or {}), classes, "its id2label")
     checkpoint.read_by_problem_type(config.get("problem_type"), task)
     checkpoint.grey = is_grey(network, tensors)
-    used = _plain_preprocessing(read_object(processor) if processor else {})
-    if not processor:
+    used = _plain_preprocessing(processor or {})
+    if processor is None:
         checkpoint.guessed = "it has no image processor"
     elif not used:
         found = read_processor(name, source, checkpoint.grey)
@@ -88,7 +87,7 @@ def read(
         used, checkpoint.guessed = found.for_classifier(native, any_shape=False)
     assert used
     checkpoint.preprocessing = replace(used, size=native)
-    checkpoint.resize(used.size if processor else native)
+    checkpoint.resize(native if processor is None else used.size)
     return checkpoint
 
 
@@ -110,7 +109,7 @@ def _plain_preprocessing(processing: dict[str, Any]) -> Preprocessing | None:
     """For a processor with the usual steps of ViT's or DINOv2's. Others need Transformers."""
     kind = processing.get("image_processor_type") or processing.get("feature_extractor_type")
     given = {key: value for key, value in processing.items() if value is not None}
-    if "image_processor" in given or given.get("do_pad") or not given.get("do_resize", True):
+    if given.get("do_pad") or not given.get("do_resize", True):
         return None
     if (kind or "ViT").startswith("ViT") and not given.get("do_center_crop"):
         given, crop = VIT_DEFAULTS | given, 0.0

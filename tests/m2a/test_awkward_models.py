@@ -161,6 +161,14 @@ OUTPUTS = {
     ),
     "logarithms": ("float[n,3] scores", "scores = LogSoftmax(logits)"),
     "halves": ("float16[n,3] scores", "p = Softmax(logits) scores = Cast<to = 10>(p)"),
+    "a decision first": (
+        "float[n] class_id, float[n,3] logits",
+        "best = ArgMax<axis = 1, keepdims = 0>(logits) class_id = Cast<to = 1>(best)",
+    ),
+    "a quality beside": (
+        "float[n,3] logits, float[n] probability",
+        "mean = ReduceMean<axes = [1], keepdims = 0>(colour) probability = Sigmoid(mean)",
+    ),
     "features first": ("float[n,3] colour, float[n,3] scores", SOFTMAX),
     "features before logits": ("float[n,3] colour, float[n,3] logits", ""),
     "the best one's first": (
@@ -181,13 +189,13 @@ def test_onnx_scores_are_found_and_read_in_any_form(load, tmp_path, way):
     assert (model.task.name, *on_red(model)) == ("classification", *near("0", 0.787))
 
 
-def test_probabilities_that_round_to_nothing_dont_go_to_the_best_class(load, tmp_path):
+@pytest.mark.parametrize("output", ["uint8[n,1000] scores", "float[n,1000] floats"])
+def test_probabilities_that_round_to_nothing_dont_go_to_the_best_class(load, tmp_path, output):
     weight = np.zeros((3, 1000))
     weight[0, 7] = np.log(999)
     body = "chances = Softmax(logits)" + QUANTISED % (1 / 256, "uint8", 0, "chances")
-    model = load(
-        save_graph(tmp_path / "m.onnx", "uint8[n,1000] scores", body, weight=weight), **PLAIN
-    )
+    body += "floats = DequantizeLinear(scores, scale, zero)"
+    model = load(save_graph(tmp_path / "m.onnx", output, body, weight=weight), **PLAIN)
     assert on_red(model) == near("7", 0.5)
 
 
@@ -202,6 +210,8 @@ def test_an_onnx_file_that_gives_only_its_best_classes_is_refused(load, tmp_path
     [
         (2, {"Image.NominalPixelRange": "Normalized_0_1", "labels": '["r", "g", "b"]'}, "r"),
         (1, {"image.nominalpixelrange": "NORMALIZED_1_1", "classes": "r, g, b"}, "r"),
+        (2, {"task": "classify", "labels": "r, ed\ng\nb"}, "r, ed"),
+        (2, {"task": "classify", "labels": "labels.txt"}, "0"),
         (2 / 219, {"Image.NominalPixelRange": "NominalRange_16_235"}, "0"),
         (2, {"Image.NominalPixelRange": "Normalized_0_1", "Image.BitmapPixelFormat": "Bgr8"}, "2"),
         (2, {"task": "classify", "names": '{"0": "cod, Atlantic", "2": "eel"}'}, "cod, Atlantic"),
@@ -271,3 +281,51 @@ def test_a_batch_norm_without_eps_learns_under_a_torch_that_refuses_it(load, mon
     stream = Stream(load(network, size=32, **PLAIN), guard=False)
     stream.predict(scenes(4))
     assert stream.stats.distance > 0
+
+
+def test_a_sigmoid_inside_a_function_isnt_applied_twice(load, tmp_path):
+    file = save_graph(
+        tmp_path / "m.onnx", "float[n,1] y", "y = own.End(logits)", weight=[[-2], [0], [2]]
+    )
+    graph = onnx.load(file)
+    graph.opset_import.append(onnx.helper.make_opsetid("own", 1))
+    end = '<domain: "own", opset_import: ["": 17]> End (x) => (y) {y = Sigmoid(x)}'
+    graph.functions.append(onnx.parser.parse_function(end))
+    onnx.save(graph, file)
+    assert on_red(load(file, **PLAIN)) == near("0", 0.881)
+
+
+class Formula(nn.Module):
+    def __init__(self, formula):
+        super().__init__()
+        self.formula, self.grey = formula, nn.Conv2d(1, 1, 1)
+
+    @torch.no_grad()
+    def forward(self, images):
+        return self.formula(images.mean((2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("formula", "task", "label"),
+    [
+        (lambda c: torch.sigmoid(2 * c[:, 2] - 2 * c[:, 0]), "classification", "0"),
+        (lambda c: torch.sigmoid(c[:, :1] * torch.tensor([2, -2])), "multi-label", "0"),
+        (
+            lambda c: torch.cat([1 - (p := torch.sigmoid(2 * c[:, :1])), p], 1),
+            "classification",
+            "1",
+        ),
+    ],
+)
+def test_a_modules_sigmoid_is_seen_without_gradients(load, formula, task, label):
+    model = load(Formula(formula), size=32, **PLAIN)
+    assert (model.task.name, *on_red(model)) == (task, *near(label, 0.881))
+
+
+def test_a_processors_nested_config_comes_first(load, models, answer, tmp_path):
+    nested = json.loads((models / "vit/preprocessor_config.json").read_bytes())
+    folder = changed(models / "vit", tmp_path)
+    (folder / "preprocessor_config.json").write_text(json.dumps(nested | {"image_mean": [1, 0, 0]}))
+    (folder / "processor_config.json").write_text(json.dumps({"image_processor": nested}))
+    found = answer(load(folder), "red")
+    assert (found.label, found.confidence) == near("red", 0.787)

@@ -261,6 +261,7 @@ def test_a_transformers_detector_under_each_processor(load, tmp_path, kind, proc
         ),
         ("test_resnet", {"num_classes": 1}, {}, None),
         ("test_vit", {"num_classes": 1, "img_size": 64}, {}, None),
+        ("crossvit_tiny_240", {"num_classes": 1}, {"input_size": (3, 240, 240)}, None),
         ("test_vit", {"img_size": 64}, {}, "multi-label"),
     ],
 )

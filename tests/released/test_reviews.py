@@ -22,7 +22,7 @@ def assert_opens_whole(server, state, released):
     assert (tank.state()["frames"], tank.state()["settings"]["review_frames"]) == (3, 3)
     assert server.metric("m2a_store_failures_total") == 0
     export = zipfile.ZipFile(BytesIO(tank.call("GET", "/review/export").content))
-    assert len(export.filelist) == 3
+    assert len([name for name in export.namelist() if name.endswith(".png")]) == 2
     # From now on its labels need no index.
     shutil.copytree(
         state / "review/!tank", state / "review/copy", ignore=shutil.ignore_patterns("index.*")

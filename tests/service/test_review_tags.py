@@ -58,7 +58,7 @@ def test_a_collapse_is_told_in_terms_of_tags(share, said):
 
 
 def test_a_class_stays_text_in_a_spreadsheet():
-    ((_, table),) = with_tags_table(["=1+1", 'blue, "dark"'], [])
+    (_, table), _ = with_tags_table(["=1+1", 'blue, "dark"'], [])
     assert list(csv.reader([table])) == [["filename", "'=1+1", 'blue, "dark"']]
 
 

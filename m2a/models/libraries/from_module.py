@@ -6,16 +6,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from m2a.errors import ModelError
 from m2a.models.adapters import Adapter, takes_grey
 from m2a.models.checkpoint import Checkpoint
-from m2a.models.heads import kind_of, last_operations, probes
+from m2a.models.heads import Scores, is_linear, kind_of, probes
 from m2a.models.libraries import from_timm, from_torchvision, from_transformers
 
 TASK_BY_RANK = {2: "classification", 4: "segmentation"}
 
 
+@torch.no_grad()
 def read(module: nn.Module, size: tuple[int, int] | None, task: str | None) -> Checkpoint:
     module = getattr(module, "_orig_mod", module)  # under `torch.compile`
     module = module.module if isinstance(module, nn.DataParallel) else module
@@ -33,10 +35,7 @@ def read(module: nn.Module, size: tuple[int, int] | None, task: str | None) -> C
         return checkpoint
 
     assert isinstance(network, Adapter)
-    network.channels = "grey" if takes_grey(inner) else "rgb"
-    output = _probe(name, network, size or checkpoint.preprocessing.size)
-    operations = last_operations(output.grad_fn, _name_of, _inputs_of)
-    network.scores = kind_of(output.detach(), operations)
+    output, network.scores = _probe(name, network, size or checkpoint.preprocessing.size)
     same_classes = card.get("num_classes") == output.shape[1]
     from_timm.name_classes(checkpoint, card if same_classes else {}, output.shape[1])
     checkpoint.task = TASK_BY_RANK[output.ndim]
@@ -47,13 +46,27 @@ def read(module: nn.Module, size: tuple[int, int] | None, task: str | None) -> C
     return checkpoint
 
 
-def _probe(name: str, network: Adapter, size: tuple[int, int]) -> Tensor:
-    """Its output, with the operations that led to it."""
-    network.requires_grad_(False)
+class _LastOperations(TorchDispatchMode):
+    """Notes the operations that run after the last weights."""
+
+    names: frozenset[str] = frozenset()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = func.overloadpacket.__name__
+        self.names = frozenset() if is_linear(name) else self.names | {name}
+        return func(*args, **kwargs or {})
+
+
+def _probe(name: str, network: Adapter, size: tuple[int, int]) -> tuple[Tensor, Scores]:
+    """An output, and its kind. A module that refuses colours is tried with grey."""
+    first, *others = probes(size).split(1)
     try:
-        with torch.inference_mode(False), torch.enable_grad():
-            output = network(probes(size).requires_grad_().clone())
+        with _LastOperations() as last:
+            output = network(first)
     except (RuntimeError, AssertionError, TypeError, ValueError) as error:
+        if network.channels == "rgb" and takes_grey(network):
+            network.channels = "grey"
+            return _probe(name, network, size)
         raise ModelError(
             f"{name} can't take {size[1]} × {size[0]} images; pass size: {error}"
         ) from error
@@ -62,12 +75,6 @@ def _probe(name: str, network: Adapter, size: tuple[int, int]) -> Tensor:
             f"{name} must return one tensor of scores, (frames, classes) or (frames, classes, "
             "height, width); wrap it in a module that does"
         )
-    return output
-
-
-def _name_of(operation: Any) -> str:
-    return type(operation).__name__
-
-
-def _inputs_of(operation: Any) -> list[Any]:
-    return [earlier for earlier, _ in getattr(operation, "next_functions", ())]
+    if kind_of(output, last.names) != "logits":
+        output = torch.cat([output, *map(network, others)])
+    return output, kind_of(output, last.names)

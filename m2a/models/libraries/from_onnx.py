@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
 
 import torch
 from pydantic import TypeAdapter
@@ -25,28 +24,26 @@ from m2a.models.state_dicts import explaining_permissions
 
 FLOATS = ("tensor(float)", "tensor(float16)", "tensor(double)")
 BYTES = ("tensor(uint8)", "tensor(int8)")
-NAMED_AS_SCORES = re.compile("logit|score|prob|class|pred", re.IGNORECASE)
+NAMED_AS_SCORES = re.compile("logit|score|prob", re.IGNORECASE)
+NAMED_AS_FEATURES = re.compile("feat|embed|pool|hidden|latent|pre_?logit", re.IGNORECASE)
+DECIDING = {"topk", "argmax", "argmin", "round", "greater", "greaterorequal", "less", "lessorequal"}
 
 
 @dataclass(frozen=True)
 class Head:
-    """An output that has a score for each class."""
+    """An output that may have a score for each class."""
 
     output: Output
     scores: Scores
     classes: int
-
-    @classmethod
-    def of(cls, output: Output, values: Tensor, operations: set[str]) -> Self:
-        rounded = output.quantisation and values.shape[1] > 1  # so they needn't add up
-        softmax = rounded and operations & {"softmax", "qlinearsoftmax"}
-        return cls(output, "softmax" if softmax else kind_of(values, operations), values.shape[1])
+    is_features: bool
 
     def fit(self, classes: int) -> tuple[bool, bool, bool]:
+        named = self.classes > 1 and bool(NAMED_AS_SCORES.search(self.output.name))
         return (
             classes in (self.classes, max(self.classes, 2)),
-            self.scores != "logits",
-            bool(NAMED_AS_SCORES.search(self.output.name)),
+            not self.is_features,
+            self.scores == "softmax" or named,
         )
 
 
@@ -76,9 +73,9 @@ def read(name: str, size: tuple[int, int] | None, classes: int) -> Checkpoint:
     if network.takes_bytes:
         checkpoint.preprocessing = with_range(checkpoint.preprocessing, 0, 255)
 
-    head = _head(name, network, graph, usual.size, classes or len(metadata.names))
+    head = _head(name, network, graph, usual.size, classes or len(metadata.names()))
     network.output, network.scores = head.output, head.scores
-    names = dict(enumerate(map(str, head.output.keys or ()))) | metadata.names
+    names = dict(enumerate(map(str, head.output.keys or ()))) | metadata.names(head.classes)
     checkpoint.name_classes(names, head.classes, "its metadata")
     checkpoint.read_as(head.scores)
     return checkpoint
@@ -112,12 +109,15 @@ def _head(name: str, network: Session, graph: Graph, size: tuple[int, int], clas
             "score for each class, and if it is bytes, their scale"
         )
     best = max(heads, key=lambda head: head.fit(classes))
-    tied = [head for head in heads if head.fit(classes) == best.fit(classes)]
-    if len(tied) > 1:
-        others = ", ".join(f"{head.output.name!r} has {head.classes}" for head in tied)
+    rivals = [head for head in heads if head.fit(classes)[:2] == best.fit(classes)[:2]]
+    # Probabilities tell whether classes exclude each other, and their logits don't.
+    alike = (head for head in [best, *rivals] if head.classes == best.classes)
+    best = max(alike, key=lambda head: head.scores != "logits")
+    if len(rivals) > len({head.scores for head in rivals if head.classes == best.classes}):
+        found = ", ".join(f"{head.output.name!r} has {head.classes}" for head in rivals)
         warnings.warn(
-            f"{name} has several outputs of scores ({others}), and the first is taken; for "
-            "another, give as many --labels as it has",
+            f"{name} has several outputs of scores ({found}), and {best.output.name!r} is taken; "
+            "for another, give as many --labels as it has",
             stacklevel=2,
         )
     return best
@@ -129,11 +129,15 @@ def _heads(network: Session, graph: Graph, size: tuple[int, int]) -> Iterator[He
         keys = graph.map_keys(each.name) if each.type.startswith("seq(map") else None
         quantisation = graph.quantisation(each.name) if each.type in BYTES else None
         operations = graph.last_operations(each.name)
-        of_the_best = "topk" in operations or {"reducemax", "softmax"} <= operations
-        if each.type in FLOATS or keys or quantisation:
-            values = network.run(images, output := Output(each.name, keys, quantisation))
-            if values.ndim == 2 and len(values) == len(images) and not of_the_best:
-                yield Head.of(output, values, operations)
+        decides = operations & DECIDING or {"reducemax", "softmax"} <= operations
+        if (each.type in FLOATS or keys or quantisation) and not decides:
+            is_rounded = bool(quantisation) or "dequantizelinear" in operations
+            values = network.run(
+                images, output := Output(each.name, keys, quantisation, is_rounded)
+            )
+            if values.ndim == 2 and len(values) == len(images):
+                is_features = graph.feeds_weights(each.name) or NAMED_AS_FEATURES.search(each.name)
+                yield Head(output, kind_of(values, operations), values.shape[1], bool(is_features))
 
 
 def _digest(files: Iterable[Path]) -> Tensor:

@@ -30,6 +30,7 @@ def read(name: str, config: dict[str, Any], weights: Path, *, own: bool = False)
         arguments["global_pool"] = config["global_pool"]
     expected = create_network(architecture, arguments, 1).state_dict().keys() if own else ()
     tensors = read_state_dict(weights, expected)
+    tensors = {k.removeprefix("timm_model."): t for k, t in tensors.items()}  # by Transformers
     classes = len(tensors.get(f"{head}.weight", ()))
     network = create_network(architecture, arguments, classes)
     load_fitting(network, tensors, weights if own else name)

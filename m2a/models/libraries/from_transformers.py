@@ -236,8 +236,18 @@ def _takes_any_shape(network: Adapter, processor: Processor) -> bool:
 
 def pretrained(name: str, auto: Any, source: str, config: Any) -> Any:
     network, report = auto.from_pretrained(
-        source, config=config, dtype=torch.float32, output_loading_info=True, **LOCAL_CODE
+        source,
+        config=config,
+        dtype=torch.float32,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+        **LOCAL_CODE,
     )
+    if misshapen := sorted(key for key, *_ in report["mismatched_keys"]):
+        raise ModelError(
+            f"{name} has {misshapen[0]!r} in another shape than its config says; check that "
+            "id2label names every class"
+        )
     if missing := sorted(key for key in report["missing_keys"] if "num_batches_tracked" not in key):
         raise ModelError(
             f"{name} lacks {len(missing)} of a {type(network).__name__}'s tensors, such as "

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import numpy_helper
+from onnx import inliner, numpy_helper
 
-from m2a.models.heads import last_operations
+from m2a.models.heads import is_linear
 
 RESHAPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 
@@ -16,18 +16,26 @@ class Graph:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.model = onnx.load(path, format="protobuf", load_external_data=False)
-        self.makers = {name: node for node in self.model.graph.node for name in node.output}
+        flat = inliner.inline_local_functions(self.model) if self.model.functions else self.model
+        self.makers = {name: node for node in flat.graph.node for name in node.output}
 
     def has(self, operation: str) -> bool:
         return any(node.op_type == operation for node in self.makers.values())
 
     def last_operations(self, output: str) -> set[str]:
-        nothing = onnx.NodeProto()
-        return last_operations(
-            output,
-            lambda name: self.makers.get(name, nothing).op_type,
-            lambda name: self.makers.get(name, nothing).input,
-        )
+        """Their names in lower case, between an output and the last weights before it."""
+        waiting, seen, found = [output], {output}, set()
+        while waiting:
+            node = self.makers.get(waiting.pop(), onnx.NodeProto())
+            if not is_linear(operation := node.op_type.lower()):
+                found.add(operation)
+                waiting += (new := set(node.input) - seen)
+                seen |= new
+        return found
+
+    def feeds_weights(self, output: str) -> bool:
+        linear = (node for node in self.makers.values() if is_linear(node.op_type.lower()))
+        return any(output in node.input for node in linear)
 
     def map_keys(self, output: str) -> list[int | str]:
         """Of an output that is a dict for each frame, as scikit-learn and Core ML give."""

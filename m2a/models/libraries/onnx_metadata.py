@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from m2a.cli import commas
 from m2a.errors import ModelError
 from m2a.models.adapters import Channels
 from m2a.models.preprocessing import Preprocessing
@@ -33,15 +32,19 @@ class Metadata:
         self.name = name
         self.values = {key.lower(): value.strip() for key, value in values.items()}
 
-    @property
-    def names(self) -> dict[int, str]:
-        """By index. They are written as a dict, as a list, or with commas between them."""
-        text = next((self.values[key] for key in NAME_KEYS if key in self.values), "")
-        if not text.startswith(("{", "[")):
-            return dict(enumerate(commas(text))) if text and not text.isdigit() else {}
-        names = _literal(text, dict[int, str | int] | list[str | int]) or {}
-        pairs = names.items() if isinstance(names, dict) else enumerate(names)
-        return {index: str(name) for index, name in pairs}
+    def names(self, classes: int = 0) -> dict[int, str]:
+        """By index. A list of another length than the `classes` is about something else."""
+        given = (self.values[key] for key in NAME_KEYS if key in self.values)
+        text = next((value for value in given if not value.isdigit()), "")  # not their number
+        if text.startswith(("{", "[", "(")):
+            names = _literal(text, dict[int, str | int] | list[str | int]) or {}
+        else:
+            separator = next((mark for mark in "\n;" if mark in text), ",")
+            names = [name.strip() for name in text.split(separator) if name.strip()]
+        if isinstance(names, list):
+            fits = not classes or len(names) in (classes, max(classes, 2))
+            names = dict(enumerate(names)) if fits else {}
+        return {index: str(name) for index, name in names.items()}
 
     @property
     def size(self) -> tuple[int, int] | None:

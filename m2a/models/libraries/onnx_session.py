@@ -26,6 +26,7 @@ class Output:
     name: str
     keys: list[int | str] | None = None  # if it is a dict for each frame
     quantisation: tuple[float, float] | None = None  # scale and zero point
+    is_rounded: bool = False  # to bytes, even if it is floats again
 
     def read(self, values: Any) -> Tensor:
         if self.keys:
@@ -39,11 +40,12 @@ class Session(Adapter):
         super().__init__(open_session(path))
         inputs = self.inner.get_inputs()
         shape = inputs[0].shape if len(inputs) == 1 and inputs[0].type in INPUT_TYPES else []
-        if len(shape) != 4 or (isinstance(shape[1], int) and not {shape[1], shape[3]} & {1, 3}):
+        sizes = [side if isinstance(side, int) else 0 for side in shape]  # 0 is left open
+        if len(shape) != 4 or not {sizes[1], sizes[3]} & {0, 1, 3}:
             found = ", ".join(f"{each.name}: {each.type} {each.shape}" for each in inputs)
             raise ModelError(f"{path} must take one batch of RGB or grey images, and takes {found}")
         (self.input,) = inputs
-        self.channels_last = shape[1] not in (1, 3) and shape[3] in (1, 3)
+        self.channels_last = sizes[1] not in (1, 3) and (sizes[3] in (1, 3) or sizes[1] > 0)
         self.channels = "grey" if shape[3 if self.channels_last else 1] == 1 else "rgb"
         sides = tuple(shape[1:3] if self.channels_last else shape[2:])
         self.size = sides if all(isinstance(side, int) for side in sides) else None
@@ -53,7 +55,7 @@ class Session(Adapter):
 
     def forward(self, images: Tensor) -> Tensor:
         scores = self.run(images, self.output)
-        if self.scores == "softmax" and self.output.quantisation:
+        if self.scores == "softmax" and self.output.is_rounded:
             scores = _with_rounded_off_share(scores)
         return as_logits(scores, self.scores).to(images.device)
 
