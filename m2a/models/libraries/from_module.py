@@ -21,6 +21,8 @@ TASK_BY_RANK = {2: "classification", 4: "segmentation"}
 def read(module: nn.Module, size: tuple[int, int] | None, task: str | None) -> Checkpoint:
     module = getattr(module, "_orig_mod", module)  # under `torch.compile`
     module = module.module if isinstance(module, nn.DataParallel) else module
+    if isinstance(module, torch.jit.ScriptModule):
+        raise ModelError("a TorchScript module can't learn; pass the module that it was made from")
     inner: Any = deepcopy(module).float().cpu().eval()
     name = type(module).__name__
     if hasattr(inner, "save_pretrained") and hasattr(inner, "config"):
@@ -61,7 +63,7 @@ def _probe(name: str, network: Adapter, size: tuple[int, int]) -> tuple[Tensor, 
     """An output, and its kind. A module that refuses colours is tried with grey."""
     first, *others = probes(size).split(1)
     try:
-        with _LastOperations() as last:
+        with _LastOperations() as last:  # type: ignore[no-untyped-call]
             output = network(first)
     except (RuntimeError, AssertionError, TypeError, ValueError) as error:
         if network.channels == "rgb" and takes_grey(network):
