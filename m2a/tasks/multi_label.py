@@ -68,7 +68,10 @@ class MultiLabelClassification(TagScoring):
         return super().confidence(logits).clamp(min=CONFIDENCE_FLOOR)
 
     def agreement(self, logits: Tensor, other: Tensor) -> Tensor:
-        return (self.classes(logits) == self.classes(other)).all(1).float()
+        """The share of both models' tags that the other has too. Empty frames agree."""
+        shared = (self.classes(logits) & self.classes(other)).sum(1)
+        tags = self.object_counts(logits) + self.object_counts(other)
+        return torch.where(tags > 0, 2 * shared / tags, 1.0)
 
     def are_right(self, logits: Tensor, truths: Sequence[Collection[int]]) -> Tensor:
         answers = (set(tags.nonzero()[:, 0].tolist()) for tags in self.classes(logits))

@@ -99,3 +99,10 @@ def test_the_guard_notices_tags_that_vanish_or_take_over(load, tmp_path, shift, 
         stream.predict(scenes(16, start))
     assert stream.stats.guard.verdict == "doubtful"
     assert reason in stream.stats.guard.events[0].reason
+
+
+def test_one_tag_of_many_is_a_small_disagreement(load):
+    task = load(classifier(4), task="multi-label", **PLAIN).task
+    ours = torch.tensor([[1.0, 1, 1, -1], [-1, -1, -1, -1], [1, -1, -1, -1]])
+    theirs = torch.tensor([[1.0, 1, -1, -1], [-1, -1, -1, -1], [-1, 1, -1, -1]])
+    assert task.agreement(ours, theirs).tolist() == pytest.approx([0.8, 1, 0])
