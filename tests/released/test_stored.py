@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from m2a import Stream
+from m2a import Stream, load_model
 from tests.released import scenarios
 from tests.support.processes import forked
 from tests.support.scenes import write_class_folders
@@ -77,3 +77,11 @@ def test_results_give_the_same_report(tmp_path):
     done = forked("evaluation.report", RELEASE, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "summary.csv").read_text() == (RELEASE / "summary.csv").read_text()
+
+
+@pytest.mark.filterwarnings("ignore:.*give .*--")
+def test_a_snapshot_opens_whose_fingerprint_left_out_external_weights(data):
+    """The release bec8fe5 saved it after eight frames."""
+    stream = Stream(load_model(data / "awkward/models/external-a/model.onnx"))
+    stream.restore(RELEASE.with_name("bec8fe5") / "external-a.safetensors")
+    assert (stream.stats.frames, stream.state.settings.threshold) == (8, 0.7)
