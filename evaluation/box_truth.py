@@ -1,14 +1,12 @@
 """Labelled boxes in the terms of the detector that is scored on them."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from m2a.data.boxes import Boxes
 from m2a.data.files import note_once
-from m2a.data.labels import label_key, match_labels
-from m2a.errors import DataError
+from m2a.data.labels import label_key, match_classes
 
 NO_BOXES = "a detector is scored on boxes, and this data has none; give COCO, YOLO or Pascal VOC"
 ONLY_BOXES = "this data has boxes, which only a detector is scored on, by `m2a replay folder`"
@@ -36,11 +34,8 @@ def match_boxes(frames: Sequence[Boxes], labels: Sequence[str]) -> list[TrueBoxe
     pascal = {coco: voc for voc, coco in COCO_NAMES.items() if voc not in known}
     # After a comma comes a synonym, and the name before it still matches as one.
     spelled = [f"{x}, {pascal[label_key(x)]}" if label_key(x) in pascal else x for x in labels]
-    indices = match_labels((box.label for frame in frames for box in frame.boxes), spelled)
     names = frames[0].classes
-    for name in set(names) - set(indices):
-        with suppress(DataError):  # the model needn't know a class that has no boxes
-            indices |= match_labels([name], spelled)
+    indices = match_classes((box.label for frame in frames for box in frame.boxes), names, spelled)
     labelled = tuple(sorted(set(indices.values())))
     if all(name.isdecimal() for name in names):  # such a list ends at the highest class in use
         labelled = tuple(range(len(labels)))

@@ -14,7 +14,7 @@ from m2a.data.labels import match_labels
 from m2a.data.layouts import choose_split
 from m2a.data.masks import highest_class
 from m2a.data.samples import Mask, Sample, find_samples, readable
-from m2a.data.tags import Tags
+from m2a.data.tags import Tags, why_multi_label
 from m2a.errors import DataError
 
 
@@ -70,9 +70,8 @@ def truths_of(
         return match_boxes(boxes, labels)
     if tagged := [(s.path, s.truth) for s in samples if isinstance(s.truth, Tags)]:
         if not multi_label:
-            image, tags = next((each for each in tagged if len(each[1].names) != 1), tagged[0])
             raise DataError(
-                f"{tags.describe(image)}, and the model gives one class; serve a multi-label "
+                f"{why_multi_label(tagged)}, and the model gives one class; serve a multi-label "
                 "model, such as `m2a finetune` trains on this data"
             )
         return match_tags([tags for _, tags in tagged], labels)

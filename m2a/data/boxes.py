@@ -1,6 +1,6 @@
 """The labelled objects of a frame."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from m2a.data.files import Note
 
 Corners = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the frame
+CORNERS = ("xmin", "ymin", "xmax", "ymax")  # their names in Pascal VOC and in tables
 BoxRows = NDArray[np.float64]  # a box in each row: its corners, its class and one more value
 
 
@@ -28,6 +29,16 @@ class Boxes:
         """Left, top, right, bottom, class and crowd, as `BoxTally` takes them."""
         rows = [(*box.corners, indices[box.label], box.crowd) for box in self.boxes]
         return np.array(rows, np.float64).reshape(-1, 6)
+
+
+def from_centre(values: Sequence[float]) -> Corners:
+    x, y, width, height = values
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+def around(points: Sequence[float]) -> Corners:
+    """Of points that are listed as x, y, x, y and so on."""
+    return min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])
 
 
 class Trimmer:

@@ -13,7 +13,7 @@ from pydantic import (
     TypeAdapter,
 )
 
-from m2a.data.boxes import Corners
+from m2a.data.boxes import Corners, around
 from m2a.data.pixel_boxes import Size, turned
 from m2a.errors import DataError
 
@@ -84,8 +84,7 @@ class Annotation(Entry):
         polygons = listed if isinstance(listed[0], list) else [listed]
         if any(len(polygon) % 2 for polygon in polygons) or max(map(len, polygons)) < 6:
             raise ValueError("a polygon needs an x and a y for each of three corners or more")
-        values = [value for polygon in polygons for value in polygon]
-        return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+        return around([value for polygon in polygons for value in polygon])
 
     def _around_mask(self, frame: Size | None) -> Corners:
         try:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
-from m2a.data.boxes import Boxes
+from m2a.data.boxes import CORNERS, Boxes
 from m2a.data.files import Note, entries, first_of, is_image, locate, read_number, subfolders
 from m2a.data.labels import Spellings, class_key
 from m2a.data.pixel_boxes import Drawing, PixelBox, as_shares, stated_size
@@ -18,7 +18,6 @@ from m2a.errors import DataError
 # The names of columns, the likeliest first.
 PATHS = ("path", "filename", "filepath", "imagepath", "imagename", "image")
 LABELS = ("label", "class")
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
 BOX_COLUMNS = (  # of any convention
     ("xmin", "ymin"), ("x1", "y1"), ("x", "y", "w"), ("x", "y", "width"), ("left", "top", "width"),
     ("xcenter", "ycenter"), ("cx", "cy"), ("bboxx", "bboxy"), ("bbox",),

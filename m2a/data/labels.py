@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from unicodedata import normalize
 
 from m2a.errors import DataError
@@ -58,6 +59,17 @@ def match_labels(names: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
         indices = sorted(found[ambiguous[0]])
         raise DataError(f"{ambiguous[0]!r} fits the classes {indices}; name it by its index")
     return {name: min(indices) for name, indices in found.items()}
+
+
+def match_classes(
+    used: Iterable[str], listed: Iterable[str], labels: Sequence[str]
+) -> dict[str, int]:
+    """A data set's classes. The model needn't know one that is `listed` and that no frame has."""
+    indices = match_labels(used, labels)
+    for name in set(listed) - set(indices):
+        with suppress(DataError):
+            indices |= match_labels([name], labels)
+    return indices
 
 
 def label_key(name: str) -> str:

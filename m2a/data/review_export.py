@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from io import RawIOBase, StringIO
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 from unicodedata import normalize
 
 from pydantic import BaseModel, ValidationError
@@ -46,10 +46,6 @@ class LabelledImage:
 
 
 Member = tuple[str, bytes | str]  # a file's path in the zip, and its content
-
-
-def write_export(file: IO[bytes], stream: str, images: Iterable[LabelledImage]) -> None:
-    file.writelines(zipped(in_class_folders(stream, images)))
 
 
 def in_class_folders(stream: str, images: Iterable[LabelledImage]) -> Iterator[Member]:

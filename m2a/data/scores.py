@@ -28,6 +28,10 @@ class Tally:
         return self._of_present_classes(self.true - self.right, self.true)
 
     @property
+    def class_recalls(self) -> dict[int, float]:
+        return {index: 100 - error for index, error in self.class_errors.items()}
+
+    @property
     def class_ious(self) -> dict[int, float]:
         return self._of_present_classes(self.right, self.true + self.predicted - self.right)
 

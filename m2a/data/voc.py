@@ -7,15 +7,13 @@ from pathlib import Path, PureWindowsPath
 from unicodedata import normalize
 from xml.etree.ElementTree import Element, ParseError, parse
 
-from m2a.data.boxes import Boxes, Corners
+from m2a.data.boxes import CORNERS, Boxes, Corners, from_centre
 from m2a.data.files import Note, bare_name, find_images, first_of, key, note_left_out, read_number
 from m2a.data.labels import Spellings
 from m2a.data.pixel_boxes import Drawing, PixelBox, as_shares, stated_size, turned
 from m2a.data.tables import read_flag
 from m2a.data.voc_layout import VocSet, voc_masks
 from m2a.errors import DataError
-
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def read_voc(voc: VocSet, note: Note) -> list[tuple[Path, Boxes]]:
@@ -104,10 +102,8 @@ def _shifted(drawing: Drawing, near: int, far: int) -> Drawing:
 def _corners(element: Element, where: str) -> Iterator[Corners]:
     """An object's own boxes, and not those of its parts."""
     if (box := element.find("robndbox")) is not None:  # roLabelImg's
-        x, y, across, down, angle = (
-            _value(box, tag, where) for tag in ("cx", "cy", "w", "h", "angle")
-        )
-        yield turned((x - across / 2, y - down / 2, x + across / 2, y + down / 2), angle)
+        *shape, angle = (_value(box, tag, where) for tag in ("cx", "cy", "w", "h", "angle"))
+        yield turned(from_centre(shape), angle)
         return
     if not (boxes := element.findall("bndbox")):
         raise DataError(f"{where} has no <bndbox>; export its polygons as COCO JSON")

@@ -7,7 +7,7 @@ confidence, and then a track's id.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from m2a.data.boxes import Corners
+from m2a.data.boxes import Corners, around, from_centre
 from m2a.data.files import Note
 from m2a.errors import DataError
 
@@ -81,7 +81,7 @@ def _tracked(lines: Sequence[Line]) -> set[str]:
         if len(values) == 4 and len(possible) == len(lines):
             tracked.add(line.where)  # since no set holds only triangles that end on an edge
         elif len(values) == 4 or not (
-            edge in (values[1], values[-1]) or _around(values) == _around(line.values)
+            edge in (values[1], values[-1]) or around(values) == around(line.values)
         ):
             raise DataError(
                 f"{line.where} ends in {line.values[-2]:g} {edge:g}, which may be a corner, or a "
@@ -96,7 +96,7 @@ def _may_be_tracked(line: Line) -> bool:
         confidence, track = track, confidence  # as some trackers write them
     if track % 1 or not 0 <= confidence <= 1:
         return False
-    return len(shape) > 4 or abs(track) > FARTHEST or track < 0 or _is_in_frame(_box(shape))
+    return len(shape) > 4 or abs(track) > FARTHEST or track < 0 or _is_in_frame(from_centre(shape))
 
 
 def _check_keypoints(lines: Sequence[Line]) -> None:
@@ -110,19 +110,19 @@ def _check_keypoints(lines: Sequence[Line]) -> None:
 
 def _looks_posed(values: Sequence[float]) -> bool:
     """Keypoints lie in their box, or at 0, 0. Read as a polygon, such a line reaches out of it."""
-    if len(values) < 6 or not _is_in_frame(box := _box(values[:4])):
+    if len(values) < 6 or not _is_in_frame(box := from_centre(values[:4])):
         return False
     if 2 in values[6:-1:3]:  # a keypoint's flag for `visible`
         return True
     for end in range(max(len(values) - 2, 6), len(values) + 1):
-        if _holds(box, _around(values[: end - end % 2])):
+        if _holds(box, around(values[: end - end % 2])):
             continue
         for step in (step for step in (2, 3) if (end - 4) % step == 0):
             pairs = zip(values[4:end:step], values[5:end:step], strict=True)
             points = [value for pair in pairs if any(pair) for value in pair]
             # One point is too little to tell by, unless nothing else follows the box.
             is_enough = len(points) > 2 or (points and end == len(values))
-            if is_enough and _holds(box, _around(points)):
+            if is_enough and _holds(box, around(points)):
                 return True
     return False
 
@@ -134,19 +134,10 @@ def _corners(values: Sequence[float], where: str) -> Corners:
             "height, since YOLO's values are shares from 0 to 1"
         )
     if len(values) > 4:
-        return _around(values)
+        return around(values)
     if min(values[2:]) < 0:
         raise DataError(f"{where} has a negative size; a box is its centre, width and height")
-    return _box(values)
-
-
-def _box(values: Sequence[float]) -> Corners:
-    x, y, width, height = values
-    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
-
-
-def _around(points: Sequence[float]) -> Corners:
-    return min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])
+    return from_centre(values)
 
 
 def _is_in_frame(box: Corners) -> bool:

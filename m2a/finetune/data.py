@@ -1,5 +1,6 @@
 """From the user's folders to training samples, validation samples and class names."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unicodedata import normalize
@@ -11,7 +12,7 @@ from m2a.data.layouts import choose_split, find_splits
 from m2a.data.masks import highest_class
 from m2a.data.review_export import is_export
 from m2a.data.samples import CARLA_CLASSES, Mask, Sample, find_samples, readable
-from m2a.data.tags import MULTI_LABEL, Tags
+from m2a.data.tags import MULTI_LABEL, Tags, why_multi_label
 from m2a.errors import DataError
 from m2a.finetune.splits import split_by_group, split_off_ends, split_off_stretches
 
@@ -51,8 +52,9 @@ def prepare_data(
         raise DataError(f"{first} has too few images or groups to hold some out; give --val")
     tagged = [(s.path, s.truth) for s in training + validation if isinstance(s.truth, Tags)]
     if tagged and task == "classification":
-        image, tags = next((each for each in tagged if len(each[1].names) != 1), tagged[0])
-        raise DataError(f"{tags.describe(image)}; leave out --task, or give each image one class")
+        raise DataError(
+            f"{why_multi_label(tagged)}; leave out --task, or give each image one class"
+        )
     if tagged or task == MULTI_LABEL:
         training, validation = _tagged(training), _tagged(validation)
     if len({type(sample.truth) for sample in training + validation}) > 1:
@@ -146,12 +148,7 @@ def _class_labels(
     training: list[Sample], validation: list[Sample], given: list[str] | None
 ) -> list[str]:
     labels = given or sorted({class_key(str(s.truth)): str(s.truth) for s in training}.values())
-    known = {class_key(label) for label in labels}
-    if strangers := [s for s in training + validation if class_key(str(s.truth)) not in known]:
-        raise DataError(
-            f"{strangers[0].path} is labelled {strangers[0].truth!r}, which isn't among the "
-            f"classes: {', '.join(labels)}"
-        )
+    _require_known(((s.path, str(s.truth)) for s in training + validation), labels)
     if len(labels) < 2:
         raise DataError(f"the only class is {labels[0]!r}; a classifier needs at least two")
     return labels
@@ -163,19 +160,22 @@ def _tag_labels(
     truths = [(s.path, s.truth) for s in training + validation if isinstance(s.truth, Tags)]
     columns = (name for classes in {tags.classes: 0 for _, tags in truths} for name in classes)
     labels = given or list(dict.fromkeys(map(Spellings().of, columns)))
-    known = set(map(class_key, labels))
-    for path, tags in truths:
-        if strangers := [name for name in tags.names if class_key(name) not in known]:
-            raise DataError(
-                f"{path} is labelled {strangers[0]!r}, which isn't among the classes: "
-                f"{', '.join(labels)}"
-            )
+    _require_known(((path, name) for path, tags in truths for name in tags.names), labels)
     trained = {class_key(name) for _, tags in truths[: len(training)] for name in tags.names}
     if not trained:
         raise DataError("none of the training frames has a tag")
     if untrained := [label for label in labels if class_key(label) not in trained]:
         note(f"No frames to train on for: {', '.join(untrained)}")
     return labels
+
+
+def _require_known(labelled: Iterable[tuple[Path, str]], labels: list[str]) -> None:
+    known = set(map(class_key, labels))
+    for path, name in labelled:
+        if class_key(name) not in known:
+            raise DataError(
+                f"{path} is labelled {name!r}, which isn't among the classes: {', '.join(labels)}"
+            )
 
 
 def _box_labels(

@@ -27,10 +27,9 @@ def by_class(tally: Tally, data: Data) -> Table:
 
 
 def _by_tag(tally: TagTally, labels: Sequence[str]) -> Table:
-    recalls = {index: 100 - error for index, error in tally.class_errors.items()}
     table = Table("class", "frames", "precision %", "recall %", "F1 %", title="Validation")
     table.caption = f"{tally.error:.1f} % of frames have a wrong tag, or lack one."
-    columns = tally.class_precisions, recalls, tally.class_f1s
+    columns = tally.class_precisions, tally.class_recalls, tally.class_f1s
     for index, label in enumerate(labels):
         shown = (f"{column[index]:.1f}" if index in column else "-" for column in columns)
         table.add_row(label, str(tally.true[index]), *shown)

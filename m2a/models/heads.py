@@ -57,11 +57,6 @@ def as_logits(scores: Tensor, kind: Scores) -> Tensor:
     return logits if kind == "softmax" else logits - (1 - scores.float()).clamp(min=1e-8).log()
 
 
-def with_negative_class(log_odds: Tensor) -> Tensor:
-    """A softmax over these two gives the sigmoid of the one."""
-    return torch.cat([torch.zeros_like(log_odds), log_odds], 1)
-
-
 def add_negative_class(network: nn.Module) -> None:
     """As a hook, so that the weights and their fingerprint stay as they are."""
     # Some methods run a plain ViT part by part.
@@ -70,4 +65,5 @@ def add_negative_class(network: nn.Module) -> None:
 
 
 def _after_head(head: nn.Module, inputs: object, log_odds: Tensor) -> Tensor:
-    return with_negative_class(log_odds)
+    """A softmax over these two gives the sigmoid of the one."""
+    return torch.cat([torch.zeros_like(log_odds), log_odds], 1)

@@ -135,6 +135,10 @@ class Stages(Stored):
     def with_stage(self, stage: Stage) -> Self:
         return self._with({stage.name: stage})
 
+    def without_frames(self) -> Self:
+        """Those that are off too, since they are stored as well."""
+        return self._with({name: stage.without_frames() for name, stage in self.by_name.items()})
+
     def state_dict(self) -> dict[str, Any]:
         stages = {name: stage for name, stage in self.by_name.items() if stage.state_dict()}
         return stages | {"legacy": self.legacy}

@@ -91,6 +91,10 @@ class Stage(Stored):
         """With `budget: auto`, answering and learning may both change a stage. This joins them."""
         return self
 
+    def without_frames(self) -> Self:
+        """With nothing that shows what the camera saw, for a snapshot that holds no footage."""
+        return self
+
     def explain(self, adapted_answers: bool) -> str:
         """A sentence for the operator, if the stage is doing something notable."""
         return ""

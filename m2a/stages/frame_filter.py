@@ -36,6 +36,9 @@ class FrameFilter(Stage):
         skipped = len(frames) - 1 - kept[-1] if kept else self.skipped_in_a_row + len(frames)
         return kept, replace(self, last_thumbnail=torch.tensor(last), skipped_in_a_row=skipped)
 
+    def without_frames(self) -> Self:
+        return replace(self, last_thumbnail=torch.zeros_like(self.last_thumbnail))
+
     def explain(self, adapted_answers: bool) -> str:
         if (skipped := self.skipped_in_a_row) < NOTABLE_SKIPS:
             return ""

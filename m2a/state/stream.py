@@ -15,7 +15,6 @@ from m2a.models.parameters import ParameterGroups, Weights
 from m2a.optimizers import OPTIMIZER_STATE, Tensors
 from m2a.settings import Settings
 from m2a.stages import Stages
-from m2a.stages.frame_filter import FrameFilter
 from m2a.state.guard import Evidence, GuardState
 from m2a.state.monitor import AnswerStats, Monitor
 from m2a.state.pending import PendingFrames
@@ -102,14 +101,11 @@ def with_weights_of(model: Model, state: State, sibling: State) -> State:
 
 def without_frames(state: State) -> State:
     """With no footage: no frame that waits, none that the method holds, and no thumbnail."""
-    sifting = state.stages.by_name[FrameFilter.name]
-    assert isinstance(sifting, FrameFilter)
-    blank = replace(sifting, last_thumbnail=torch.zeros_like(sifting.last_thumbnail))
     return replace(
         state,
         pending=state.pending[:0],
         tensors=state.method.without_frames(state.tensors),
-        stages=state.stages.with_stage(blank),
+        stages=state.stages.without_frames(),
     )
 
 

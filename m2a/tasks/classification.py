@@ -48,7 +48,7 @@ class Classification(Task):
         return Score("error", "frames", tally.error, tally.class_errors, higher_is_better=False)
 
     def results(self, tally: Tally, labels: list[str], calibration_error: float) -> dict[str, Any]:
-        recall = {labels[index]: 100 - error for index, error in tally.class_errors.items()}
+        recall = {labels[index]: share for index, share in tally.class_recalls.items()}
         return {"calibration_error": calibration_error, "class_recall": recall}
 
 

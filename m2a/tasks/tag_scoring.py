@@ -19,7 +19,7 @@ class TagScoring(Classification):
         assert isinstance(tally, TagTally)
         by_class = {
             "class_precision": tally.class_precisions,
-            "class_recall": {index: 100 - error for index, error in tally.class_errors.items()},
+            "class_recall": tally.class_recalls,
             "class_f1": tally.class_f1s,
         }
         return {key: {labels[i]: v for i, v in each.items()} for key, each in by_class.items()}

@@ -156,7 +156,7 @@ class Persistence:
         was_saved = session.review is base
         session.change_review(session.review.merged(found.sample, base))
         session.saved_review = session.review if was_saved else found.sample
-        session.review_listing = hash(tuple(found.files.items))
+        session.review_listing = found.files.listing
 
     async def save(self, session: Session) -> None:
         """It leaves the session `unsaved` if the store fails, and `stale` if that has moved on."""

@@ -106,7 +106,7 @@ class Reviewing:
         if session and is_reviewed and not self.persistence.is_resting:
             with suppress(StoreError):
                 files = await self.persistence.call_store("list", self.reviews.of, name)
-                session.review_is_behind |= hash(tuple(files.items)) != session.review_listing
+                session.review_is_behind |= files.listing != session.review_listing
 
     async def measure(self) -> dict[str, ReviewFiles]:
         """Of all streams, so it needs no lock."""

@@ -101,7 +101,7 @@ class Session:
 
     def take_stored_review(self, found: Found | None) -> None:
         self.review = self.saved_review = found.sample if found else NO_REVIEW
-        self.review_listing = hash(tuple(found.files.items)) if found else 0
+        self.review_listing = found.files.listing if found else 0
         self.footage, self.on_screen, self.replaced = {}, None, None
 
     def note_moment(self) -> None:

@@ -87,6 +87,11 @@ class ReviewFiles:
         return max((item.modified for item in self.items), default=0)
 
     @property
+    def listing(self) -> int:
+        """It changes when any file does."""
+        return hash(tuple(self.items))
+
+    @property
     def signature(self) -> int:
         """It changes when a label does, or a labelled frame is deleted."""
         return hash(tuple(i for each in self.frames.values() if each.labels for i in each.items))

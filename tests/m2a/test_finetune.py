@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from m2a import Stream, load_model
 from m2a.data.archives import unpacked
 from m2a.data.layouts import choose_split
-from m2a.data.review_export import LabelledImage, write_export
+from m2a.data.review_export import LabelledImage, in_class_folders, zipped
 from m2a.data.samples import Sample, find_samples
 from m2a.errors import DataError, ModelError
 from m2a.finetune import command
@@ -193,7 +193,7 @@ def exported(path, labels):
         for n, (label, image) in enumerate(zip(labels, murky_scenes(len(labels)), strict=True))
     ]
     with path.open("wb") as file:
-        write_export(file, "tank", images)
+        file.writelines(zipped(in_class_folders("tank", images)))
     return path
 
 

@@ -1,6 +1,7 @@
 """What an ONNX graph tells of its outputs and its weights. onnxruntime shows neither."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ class Graph:
         scale, zero, *_ = [*(self._constant(name) for name in names if name), 0.0]
         return None if scale is None or zero is None else (scale, zero)
 
-    @property
+    @cached_property
     def weight_files(self) -> list[Path]:
         entries = (entry for tensor in _tensors(self.model) for entry in tensor.external_data)
         names = {entry.value for entry in entries if entry.key == "location"}
