@@ -14,10 +14,10 @@ from m2a.data.box_scores import CLASS, CONFIDENCE, CROWD
 from m2a.data.boxes import BoxRows
 from m2a.data.samples import Mask
 from m2a.errors import DataError
-from m2a.images import read_image
+from m2a.media import read_image
 
 if TYPE_CHECKING:
-    from m2a.tasks import Task
+    from m2a.tasks.base import Task
 
 Reply = Mapping[str, Any]
 
@@ -76,7 +76,7 @@ class ClassReader:
         if isinstance(truth := stage.frames[place].truth, TrueBoxes):
             raise DataError(ONLY_BOXES)
         assert not isinstance(truth, tuple)  # tags were refused when the data was read
-        pair = self._task.pair(truth, dict(reply), self._classes)
+        pair = self._task.scoring.pair(truth, dict(reply), self._classes)
         return Answered(stage, place, *pair, reply["confidence"], served_by)
 
 

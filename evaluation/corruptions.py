@@ -10,7 +10,7 @@ from PIL import Image
 
 from m2a.errors import DataError
 from m2a.files import write_whole
-from m2a.images import encode_png, read_image
+from m2a.media import encode_png, read_image
 
 CORRUPTIONS = (
     "gaussian_noise", "shot_noise", "impulse_noise", "defocus_blur", "glass_blur",

@@ -109,7 +109,7 @@ def _changes_of(addition: str) -> dict[str, Any]:
 def _expand(method: str, refused: Collection[str]) -> list[str]:
     if method.lower() != "all":
         return [method.lower()]
-    from m2a.methods import METHODS  # it takes seconds to import, and only this case needs it
+    from m2a.adapt import METHODS  # it takes seconds to import, and only this case needs it
 
     return ["m2a+guard", *(name for name in METHODS if name not in refused)]
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from m2a.images.roi import Roi, check_roi
+from m2a.media.polygons import check_polygons
+from m2a.media.roi import Roi, check_roi
 
 Switch = Literal["auto", "on", "off"]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
@@ -17,26 +18,29 @@ ROI_SCHEMA = {
     "maxItems": 4,
 }
 CheckedRoi = Annotated[Roi, BeforeValidator(check_roi), WithJsonSchema(ROI_SCHEMA)]
-# Stages and parts of the guard, under the names that `guard_without` was released with.
-GuardPart = Literal[
-    "none",
-    "sift",
-    "choice",
-    "contrast",
-    "continuity",
-    "stride",
-    "pull",
-    "blend",
-    "hesitation",
-    "takeover",
-    "rollback",
+_POINT = ROI_SCHEMA | {"minItems": 2, "maxItems": 2}
+Polygons = Annotated[
+    list[Any],
+    BeforeValidator(check_polygons),
+    WithJsonSchema({"type": "array", "items": {"type": "array", "items": _POINT, "minItems": 3}}),
 ]
+ClassName = Annotated[str, Field(max_length=200)] | Annotated[int, Field(ge=0, strict=True)]
+Classes = Annotated[list[ClassName], Field(min_length=1, max_length=10_000)]
+ClassThresholds = Annotated[
+    dict[ClassName, Share],
+    Field(max_length=10_000),
+    BeforeValidator(lambda given: {} if given is None else given),
+]
+GuardPart = Literal["none", "hesitation", "takeover", "rollback"]
 
 
 def setting(default: Any, description: str, **bounds: float) -> Any:
     """A field with pydantic's `ge` and `le`. Text or a bool is never taken for a number."""
     strict = {"strict": True} if bounds or isinstance(default, bool) else {}
-    return field(default=default, metadata={"description": description, **strict, **bounds})
+    metadata = {"description": description, **strict, **bounds}
+    if isinstance(default, list | dict):
+        return field(default_factory=default.copy, metadata=metadata)
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,8 +66,12 @@ class CoreSettings:
     steps: int = setting(1, "gradient steps for each batch", ge=1, le=16)
     min_batch: int = setting(4, "frames to gather before learning", ge=1, le=256)
     seed: int = setting(0, "start of the stream's randomness", ge=0, le=2**32 - 1)
-    guard_without: GuardPart = setting(
-        "none", "a stage or a part of the guard to leave out, for ablation"
+    guard_without: GuardPart = setting("none", "a part of the guard to leave out, for ablation")
+    enhance: Literal["auto", "spectrum", "none"] = setting(
+        "auto", "whether the equaliser repairs frames; `auto` follows the guard"
+    )
+    enlarge: Literal["auto", "always"] = setting(
+        "auto", "a detector's small frames to its own size; `auto` spares noisy and blurred ones"
     )
     roi: CheckedRoi | None = setting(None, "the only part of each frame that the model sees")
     threshold: float | None = setting(
@@ -72,11 +80,14 @@ class CoreSettings:
         ge=0,
         le=1,
     )
+    classes: Classes | None = setting(None, "the only classes that a detector reports")
+    class_thresholds: ClassThresholds = setting({}, "for a detector's classes, over `threshold`")
+    ignore: Polygons = setting([], "where a detector reports no box, judged by the box's centre")
     review_frames: int = setting(
         0, "frames that a server keeps for you to label; 0 keeps none", ge=0, le=1000
     )
 
-    def guards_with(self, part: GuardPart | None) -> bool:
+    def guards_with(self, part: GuardPart) -> bool:
         return self.guard and self.guard_without != part
 
 

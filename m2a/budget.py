@@ -1,4 +1,4 @@
-"""How much of a batch is watched (shown to both models) and learned from, within the `budget`.
+"""How much of a batch is shown to both models and learned from, within the `budget`.
 
 Cost is counted in forward passes of one frame. Frozen weights need no gradient of their own, so a
 backward pass costs about one more.
@@ -7,7 +7,7 @@ backward pass costs about one more.
 import math
 from dataclasses import dataclass, replace
 
-from m2a.state import State
+from m2a.state.stream import State
 
 LEARNED_SHARE = 3 / 4  # under the guard; what it saves pays for the frozen model's pass
 WATCHED_SHARE = 1 / 4  # for the metrics; the guard watches every frame that it can
@@ -40,7 +40,7 @@ def plan(state: State, frames: int) -> tuple[Plan, State]:
         return Plan(frames, watched=frames, learned=0), replace(state, credit=0.0)
     watched = frames if state.guarded else math.ceil(WATCHED_SHARE * frames)
     learned = math.ceil(LEARNED_SHARE * frames) if state.guarded else frames
-    probing = bool(state.stages.equaliser and state.stages.equaliser.has_repair)
+    probing = state.equaliser.has_repair
     if not state.learns:  # both models are one, so only the probe costs anything
         probed = probing * (settings.budget != 0) * math.ceil(PROBED_SHARE * frames)
         return Plan(frames, frames, 0, probed=probed), state

@@ -8,14 +8,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from m2a.data.labels import label_key
 from m2a.data.tables import read_list
-from m2a.errors import DataError, M2AError
+from m2a.errors import DataError, M2AError, SettingsError
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 STREAM_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
@@ -65,6 +67,25 @@ def _repeating_interrupts() -> Iterator[None]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         if interrupted:
             raise KeyboardInterrupt
+
+
+def parse_options(kind: type[T]) -> T:
+    """A command's flags and environment variables, as its class of pydantic-settings has them."""
+    return checked_options(kind, _cli_parse_args=sys.argv[1:])
+
+
+def checked_options(kind: type[T], **values: Any) -> T:
+    from pydantic import ValidationError  # `m2a --help` doesn't wait for it
+
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        problems = (
+            "".join(f"--{name}: ".replace("_", "-") for name in problem["loc"][:1])
+            + problem["msg"].removeprefix("Value error, ")
+            for problem in error.errors()
+        )
+        raise SettingsError("; ".join(problems)) from None
 
 
 def plain_console(*, stderr: bool = False) -> "Console":

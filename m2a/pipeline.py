@@ -1,117 +1,179 @@
-"""A frame's way through a stream.
+"""A frame's way through a stream, in two steps. The library and the server both take them.
 
-prepare → enhance → predict → smooth → ANSWER
-→ filter → compare → monitor → guard → select → step → constrain → install
+    answer: repair → run → smooth → the answer, and the frames join those that are pending
+    learn:  filter → watch → guard → the method's step → the new state
+
+Neither changes its arguments: each returns a new `State`. Both are generators, which yield the
+pieces of work that need the model's device. The library runs those at once, with `run_sync`. The
+server queues them among other streams', and replies between the two steps.
 """
 
-from collections.abc import Generator
-from dataclasses import replace
-from typing import Any, cast
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from m2a import answering, budget, learning
-from m2a.answering import Answer
-from m2a.budget import Plan
+from m2a import budget
+from m2a.adapt.batch import Batch
+from m2a.adapt.optimizers import Tensors, with_scaled_rate
+from m2a.frames import Frames
 from m2a.guard import policy as guard
-from m2a.guard import repairs
-from m2a.models.model import Model, Output
-from m2a.runtime.passes import HostWork, Work, on_one_thread
-from m2a.state import State
+from m2a.media.framing import Framing
+from m2a.models.backends.base import Output
+from m2a.models.model import Model
+from m2a.models.passes import HostWork, Shown, Work, infer
+from m2a.state.pending import PendingFrames
+from m2a.state.stream import State, adapted_weights, for_adapted, for_frozen, with_update
+from m2a.tasks.results import Reporting
+from m2a.watch import comparing, drift
+from m2a.watch.baseline import with_first_spectrum
 
-Process = Generator[Work[Any] | Answer | State, Any, State]
+Update = tuple[Tensors, Batch[Any]]  # a method's new tensors, and the record of its step
 
 
-def process(
-    model: Model, state: State, frames: Tensor | None, aspects: Tensor | None = None
-) -> Process:
-    """Answer the frames, then learn from those that are pending, and return the new state.
+@dataclass(frozen=True)
+class Answer:
+    model: Model
+    frames: Frames
+    rules: Reporting
+    served_by: Literal["adapted", "source"]
+    step: int
+    output: Output  # the model's own
+    logits: Tensor  # as they are served, after any correction and smoothing
+    update: Update | None = None  # if the step has been taken already
 
-    It runs on the host, and yields the three pieces of work that need the device: the answer, the
-    comparison and the step. It also pauses twice, so that a server can reply first and learn later.
-    Without frames, it only learns. `aspects` come from stacking them.
+    def result(self, row: int, top_k: int = 1, framing: Framing | None = None) -> Any:
+        """One frame's class, tags, mask or boxes. It is made on request, as a mask is large."""
+        model, framing = self.model, framing or self.frames.framings[row]
+        return model.task.read(self.logits[row], model.labels, framing, self.rules, top_k)
+
+
+def answer(
+    model: Model,
+    state: State,
+    frames: Frames,
+    rules: Reporting | None = None,
+    *,
+    adapt: bool = True,
+    waits: bool = False,
+) -> HostWork[tuple[Answer, State]]:
+    """Answer from the weights as they are. Without `adapt`, the state doesn't change.
+
+    A caller that `waits` for `learn` anyway may get the answer out of the step's own pass.
     """
-    if frames is not None:
-        state = answering.prepare(state, frames)
-        answer = yield from answering.predict(model, state, frames, aspects)
-        answer, state = answering.smooth(state, answer)
-        yield answer  # the caller has its answer from here on
-        state = answering.enqueue(model, state, frames, answer, aspects)
-        yield state  # a stream that learns in spare time stops here
-    if not learning.is_due(state):
+    rules = rules or state.settings.reporting(model)
+    if adapt:
+        state = _measure(state, frames)
+
+    update = output = None
+    if adapt and waits and _step_gives_answer(model, state, len(frames)):
+        update = yield _step(model, state, frames.pixels)
+        output = Output(torch.cat(update[1].unmasked)[: len(frames)].cpu())
+    elif guard.serves_adapted(state):
+        output = yield _run(model, state, for_adapted(state, frames))
+
+    if output and (logits := state.method.corrected(output.logits)).isfinite().all():
+        given = Answer(model, frames, rules, "adapted", state.step, output, logits, update)
+    else:  # finite weights can still overflow
+        output = yield _run(model, state, for_frozen(model, state, frames))
+        given = Answer(model, frames, rules, "source", 0, output, output.logits)
+    if not adapt:
+        return given, state
+
+    logits, stages = state.stages.smooth(replace(given.output, logits=given.logits))
+    given = replace(given, logits=logits)
+    return given, _with_pending(model, replace(state, stages=stages), given)
+
+
+def learn(model: Model, state: State, update: Update | None = None) -> HostWork[State]:
+    """Watch the pending frames and learn from them, once there are `min_batch` of them."""
+    if not state.is_due:
+        return state
+    kept, stages = state.stages.filter(state.pending.frames.pixels)
+    batch, equaliser = state.pending[kept], state.equaliser  # as it answered; watching may pause it
+    plan, state = budget.plan(replace(state, pending=state.pending[()], stages=stages), len(batch))
+
+    rolled_back = False
+    if plan.watched:
+        comparison, batch, state = yield from comparing.compare(model, state, batch, plan)
+        state, rolled_back = guard.check(model, state, comparison)
+    else:
+        state = yield from drift.glance(model, state, batch)
+    if rolled_back or not plan.learned:
         return state
 
-    arrived, rolled_back = state.pending.frames, False
-    batch, state = learning.filter_pending(state)
-    plan, state = budget.plan(state, len(batch))
-    stages = state.stages  # as they answered, which the probe may change
-    if plan.watched:
-        comparison, batch, state = yield from learning.compare(model, state, batch, plan)
-        unrepaired, state = repairs.judge(state, comparison)
-        state = learning.monitor(model, state, unrepaired)
-        if state.guarded:
-            state, rolled_back = guard.check(model, state, comparison)
-    if plan.learned and not rolled_back:
-        chosen = learning.select(state, batch, plan.learned)
-        state = yield _learn(model, state, stages.enhance(chosen.frames), chosen.logits, plan)
-    # Stages observe last, so that the frames were learned from just as they were answered.
-    return replace(state, stages=state.stages.observe(arrived))
+    chosen = batch[state.stages.select(batch.logits, plan.learned)]
+    pixels = equaliser.apply(chosen.frames.pixels)
+    learned: State = yield _learn_from(model, state, pixels, chosen.logits, plan, update)
+    return learned
 
 
-def _learn(model: Model, state: State, frames: Tensor, logits: Tensor, plan: Plan) -> Work[State]:
-    update = yield from learning.step(model, state, frames, logits, plan.cheap)
-    update = learning.constrain(state, update, plan.frames)
-    return learning.install(state, update)
+def _learn_from(
+    model: Model,
+    state: State,
+    pixels: Tensor,
+    logits: Tensor,
+    plan: budget.Plan,
+    update: Update | None,
+) -> Work[State]:
+    """The step, limited by the stages, and installed unless it holds a value that isn't finite."""
+    tensors, batch = update or (yield from _step(model, state, pixels, logits, plan.cheap))
+    if state.method.descends:
+        source = state.groups.source
+        before = source if batch.was_reset else state.tensors["weights"]
+        weights = state.stages.constrain(tensors["weights"], before, source, plan.frames)
+        tensors = tensors | {"weights": weights}
+    return with_update(state, tensors, batch)
 
 
-def until_answer(running: Process) -> Work[Answer]:
-    return on_one_thread(cast(HostWork[Answer], running))
+def _step(
+    model: Model, state: State, pixels: Tensor, logits: Tensor | None = None, cheap: bool = False
+) -> Work[Update]:
+    """The method's own step; M2A's is in `adapt/m2a.py`. `logits` are the answer's, if known."""
+    batch = Batch(
+        model,
+        pixels,
+        with_scaled_rate(state.stages.tune(state.settings), len(pixels)),
+        state.random(),
+        state.groups,
+        replace(adapted_weights(state, len(pixels)), statistics=None),
+        answers=logits,
+        answered_by=state.method.weights(state.tensors),
+        cheap=cheap,
+    )
+    tensors = state.tensors
+    for _ in range(state.settings.steps):
+        tensors = yield from state.method.step(tensors, batch)
+    return tensors, batch
 
 
-def until_enqueued(running: Process) -> State:
-    return cast(State, next(running))
+def _measure(state: State, frames: Frames) -> State:
+    """Pending frames are dropped if the equaliser's filter for a new scene would ruin them."""
+    equaliser = state.equaliser.measure(frames.pixels)
+    pending = state.pending[()] if equaliser.breaks_with(state.equaliser) else state.pending
+    return replace(state, equaliser=equaliser, pending=pending)
 
 
-def until_learned(running: Process) -> Work[State]:
-    return on_one_thread(cast(HostWork[State], running))
+def _run(model: Model, state: State, shown: Shown) -> Work[Output]:
+    features = any(stage.reads_features for stage in state.stages)
+    return (yield from infer(model, shown, features=features)).cpu()
 
 
-def learn_pending(model: Model, state: State) -> Work[State]:
-    return until_learned(process(model, state, None))
+def _with_pending(model: Model, state: State, given: Answer) -> State:
+    """A stream that learns in spare time keeps only its newest frames."""
+    count = len(given.frames)
+    new = PendingFrames(given.frames, given.output.logits, [given.served_by == "source"] * count)
+    pending, answers = state.pending + new, state.answers.update(model.task, new, given.logits)
+    if state.settings.budget == "auto":
+        pending = pending.last(max(count, state.settings.min_batch))
+    return with_first_spectrum(model, replace(state, pending=pending, answers=answers))
 
 
-def predict_only(
-    model: Model, state: State, frames: Tensor, aspects: Tensor | None = None
-) -> Work[Answer]:
-    """For frames that aren't part of the camera's sequence. The stream doesn't change."""
-    return on_one_thread(answering.predict(model, state, frames, aspects))
-
-
-def predict_and_learn(
-    model: Model, state: State, frames: Tensor, aspects: Tensor | None = None
-) -> Work[tuple[Answer, State]]:
-    """For a caller that waits for both."""
-    if _step_gives_answer(state, len(frames)) and not model.preprocessing.keep_aspect:
-        update = yield from learning.step(model, state, frames)
-        logits = torch.cat(update.batch.unmasked)[: len(frames)].cpu()
-        if logits.isfinite().all():
-            answer = Answer(logits, Output(logits), "adapted", state.step)
-            state = answering.enqueue(model, learning.install(state, update), frames, answer)
-            batch, state = learning.filter_pending(state)
-            plan, state = budget.plan(state, len(batch))
-            comparing = learning.compare(model, state, batch, plan)
-            comparison, _, state = yield from on_one_thread(comparing)
-            return answer, learning.monitor(model, state, comparison)
-    running = process(model, state, frames, aspects)
-    answer = yield from until_answer(running)
-    until_enqueued(running)
-    return answer, (yield from until_learned(running))
-
-
-def _step_gives_answer(state: State, frames: int) -> bool:
+def _step_gives_answer(model: Model, state: State, frames: int) -> bool:
     """The paper's step runs these very frames unmasked, so the answer needs no pass of its own."""
-    settings = state.settings
-    as_published = settings.budget == 1 and not settings.guard and not state.stages.on
+    settings, any_stage = state.settings, state.stages.on or state.equaliser.is_on
+    as_published = settings.budget == 1 and not settings.guard and not any_stage
     whole_batch = not state.pending and frames >= settings.min_batch
-    return state.learns and state.method.masks and as_published and whole_batch
+    one_size = not model.preprocessing.keep_aspect
+    return state.learns and state.method.masks and as_published and whole_batch and one_size

@@ -1,28 +1,41 @@
-"""A stream's settings: the core's, each stage's and each method's, as one flat pydantic dataclass.
+"""A stream's settings. It keeps only what its user chose, and the rest is resolved.
 
-The server's flags, the request schema and the options page are all derived from it.
+So a better default reaches old streams. The core's, each stage's and each method's settings make
+one flat dataclass, from which the flags, the request's schema and the options page are derived.
 """
 
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import pydantic
 
-from m2a.base_settings import CoreSettings, GuardPart, setting
-from m2a.errors import SettingsError
-from m2a.images.roi import FORM as ROI_FORM
-from m2a.masks import Family
-from m2a.methods import METHODS
-from m2a.stages import STAGES
+from m2a.adapt import METHODS
+from m2a.adapt.baselines import BASELINES
+from m2a.adapt.stages import STAGES
+from m2a.base_settings import CoreSettings, setting
+from m2a.data.labels import match_labels
+from m2a.errors import DataError, SettingsError
+from m2a.media import polygons, roi
+from m2a.models.model import Model
+from m2a.tasks.results import Reporting
 
-__all__ = ["SETTINGS", "Family", "GuardPart", "MethodName", "Settings", "allowed_values"]
+RESTARTING = ("method", "layers", "optimizer")  # these shape the method's tensors
+FOR_DETECTORS = ("classes", "class_thresholds", "ignore")
+FORMS = {
+    "roi": f"{roi.FORM}, or null",
+    "classes": "a list of one or more class names, or null",
+    "class_thresholds": 'a number from 0 to 1 by class name, such as {"person": 0.6}',
+    "ignore": polygons.FORM,
+}
 
 _OWNERS: list[Any] = [*STAGES, *METHODS.values()]
 _GROUPS = dict.fromkeys(owner.Settings for owner in _OWNERS if owner.Settings is not CoreSettings)
 
 if TYPE_CHECKING:  # a type checker can't follow the registries
-    from m2a.methods.m2a import M2ASettings as _Parts
+    from m2a.adapt.m2a import M2ASettings as _Parts
 
     MethodName = str
 else:
@@ -43,22 +56,101 @@ class _Validated(_Parts, _MethodChoice):
 
 @dataclass(frozen=True, kw_only=True, init=False)
 class Settings(_Validated):
-    """How one stream adapts. The defaults are those of M2A's authors."""
+    """How one stream adapts. `choices` has those that were given, and the others are defaults."""
 
     def __init__(self, **values: Any) -> None:
         try:
             super().__init__(**values)
         except pydantic.ValidationError as error:
             raise SettingsError(_explain(error)) from None
+        vars(self)["_choices"] = {name: getattr(self, name) for name in values}
+
+    def __hash__(self) -> int:
+        return hash(self.method)
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        return dict(vars(self)["_choices"])
+
+    @classmethod
+    def resolve(cls, choices: Mapping[str, Any], model: Model | None = None) -> Self:
+        """The choices, over the method's defaults for this model, over those of its task."""
+        chosen = cls(**choices)
+        values = model.task.defaults if model and chosen.guard else {}
+        values = values | _method_defaults(chosen.method, model, choices)
+        if "learning_rate" in choices:  # a rate of one's own is taken as it is
+            values["rate_scaling"] = "none"
+        settings = cls(**values | chosen.choices | (_own_classes(chosen, model) if model else {}))
+        vars(settings)["_choices"] = chosen.choices
+        return settings
+
+    def changed(self, changes: Mapping[str, Any], model: Model | None = None) -> Self:
+        """A new method brings its own defaults, for whatever the changes leave open."""
+        choices, method = self.choices, type(self)(method=changes.get("method", self.method)).method
+        if method != self.method:
+            before = _method_defaults(self.method, model, ())
+            replaced = before | _method_defaults(method, model, changes)
+            choices = {name: value for name, value in choices.items() if name not in replaced}
+        else:  # some of a method's defaults depend on what is chosen, and must stay as they are
+            before = _method_defaults(method, model, choices)
+            after = _method_defaults(method, model, choices | dict(changes))
+            choices |= {n: getattr(self, n) for n in before if after.get(n) != before[n]}
+        if "learning_rate" in changes:
+            choices.pop("rate_scaling", None)
+        settings = self.resolve(choices | dict(changes), model)
+        if model:
+            _check_classes({name: settings.choices[name] for name in changes}, model)
+        return settings
+
+    def unset(self, names: Collection[str], model: Model) -> Self:
+        """With the defaults again, in place of those choices."""
+        if unknown := [name for name in names if name not in SETTINGS]:
+            raise SettingsError(_unknown(unknown[0]))
+        return self.resolve({n: v for n, v in self.choices.items() if n not in names}, model)
+
+    def reporting(self, model: Model) -> Reporting:
+        threshold = model.threshold if self.threshold is None else self.threshold
+        classes = None if self.classes is None else list(map(str, self.classes))
+        by_class = {str(name): value for name, value in self.class_thresholds.items()}
+        return Reporting(threshold, classes, by_class, self.ignore)
 
 
 SETTINGS = {setting.name: setting for setting in fields(Settings)}
+BASELINE_SETTINGS = {each.name for method in BASELINES.values() for each in fields(method.Settings)}
+BASELINE_SETTINGS -= {each.name for each in fields(METHODS["m2a"].Settings)}
+
+
+def _method_defaults(name: str, model: Model | None, given: Collection[str]) -> dict[str, Any]:
+    return METHODS[name].defaults_for(model, given) if model else METHODS[name].defaults
+
+
+def _check_classes(changes: Mapping[str, Any], model: Model) -> None:
+    for name in filter(changes.get, FOR_DETECTORS):
+        if model.task.gives != "boxes":
+            raise SettingsError(
+                f"{name} is for a detector, and this model is for {model.task.name}"
+            )
+        try:
+            match_labels(map(str, () if name == "ignore" else changes[name]), model.labels)
+        except DataError as error:
+            raise SettingsError(f"{name}: {error}") from None
+
+
+def _own_classes(chosen: Settings, model: Model) -> dict[str, Any]:
+    """In the model's spelling. A stream may come from another model, with names that this lacks."""
+    own = {}
+    for name in (*(chosen.classes or ()), *chosen.class_thresholds):
+        with suppress(DataError):
+            own[name] = model.labels[match_labels([str(name)], model.labels)[str(name)]]
+    classes = dict.fromkeys(own[name] for name in chosen.classes or () if name in own)
+    thresholds = {own[n]: value for n, value in chosen.class_thresholds.items() if n in own}
+    return {"classes": list(classes) or None, "class_thresholds": thresholds}
 
 
 def allowed_values(name: str) -> str:
     """What a setting may be, in words."""
     schema = _json_schema()["properties"][name]
-    return ", or ".join(map(_in_words, schema.get("anyOf", [schema])))
+    return FORMS.get(name) or ", or ".join(map(_in_words, schema.get("anyOf", [schema])))
 
 
 @cache
@@ -74,8 +166,6 @@ def _in_words(schema: dict[str, Any]) -> str:
             return "one of " + ", ".join(words)
         case {"type": "null"}:
             return "null"
-        case {"type": "array", "maxItems": 4}:
-            return ROI_FORM
         case {"minimum": least, "maximum": most}:
             kind = "a whole number" if schema["type"] == "integer" else "a number"
             return f"{kind} from {least} to {most}"
@@ -87,5 +177,10 @@ def _explain(error: pydantic.ValidationError) -> str:
     if not problem["loc"] or problem["type"] == "value_error":  # a rule with words of its own
         return problem["msg"].removeprefix("Value error, ")
     if (name := str(problem["loc"][0])) not in SETTINGS:
-        return f"unknown setting {name!r}; there are {', '.join(SETTINGS)}"
-    return f"{name} must be {allowed_values(name)}, not {problem['input']!r}"
+        return _unknown(name)
+    return f"{name} must be {allowed_values(name)}, not {problem['input']!r:.80}"
+
+
+def _unknown(name: str) -> str:
+    usual = ", ".join(each for each in SETTINGS if each not in BASELINE_SETTINGS)
+    return f"unknown setting {name!r:.80}; there are {usual}, and each baseline's own"

@@ -1,5 +1,6 @@
 """A stream for Python callers: answer a batch, then learn from it."""
 
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -9,23 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
-from torch import Tensor
 
-from m2a.answering import seen_frame, threshold_of
+from m2a import pipeline
 from m2a.errors import ArgumentError, SnapshotError, file_error
-from m2a.images import AnyImage, read_image
-from m2a.images.arrays import is_array
-from m2a.learning import random_generator
-from m2a.masks import Masker
-from m2a.methods import change_settings
+from m2a.media import AnyImage, read_image
+from m2a.media.arrays import is_array
+from m2a.media.frame import Frame
 from m2a.models.model import Model
-from m2a.pipeline import predict_and_learn, predict_only
-from m2a.runtime.runner import run_sync
+from m2a.models.passes import run_sync
 from m2a.settings import Settings
-from m2a.snapshot import read_snapshot, write_snapshot
-from m2a.state.stream import State, initial_state, with_settings
-from m2a.stats import Stats, stream_stats
+from m2a.state.snapshot import read_snapshot, write_snapshot
+from m2a.state.stream import initial_state, with_settings
+from m2a.watch.stats import Stats, stream_stats
 
 FOR_ONE_CALL = ("roi", "threshold")
 
@@ -39,11 +35,11 @@ class Stream:
                 f"model must be what m2a.load_model(…) returns, not {_shown(model)}"
             )
         self.model = model
-        self.state = initial_state(model, change_settings(Settings(), settings, model))
+        self.state = initial_state(model, Settings().changed(settings, model))
 
     def predict(
         self,
-        images: "AnyImage | Iterable[AnyImage]",
+        images: "AnyImage | Frame | Iterable[AnyImage | Frame]",
         *,
         adapt: bool = True,
         top_k: int = 1,
@@ -51,30 +47,39 @@ class Stream:
     ) -> list[Any]:
         """Answer from the weights as they are, then learn from the images.
 
-        It returns a `Prediction` for each, or a detector's `Detections`. The keywords `roi` and
-        `threshold` override those settings for this call.
+        It returns a `Prediction` for each, or a detector's `Detections`. A `Frame` brings its time,
+        and any other image is timed now. The keywords `roi` and `threshold` override those settings
+        for this call.
         """
         _check_options(adapt, top_k, overrides)
         model, settings = self.model, self.state.settings
         settings = replace(settings, **overrides) if overrides else settings
-        roi, least_side = settings.roi, model.preprocessing.least_side
-        seen = [
-            seen_frame(model, read_image(image, name, least_side=least_side, roi=roi), roi)
-            for name, image in _named(images)
-        ]
+        wanted, roi, now, seen, times = model.preprocessing, settings.roi, time.time(), [], []
+        for name, each in _named(images):
+            image, taken = (each.image, each.time) if isinstance(each, Frame) else (each, now)
+            image = read_image(image, name, least_side=wanted.least_side, roi=roi)
+            seen.append(wanted.see(image, roi))
+            times.append(taken)
         if not seen:
             return []
-        separate, framings = zip(*seen, strict=True)
-        frames, aspects = model.preprocessing.stack(separate)
+        frames, rules = wanted.batch(seen, times), settings.reporting(model)
+        answering = pipeline.answer(model, self.state, frames, rules, adapt=adapt, waits=True)
+        answer, state = run_sync(model, answering)
         if adapt:
-            work = predict_and_learn(model, self.state, frames, aspects)
-            answer, self.state = run_sync(model, work)
-        else:
-            answer = run_sync(model, predict_only(model, self.state, frames, aspects))
-        return list(answer.read(model, framings, int(top_k), threshold_of(model, settings)))
+            self.state = run_sync(model, pipeline.learn(model, state, answer.update))
+        return [answer.result(row, int(top_k)) for row in range(len(frames))]
+
+    @property
+    def settings(self) -> Settings:
+        return self.state.settings
 
     def change(self, **settings: Any) -> None:
-        self.state = with_settings(self.model, self.state, settings)
+        changed = self.settings.changed(settings, self.model)
+        self.state = with_settings(self.model, self.state, changed)
+
+    def unset(self, *names: str) -> None:
+        """These settings follow their defaults again."""
+        self.state = with_settings(self.model, self.state, self.settings.unset(names, self.model))
 
     def reset(self) -> None:
         self.state = initial_state(self.model, self.state.settings)
@@ -100,15 +105,6 @@ class Stream:
     @property
     def stats(self) -> Stats:
         return stream_stats(self.model, self.state)
-
-    figures = stats  # its name in the first release
-
-
-def masked_views(model: Model, state: State, frame: Tensor) -> list[Image.Image]:
-    """One frame as the stream's next step would see it. Dropped tokens are shown at random."""
-    masker = Masker(state.stages.tune(state.settings), random_generator(state), model.token_size)
-    views = masker.views(model.preprocessing.normalise(state.stages.enhance(frame[None])))
-    return [model.preprocessing.picture(view[0]) for view in views]
 
 
 def _named(images: Any) -> Iterable[tuple[str | None, Any]]:

@@ -8,10 +8,8 @@ from types import FrameType
 
 import uvicorn
 import uvloop
-from pydantic import ValidationError
 
-from m2a.cli import errors_as_one_line
-from m2a.errors import SettingsError
+from m2a.cli import errors_as_one_line, parse_options
 from m2a.models.hardware import keep_freed_memory
 from service.app import create_app
 from service.config import Options
@@ -77,23 +75,10 @@ async def serve(options: Options) -> int:
             await listening
 
 
-def read_options() -> Options:
-    try:
-        options = Options(_cli_parse_args=sys.argv[1:])  # type: ignore[call-arg]
-    except ValidationError as error:
-        problems = (
-            "".join(f"--{name}: ".replace("_", "-") for name in problem["loc"][:1])
-            + problem["msg"].removeprefix("Value error, ")
-            for problem in error.errors()
-        )
-        raise SettingsError("; ".join(problems)) from None
-    options.stream_defaults()
-    return options
-
-
 @errors_as_one_line()
 def main() -> None:
-    options = read_options()
+    options = parse_options(Options)
+    options.stream_defaults()  # a wrong setting shows before a long download
     start_logging(options.log_level)
     keep_freed_memory()
     sys.setswitchinterval(SWITCH_SECONDS)

@@ -1,29 +1,22 @@
 """The server's options. Each is a flag and an `M2A_*` environment variable."""
 
 import ipaddress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, SecretStr, create_model, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, CliSuppress, SettingsConfigDict
 
-from m2a.cli import names
-from m2a.images import MAX_PIXELS
-from m2a.images.roi import parse_roi
-from m2a.methods import change_settings
-from m2a.models.loading import DEFAULT_MODEL
+from m2a.media import MAX_PIXELS
+from m2a.models.arguments import ModelOptions
 from m2a.models.model import Model
-from m2a.models.preprocessing import parse_size
-from m2a.settings import SETTINGS, Settings
-from m2a.tasks import TASKS
+from m2a.settings import BASELINE_SETTINGS, SETTINGS, Settings
+from m2a.settings_text import FROM_TEXT
 from service.schemas import settings_fields
 
 MB = 1 << 20
-RGB = r"^\d*\.?\d+(, ?\d*\.?\d+){2}$"
-ROI = f"{SETTINGS['roi'].metadata['description']}: left,top,right,bottom as shares from 0 to 1"
 
 
-class ServerOptions(BaseSettings):
+class ServerOptions(BaseSettings, ModelOptions):
     model_config = SettingsConfigDict(
         env_prefix="M2A_",
         env_ignore_empty=True,
@@ -34,36 +27,6 @@ class ServerOptions(BaseSettings):
         hide_input_in_errors=True,
     )
 
-    model: str = Field(
-        DEFAULT_MODEL,
-        description="a timm name, a Hugging Face id, torchvision/NAME, a folder or a .onnx file",
-    )
-    task: str | None = Field(
-        None, description=f"one of {', '.join(TASKS)}, for a model that doesn't tell its own"
-    )
-    weights: Path | None = Field(
-        None, description="your own state dict or checkpoint, for the architecture in `model`"
-    )
-    calibration: Path | None = Field(
-        None, description="a file from `m2a calibrate`, over the one in the model's folder"
-    )
-    labels: str | None = Field(
-        None, description="class names, which a CLIP needs: a,b,c or a file of lines"
-    )
-    image_size: str | None = Field(
-        None, pattern=r"^\d+(x\d+)?$", description="N or WIDTHxHEIGHT, over the model's own"
-    )
-    mean: str | None = Field(
-        None, pattern=RGB, description="r,g,b from 0 to 1, over the model's own"
-    )
-    std: str | None = Field(None, pattern=RGB, description="r,g,b, over the model's own")
-    crop: float | None = Field(
-        None, description="share that the centre crop keeps; 0 resizes whole"
-    )
-    interpolation: str | None = Field(None, description="such as bilinear, over the model's own")
-    transform_input: Literal["true", "false"] | None = Field(
-        None, description="as torchvision's GoogLeNet or Inception v3 was trained"
-    )
     device: str = Field("auto", description="auto, cpu, cuda, cuda:N or mps")
     precision: Literal["auto", "bf16", "fp32", "int8"] = Field(
         "auto", description="of the frozen layers: auto, bf16, fp32, or int8 for a ViT"
@@ -147,25 +110,21 @@ class ServerOptions(BaseSettings):
         except ValueError:
             return self.host == "localhost"
 
-    def model_arguments(self) -> dict[str, Any]:
-        """For `load_model`."""
-        arguments = {
-            **self.model_dump(include={"weights", "device", "precision", "crop", "interpolation"}),
-            "task": self.task,
-            "transform_input": self.transform_input,
-            "calibration": self.calibration,
-            "labels": self.labels and names(self.labels),
-            "size": self.image_size and parse_size(self.image_size),
-            "mean": self.mean and tuple(map(float, self.mean.split(","))),
-            "std": self.std and tuple(map(float, self.std.split(","))),
-        }
-        return {name: value for name, value in arguments.items() if value is not None}
-
     def stream_defaults(self, model: Model | None = None) -> Settings:
         given = self.model_dump(include=self.model_fields_set & set(SETTINGS))
-        if isinstance(given.get("roi"), str):
-            given["roi"] = parse_roi(given["roi"])
-        return change_settings(Settings(), given, model)
+        typed = {name: FROM_TEXT[name].parse(given[name]) for name in given.keys() & FROM_TEXT}
+        return Settings().changed(given | typed, model)
+
+
+def _settings_flags() -> dict[str, Any]:
+    """The baselines' work too, and only the manual lists them."""
+    flags = settings_fields()
+    for name, text in FROM_TEXT.items():
+        description = f"{SETTINGS[name].metadata['description']}: {text.form}"
+        flags[name] = (str | None, Field(None, description=description))
+    for name in BASELINE_SETTINGS:
+        flags[name] = (CliSuppress[flags[name][0]], flags[name][1])  # type: ignore[misc]
+    return flags
 
 
 if TYPE_CHECKING:
@@ -175,5 +134,5 @@ else:
         "Options",
         __base__=ServerOptions,
         __doc__="Serve a model that adapts. Flags from --method on are new streams' settings.",
-        **settings_fields() | {"roi": (str | None, Field(None, description=ROI))},
+        **_settings_flags(),
     )

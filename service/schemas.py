@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from m2a.base_settings import CheckedRoi
+from m2a.adapt.masks import Family
 from m2a.review.accuracy import Accuracy
-from m2a.review.questions import Reading
-from m2a.settings import SETTINGS, Family, Settings, allowed_values
-from m2a.stats import Stats
-from m2a.tasks import Guess
+from m2a.settings import SETTINGS, Settings, allowed_values
+from m2a.tasks.results import Guess, Reading
+from m2a.watch.stats import Stats
 from service.status import StatusName
 
 
 def settings_fields() -> dict[str, Any]:
     """Each setting as an optional field. Bounds are checked once they are put together."""
-    types = get_type_hints(Settings) | {"roi": CheckedRoi | None}
+    types = get_type_hints(Settings, include_extras=True) | {"budget": float | Literal["auto"]}
+    usual = Settings()
     return {
         name: (
             types[name],
             Field(
-                setting.default,
+                getattr(usual, name),
                 description=f"{setting.metadata['description']}: {allowed_values(name)}",
             ),
         )
@@ -103,6 +103,7 @@ class ReviewState:
 class StreamState(Stats):
     stream: str
     settings: Settings
+    choices: Annotated[list[str], Field(description="the settings that don't follow a default")]
     last_frame: datetime | None
     status: StatusName
     trouble: bool
@@ -170,7 +171,8 @@ class History(BaseModel):
 
 
 class LiveFrame(BaseModel):
-    time: datetime
+    time: Annotated[datetime, Field(description="when it was answered")]
+    captured: Annotated[float, Field(description="when it was taken, in Unix seconds")]
     served_by: str
     image: Annotated[str, Field(description="a data URI, at most 640 pixels a side")]
     size: Annotated[tuple[int, int], Field(description="that image's width and height")]

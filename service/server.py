@@ -33,7 +33,9 @@ class Server:
         cores = min(torch.get_num_threads(), joblib.cpu_count())
         # Only the worker computes on several threads, since two OpenMP pools would slow each other.
         torch.set_num_threads(1)
-        model = await asyncio.to_thread(load_model, options.model, **options.model_arguments())
+        hardware = {"device": options.device, "precision": options.precision}
+        arguments = options.model_arguments() | hardware
+        model = await asyncio.to_thread(load_model, options.model, **arguments)
         if not model.learns:
             advice = "the equaliser, smoothing and drift work; to learn, serve its PyTorch form"
             log.warning("this model doesn't learn", extra={"advice": advice})

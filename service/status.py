@@ -8,11 +8,11 @@ from typing import Literal, get_args
 import torch
 from pydantic import BaseModel
 
+from m2a.equaliser.spectra import MOST_LOG_POWER, Condition
 from m2a.guard.policy import on_trial, serves_adapted
 from m2a.models.model import Model
-from m2a.spectra import MOST_LOG_POWER, Condition
 from m2a.state.stream import State
-from m2a.stats import Stats
+from m2a.watch.stats import Stats
 
 Trouble = Literal["silent", "dark", "collapsed", "drifting", "degraded", "doubtful"]
 StatusName = Literal[Trouble, "waiting", "unguarded", "healthy"]
@@ -87,8 +87,8 @@ def _troubles(model: Model, state: State, stats: Stats) -> dict[StatusName, str 
 
 def _degradation(model: Model, state: State) -> str | None:
     """Against the baseline's frames, or else the clean ones that the model was calibrated on."""
-    equaliser, baseline = state.stages.equaliser, state.monitor.baseline_spectrum
-    if not (equaliser and (any(baseline) or model.calibrated)):
+    equaliser, baseline = state.equaliser, state.monitor.baseline_spectrum
+    if not (equaliser.is_on and (any(baseline) or model.calibrated)):
         return None
     if equaliser.need < CLEAR_NEED and not equaliser.despeckles:
         return None
@@ -105,8 +105,7 @@ def _degradation(model: Model, state: State) -> str | None:
 
 def _drift(model: Model, stats: Stats) -> str | None:
     """A detector's confidence also falls when its scene merely empties, as does that of tags."""
-    may_be_empty = _counts_objects(model) or model.task.name == "multi-label"
-    emptying = may_be_empty and sum(stats.class_shares.values()) < EMPTYING_SHARE
+    emptying = model.task.counted and sum(stats.class_shares.values()) < EMPTYING_SHARE
     repaired = stats.equaliser and stats.equaliser.strength > 0
     if (stats.drift or 0) <= MOST_DRIFT or (emptying and not repaired):
         return None
@@ -116,10 +115,10 @@ def _drift(model: Model, stats: Stats) -> str | None:
 def _collapse(model: Model, stats: Stats) -> str | None:
     if stats.agreement is None or stats.agreement >= LEAST_AGREEMENT:
         return None
-    if _counts_objects(model):
+    if model.task.gives == "boxes":
         blind = sum(stats.class_shares.values()) < BLIND_SHARE
         return "It finds nothing where the frozen model finds objects." if blind else None
-    tags = model.task.name == "multi-label"
+    tags = model.task.gives == "tags"
     if tags and sum(stats.class_shares.values()) < BLIND_SHARE:
         return "It gives no tags where the frozen model does."
     label, share = max(stats.class_shares.items(), key=lambda item: item[1])
@@ -129,13 +128,12 @@ def _collapse(model: Model, stats: Stats) -> str | None:
 
 
 def _who_answers(state: State) -> str:
-    adapted, equaliser = state.learns and serves_adapted(state), state.stages.equaliser
+    adapted, equaliser = state.learns and serves_adapted(state), state.equaliser
     clauses = {
         f"The {'adapted' if adapted else 'frozen'} model answers": True,
-        "on equalised frames": state.stages.equalise,
-        "on frames as they came, since equalising them didn't help": bool(
-            equaliser and equaliser.has_repair and not equaliser.trusted
-        ),
+        "on equalised frames": equaliser.is_repairing,
+        "on frames as they came, since equalising them didn't help": equaliser.has_repair
+        and not equaliser.trusted,
         "as your labels decided": state.guarded and state.guard.feedback.overrules,
         "while the adapted one is watched": state.learns
         and state.guarded
@@ -145,7 +143,3 @@ def _who_answers(state: State) -> str:
         "and nothing checks it": adapted and not state.guarded,
     }
     return f"{', '.join(clause for clause, holds in clauses.items() if holds)}."
-
-
-def _counts_objects(model: Model) -> bool:
-    return model.task.name == "detection"

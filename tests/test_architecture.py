@@ -69,6 +69,6 @@ def test_only_tasks_interpret_logits():
     reading = re.compile(r"softmax\(|logits\.(argmax|ndim)|logits_shape\) [>=]")
     found = {module for module, path in FILES.items() if reading.search(path.read_text())}
     assert {module for module in found if not module.startswith("m2a.tasks.")} == {
-        "m2a.losses",  # the tasks' own arithmetic
+        "m2a.tasks.losses",  # the tasks' own arithmetic
         "m2a.models.vit",  # of attention scores
     }

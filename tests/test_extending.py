@@ -13,8 +13,9 @@ import torch
 from PIL import ImageEnhance
 
 from m2a import Stream
-from m2a.images import encode_png
-from m2a.snapshot import write_snapshot
+from m2a.media import encode_png
+from m2a.state.snapshot import write_snapshot
+from tests.support.models import logits_of
 from tests.support.processes import ROOT, Process, Site, eventually, free_port, python
 from tests.support.scenes import scene, scenes
 
@@ -59,7 +60,9 @@ def download(site, stream):
 def test_the_task_reads_its_own_logits_and_m2a_adapts_it(extended, vit):
     stream, frame = extended.stream(), scene(0)
     (prediction,) = stream.predict([encode_png(frame)], top_k=4)["predictions"]
-    logits = vit(vit.normalise(vit.preprocessing.frame(frame)[None]), vit.source)[0]
+    logits = logits_of(
+        vit, vit.backend.normalise(vit.preprocessing.frame(frame)[None]), vit.source
+    )[0]
     assert prediction["confidence"] == pytest.approx(logits.max().sigmoid().item(), abs=1e-5)
     assert set(prediction["tags"]) == {vit.labels[i] for i in range(4) if logits[i] > 0}
     stream.predict(scenes(8))

@@ -11,7 +11,7 @@ from evaluation.benchmarks.folder import read_folder
 from evaluation.corruptions import CORRUPTIONS
 from evaluation.download import Archive
 from m2a.errors import DataError
-from m2a.images import encode_png
+from m2a.media import encode_png
 
 SEVERITIES = 5
 CIFAR10_CLASSES = [

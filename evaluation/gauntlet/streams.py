@@ -15,7 +15,7 @@ from evaluation.benchmarks.folder import require_files, truths_of
 from evaluation.corruptions import CLEAN, corrupted_png
 from evaluation.protocols import Stage
 from m2a.data.samples import find_samples
-from m2a.images import encode_png
+from m2a.media import encode_png
 
 # Each condition's corruption and severity. The guard was tuned under the first set only.
 CONDITIONS = {

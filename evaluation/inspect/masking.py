@@ -11,8 +11,8 @@ from torch import Tensor
 from evaluation.charts import FROZEN_LINE, figure, gallery, line_style
 from evaluation.corruptions import CLEAN
 from evaluation.inspect.subject import Subject
-from m2a.masks import FAMILIES, Masker
-from m2a.settings import Family
+from m2a.adapt.masks import FAMILIES, Family, Masker
+from m2a.models.vit import token_size
 
 COLUMNS = 5
 RINGS = 24
@@ -108,7 +108,11 @@ def removed_energy(masker: Masker, changes: Tensor, share: float) -> float:
 
 def _masker(subject: Subject, family: Family) -> Masker:
     settings = replace(subject.state.settings, family=family)
-    return Masker(settings, torch.Generator().manual_seed(settings.seed), subject.model.token_size)
+    return Masker(
+        settings,
+        torch.Generator().manual_seed(settings.seed),
+        token_size(subject.model.backend.network),
+    )
 
 
 def _some(subject: Subject, name: str) -> Tensor:

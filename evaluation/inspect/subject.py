@@ -1,7 +1,7 @@
 """What is inspected: a model before and after adapting, and corrupted frames."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from evaluation.benchmarks.base import Frame
 from evaluation.corruptions import CLEAN
-from m2a.images import read_image
+from m2a.frames import Frames
+from m2a.media import read_image
+from m2a.models.backends.pytorch import TorchBackend
 from m2a.models.model import Model
-from m2a.models.parameters import Weights
-from m2a.runtime.passes import infer
-from m2a.runtime.runner import run_sync
-from m2a.state.stream import State, adapted_weights
+from m2a.models.passes import Shown, infer, run_sync
+from m2a.state.stream import State, for_adapted
 
 Side = Literal["frozen", "adapted"]
 
@@ -33,8 +33,7 @@ class Subject:
 
     @property
     def sides(self) -> list[Side]:
-        equaliser = self.state.stages.equaliser
-        adapted = self.state.step or (equaliser and equaliser.has_repair)
+        adapted = self.state.step or self.state.equaliser.has_repair
         return ["frozen", "adapted"] if adapted else ["frozen"]
 
     @property
@@ -49,19 +48,20 @@ class Subject:
 
     def answers(self, side: Side, frames: Tensor) -> tuple[Tensor, Tensor]:
         """The probabilities, and the features that the head reads, or else the logits."""
-        work = infer(self.model, *self._inputs(side, frames), features=True)
+        work = infer(self.model, self._shown(side, frames), features=True)
         output = run_sync(self.model, work).cpu()
         features = output.logits if output.features is None else output.features
         return self.model.task.probabilities(output.logits), features.flatten(1)
 
     def activation_map(self, side: Side, frame: Tensor) -> Tensor:
         """Grad-CAM (Selvaraju et al., 2017) of the answered class, from 0 to 1."""
-        frames, weights = self._inputs(side, frame[None])
-        images = self.model.normalise(frames)
+        shown, backend = self._shown(side, frame[None]), self.model.backend
+        assert isinstance(backend, TorchBackend)
+        images = backend.normalise(shown.frames.pixels)
         seen: list[Tensor] = []
         network: Any
         with (
-            self.model.using(weights) as (network, _),
+            backend.using(shown.weights) as (network, _),
             _last_spatial(network).register_forward_hook(lambda *call: seen.append(call[-1])),
         ):
             best = network(images.requires_grad_()).max()
@@ -76,11 +76,11 @@ class Subject:
         heat = F.interpolate(heat.detach().float().cpu(), frame.shape[1:], mode="bilinear")[0, 0]
         return heat / heat.max().clamp(min=torch.finfo().tiny)
 
-    def _inputs(self, side: Side, frames: Tensor) -> tuple[Tensor, Weights]:
+    def _shown(self, side: Side, frames: Tensor) -> Shown:
         if side == "frozen":
-            return frames, self.model.source
-        enhanced = self.state.stages.prepare(frames).enhance(frames)  # as if they came next
-        return enhanced, adapted_weights(self.state, frames=0)
+            return Shown(Frames.of(frames), self.model.source)
+        equaliser = self.state.equaliser.measure(frames)  # as if they came next
+        return for_adapted(replace(self.state, equaliser=equaliser), Frames.of(frames), 0)
 
 
 def _last_spatial(network: Any) -> nn.Module:

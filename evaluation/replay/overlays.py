@@ -10,7 +10,7 @@ from evaluation.answers import Answered, AnsweredBoxes
 from m2a.data.box_scores import CLASS, CONFIDENCE, CROWD
 from m2a.data.boxes import BoxRows
 from m2a.data.palette import PALETTE, colourise
-from m2a.images import read_image
+from m2a.media import read_image
 
 FOR_EACH_DOMAIN = 3
 BOX_PANEL_SIDE = 640  # at which the boxes' labels can be read

@@ -42,7 +42,7 @@ class DomainScore:
     def scores(self, model: Mapping[str, Any]) -> dict[str, Any]:
         samples = len(self.frame_errors)
         calibration_error = 100 * abs(self.overconfidence).sum() / samples
-        own = task_of(model).results(self.tally, model["labels"], calibration_error)
+        own = task_of(model).scoring.results(self.tally, model["labels"], calibration_error)
         return {"error": self.tally.error, "samples": samples} | own
 
     def to_json(self) -> list[Any]:

@@ -15,7 +15,7 @@ import httpx
 
 from evaluation.speed.load import jpegs
 from evaluation.speed.subject import picture
-from m2a.images import encode_png
+from m2a.media import encode_png
 
 STREAM = "abuser"
 Images = list[bytes]

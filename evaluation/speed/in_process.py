@@ -17,11 +17,12 @@ from torch import Tensor
 
 from evaluation.speed.plain import Plain
 from evaluation.speed.subject import Row, Subject, picture
+from m2a import pipeline
+from m2a.frames import Frames
 from m2a.models.hardware import keep_freed_memory
 from m2a.models.model import Model
+from m2a.models.passes import run_sync
 from m2a.models.preprocessing import Preprocessing
-from m2a.pipeline import predict_and_learn
-from m2a.runtime.runner import run_sync
 from m2a.stream import Stream
 
 
@@ -97,6 +98,8 @@ def _prepare(
     stream = Stream(model, min_batch=1, **dict(settings))
 
     def ours(frames: Tensor) -> None:
-        _, stream.state = run_sync(model, predict_and_learn(model, stream.state, frames))
+        answering = pipeline.answer(model, stream.state, Frames.of(frames), waits=True)
+        answer, state = run_sync(model, answering)
+        stream.state = run_sync(model, pipeline.learn(model, state, answer.update))
 
     return ours, model.preprocessing, model.device

@@ -17,7 +17,7 @@ from evaluation.speed.servers import Running
 from evaluation.speed.subject import Row, picture
 from m2a.data.files import find_images
 from m2a.errors import DataError, ServerError
-from m2a.images import read_image
+from m2a.media import read_image
 
 PICTURES = 64
 FULL_HD = (1920, 1080)

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from evaluation.speed.plain import Plain
 from evaluation.speed.subject import PeerSettings, Subject
-from m2a.images import read_image
+from m2a.media import read_image
 from m2a.models.hardware import keep_freed_memory
-from m2a.tasks.classification import CLASSIFICATION
+from m2a.tasks import TASKS
 
 BATCH_SECONDS = 0.01
 
@@ -38,7 +38,7 @@ class Frozen(litserve.LitAPI):  # type: ignore[misc]
         return torch.stack(frames)
 
     def predict(self, frames: Tensor) -> Tensor:
-        return CLASSIFICATION.probabilities(self.plain.infer(frames))
+        return TASKS["classification"].probabilities(self.plain.infer(frames))
 
     def encode_response(self, probabilities: Tensor) -> dict[str, float]:
         confidence, index = probabilities.max(0)

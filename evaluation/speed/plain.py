@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from evaluation.speed.subject import Subject
-from m2a.losses import consistency_loss, entropy_loss
-from m2a.masks import Masker
+from m2a.adapt.masks import Masker
+from m2a.models.backends.norm_layers import early_norms, find_norms
 from m2a.models.hardware import choose_device, float_precision
-from m2a.models.norm_layers import early_norms, find_norms
 from m2a.settings import Settings
+from m2a.tasks.losses import consistency_loss, entropy_loss
 
 
 class Plain:

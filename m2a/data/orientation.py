@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 
 from m2a.data.boxes import Corners
 from m2a.data.files import Note, first_of
-from m2a.images import QUARTER_TURNS
+from m2a.media import QUARTER_TURNS
 
 UPRIGHT = 1
 MIRRORED_ACROSS, MIRRORED_DOWN = (2, 3, 6, 7), (3, 4, 7, 8)  # after any swap of the axes

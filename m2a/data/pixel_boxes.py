@@ -9,7 +9,7 @@ from m2a.data.boxes import Box, Boxes, Corners, Trimmer
 from m2a.data.files import Note, first_of
 from m2a.data.orientation import UPRIGHT, note_taken_as_upright, read_header, turn_upright
 from m2a.errors import DataError
-from m2a.images import QUARTER_TURNS
+from m2a.media import QUARTER_TURNS
 
 Size = tuple[float, float]
 ROUNDING = 2  # pixels, by which a resized image may miss its old shape

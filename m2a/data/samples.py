@@ -34,7 +34,7 @@ from m2a.data.voc import read_voc
 from m2a.data.voc_layout import IMAGE_FOLDERS, MASK_FOLDERS, VocSet, find_voc
 from m2a.data.yolo import read_yolo
 from m2a.errors import DataError, ImageError
-from m2a.images import FORMATS, read_image
+from m2a.media import FORMATS, read_image
 
 NOT_READ = f"not named as one of {', '.join(FORMATS)}"
 VOID = 255  # a mask's value where nothing is labelled

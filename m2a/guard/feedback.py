@@ -9,16 +9,15 @@ from itertools import chain
 from typing import Literal, NamedTuple
 
 import torch
-from torch import Tensor
 
 from m2a.cli import commas
 from m2a.data.labels import match_labels
 from m2a.errors import DataError
+from m2a.frames import Frames
 from m2a.models.model import Model
-from m2a.runtime.passes import Work, infer
+from m2a.models.passes import Work, infer
 from m2a.state.guard import KEPT_LABELS, Feedback
-from m2a.state.stream import State, adapted_weights
-from m2a.tasks.multi_label import MultiLabelClassification
+from m2a.state.stream import State, for_adapted, for_frozen
 
 HOLDS_FOR_FRAMES = 1000
 SIGNIFICANCE = 1 / 8  # of the sign test; three frames to none are enough
@@ -43,7 +42,7 @@ class Judgement(NamedTuple):
 
 def read_truths(model: Model, labels: Sequence[str]) -> list[set[int]]:
     """A multi-label classifier's label has any number of names, with commas between them."""
-    if not (model.task.one_class_per_frame or isinstance(model.task, MultiLabelClassification)):
+    if model.task.gives not in ("class", "tags"):
         raise DataError(
             "feedback takes one label for each frame, so it needs a classifier; set "
             "`review_frames`, and label those"
@@ -55,14 +54,15 @@ def read_truths(model: Model, labels: Sequence[str]) -> list[set[int]]:
 
 
 def apply_feedback(
-    model: Model, state: State, frames: Tensor, truths: Sequence[Collection[int]]
+    model: Model, state: State, frames: Frames, truths: Sequence[Collection[int]]
 ) -> Work[tuple[State, FeedbackReport]]:
     """Each truth is a frame's classes, as `read_truths` gives them."""
-    weights = adapted_weights(state, len(frames))
-    adapted = yield from infer(model, state.stages.enhance(frames), weights)
-    frozen = yield from infer(model, state.stages.enhance_for_frozen(frames), model.source)
-    ours, theirs = (model.task.are_right(each.logits.cpu(), truths) for each in (adapted, frozen))
-    hashes = (short_hash(frame.numpy().tobytes()) for frame in frames)
+    adapted = yield from infer(model, for_adapted(state, frames))
+    frozen = yield from infer(model, for_frozen(model, state, frames))
+    ours, theirs = (
+        model.task.scoring.are_right(each.logits.cpu(), truths) for each in (adapted, frozen)
+    )
+    hashes = (short_hash(frame.numpy().tobytes()) for frame in frames.pixels)
     state, better = weigh(
         state, map(Judgement, hashes, map(_number_of, truths), (ours.int() - theirs.int()).tolist())
     )

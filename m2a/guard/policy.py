@@ -33,14 +33,15 @@ def on_trial(state: State) -> bool:
 
 def check(model: Model, state: State, comparison: Comparison) -> tuple[State, bool]:
     """The state with the guard's new verdict, and whether its weights were rolled back."""
+    if not state.guarded:
+        return state, False
     guard, logits = state.guard, (comparison.adapted, comparison.frozen)
     evidence = update_evidence(guard.evidence, model.task, *logits, batch_norm=model.has_batch_norm)
     guard, frame = replace(guard, evidence=evidence), state.answers.frames
-    enhanced, counted = state.stages.alter_frames, model.task.counted
-    guard, roll_back = decide(guard, frame, state.settings, model.labels, enhanced, counted)
+    guard, roll_back = decide(guard, frame, state.settings, model.labels, model.task.counted)
     if roll_back:
         tensors = state.method.start(model, state.settings)
-        state = replace(state, tensors=tensors, statistics=model.norms.source_statistics, step=0)
+        state = replace(state, tensors=tensors, statistics=model.source_statistics, step=0)
     return replace(state, guard=guard), roll_back
 
 
@@ -49,8 +50,7 @@ def decide(
     frame: int,
     settings: CoreSettings,
     labels: Sequence[str],
-    enhanced: bool,
-    counted: str = "objects",
+    counted: str | None = None,
 ) -> tuple[GuardState, bool]:
     """The guard after new evidence, and whether the weights go back to the source."""
     if frame >= guard.feedback.until_frame:
@@ -58,7 +58,7 @@ def decide(
     if guard.feedback.overrules:
         return guard, False
     evidence = guard.evidence
-    collapse, index = class_collapse(evidence, enhanced)
+    collapse, index = class_collapse(evidence)
     collapse = collapse if settings.guards_with("takeover") else 0
 
     if not guard.doubtful:

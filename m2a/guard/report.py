@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from m2a.guard.policy import on_trial, serves_adapted
+from m2a.guard.policy import on_trial
 from m2a.guard.signals import class_collapse, count_shift, margin_drop
 from m2a.state.guard import Event
 from m2a.state.stream import State
@@ -31,13 +31,15 @@ def guard_report(state: State) -> GuardReport:
         sentences = ["The frozen model answers until the adapted one has been watched for a while."]
     else:
         sentences = ["The adapted model answers, and shows no sign of harm."]
-    sentences += filter(None, (stage.explain(serves_adapted(state)) for stage in state.stages))
+    sentences += filter(
+        None, [state.equaliser.explain(), *(stage.explain() for stage in state.stages)]
+    )
     if guard.feedback.overrules:
         left = max(guard.feedback.until_frame - state.answers.frames, 0)
         sentences.append(f"Labelled feedback decides for {left} more frames.")
-    signals = {  # under the names that replies and metrics were released with
+    signals = {
         "hesitation": margin_drop(guard.evidence),
-        "takeover": class_collapse(guard.evidence, state.stages.alter_frames)[0],
+        "takeover": class_collapse(guard.evidence)[0],
     }
     if guard.evidence.adapted_count or guard.evidence.frozen_count:
         signals["count_shift"] = count_shift(guard.evidence)

@@ -9,7 +9,7 @@ import math
 from torch import Tensor
 
 from m2a.state.guard import Evidence
-from m2a.tasks import Task
+from m2a.tasks.base import Task
 
 MARGIN_LIMIT = 3.0
 LEAST_DISAGREEMENT = 0.03  # under it, there is no harm to speak of
@@ -27,9 +27,9 @@ def update_evidence(
 ) -> Evidence:
     frames = len(adapted)
     new, kept = 1 - (1 - 1 / SHARES_WINDOW) ** frames, (1 - 1 / CONFIDENCE_WINDOW) ** frames
-    votes, confidence = task.votes(frozen)
+    votes, confidence = task.learning.votes(frozen)
     disagreed = 1 - task.agreement(adapted, frozen).mean().item()
-    gains = (task.margins(adapted) - task.margins(frozen)).clamp(-1.5, 1.5)
+    gains = (task.learning.margins(adapted) - task.learning.margins(frozen)).clamp(-1.5, 1.5)
     gain = task.frame_mean(gains).sum().item()
     # Frames that share BatchNorm statistics aren't independent, so in the adapted model's favour a
     # batch counts as one observation.
@@ -37,8 +37,8 @@ def update_evidence(
     # A lost margin matters little where the frozen model is only guessing.
     at_stake = min(task.confidence(frozen).mean().item() / CONFIDENT, 1) ** 2
     return Evidence(
-        adapted_shares=evidence.adapted_shares.lerp(task.mean_probabilities(adapted), new),
-        frozen_shares=evidence.frozen_shares.lerp(task.mean_probabilities(frozen), new),
+        adapted_shares=evidence.adapted_shares.lerp(task.learning.mean_probabilities(adapted), new),
+        frozen_shares=evidence.frozen_shares.lerp(task.learning.mean_probabilities(frozen), new),
         frozen_votes=kept * evidence.frozen_votes + votes,
         frozen_confidence=kept * evidence.frozen_confidence + confidence,
         disagreement=evidence.disagreement + new * (disagreed - evidence.disagreement),
@@ -50,8 +50,8 @@ def update_evidence(
     )
 
 
-def _moving_count(average: float, counts: Tensor | None, weight: float) -> float:
-    return average if counts is None else average + weight * (counts.mean().item() - average)
+def _moving_count(average: float, counts: Tensor, weight: float) -> float:
+    return average + weight * (counts.mean().item() - average)
 
 
 def count_shift(evidence: Evidence) -> float:
@@ -66,17 +66,15 @@ def margin_drop(evidence: Evidence) -> float:
     return max(evidence.margin_lost, 0) / MARGIN_LIMIT * disagreeing
 
 
-def class_collapse(evidence: Evidence, enhanced: bool) -> tuple[float, int]:
+def class_collapse(evidence: Evidence) -> tuple[float, int]:
     """How far one class has taken over the others' answers, and which class.
 
     Only growth past both the frozen model's share and an even share counts. It counts for more in
     a class that the frozen model answers without confidence, since a model puts there what it
-    can't make out. It counts least when only the adapted model sees `enhanced` frames, because the
-    frozen model's shares are then a poor reference.
+    can't make out.
     """
     expected = evidence.frozen_shares.clamp(min=1 / len(evidence.frozen_shares))
     confidence = (evidence.frozen_confidence + 0.5) / (evidence.frozen_votes + 1)
-    most_weight = LEAST_COLLAPSE_WEIGHT if enhanced else 1
-    weight = (2 * (1 - confidence)).square().clamp(LEAST_COLLAPSE_WEIGHT, most_weight)
+    weight = (2 * (1 - confidence)).square().clamp(LEAST_COLLAPSE_WEIGHT, 1)
     growth, index = ((evidence.adapted_shares - expected) * weight).max(0)
     return max(growth.item(), 0) / COLLAPSE_LIMIT, int(index)

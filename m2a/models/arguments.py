@@ -1,50 +1,74 @@
-"""The flags by which a command opens a model as the server had it, and a stream's snapshot."""
+"""The flags by which any command opens a model."""
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from m2a.cli import names
+from pydantic import BaseModel, Field
+
+from m2a.cli import checked_options, names
 from m2a.models.loading import DEFAULT_MODEL
 from m2a.models.preprocessing import parse_size
 from m2a.tasks import TASKS
 
+RGB = r"^\d*\.?\d+(, ?\d*\.?\d+){2}$"
+
+
+class ModelOptions(BaseModel):
+    model: str = Field(
+        DEFAULT_MODEL,
+        description="a timm name, a Hugging Face id, torchvision/NAME, a folder or a .onnx file",
+    )
+    task: str | None = Field(
+        None, description=f"one of {', '.join(TASKS)}, for a model that doesn't tell its own"
+    )
+    weights: Path | None = Field(
+        None, description="your own state dict or checkpoint, for the architecture in `model`"
+    )
+    calibration: Path | None = Field(
+        None, description="a file from `m2a calibrate`, over the one in the model's folder"
+    )
+    labels: str | None = Field(
+        None, description="class names, which a CLIP needs: a,b,c or a file of lines"
+    )
+    image_size: str | None = Field(
+        None, pattern=r"^\d+([xX]\d+)?$", description="N or WIDTHxHEIGHT, over the model's own"
+    )
+    mean: str | None = Field(
+        None, pattern=RGB, description="r,g,b from 0 to 1, over the model's own"
+    )
+    std: str | None = Field(None, pattern=RGB, description="r,g,b, over the model's own")
+    crop: float | None = Field(
+        None, description="share that the centre crop keeps; 0 resizes whole"
+    )
+    interpolation: str | None = Field(None, description="such as bilinear, over the model's own")
+    transform_input: Literal["true", "false"] | None = Field(
+        None, description="as torchvision's GoogLeNet or Inception v3 was trained"
+    )
+
+    def model_arguments(self) -> dict[str, Any]:
+        """For `load_model` and `prepare_checkpoint`."""
+        given = self.model_dump(include=ModelOptions.model_fields.keys() - {"model", "image_size"})
+        given |= {
+            "labels": self.labels and names(self.labels),
+            "size": self.image_size and parse_size(self.image_size),
+            "mean": self.mean and tuple(map(float, self.mean.split(","))),
+            "std": self.std and tuple(map(float, self.std.split(","))),
+        }
+        return {name: value for name, value in given.items() if value is not None}
+
 
 def add_model_arguments(parser: argparse.ArgumentParser, *, serving: bool = True) -> None:
     """Without `serving`, it leaves out the flags that matter only to answers."""
-    add = parser.add_argument
-    add("--model", default=DEFAULT_MODEL, help="a name or a folder (%(default)s)")
-    served = parser.add_argument_group("as given to the server").add_argument
     if serving:
-        add("--snapshot", type=Path, help="a stream's snapshot; without it, the frozen model")
-        served("--calibration", type=Path)
-    served("--labels", type=names)
-    served("--task", choices=list(TASKS))
-    served("--weights", type=Path)
-    served("--image-size", type=parse_size, dest="size")
-    served("--mean", type=_colour)
-    served("--std", type=_colour)
-    served("--crop", type=float)
-    served("--interpolation")
-    served("--transform-input", choices=["true", "false"])
+        parser.add_argument(
+            "--snapshot", type=Path, help="a stream's snapshot; without it, the frozen model"
+        )
+    add = parser.add_argument_group("the model, as it is given to the server").add_argument
+    for name, field in ModelOptions.model_fields.items():
+        if serving or name != "calibration":
+            add(f"--{name.replace('_', '-')}", default=field.default, help=field.description)
 
 
 def model_arguments(options: argparse.Namespace) -> dict[str, Any]:
-    """For `load_model` and `prepare_checkpoint`."""
-    served = (
-        "weights",
-        "task",
-        "calibration",
-        "labels",
-        "size",
-        "mean",
-        "std",
-        "crop",
-        "interpolation",
-        "transform_input",
-    )
-    return {name: value for name in served if (value := getattr(options, name, None)) is not None}
-
-
-def _colour(text: str) -> tuple[float, ...]:
-    return tuple(map(float, text.split(",")))
+    return checked_options(ModelOptions, **vars(options)).model_arguments()

@@ -11,14 +11,14 @@ from timm.models.vision_transformer import checkpoint_filter_fn
 from torch import Tensor, nn
 
 from m2a.data.json_files import blaming
+from m2a.equaliser.calibration import FILE as CALIBRATION_FILE
+from m2a.equaliser.calibration import Calibration
 from m2a.errors import ModelError
 from m2a.models.adapters import WEIGHTS, Adapter, Detector, write_weights
-from m2a.models.calibration import FILE as CALIBRATION_FILE
-from m2a.models.calibration import Calibration
 from m2a.models.heads import Scores
-from m2a.models.networks import create_network
+from m2a.models.loaders.state_dicts import read_state_dict
+from m2a.models.networks import architecture_of, create_network
 from m2a.models.preprocessing import Preprocessing
-from m2a.models.state_dicts import read_state_dict
 from m2a.tasks import TASKS
 
 FORMAT = "m2a-model"
@@ -132,7 +132,7 @@ class Checkpoint:
                 raise ValueError(f"task must be one of {', '.join(TASKS)}")
             layout = given.architecture, given.arguments
             if given.library == "timm":
-                network = TASKS[given.task].network(*layout, len(given.labels))
+                network = architecture_of(given.task).build(*layout, len(given.labels))
                 network.load_state_dict(tensors)
             else:
                 network = read_detector(folder, given.library, *layout)

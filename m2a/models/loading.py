@@ -15,13 +15,20 @@ from safetensors import SafetensorError
 from torch import nn
 
 from m2a.data.json_files import blaming, read_object
+from m2a.equaliser.calibration import FILE as CALIBRATION_FILE
+from m2a.equaliser.calibration import Calibration
 from m2a.errors import ModelError
-from m2a.models import transformers_layout
 from m2a.models.adapters import WEIGHTS, Detector
-from m2a.models.calibration import FILE as CALIBRATION_FILE
-from m2a.models.calibration import Calibration
 from m2a.models.checkpoint import FORMAT, Checkpoint
-from m2a.models.choices import (
+from m2a.models.loaders import (
+    from_clip,
+    from_module,
+    from_timm,
+    from_torchvision,
+    from_transformers,
+    transformers_layout,
+)
+from m2a.models.loaders.choices import (
     checked,
     checked_overrides,
     settle_labels,
@@ -29,15 +36,8 @@ from m2a.models.choices import (
     settle_task,
     warn_of_guesses,
 )
-from m2a.models.libraries import (
-    from_clip,
-    from_module,
-    from_timm,
-    from_torchvision,
-    from_transformers,
-)
+from m2a.models.loaders.state_dicts import MERGE_IT, explaining_permissions
 from m2a.models.model import Model
-from m2a.models.state_dicts import MERGE_IT, explaining_permissions
 from m2a.tasks import TASKS
 
 DEFAULT_MODEL = "google/vit-base-patch16-224"
@@ -199,7 +199,7 @@ def _read_onnx(name: str, size: tuple[int, int] | None, classes: int) -> Checkpo
         import_module("onnxruntime"), import_module("onnx")
     except ImportError:
         raise ModelError(f"{name} needs the `onnx` extra: pip install 'm2a[onnx]'") from None
-    from m2a.models.libraries import from_onnx
+    from m2a.models.loaders import from_onnx
 
     return from_onnx.read(name, size, classes)
 

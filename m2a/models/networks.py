@@ -1,6 +1,7 @@
-"""Untrained networks: timm's classifiers, and segmenters on top of them."""
+"""Untrained networks for each task: timm's classifiers, and what is built on top of them."""
 
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 import timm
@@ -9,8 +10,10 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from m2a.errors import ModelError
+from m2a.tasks import TASKS
 
 DEEPLAB_RATES = (6, 12, 18, 24)
+PYRAMID_DETECTOR = "m2a.models.pyramid_detector:PyramidDetector"
 
 
 def create_network(architecture: str, arguments: dict[str, Any], classes: int) -> nn.Module:
@@ -26,15 +29,75 @@ def create_network(architecture: str, arguments: dict[str, Any], classes: int) -
         raise ValueError(f"timm can't build {architecture} from its arguments: {error}") from error
 
 
-def create_segmenter(architecture: str, arguments: dict[str, Any], classes: int) -> nn.Module:
-    backbone = create_network(architecture, arguments, 0)
-    if isinstance(backbone, VisionTransformer):
-        return TokenSegmenter(backbone, classes)
-    if isinstance(backbone, ResNet):
-        return DeepLabV2(create_network(architecture, arguments | {"output_stride": 8}, 0), classes)
-    raise ModelError(
-        f"segmentation needs a ResNet or a ViT backbone, and {architecture} is neither"
-    )
+class Classifier:
+    """How a task's network is built on one of timm's architectures."""
+
+    def build(self, architecture: str, arguments: dict[str, Any], classes: int) -> Any:
+        return create_network(architecture, arguments, classes)
+
+    def with_new_head(
+        self, classifier: Any, architecture: str, arguments: dict[str, Any], classes: int
+    ) -> Any:
+        """A network with a trained classifier's backbone."""
+        classifier.reset_classifier(classes)
+        return classifier
+
+    def head(self, network: Any) -> nn.Module | None:
+        """The module that turns features into logits, if there is a single one."""
+        head = network.get_classifier() if hasattr(network, "get_classifier") else None
+        return head if isinstance(head, nn.Module) else None  # a distilled model has two
+
+    def features(self, network: Any, images: Tensor) -> Any:
+        """What the head takes."""
+        return network.forward_head(network.forward_features(images), pre_logits=True)
+
+
+class Segmenter(Classifier):
+    def build(self, architecture: str, arguments: dict[str, Any], classes: int) -> Any:
+        backbone = create_network(architecture, arguments, 0)
+        if isinstance(backbone, VisionTransformer):
+            return TokenSegmenter(backbone, classes)
+        if isinstance(backbone, ResNet):
+            dilated = create_network(architecture, arguments | {"output_stride": 8}, 0)
+            return DeepLabV2(dilated, classes)
+        raise ModelError(
+            f"segmentation needs a ResNet or a ViT backbone, and {architecture} is neither"
+        )
+
+    def with_new_head(
+        self, classifier: Any, architecture: str, arguments: dict[str, Any], classes: int
+    ) -> Any:
+        classifier.reset_classifier(0)
+        network = self.build(architecture, arguments, classes)
+        network.backbone.load_state_dict(classifier.state_dict())
+        return network
+
+    def head(self, network: Any) -> nn.Module | None:
+        return getattr(network, "head", None)
+
+    def features(self, network: Any, images: Tensor) -> Any:
+        return network.features(images)
+
+
+class BoxFinder(Classifier):
+    def build(self, architecture: str, arguments: dict[str, Any], classes: int) -> Any:
+        # By name, since that module is built from this one.
+        return resolve_name(PYRAMID_DETECTOR)(architecture, arguments, classes)
+
+    def with_new_head(
+        self, classifier: Any, architecture: str, arguments: dict[str, Any], classes: int
+    ) -> Any:
+        classifier.reset_classifier(0)
+        network = self.build(architecture, arguments, classes)
+        network.start_from(classifier)
+        return network
+
+    def head(self, network: Any) -> None:
+        """It has one for classes and one for boxes."""
+
+
+def architecture_of(task: str) -> Classifier:
+    return {"mask": Segmenter, "boxes": BoxFinder}.get(TASKS[task].gives, Classifier)()
 
 
 class DeepLabV2(nn.Module):

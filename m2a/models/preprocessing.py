@@ -8,15 +8,20 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
 from m2a.errors import ModelError
+from m2a.frames import Frames
+from m2a.media.framing import Framing
+from m2a.media.resizing import aspect_of, resized
+from m2a.media.roi import Roi
 
 LEAST_SIDE = 32  # of a frame that keeps its aspect; a backbone makes one cell of that
 FIRST_FIELDS = ("size", "mean", "std", "crop", "interpolation")
 LEAST_ZOOM = 0.5  # of the model's size
+
+Seen = tuple[Tensor, Framing]  # one frame's pixels, and their place in its picture
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,15 @@ class Preprocessing:
             raise ModelError("the image size must be positive, and crop from 0 to 1")
         if self.interpolation.upper() not in Image.Resampling.__members__:
             raise ModelError(f"unknown interpolation {self.interpolation!r}; try bicubic")
+
+    def see(self, image: Image.Image, roi: Roi | None, *, crop: bool = True) -> Seen:
+        """What the model sees of an image from `read_image`. It sees all of a region, uncropped."""
+        framing = Framing.of(image.info["size"], roi)
+        return self.frame(framing.crop(image), crop=crop and roi is None), framing
+
+    def batch(self, seen: Sequence[Seen], times: Sequence[float]) -> Frames:
+        separate, framings = zip(*seen, strict=True)
+        return Frames(self._stack(separate), times, framings, list(map(aspect_of, separate)))
 
     def frame(self, image: Image.Image, *, crop: bool = True) -> Tensor:
         """An RGB image as uint8 (3, height, width). One of the model's size keeps its pixels.
@@ -115,15 +129,16 @@ class Preprocessing:
         pad = [round(side * new / old) for side, new, old in sides]
         return replace(self, size=size, pad=(pad[0], pad[1]) if pad else None)
 
-    def stack(self, frames: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Frames as one tensor, and the aspect that each had. A camera's are all of one size."""
-        aspects = torch.tensor([aspect_of(frame) for frame in frames])
-        if len(frames) == 1:
-            return frames[0][None], aspects
+    def _stack(self, frames: Sequence[Tensor]) -> Tensor:
+        """Frames as one tensor. A camera's are all of one size."""
+        if len({frame.shape for frame in frames}) == 1:
+            return frames[0][None] if len(frames) == 1 else torch.stack(list(frames))
         height, width = (max(frame.shape[side] for frame in frames) for side in (1, 2))
         most = self._frame_size(width / height)
-        size = (height, width) if width <= most[1] or not aspects.diff().any() else most
-        return torch.stack([resized(frame[None], size)[0] for frame in frames]), aspects
+        size = (
+            (height, width) if width <= most[1] or len(set(map(aspect_of, frames))) == 1 else most
+        )
+        return torch.stack([resized(frame[None], size)[0] for frame in frames])
 
     def to_json(self) -> dict[str, Any]:
         """Earlier releases refuse fields that they don't know, so those appear only if used."""
@@ -168,17 +183,6 @@ IMAGENET = Preprocessing((224, 224), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225
 def _by_channel(device: torch.device, *colours: tuple[float, ...]) -> Sequence[Tensor]:
     """Kept, since a copy to a GPU would wait for its queue. A trace makes tensors of its own."""
     return torch.tensor(colours, device=device)[..., None, None].unbind()
-
-
-def aspect_of(frames: Tensor) -> float:
-    return frames.shape[-1] / frames.shape[-2]
-
-
-def resized(frames: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tensor:
-    if frames.shape[2:] == tuple(size):
-        return frames
-    result: Tensor = F.interpolate(frames, list(size), mode=mode, antialias=True)
-    return result
 
 
 def parse_size(text: str) -> tuple[int, int]:

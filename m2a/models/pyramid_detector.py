@@ -16,7 +16,7 @@ from torchvision.models.detection.fcos import FCOSHead
 
 from m2a.errors import ModelError
 from m2a.models.adapters import Detector, write_weights
-from m2a.models.libraries.from_torchvision import TorchvisionDetector
+from m2a.models.loaders.from_torchvision import TorchvisionDetector
 from m2a.models.networks import create_network, token_grid
 
 WIDTH = 96  # of the pyramid and the head

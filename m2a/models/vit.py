@@ -8,7 +8,7 @@ from timm.layers import GELU, Attention, Mlp
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
-from m2a.models.linear import Form, FrozenLinear
+from m2a.models.backends.linear import Form, FrozenLinear
 
 # Above this many tokens, the scores that unfused attention keeps outweigh its speed.
 MAX_UNFUSED_TOKENS = 1024
@@ -49,6 +49,14 @@ def speed_up_products(network: nn.Module, *, int8: bool) -> bool:
         if type(mlp) is Mlp and isinstance(mlp.fc1, FrozenLinear) and _is_exact_gelu(mlp.act):
             mlp.fc1.gelu, mlp.act = True, nn.Identity()
     return bool(blocks)
+
+
+def token_size(network: nn.Module | None) -> int:
+    """The side of a patch in pixels. A network without patches is masked as a usual ViT is."""
+    modules = network.modules() if network is not None else ()
+    embedding = next((each for each in modules if type(each).__name__ == "PatchEmbed"), None)
+    patch = getattr(embedding, "patch_size", 16)
+    return patch if isinstance(patch, int) else patch[0]
 
 
 def reads_class_token(network: Any) -> bool:

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from m2a.review.accuracy import Accuracy, measure
-from m2a.review.questions import Question, Reading, names_in
+from m2a.review.questions import Question, names_in
 from m2a.review.sample import DAY, ReviewFrame
+from m2a.tasks.results import Reading
 
 
 def with_classes(question: Question, frame: ReviewFrame) -> ReviewFrame:

@@ -9,10 +9,9 @@ from torch import Tensor
 
 from m2a.data.labels import match_labels
 from m2a.errors import DataError
+from m2a.media.framing import Framing
 from m2a.models.model import Model
-from m2a.tasks import Framing, Tagging
-
-Reading = str | list[str] | dict[str, int]  # an answer or a label: a name, tags, or counts by class
+from m2a.tasks.results import Reading, Reporting
 
 MASK_LABELS = ("served", "frozen", "same")
 SAME_MASK = 0.95  # of the pixels
@@ -29,12 +28,16 @@ class Question(ABC):
     gives_truth: ClassVar[bool] = True  # if not, a label only ranks the two answers
     forms: ClassVar[tuple[type, ...]] = (str,)  # of its readings
 
-    def read(self, logits: Tensor, threshold: float | None) -> Reading:
+    def read(self, logits: Tensor, framing: Framing, rules: Reporting) -> Reading:
         """One frame's answer, in the form of a label."""
-        return self.model.labels[int(self.model.task.main_class(logits[None]))]
+        reading: Reading = self.model.task.read(
+            logits, self.model.labels, framing, rules, 1
+        ).reading
+        return reading
 
-    def is_disputed(self, served: Tensor, frozen: Tensor, threshold: float | None) -> bool:
-        return self.read(served, threshold) != self.read(frozen, threshold)
+    def is_disputed(self, readings: tuple[Reading, Reading], logits: tuple[Tensor, Tensor]) -> bool:
+        """From the served and the frozen model's answers."""
+        return any(self.errors(*readings, label=readings[0]))
 
     @abstractmethod
     def check(self, label: Reading) -> Reading:
@@ -59,14 +62,6 @@ class WhichClass(Question):
 class WhichTags(Question):
     forms = (list, str)  # a lone name is one tag
 
-    def read(self, logits: Tensor, threshold: float | None) -> Reading:
-        found = self.model.task.answer(logits, self.model.labels, Framing((1, 1)), 1, threshold)
-        assert isinstance(found, Tagging)
-        return found.tags
-
-    def is_disputed(self, served: Tensor, frozen: Tensor, threshold: float | None) -> bool:
-        return set(self.read(served, threshold)) != set(self.read(frozen, threshold))
-
     def check(self, label: Reading) -> Reading:
         labels = self.model.labels
         if isinstance(label, dict):
@@ -84,10 +79,6 @@ class WhichTags(Question):
 
 class HowMany(Question):
     forms = (dict,)
-
-    def read(self, logits: Tensor, threshold: float | None) -> Reading:
-        found = self.model.task.answer(logits, self.model.labels, Framing((1, 1)), 1, threshold)
-        return dict(found.counts)
 
     def check(self, label: Reading) -> Reading:
         labels = self.model.labels
@@ -111,8 +102,11 @@ class HowMany(Question):
 class WhichMask(Question):
     gives_truth = False
 
-    def is_disputed(self, served: Tensor, frozen: Tensor, threshold: float | None) -> bool:
-        return self.model.task.agreement(served[None], frozen[None]).item() < SAME_MASK
+    def read(self, logits: Tensor, framing: Framing, rules: Reporting) -> Reading:
+        return self.model.labels[int(self.model.task.main_class(logits[None]))]
+
+    def is_disputed(self, readings: tuple[Reading, Reading], logits: tuple[Tensor, Tensor]) -> bool:
+        return self.model.task.agreement(logits[0][None], logits[1][None]).item() < SAME_MASK
 
     def check(self, label: Reading) -> Reading:
         if not isinstance(label, str) or label.strip().lower() not in MASK_LABELS:
@@ -124,8 +118,5 @@ class WhichMask(Question):
 
 
 def question_for(model: Model) -> Question:
-    if model.task.one_class_per_frame:
-        return WhichClass(model)
-    if model.task.name == "multi-label":
-        return WhichTags(model)
-    return WhichMask(model) if model.task.dense else HowMany(model)
+    questions = {"class": WhichClass, "tags": WhichTags, "boxes": HowMany, "mask": WhichMask}
+    return questions[model.task.gives](model)  # type: ignore[abstract]

@@ -1,33 +1,20 @@
 """Showing a batch's frames to the plain frozen model, and offering them to the sample."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from m2a.answering import Answer
-from m2a.models.model import Model
+from m2a.models.passes import Shown, Work, infer
+from m2a.pipeline import Answer
 from m2a.review.classes import with_classes
-from m2a.review.questions import Question, Reading, question_for
+from m2a.review.questions import Question, question_for
 from m2a.review.sample import ReviewFrame, Room, Sample
-from m2a.runtime.passes import Work, infer
-from m2a.state.stream import State, adapted_weights
+from m2a.state.stream import State, for_adapted, for_frozen
+from m2a.tasks.results import Reading
 
-
-@dataclass(frozen=True)
-class Answered:
-    """A batch, with the state that answered it."""
-
-    state: State
-    frames: Tensor
-    aspects: Tensor
-    answer: Answer
-    threshold: float | None
-    time: float
-
-    @property
-    def is_repaired(self) -> bool:
-        return self.state.stages.equalise or self.state.stages.alter_frames
+Pair = tuple[Reading, Reading]
 
 
 @dataclass(frozen=True)
@@ -38,36 +25,37 @@ class Draw:
 
 
 def screen(
-    model: Model, batch: Answered, draws: Sequence[Draw], sample: Sample, room: Room, size: int
+    state: State, answer: Answer, draws: Sequence[Draw], sample: Sample, room: Room, size: int
 ) -> Work[tuple[Sample, list[tuple[Draw, Tensor]]]]:
     """The new sample, and the frames that entered it, each with the frozen model's logits.
 
-    `draws` are those whose keys are under the sample's `screening_chance`. Until a frame is
-    encoded, it is taken to have `size` bytes.
+    `state` gave the answer, and `draws` are those whose keys are under the sample's
+    `screening_chance`. Until a frame is encoded, it is taken to have `size` bytes.
     """
-    question, answer, chance = question_for(model), batch.answer, sample.screening_chance
-    rows = [draw.row for draw in draws]
-    output = yield from infer(model, batch.frames[rows], model.source, batch.aspects[rows])
-    plain = output.logits.cpu().nan_to_num(0, 0, 0)
+    model, chance, now = answer.model, sample.screening_chance, time.time()
+    question, frames = question_for(model), answer.frames[[draw.row for draw in draws]]
+    plain = (yield from infer(model, Shown(frames, model.source))).logits.cpu().nan_to_num(0, 0, 0)
     for draw, frozen in zip(draws, plain, strict=True):
-        served = answer.logits[draw.row]
+        logits = answer.logits[draw.row], frozen
+        readings = _read(question, answer, draw.row, *logits)
         frame = ReviewFrame(
             id=draw.id,
             key=draw.key,
-            time=batch.time,
+            time=now,
             model=model.fingerprint,
             served_by=answer.served_by,
-            served=question.read(served, batch.threshold),
-            frozen=question.read(frozen, batch.threshold),
-            disputed=question.is_disputed(served, frozen, batch.threshold),
+            served=readings[0],
+            frozen=readings[1],
+            disputed=question.is_disputed(readings, logits),
             bytes=size,
         )
         sample = sample.offer(frame, chance, room)
+
     found = {frame.id: frame for frame in sample.frames}
     kept = [(draw, frozen) for draw, frozen in zip(draws, plain, strict=True) if draw.id in found]
-    pairs: Sequence[tuple[Reading, Reading] | None] = [None] * len(kept)
-    if kept and batch.state.guarded and batch.state.learns:
-        pairs = yield from _guard_answers(question, batch, [draw.row for draw, _ in kept])
+    pairs: Sequence[Pair | None] = [None] * len(kept)
+    if kept and state.guarded and state.learns:
+        pairs = yield from _guard_answers(question, state, answer, [draw.row for draw, _ in kept])
     for (draw, _), pair in zip(kept, pairs, strict=True):
         frame = replace(found[draw.id], guard_answers=pair)
         sample = sample.with_frame(with_classes(question, frame))
@@ -75,24 +63,26 @@ def screen(
 
 
 def _guard_answers(
-    question: Question, batch: Answered, rows: list[int]
-) -> Work[Sequence[tuple[Reading, Reading] | None]]:
+    question: Question, state: State, answer: Answer, rows: list[int]
+) -> Work[Sequence[Pair | None]]:
     """The guard chooses between the adapted and the frozen model, both behind the equaliser."""
-    model, state, stages = question.model, batch.state, batch.state.stages
-    by_adapted = batch.answer.served_by == "adapted"
+    model, count, by_adapted = answer.model, len(answer.frames), answer.served_by == "adapted"
     if not question.gives_truth:  # the label ranks the two masks that were shown, and no others
-        return [("served", "frozen") if by_adapted and not batch.is_repaired else None] * len(rows)
+        were_shown = by_adapted and not state.equaliser.is_repairing
+        return [("served", "frozen") if were_shown else None] * len(rows)
+
     # With BatchNorm, an adapted answer depends on its whole batch.
-    shown = list(range(len(batch.frames))) if model.has_batch_norm and not by_adapted else rows
-    frames, weights = batch.frames[shown], adapted_weights(state, len(batch.frames))
-    if by_adapted:
-        frames, weights = stages.enhance_for_frozen(frames), stages.adjust_for_frozen(model.source)
-    else:
-        frames = stages.enhance(frames)
-    output = yield from infer(model, frames, weights, batch.aspects[shown])
-    other = output.logits.cpu()[[shown.index(row) for row in rows]]
-    given, other = batch.answer.output.logits[rows], other.nan_to_num(0, 0, 0)
-    pairs = zip(*((given, other) if by_adapted else (other, given)), strict=True)
-    return [
-        (question.read(a, batch.threshold), question.read(b, batch.threshold)) for a, b in pairs
-    ]
+    among = list(range(count)) if model.has_batch_norm and not by_adapted else rows
+    frames = answer.frames[among]
+    shown = for_frozen(model, state, frames) if by_adapted else for_adapted(state, frames, count)
+    other = (yield from infer(model, shown)).logits.cpu().nan_to_num(0, 0, 0)
+    pairs = (
+        _read(question, answer, row, answer.output.logits[row], other[among.index(row)])
+        for row in rows
+    )
+    return [pair if by_adapted else (pair[1], pair[0]) for pair in pairs]
+
+
+def _read(question: Question, answer: Answer, row: int, first: Tensor, second: Tensor) -> Pair:
+    framing, rules = answer.frames.framings[row], answer.rules
+    return question.read(first, framing, rules), question.read(second, framing, rules)

@@ -1,5 +1,1 @@
-"""What a stream remembers, as immutable values. The guard and the pipeline act on them."""
-
-from m2a.state.stream import State
-
-__all__ = ["State"]
+"""What a stream remembers, as immutable values, and the file that holds them."""

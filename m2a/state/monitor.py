@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from m2a.averages import moving_weight
-from m2a.spectra import RINGS
+from m2a.equaliser.spectra import RINGS
 from m2a.state.pending import PendingFrames
 from m2a.stored import Stored
-from m2a.tasks import Task
+from m2a.tasks.base import Task
 
 BINS = 20
 BASELINE_FRAMES = 64
@@ -44,8 +44,8 @@ class AnswerStats(Stored):
             class_shares=self.class_shares.lerp(task.class_shares(served), weight),
             frames=self.frames + len(new),
             last_batch=len(new),
-            entropy=_lerp(self.entropy, task.entropy(new.logits), weight),
-            dark_share=_lerp(self.dark_share, _is_dark(new.frames).float(), weight),
+            entropy=_lerp(self.entropy, task.learning.entropy(new.logits), weight),
+            dark_share=_lerp(self.dark_share, _is_dark(new.frames.pixels).float(), weight),
         )
 
 
@@ -66,11 +66,6 @@ class Comparison:
     frames: Tensor
     adapted: Tensor
     frozen: Tensor
-    probed: Tensor | None = None  # the frozen model's, for some of them; see `guard/repairs.py`
-
-    def evenly_spaced(self, count: int) -> "Comparison":
-        rows = torch.arange(count) * len(self.frames) // count
-        return Comparison(self.frames[rows], self.adapted[rows], self.frozen[rows])
 
 
 @dataclass(frozen=True)
@@ -84,7 +79,7 @@ class Monitor(Stored):
     histograms: dict[str, Histogram] = field(
         default_factory=lambda: {"adapted": Histogram(), "frozen": Histogram()}
     )
-    lit: int = 0  # compared frames that weren't dark; only those count for drift
+    lit: int = 0  # watched frames that weren't dark; only those count for drift
     recent: tuple[float, ...] = NO_COUNTS  # shares of the frozen model's confidence, by bin
     baseline: tuple[float, ...] = NO_COUNTS
     baseline_spectrum: tuple[float, ...] = NO_SPECTRUM  # the log power of that period's frames
@@ -97,7 +92,7 @@ class Monitor(Stored):
         agreed = task.agreement(comparison.adapted, comparison.frozen)
         weight = moving_weight(len(adapted), self.compared)
         return replace(
-            self._update_drift(frozen[~_is_dark(comparison.frames)]),
+            self.with_drift(comparison.frames, frozen),
             compared=self.compared + len(adapted),
             adapted_confidence=_lerp(self.adapted_confidence, adapted, weight),
             frozen_confidence=_lerp(self.frozen_confidence, frozen, weight),
@@ -108,7 +103,9 @@ class Monitor(Stored):
             },
         )
 
-    def _update_drift(self, confidences: Tensor) -> "Monitor":
+    def with_drift(self, frames: Tensor, confidences: Tensor) -> "Monitor":
+        """From the frozen model's confidence in frames as they came."""
+        confidences = confidences[~_is_dark(frames)]
         if not (count := len(confidences)):
             return self
         weight, lit = moving_weight(count, self.lit), self.lit + count

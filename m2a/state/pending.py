@@ -1,14 +1,16 @@
 """Frames that have been answered, and wait to be learned from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from m2a.errors import SnapshotError
+from m2a.frames import Frames
 from m2a.models.model import Model
-from m2a.models.preprocessing import LEAST_SIDE, resized
+from m2a.models.preprocessing import LEAST_SIDE
 from m2a.stored import Record, Stored
 
 MOST_PENDING = 1024  # in a snapshot
@@ -20,57 +22,59 @@ LONGEST_SIDE = 8192  # of such a frame in a snapshot
 class PendingFrames(Stored):
     """Frames as they came, with the logits of the model that answered them, all on the CPU."""
 
-    frames: Tensor  # uint8 (frames, 3, height, width)
+    frames: Frames
     logits: Tensor
-    by_frozen: Tensor  # bool (frames,)
-    aspects: Tensor  # from before they were stacked; (frames, 0) if the model takes one size
+    by_frozen: Sequence[bool]
 
     @classmethod
     def empty(cls, model: Model) -> Self:
-        free = model.preprocessing.keep_aspect
-        size = ANY_SIZE if free else model.preprocessing.size
-        frames, logits = (
-            torch.empty(0, 3, *size, dtype=torch.uint8),
-            torch.empty(0, *model.logits_shape),
-        )
-        aspects = torch.empty(0) if free else torch.empty(0, 0)
-        return cls(frames, logits, torch.empty(0, dtype=torch.bool), aspects)
+        size = ANY_SIZE if model.preprocessing.keep_aspect else model.preprocessing.size
+        pixels = torch.empty(0, 3, *size, dtype=torch.uint8)
+        return cls(Frames.of(pixels), torch.empty(0, *model.logits_shape), [])
 
     def __len__(self) -> int:
         return len(self.frames)
 
-    def __getitem__(self, rows: Tensor | list[int] | slice) -> "PendingFrames":
-        # Copied, since a slice would keep the whole batch alive.
-        return PendingFrames(*(tensor[rows].clone() for tensor in vars(self).values()))
+    def __getitem__(self, rows: Sequence[int]) -> "PendingFrames":
+        if (rows := list(rows)) == list(range(len(self))):
+            return self
+        by_frozen = [self.by_frozen[row] for row in rows]
+        return PendingFrames(self.frames[rows], self.logits[rows], by_frozen)
 
     def __add__(self, later: "PendingFrames") -> "PendingFrames":
-        if not len(self):
+        if not self:
             return later
-        earlier = replace(self, frames=resized(self.frames, later.frames.shape[2:]))
-        pairs = zip(vars(earlier).values(), vars(later).values(), strict=True)
-        return PendingFrames(*map(torch.cat, pairs))
+        logits = torch.cat([self.logits, later.logits])
+        return PendingFrames(
+            self.frames + later.frames, logits, [*self.by_frozen, *later.by_frozen]
+        )
 
-    def evenly_spaced(self, count: int) -> "PendingFrames":
-        return self[torch.arange(count) * len(self) // count]
+    def last(self, count: int) -> "PendingFrames":
+        return self[range(max(len(self) - count, 0), len(self))]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Learning needs neither their times nor their places in the pictures."""
+        return {
+            "frames": self.frames.pixels,
+            "aspects": torch.tensor(self.frames.aspects, dtype=torch.float32),
+            "logits": self.logits,
+            "by_frozen": torch.tensor(self.by_frozen, dtype=torch.bool),
+        }
 
     def load_state_dict(self, record: Record) -> Self:
-        frames = record.values[f"{record.prefix}frames"]
-        aspects = record.values.setdefault(f"{record.prefix}aspects", torch.empty(len(frames), 0))
-        size = frames.shape[2:]
-        free = (
-            self.frames.shape[2:] == ANY_SIZE
-            and LEAST_SIDE <= min(size) <= max(size) <= LONGEST_SIDE
-        )
-        fits = (free or size == self.frames.shape[2:]) and aspects.ndim == self.aspects.ndim
-        if not fits:  # saved at another --image-size
-            for name in vars(self):
+        stored, own = record.values[f"{record.prefix}frames"], self.state_dict()
+        count, size, wanted = len(stored), stored.shape[2:], self.frames.pixels.shape[2:]
+        free = wanted == ANY_SIZE and LEAST_SIDE <= min(size) <= max(size) <= LONGEST_SIDE
+        if not (free or size == wanted):  # saved at another --image-size
+            for name in own:
                 record.pop(name)
             return self
-        if len(frames) > MOST_PENDING:
+        if count > MOST_PENDING:
             raise SnapshotError(f"the snapshot holds over {MOST_PENDING} frames")
-        likes = {name: t.new_empty(len(frames), *t.shape[1:]) for name, t in vars(self).items()}
-        likes["frames"] = self.frames.new_empty(len(frames), 3, size[0], size[1])
-        loaded = type(self)(*(record.take(name, like) for name, like in likes.items()))
-        if (loaded.aspects <= 0).any():
+        likes = {name: like.new_empty(count, *like.shape[1:]) for name, like in own.items()}
+        likes["frames"] = self.frames.pixels.new_empty(count, 3, size[0], size[1])
+        pixels, aspects, logits, by_frozen = (record.take(*each) for each in likes.items())
+        if (aspects <= 0).any():
             raise SnapshotError("the snapshot's frames must have aspects above 0")
-        return loaded
+        frames = replace(Frames.of(pixels), aspects=aspects.tolist())
+        return type(self)(frames, logits, by_frozen.tolist())

@@ -1,34 +1,40 @@
 """All that one stream is, as a value: a change makes a new one, and the model is never written."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from m2a.adapt import METHODS
+from m2a.adapt.batch import Batch
+from m2a.adapt.chunks import CHUNK
+from m2a.adapt.method import Method
+from m2a.adapt.optimizers import OPTIMIZER_STATE, Tensors
+from m2a.adapt.stages import Stages
+from m2a.equaliser.equaliser import Equaliser
 from m2a.errors import WrongModelError
-from m2a.methods import METHODS, change_settings
-from m2a.methods.base import Method
+from m2a.frames import Frames
 from m2a.models.model import Model
 from m2a.models.parameters import ParameterGroups, Weights
-from m2a.optimizers import OPTIMIZER_STATE, Tensors
-from m2a.settings import Settings
-from m2a.stages import Stages
+from m2a.models.passes import Shown
+from m2a.settings import RESTARTING, Settings
 from m2a.state.guard import Evidence, GuardState
 from m2a.state.monitor import AnswerStats, Monitor
 from m2a.state.pending import PendingFrames
 from m2a.stored import NOT_STORED, Stored
 
-RESTARTING = ("method", "layers", "optimizer")  # these settings shape the method's tensors
+STATISTICS_MOMENTUM = 0.1
 
 
 @dataclass(frozen=True)
 class State(Stored):
-    settings: Settings = field(metadata=NOT_STORED)  # a snapshot has them ahead of the rest
+    settings: Settings = field(metadata=NOT_STORED)  # a snapshot has the choices ahead of the rest
     groups: ParameterGroups  # the parameters that the method trains
     tensors: Tensors  # the method's weights, its optimiser's moments, and whatever else it keeps
     statistics: Tensor  # BatchNorm's running means and variances
+    equaliser: Equaliser
     stages: Stages
     pending: PendingFrames
     answers: AnswerStats
@@ -39,7 +45,7 @@ class State(Stored):
     draws: int = 0  # attempted updates; with the seed, it fixes the next step's randomness
     learned_frames: int = 0
     rejected_updates: int = 0
-    forward_passes: int = 0  # of single frames, after their answers
+    forward_passes: int = 0  # of single frames, that the budget has paid for
     backward_passes: int = 0
     credit: float = 0.0  # unspent budget, in forward passes
 
@@ -49,12 +55,27 @@ class State(Stored):
 
     @property
     def learns(self) -> bool:
-        """A model may have nothing to train, and its stages work all the same."""
+        """A model may have nothing to train, and its equaliser and stages work all the same."""
         return self.method.adapts and len(self.groups.source) > 0
 
     @property
     def guarded(self) -> bool:
         return self.settings.guard and self.method.adapts
+
+    @property
+    def is_due(self) -> bool:
+        return len(self.pending) >= self.settings.min_batch
+
+    @property
+    def is_source(self) -> bool:
+        """Whether the adapted model is still the frozen one."""
+        own_way = self.method.forward_for(self.settings, self.tensors)
+        return not (self.step or len(self.statistics) or own_way)
+
+    def random(self) -> torch.Generator:
+        """For the next step. It is on the CPU, so a stream draws the same masks on any device."""
+        seed = np.random.SeedSequence([self.settings.seed, self.draws]).generate_state(1)
+        return torch.Generator().manual_seed(int(seed[0]))
 
 
 def initial_state(model: Model, settings: Settings) -> State:
@@ -64,7 +85,8 @@ def initial_state(model: Model, settings: Settings) -> State:
         settings=settings,
         groups=method.parameters(model, settings),
         tensors=method.start(model, settings),
-        statistics=model.norms.source_statistics,
+        statistics=model.source_statistics,
+        equaliser=_fresh_equaliser(model, settings),
         stages=Stages.start(model, settings, adapting=method.adapts),
         pending=PendingFrames.empty(model),
         answers=AnswerStats(torch.zeros(classes)),
@@ -73,15 +95,90 @@ def initial_state(model: Model, settings: Settings) -> State:
     )
 
 
-def with_settings(model: Model, state: State, changes: Mapping[str, Any]) -> State:
-    before, after = state.settings, change_settings(state.settings, changes, model)
+def _fresh_equaliser(model: Model, settings: Settings) -> Equaliser:
+    """An export may hold a repair already."""
+    by_default = settings.enhance == "auto" and settings.guard and not model.repairs
+    is_on = METHODS[settings.method].adapts and (by_default or settings.enhance == "spectrum")
+    free = model.preprocessing.keep_aspect and model.backend.can_enlarge
+    spares = free and settings.enlarge == "auto"
+    return Equaliser.start(model.calibration, model.preprocessing.size, is_on, spares)
+
+
+# Which model answers on which frames
+
+
+def for_adapted(state: State, frames: Frames, batch_size: int | None = None) -> Shown:
+    weights = adapted_weights(state, len(frames) if batch_size is None else batch_size)
+    return Shown(frames.with_pixels(state.equaliser.apply(frames.pixels)), weights)
+
+
+def for_frozen(model: Model, state: State, frames: Frames) -> Shown:
+    """The equaliser has no weights, so its repair outlasts a fall-back."""
+    weights = _enlarged(state, model.source)
+    return Shown(frames.with_pixels(state.equaliser.apply(frames.pixels)), weights)
+
+
+def adapted_weights(state: State, frames: int) -> Weights:
+    """For a batch of that many frames. One of at least `min_batch` uses its own statistics."""
+    method = state.method
+    own_statistics = method.adapts and frames >= state.settings.min_batch
+    weights = Weights(
+        state.groups.unpack(method.weights(state.tensors)),
+        None if own_statistics else state.statistics,
+        forward=method.forward_for(state.settings, state.tensors),
+    )
+    return state.stages.adjust(_enlarged(state, weights))
+
+
+def _enlarged(state: State, weights: Weights) -> Weights:
+    equaliser = state.equaliser
+    return (
+        replace(weights, enlargement=equaliser.enlargement) if equaliser.is_repairing else weights
+    )
+
+
+# From one state to the next
+
+
+def with_update(state: State, tensors: Tensors, batch: Batch[Any]) -> State:
+    """After a method's step on the batch. One that gave a value that isn't finite only counts."""
+    statistics = state.statistics
+    if batch.statistics is not None:
+        statistics = statistics.lerp(batch.statistics, STATISTICS_MOMENTUM)
+    state = replace(
+        state,
+        draws=state.draws + 1,
+        forward_passes=state.forward_passes + batch.forward_passes,
+        backward_passes=state.backward_passes + batch.backward_passes,
+    )
+    values = (*tensors.values(), statistics, *batch.losses.values())
+    parts = (part for value in values for part in value.flatten().split(CHUNK))
+    finite = torch.stack([part.isfinite().all().to(batch.model.device) for part in parts]).all()
+    is_finite, *losses = torch.stack([finite, *batch.losses.values()]).tolist()  # one transfer
+    if not is_finite:
+        return replace(state, rejected_updates=state.rejected_updates + 1)
+    return replace(
+        state,
+        tensors=tensors,
+        statistics=statistics,
+        losses=state.losses | dict(zip(batch.losses, losses, strict=True)),
+        step=state.step + 1,
+        learned_frames=state.learned_frames + len(batch.frames),
+    )
+
+
+def with_settings(model: Model, state: State, after: Settings) -> State:
+    before = state.settings
     if any(getattr(before, name) != getattr(after, name) for name in RESTARTING):
         return initial_state(model, after)
     new_guard = (before.guard, before.guard_without) != (after.guard, after.guard_without)
     guard = GuardState(Evidence.empty(len(model.labels))) if new_guard else state.guard
     fresh = Stages.start(model, after, adapting=state.method.adapts)
     stages = state.stages.reconfigure(fresh, restart=new_guard)
-    return replace(state, settings=after, stages=stages, guard=guard)
+    equaliser = _fresh_equaliser(model, after)
+    if equaliser.is_on and state.equaliser.is_on and not new_guard:
+        equaliser = replace(state.equaliser, spares_noise=equaliser.spares_noise)
+    return replace(state, settings=after, equaliser=equaliser, stages=stages, guard=guard)
 
 
 def with_weights_of(model: Model, state: State, sibling: State) -> State:
@@ -103,7 +200,7 @@ def without_frames(state: State) -> State:
     """With no footage: no frame that waits, none that the method holds, and no thumbnail."""
     return replace(
         state,
-        pending=state.pending[:0],
+        pending=state.pending[()],
         tensors=state.method.without_frames(state.tensors),
         stages=state.stages.without_frames(),
     )
@@ -111,22 +208,10 @@ def without_frames(state: State) -> State:
 
 def merge_learning(before: State, learned: State, current: State) -> State:
     """One state for a stream that went on answering (`current`) while it learned from `before`."""
-    arrived = current.answers.frames - before.answers.frames
     return replace(
         learned,
         answers=current.answers,
-        pending=current.pending[max(0, len(current.pending) - arrived) :],
+        pending=current.pending.last(current.answers.frames - before.answers.frames),
+        equaliser=current.equaliser.with_verdict_of(learned.equaliser),
         stages=learned.stages.merge(before.stages, current.stages),
     )
-
-
-def adapted_weights(state: State, frames: int) -> Weights:
-    """For a batch of that many frames. One of at least `min_batch` uses its own statistics."""
-    method = state.method
-    own_statistics = method.adapts and frames >= state.settings.min_batch
-    weights = Weights(
-        state.groups.unpack(method.weights(state.tensors)),
-        None if own_statistics else state.statistics,
-        forward=method.forward_for(state.settings, state.tensors),
-    )
-    return state.stages.adjust(weights)

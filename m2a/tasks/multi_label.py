@@ -1,57 +1,23 @@
 """Any number of classes for each frame, its tags. Logits are (frames, classes), as log-odds."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from m2a.tasks.base import Prediction
-from m2a.tasks.framing import Framing, Size
-from m2a.tasks.tag_scoring import TagScoring
+from m2a.data.scores import TagTally, Tally
+from m2a.media.framing import Framing
+from m2a.tasks.base import Learning, Scoring, Task
+from m2a.tasks.classification import best_guesses
+from m2a.tasks.results import Reporting, Tagging
 
 FOUND = 0.5  # the confidence from which the guard and the class shares count a tag
 CONFIDENCE_FLOOR = 0.05  # so that empty frames are all alike, whatever is faintly seen in them
 
 
-@dataclass(frozen=True)
-class Tagging(Prediction):
-    tags: list[str]  # the classes that reach the threshold, the most confident first
-
-
-class MultiLabelClassification(TagScoring):
-    name = "multi-label"
-    one_class_per_frame = False
-    dense = False
-    default_threshold = FOUND
-    counted = "tags"
-
-    def read(self, logits: Tensor, labels: list[str], size: Size, top_k: int) -> Tagging:
-        return self.answer(logits, labels, Framing(size), top_k, None)
-
-    def answer(
-        self,
-        logits: Tensor,
-        labels: list[str],
-        framing: Framing,
-        top_k: int,
-        threshold: float | None,
-    ) -> Tagging:
-        best = super().read(logits, labels, framing.seen_size, top_k)
-        found = int((logits.sigmoid() >= (FOUND if threshold is None else threshold)).sum())
-        tags = [labels[index] for index in logits.topk(found).indices.tolist()]
-        return Tagging(**vars(replace(best, uncertain=not tags)), tags=tags)
-
-    # For each frame, whose answer is its whole set of tags
-
-    def probabilities(self, logits: Tensor) -> Tensor:
-        return logits.sigmoid()
-
-    def classes(self, logits: Tensor) -> Tensor:
-        """Whether it has each."""
-        return logits.sigmoid() >= FOUND
-
+class TagLearning(Learning):
     def cross_entropy(self, logits: Tensor, target_logits: Tensor) -> Tensor:
         """Spelled out, since entropy needs its gradient through the target too."""
         present = target_logits.sigmoid()
@@ -64,6 +30,56 @@ class MultiLabelClassification(TagScoring):
         """Of the class that is nearest to changing sides."""
         return logits.abs().amin(1) / logits.square().mean().sqrt().clamp(min=torch.finfo().eps)
 
+    def votes(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        tagged = self.task.classes(logits).float()
+        return tagged.sum(0), (tagged * logits.sigmoid()).sum(0)
+
+
+class TagScoring(Scoring):
+    def results(self, tally: Tally, labels: list[str], calibration_error: float) -> dict[str, Any]:
+        """Without the calibration error, since the best tag's confidence isn't that of the set."""
+        assert isinstance(tally, TagTally)
+        by_class = {
+            "class_precision": tally.class_precisions,
+            "class_recall": tally.class_recalls,
+            "class_f1": tally.class_f1s,
+        }
+        return {key: {labels[i]: v for i, v in each.items()} for key, each in by_class.items()}
+
+    def are_right(self, logits: Tensor, truths: Sequence[Collection[int]]) -> Tensor:
+        answers = (set(tags.nonzero()[:, 0].tolist()) for tags in self.task.classes(logits))
+        return torch.tensor([tags == set(true) for tags, true in zip(answers, truths, strict=True)])
+
+    def supervised_loss(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """`targets` has a 0 or a 1 for each class."""
+        return F.binary_cross_entropy_with_logits(logits, targets.float()), (logits >= 0).long()
+
+
+class MultiLabelClassification(Task):
+    name = "multi-label"
+    gives = counted = "tags"
+    default_threshold = FOUND
+    Learning, Scoring = TagLearning, TagScoring
+
+    def read(
+        self, logits: Tensor, labels: list[str], framing: Framing, rules: Reporting, top_k: int
+    ) -> Tagging:
+        top = best_guesses(logits.sigmoid(), labels, top_k)
+        found = (logits.sigmoid() >= (FOUND if rules.threshold is None else rules.threshold)).sum()
+        tags = [labels[index] for index in logits.topk(int(found)).indices.tolist()]
+        return Tagging(**vars(top[0]), top=top, uncertain=not tags, tags=tags)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    def classes(self, logits: Tensor) -> Tensor:
+        """Whether a frame has each."""
+        return logits.sigmoid() >= FOUND
+
+    def class_shares(self, logits: Tensor) -> Tensor:
+        """Of the frames, so they needn't add up to 1."""
+        return self.classes(logits).float().mean(0)
+
     def confidence(self, logits: Tensor) -> Tensor:
         return super().confidence(logits).clamp(min=CONFIDENCE_FLOOR)
 
@@ -73,25 +89,8 @@ class MultiLabelClassification(TagScoring):
         tags = self.object_counts(logits) + self.object_counts(other)
         return torch.where(tags > 0, 2 * shared / tags, 1.0)
 
-    def are_right(self, logits: Tensor, truths: Sequence[Collection[int]]) -> Tensor:
-        answers = (set(tags.nonzero()[:, 0].tolist()) for tags in self.classes(logits))
-        return torch.tensor([tags == set(true) for tags, true in zip(answers, truths, strict=True)])
-
     def main_class(self, logits: Tensor) -> Tensor:
         return logits.argmax(1)
 
     def object_counts(self, logits: Tensor) -> Tensor:
         return self.classes(logits).sum(1).float()
-
-    # For a batch, by class
-
-    def class_shares(self, logits: Tensor) -> Tensor:
-        """Of the frames, so they needn't add up to 1."""
-        return self.classes(logits).float().mean(0)
-
-    def votes(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        tagged = self.classes(logits).float()
-        return tagged.sum(0), (tagged * logits.sigmoid()).sum(0)
-
-
-MULTI_LABEL = MultiLabelClassification()

@@ -7,7 +7,7 @@ from typing import Any
 
 from m2a.data.tables import read_table
 from m2a.errors import DataError, SettingsError
-from m2a.images.roi import parse_roi
+from m2a.media.roi import parse_roi
 from service.feed.addresses import is_url, without_secrets
 from service.feed.trust import Trust
 

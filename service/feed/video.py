@@ -12,8 +12,8 @@ import av
 from av.format import Flags
 
 from m2a.errors import DataError
-from m2a.images import encode_png
-from m2a.images.video import as_shown, main_track
+from m2a.media import encode_png
+from m2a.media.video import as_shown, main_track
 from service.feed.addresses import is_http, without_secrets
 from service.feed.containers import (
     ANY_JPEGS,

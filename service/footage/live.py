@@ -2,19 +2,18 @@
 
 import base64
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import torch
 from PIL import Image
-from torch import Tensor
 
-from m2a.answering import Answer
-from m2a.images.roi import Roi
-from m2a.models.model import Model
-from m2a.stages import Stages
-from m2a.tasks import Framing
-from service.footage.frames import Frames, Upload
+from m2a.equaliser.equaliser import Equaliser
+from m2a.media.framing import Framing
+from m2a.models.backends.base import Output
+from m2a.pipeline import Answer
+from m2a.state.stream import State
+from service.footage.frames import Upload
 from service.footage.pictures import drawn_answer, encode, picture
 from service.schemas import LiveFrame
 
@@ -26,34 +25,30 @@ TOP_K = 3
 class LastFrame:
     time: float
     upload: Upload
-    roi: Roi | None
-    threshold: float | None
-    pixels: Tensor  # a batch of one, before any repair
-    logits: Tensor
-    served_by: str
-    stages: Stages  # as they answered
+    answer: Answer  # to this frame alone
+    equaliser: Equaliser  # as it answered
 
     @property
     def bytes_held(self) -> int:
-        return self.upload.bytes_held + self.pixels.nbytes + self.logits.nbytes
+        return self.upload.bytes_held + self.answer.frames.pixels.nbytes + self.answer.logits.nbytes
 
-    def render(self, model: Model, max_pixels: int) -> LiveFrame:
-        image = picture(self.upload, None, max_pixels)
-        framing = Framing.of(image.size, self.roi)
-        stages, equalised = self.stages, None
-        enhance = stages.enhance if self.served_by == "adapted" else stages.enhance_for_frozen
-        if not torch.equal(repaired := enhance(self.pixels), self.pixels):
+    def render(self, max_pixels: int) -> LiveFrame:
+        answer, frames, equalised = self.answer, self.answer.frames, None
+        image, roi = picture(self.upload, None, max_pixels), frames.framings[0].roi
+        framing = Framing.of(image.size, roi)
+        if not torch.equal(repaired := self.equaliser.apply(frames.pixels), frames.pixels):
             seen = Image.fromarray(repaired[0].permute(1, 2, 0).numpy())
-            is_cropped = model.preprocessing.crop and not self.roi
+            is_cropped = answer.model.preprocessing.crop and not roi
             equalised = _data_uri(seen if is_cropped else seen.resize(framing.seen_size))
         return LiveFrame(
             time=datetime.fromtimestamp(self.time, UTC),
-            served_by=self.served_by,
+            captured=frames.times[0],
+            served_by=answer.served_by,
             image=_data_uri(image),
             size=image.size,
-            roi=self.roi,
+            roi=roi,
             equalised=equalised,
-            prediction=drawn_answer(model, self.logits, framing, TOP_K, self.threshold),
+            prediction=drawn_answer(answer, answer.logits[0], framing, TOP_K),
         )
 
 
@@ -63,21 +58,17 @@ class LiveView:
         self._frames: dict[str, LastFrame] = {}  # the oldest first
         self._watched: dict[str, float] = {}
 
-    def note(self, stream: str, frames: Frames, answer: Answer, stages: Stages) -> None:
+    def note(self, stream: str, uploads: list[Upload], answer: Answer, state: State) -> None:
         """When memory is short, the streams that someone is looking at keep theirs."""
         self.forget(stream)
-        if not (frames.uploads and self.most_bytes):
+        if not (uploads and self.most_bytes):
             return
-        last = LastFrame(
-            time.time(),
-            frames.uploads[-1],
-            frames.roi,
-            frames.threshold,
-            frames.pixels[-1:].clone(),  # a view would hold the whole batch
-            answer.logits[-1].clone(),
-            answer.served_by,
-            stages,
-        )
+        if (row := len(answer.frames) - 1) or answer.output.logits is not answer.logits:
+            logits = answer.logits[[row]]  # a view would hold the whole batch
+            answer = replace(
+                answer, frames=answer.frames[[row]], logits=logits, output=Output(logits)
+            )
+        last = LastFrame(time.time(), uploads[-1], answer, state.equaliser)
         if last.bytes_held > self.most_bytes:
             return
         self._frames[stream] = last

@@ -1,15 +1,16 @@
 """Uploads as pictures of a size for the page, with answers in those pictures' pixels."""
 
+from dataclasses import replace
 from io import BytesIO
 from typing import Literal
 
 from PIL import Image
 from torch import Tensor
 
-from m2a.images import decoding_bytes, read_image
-from m2a.images.roi import Roi
-from m2a.models.model import Model
-from m2a.tasks import Framing
+from m2a.media import decoding_bytes, read_image
+from m2a.media.framing import Framing
+from m2a.media.roi import Roi
+from m2a.pipeline import Answer
 from service.footage.frames import Upload
 from service.schemas import FrameDetections, FramePrediction, as_prediction
 
@@ -43,7 +44,8 @@ def encode(image: Image.Image) -> tuple[ImageFormat, bytes]:
 
 
 def drawn_answer(
-    model: Model, logits: Tensor, framing: Framing, top_k: int, threshold: float | None
+    answer: Answer, logits: Tensor, framing: Framing, top_k: int
 ) -> FramePrediction | FrameDetections:
-    task = model.task
-    return as_prediction(task.reply(task.answer(logits, model.labels, framing, top_k, threshold)))
+    """One frame's logits, of either model, read as the answer's are."""
+    result = replace(answer, logits=logits[None]).result(0, top_k, framing)
+    return as_prediction(answer.model.task.reply(result))

@@ -2,16 +2,15 @@
 
 import random
 import secrets
-import time
 from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from m2a.answering import Answer
-from m2a.review.screening import Answered, Draw, screen
+from m2a.media.framing import Framing
+from m2a.pipeline import Answer
+from m2a.review.screening import Draw, screen
 from m2a.state.stream import State
-from m2a.tasks import Framing
-from service.footage.frames import Frames
+from service.footage.frames import Upload
 from service.footage.pictures import ImageFormat, drawn_answer, encode, picture, picture_cost
 from service.runtime.decoders import Decoders
 from service.runtime.scheduler import Priority
@@ -32,31 +31,30 @@ class Sampler:
     worker: Worker
     decoders: Decoders
 
-    async def offer(self, session: Session, state: State, frames: Frames, answer: Answer) -> None:
+    async def offer(
+        self, session: Session, state: State, uploads: list[Upload], answer: Answer
+    ) -> None:
         """`state` is the one that answered. The caller holds the session's lock."""
-        if not state.settings.review_frames or len(frames.uploads) < len(frames.pixels):
+        if not state.settings.review_frames or len(uploads) < len(answer.frames):
             return
-        model, max_pixels = self.sessions.model, self.sessions.options.max_pixels
-        chance, keys = session.review.screening_chance, (random.random() for _ in frames.uploads)
+        roi, max_pixels = answer.frames.framings[0].roi, self.sessions.options.max_pixels
+        chance, keys = session.review.screening_chance, (random.random() for _ in uploads)
         draws = [Draw(row, _new_id(session), key) for row, key in enumerate(keys) if key < chance]
         reviewing = self.sessions.reviewing
         if not (draws and await reviewing.may_sample(session)):
             return
-        batch = Answered(
-            state, frames.pixels, frames.aspects, answer, frames.threshold, time.time()
-        )
         room = reviewing.room(session)
-        work = screen(model, batch, draws, session.review, room, frame_bytes(session))
+        work = screen(state, answer, draws, session.review, room, frame_bytes(session))
         sample, kept = await self.worker.do(work, Priority.LEARN, session.name, len(draws))
 
         def cost(each: tuple[Draw, Tensor]) -> int:
-            return picture_cost(frames.uploads[each[0].row], frames.roi, max_pixels)
+            return picture_cost(uploads[each[0].row], roi, max_pixels)
 
         def record(each: tuple[Draw, Tensor]) -> tuple[ImageFormat, Footage]:
             draw, frozen_logits = each
-            image = picture(frames.uploads[draw.row], frames.roi, max_pixels)
+            image = picture(uploads[draw.row], roi, max_pixels)
             served, frozen = (
-                drawn_answer(model, logits, Framing(image.size), TOP_K, frames.threshold)
+                drawn_answer(answer, logits, Framing(image.size, roi=roi), TOP_K)
                 for logits in (answer.logits[draw.row], frozen_logits)
             )
             answers = ReviewAnswers(size=image.size, served=served, frozen=frozen)

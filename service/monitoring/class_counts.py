@@ -9,8 +9,8 @@ from m2a.cli import commas
 from m2a.data.labels import match_labels
 from m2a.errors import DataError, SettingsError
 from m2a.models.model import Model
-from m2a.review.questions import Reading
-from m2a.stats import MOST_CLASSES
+from m2a.tasks.results import Reading
+from m2a.watch.stats import MOST_CLASSES
 from service.config import Options
 
 OTHER, UNCERTAIN = "(other)", "(uncertain)"
@@ -43,9 +43,7 @@ class ClassCounts:
         return dict.fromkeys(sorted(self.counted), 0) | dict(counts)
 
 
-def reading_of(fields: Mapping[str, Any]) -> Reading:
-    """From a prediction's fields. An answer under the threshold counts for no class."""
-    if "tags" in fields:
-        return list(fields["tags"])
-    reading: Reading = fields["counts"] if "counts" in fields else fields["label"]
-    return UNCERTAIN if fields.get("uncertain") else reading
+def reading_of(result: Any) -> Reading:
+    """A class under the threshold counts for none."""
+    reading: Reading = result.reading
+    return UNCERTAIN if isinstance(reading, str) and result.uncertain else reading

@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from m2a.review.accuracy import Accuracy
 from m2a.state.guard import EVENT_KINDS, VERDICTS
 from m2a.state.monitor import BINS
-from m2a.stats import LARGEST_SHARES, MOST_CLASSES
+from m2a.watch.stats import LARGEST_SHARES, MOST_CLASSES
 from service.monitoring.class_counts import ClassCounts
 from service.runtime.engine import Engine
 from service.sessions.overview import Row

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
 
-from m2a import methods
 from m2a.errors import M2AError
 from service.errors import Refusal, StoreError
 from service.routes.parameters import Ready
@@ -74,7 +73,7 @@ async def change_streams(
 ) -> ChangedStreams:
     """Change the settings of every stream whose name matches. It makes no stream."""
     changes = change.model_dump(exclude_unset=True)
-    methods.change_settings(engine.options.stream_defaults(), changes)  # before any is changed
+    engine.persistence.start.state.settings.changed(changes, engine.model)  # before any is changed
     await sync_listing(engine.sessions)
     names = sorted(name for name in engine.sessions.stored if fnmatchcase(name, match))
     if not names:

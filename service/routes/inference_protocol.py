@@ -11,8 +11,15 @@ from service.errors import Refusal
 from service.monitoring.logs import request_fields
 from service.routes import operations
 from service.routes.outputs import asked_outputs, offered_outputs, output_values
-from service.routes.parameters import STREAM_HEADER, Overrides, Ready, StreamName, names_a_stream
-from service.routes.predict import answer_uploads, read_answer
+from service.routes.parameters import (
+    STREAM_HEADER,
+    Overrides,
+    Ready,
+    StreamName,
+    Times,
+    names_a_stream,
+)
+from service.routes.predict import answer_uploads, write_results
 from service.routes.tensors import InferRequest, read_request, write_response
 from service.routes.uploads import admit
 from service.runtime.engine import Engine
@@ -83,6 +90,7 @@ async def infer(
     engine: OurModel,
     stream: StreamName,
     overrides: Overrides,
+    times: Times,
     adapt: bool = True,
     inference_header_content_length: Annotated[int | None, Header(ge=1)] = None,
     content_encoding: Annotated[str, Header()] = "",
@@ -101,8 +109,9 @@ async def infer(
         outputs = asked_outputs(engine.model, asked)
         overrides = overrides | asked.parameters.overrides()
         adapt = adapt and asked.parameters.adapt
-        answered = await answer_uploads(admitted, uploads, overrides, adapt=adapt)
-    answer, predictions = answered.answer, await read_answer(engine, answered, 1, dict)
+        answer = await answer_uploads(admitted, uploads, overrides, times=times, adapt=adapt)
+    predictions, readings = await write_results(engine, stream, answer, 1, dict)
+    engine.note_answers(stream, readings, adapt=adapt)
     head = {
         "model_name": options.v2_name,
         "model_version": VERSION,

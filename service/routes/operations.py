@@ -6,7 +6,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from m2a.methods import refused_methods
+from m2a.adapt import refused_methods
+from m2a.models.parameters import EARLY_NORMS
 from service.errors import Refusal
 from service.routes.parameters import Ready
 from service.schemas import ModelInfo, Status
@@ -36,7 +37,7 @@ async def get_model(engine: Ready) -> ModelInfo:
         device=str(model.device),
         precision=model.precision,
         fingerprint=model.fingerprint,
-        trained_values=model.norms.early,
+        trained_values=len(model.backend.parameters(EARLY_NORMS)),
         batch_norm=model.has_batch_norm,
         calibrated=model.calibrated,
         threshold=model.threshold,

@@ -25,7 +25,7 @@ BOX_FIELDS = {
 def offered_outputs(model: Model) -> dict[str, tuple[str, list[int]]]:
     """Each one's datatype and shape."""
     classes = len(model.labels)
-    if model.task.name == "detection":
+    if model.task.gives == "boxes":
         return {
             "boxes": ("FP32", [-1, -1, 4]),
             "confidences": ("FP32", [-1, -1]),
@@ -38,9 +38,9 @@ def offered_outputs(model: Model) -> dict[str, tuple[str, list[int]]]:
         "index": ("INT64", [-1]),
         "confidence": ("FP32", [-1]),
         "probabilities": ("FP32", [-1, classes]),
-        **{name: ("BYTES", [-1]) for name in model.task.text_outputs},
+        **({"mask": ("BYTES", [-1])} if model.task.gives == "mask" else {}),
         "uncertain": ("BOOL", [-1]),
-        **({"tags": ("BYTES", [-1, -1])} if model.task.name == "multi-label" else {}),
+        **({"tags": ("BYTES", [-1, -1])} if model.task.gives == "tags" else {}),
     }
 
 

@@ -7,7 +7,7 @@ from fastapi import Depends, Header, Query, Request
 from fastapi.dependencies.models import Dependant
 
 from m2a.cli import STREAM_NAME
-from m2a.images.roi import parse_roi
+from m2a.media.roi import parse_roi
 from service.errors import Refusal
 from service.monitoring.logs import request_fields
 from service.notices import request_notices, warn_of_ignored
@@ -15,6 +15,7 @@ from service.runtime.engine import Engine
 from service.server import Server
 
 STREAM_HEADER = "X-M2A-Stream"
+LATEST_TIME = 1e11  # seconds; today in milliseconds is more
 SENT_BACK = ("/settings", "/family")  # clients read these, and write them back as they are
 
 
@@ -55,6 +56,20 @@ async def _overrides(
     return overrides | ({"roi": parse_roi(roi)} if roi else {})
 
 
+async def _times(
+    times: Annotated[
+        str | None, Query(description="when each frame was taken, in Unix seconds, as a,b,c")
+    ] = None,
+) -> list[float] | None:
+    try:
+        found = [float(each) for each in times.split(",")] if times else []
+    except ValueError:
+        found = [-1]
+    if not all(0 <= each < LATEST_TIME for each in found):
+        raise Refusal(400, "times must be Unix seconds, not milliseconds, with commas between them")
+    return found or None
+
+
 def names_a_stream(request: Request) -> bool:
     return "stream" in request.query_params or STREAM_HEADER in request.headers
 
@@ -77,5 +92,6 @@ def _query_names(dependant: Dependant) -> Iterator[str]:
 
 
 Overrides = Annotated[dict[str, Any], Depends(_overrides)]
+Times = Annotated[list[float] | None, Depends(_times)]
 Ready = Annotated[Engine, Depends(_ready_engine)]
 StreamName = Annotated[str, Depends(_stream_name)]

@@ -2,22 +2,21 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
 
-from m2a.answering import Answer
+from m2a.adapt.masks import Masker
 from m2a.guard.feedback import FeedbackReport, apply_feedback, read_truths
-from m2a.images import base64_png
-from m2a.review.questions import Reading
-from m2a.stream import masked_views
-from m2a.tasks import Framing
+from m2a.media import base64_png
+from m2a.models.vit import token_size
+from m2a.pipeline import Answer
+from m2a.tasks.results import Reading
 from service.errors import Refusal
 from service.footage.frames import Upload
 from service.monitoring.class_counts import reading_of
-from service.routes.parameters import Overrides, Ready, StreamName
+from service.routes.parameters import Overrides, Ready, StreamName, Times
 from service.routes.streams import require
 from service.routes.uploads import Admitted, admit, documented_body
 from service.runtime.engine import Engine
@@ -31,24 +30,13 @@ BRIEF_GUESSES = 10  # so few are written sooner than a thread could take them
 LABELS = {"type": "array", "items": {"type": "string"}}
 
 
-@dataclass(frozen=True)
-class Answered:
-    """An answer, with what it takes to read it."""
-
-    stream: str
-    adapt: bool
-    trial: bool
-    answer: Answer
-    framings: Sequence[Framing]
-    threshold: float | None
-
-
 @router.post("/predict", openapi_extra=documented_body(), response_model=Predictions)
 async def predict(
     request: Request,
     engine: Ready,
     stream: StreamName,
     overrides: Overrides,
+    times: Times,
     adapt: Annotated[bool, Query(description="false only predicts")] = True,
     top_k: Annotated[int, Query(ge=1, description="classes in each `top`")] = 1,
     crop: Annotated[bool, Query(description="false resizes whole, even if the model crops")] = True,
@@ -57,18 +45,21 @@ async def predict(
     ] = False,
 ) -> Response:
     """Answer from the weights as they are, then learn from the frames."""
-    async with admit(request, engine, stream) as admitted:
+    adapt = adapt and not trial
+    async with admit(request, engine, stream) as admitted:  # a place in the queue, or else 429
         uploads = await admitted.uploads()
-        answered = await answer_uploads(
-            admitted, uploads, overrides, adapt=adapt and not trial, crop=crop, trial=trial
+        answer = await answer_uploads(
+            admitted, uploads, overrides, times=times, adapt=adapt, crop=crop, trial=trial
         )
     # The JSON is written frame by frame, so that a long reply doesn't stall the event loop.
-    predictions = await read_answer(engine, answered, top_k, _as_json)
+    predictions, readings = await write_results(engine, stream, answer, top_k, _as_json)
+    if not trial:
+        engine.note_answers(stream, readings, adapt=adapt)
     head = Predictions(
         stream=stream,
-        model=engine.model.fingerprint,
-        step=answered.answer.step,
-        served_by=answered.answer.served_by,
+        model=answer.model.fingerprint,
+        step=answer.step,
+        served_by=answer.served_by,
         predictions=[],
     )
     content = head.model_dump_json().replace("[]", f"[{','.join(predictions)}]")
@@ -84,43 +75,42 @@ async def answer_uploads(
     uploads: list[Upload],
     overrides: Mapping[str, Any],
     *,
+    times: list[float] | None,
     adapt: bool,
     crop: bool = True,
     trial: bool = False,
-) -> Answered:
-    async def work() -> Answered:
-        slot = admitted.slot
-        frames = await admitted.decode(uploads, overrides, crop=crop, create=not trial)
-        answer = await admitted.engine.predict(
-            slot, frames, admitted.held, adapt=adapt, trial=trial
+) -> Answer:
+    """Decode them, and hand them to the engine, which answers and then goes on to learn."""
+
+    async def work() -> Answer:
+        frames, rules = await admitted.decode(
+            uploads, overrides, times=times, crop=crop, create=not trial
         )
-        return Answered(slot.stream, adapt, trial, answer, frames.framings, frames.threshold)
+        return await admitted.engine.predict(
+            admitted.slot, admitted.held, frames, rules, uploads, adapt=adapt, trial=trial
+        )
 
     return await admitted.unless_given_up(work())
 
 
-async def read_answer(
-    engine: Engine, answered: Answered, top_k: int, write: Callable[[dict[str, Any]], T]
-) -> list[T]:
+async def write_results(
+    engine: Engine, stream: str, answer: Answer, top_k: int, write: Callable[[dict[str, Any]], T]
+) -> tuple[list[T], list[Reading]]:
     """A mask has its frame's full size, so making one is shared out as decoding is."""
-    task, labels, framings = engine.model.task, engine.model.labels, answered.framings
+    task, rows = answer.model.task, range(len(answer.frames))
 
     def cost(row: int) -> int:
-        return task.reply_bytes_per_pixel * math.prod(framings[row].size)
+        return task.reply_bytes_per_pixel * math.prod(answer.frames.framings[row].size)
 
     def read(row: int) -> tuple[T, Reading]:
-        logits = answered.answer.logits[row]
-        fields = task.reply(task.answer(logits, labels, framings[row], top_k, answered.threshold))
-        return write(fields), reading_of(fields)
+        result = answer.result(row, top_k)
+        return write(task.reply(result)), reading_of(result)
 
-    if task.one_class_per_frame and len(framings) * top_k <= BRIEF_GUESSES:
-        results = list(map(read, range(len(framings))))
+    if task.one_class_per_frame and len(rows) * top_k <= BRIEF_GUESSES:
+        results = list(map(read, rows))
     else:
-        results = await engine.decoders.map(answered.stream, range(len(framings)), cost, read)
-    if not answered.trial:
-        readings = [reading for _, reading in results]
-        engine.note_answers(answered.stream, readings, adapt=answered.adapt)
-    return [written for written, _ in results]
+        results = await engine.decoders.map(stream, rows, cost, read)
+    return [written for written, _ in results], [reading for _, reading in results]
 
 
 @router.post("/feedback", openapi_extra=documented_body(raw=False, labels=LABELS))
@@ -136,11 +126,11 @@ async def feedback(
                 400, f"{len(uploads)} files need as many `labels` fields, not {len(labels)}"
             )
         truths = await asyncio.to_thread(read_truths, engine.model, labels)
-        frames = await admitted.unless_given_up(admitted.decode(uploads, overrides))
+        frames, _ = await admitted.unless_given_up(admitted.decode(uploads, overrides))
         async with engine.sessions.editing(stream, create=False) as session:
             require(session)
             engine.memory.check_batch(session.state, len(labels), adapt=False)
-            work = apply_feedback(engine.model, session.state, frames.pixels, truths)
+            work = apply_feedback(engine.model, session.state, frames, truths)
             scoring = engine.worker.do(work, Priority.ANSWER, stream, len(labels))
             state, report = await admitted.unless_given_up(scoring)
             await engine.sessions.install(session, state)
@@ -151,11 +141,14 @@ async def feedback(
 async def views(request: Request, engine: Ready, stream: StreamName, overrides: Overrides) -> Views:
     """The first image as the stream would mask it. The stream doesn't change."""
     async with admit(request, engine, stream) as admitted:
-        frames = await admitted.decode((await admitted.uploads())[:1], overrides)
+        frames, _ = await admitted.decode((await admitted.uploads())[:1], overrides)
         async with engine.sessions.locked(stream) as session:
             state = session.state
 
         def draw() -> list[str]:
-            return list(map(base64_png, masked_views(engine.model, state, frames.pixels[0])))
+            wanted, side = engine.model.preprocessing, token_size(engine.model.backend.network)
+            masker = Masker(state.stages.tune(state.settings), state.random(), side)
+            views = masker.views(wanted.normalise(state.equaliser.apply(frames.pixels)))
+            return [base64_png(wanted.picture(view[0])) for view in views]
 
         return Views(views=await engine.decoders.run(stream, 0, draw))

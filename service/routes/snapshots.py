@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from m2a.cli import STREAM_NAME
-from m2a.snapshot import read_snapshot, snapshot_file
+from m2a.state.snapshot import read_snapshot, snapshot_file
 from m2a.state.stream import with_weights_of
 from service.config import MB
 from service.errors import Refusal

@@ -1,23 +1,22 @@
 """Routes that show and change one stream."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Response
 
-from m2a import methods
 from m2a.review.classes import accuracy_of
 from m2a.review.questions import question_for
 from m2a.settings import Settings
-from m2a.state.baseline import with_baseline, with_earlier_baseline
 from m2a.state.stream import (
     State,
     initial_state,
     with_settings,
 )
+from m2a.watch.baseline import with_baseline, with_earlier_baseline
 from service.errors import Refusal
 from service.footage.pictures import picture_cost
 from service.notices import warn
@@ -72,7 +71,7 @@ async def live_frame(engine: Ready, stream: StreamName, response: Response) -> L
     cost = await engine.decoders.run(
         stream, 0, partial(picture_cost, last.upload, None, max_pixels)
     )
-    return await engine.decoders.run(stream, cost, partial(last.render, engine.model, max_pixels))
+    return await engine.decoders.run(stream, cost, partial(last.render, max_pixels))
 
 
 @router.get("/settings")
@@ -86,6 +85,12 @@ async def get_settings(engine: Ready, stream: StreamName) -> Settings:
 async def change_settings(change: SettingsChange, engine: Ready, stream: StreamName) -> Settings:
     """A new `method`, `layers` or `optimizer` starts from the source weights."""
     return await change_stream(engine, stream, change.model_dump(exclude_unset=True))
+
+
+@router.delete("/settings/{name}", response_model=ChangedSettings)
+async def unset_setting(name: str, engine: Ready, stream: StreamName) -> Settings:
+    """The setting follows its default again, in later releases too."""
+    return await change_stream(engine, stream, {}, unset=[name], create=False)
 
 
 @router.get("/family")
@@ -147,6 +152,7 @@ def describe(engine: Engine, session: Session) -> StreamState:
         **vars(session.current.summary().at_present(at, changed_at)),
         stream=session.name,
         settings=session.state.settings,
+        choices=sorted(session.state.settings.choices),
         last_frame=datetime.fromtimestamp(at, UTC) if at else None,
         accuracy=accuracy,
         review=ReviewState(sampling, f"{stopped} {uncounted}".strip()),
@@ -162,18 +168,20 @@ def require(session: Session) -> None:
 
 
 async def change_stream(
-    engine: Engine, stream: str, changes: dict[str, Any], *, create: bool = True
+    engine: Engine,
+    stream: str,
+    changes: dict[str, Any],
+    *,
+    unset: Sequence[str] = (),
+    create: bool = True,
 ) -> Settings:
     async with engine.sessions.editing(stream, create=create) as session:
         if not create:
             require(session)
-        # A whole model's state is large, so it is allowed before it is made.
-        await engine.sessions.allow(
-            session, methods.change_settings(session.state.settings, changes)
-        )
-        change = partial(with_settings, engine.model, session.state, changes)
-        state = await _make(engine, session, change)
-        await engine.sessions.install(session, state)
+        settings = session.state.settings.unset(unset, engine.model).changed(changes, engine.model)
+        await engine.sessions.allow(session, settings)  # before a whole model's state is made
+        change = partial(with_settings, engine.model, session.state, settings)
+        await engine.sessions.install(session, await _make(engine, session, change))
         if changes.get("review_frames") == 0 and session.review.labelled:
             warn("labelled frames stay; DELETE /review removes them")
         return session.state.settings

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
-from m2a.images.roi import parse_roi
+from m2a.media.roi import parse_roi
 from service.config import MB
 from service.errors import Refusal
 from service.footage.frames import Upload

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -14,13 +15,13 @@ from python_multipart.exceptions import FormParserError
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from torch import Tensor
 
-from m2a.answering import seen_frame, threshold_of
-from m2a.images import decoding_bytes, read_image
-from m2a.tasks import Framing
+from m2a.frames import Frames
+from m2a.media import decoding_bytes, read_image
+from m2a.models.preprocessing import Seen
+from m2a.tasks.results import Reporting
 from service.errors import Refusal
-from service.footage.frames import Frames, Upload
+from service.footage.frames import Upload
 from service.notices import warn_of_ignored
 from service.runtime.admission import Slot
 from service.runtime.engine import Engine
@@ -117,16 +118,20 @@ class Admitted:
         uploads: list[Upload],
         overrides: Mapping[str, Any],
         *,
+        times: list[float] | None = None,
         crop: bool = True,
         create: bool = False,
-    ) -> Frames:
+    ) -> tuple[Frames, Reporting]:
         """As the stream's settings say, or this request's `overrides` of them.
 
-        It empties the list. Only what an operator may look at then still counts in the queue.
+        The list keeps only what an operator may look at, and only that still counts in the queue.
         """
         options, model, stream = self.engine.options, self.engine.model, self.slot.stream
         if len(uploads) > options.max_files:
             raise Refusal(413, f"a request takes at most {options.max_files} images; send fewer")
+        if times and len(times) != len(uploads):
+            raise Refusal(400, f"{len(uploads)} images need as many `times`, not {len(times)}")
+        times = times or [time.time()] * len(uploads)
         self.slot.hold(frames=len(uploads))
         settings = await self.engine.sessions.settings(stream, self.held, create=create)
         settings = replace(settings, **overrides) if overrides else settings
@@ -139,22 +144,20 @@ class Admitted:
         def cost(row: int) -> int:
             return decoding_bytes(uploads[row].content, uploads[row].name, **reading)
 
-        def decode(row: int) -> tuple[Tensor, Framing]:
+        def decode(row: int) -> Seen:
             image = read_image(uploads[row].content, uploads[row].name, **reading)
-            return seen_frame(model, image, settings.roi, crop=crop)
+            return model.preprocessing.see(image, settings.roi, crop=crop)
 
         with self.engine.metrics.stage("decode"):
             decoders = self.engine.decoders
             seen = await decoders.map(stream, range(len(uploads)), cost, decode)
-            separate, framings = zip(*seen, strict=True)
-            stack = partial(model.preprocessing.stack, separate)
+            stack = partial(model.preprocessing.batch, seen, times)
             # One frame isn't worth a change of thread.
-            pixels, aspects = stack() if len(seen) == 1 else await decoders.run(stream, 0, stack)
+            frames = stack() if len(seen) == 1 else await decoders.run(stream, 0, stack)
         shown = len(uploads) if settings.review_frames else bool(options.live_view_mb)
-        kept = uploads[-shown:] if create and shown else []
-        uploads.clear()
-        self.slot.hold(bytes=min(self.slot.bytes, sum(upload.bytes_held for upload in kept)))
-        return Frames(pixels, aspects, framings, threshold_of(model, settings), settings.roi, kept)
+        del uploads[: len(uploads) - create * shown]
+        self.slot.hold(bytes=min(self.slot.bytes, sum(upload.bytes_held for upload in uploads)))
+        return frames, settings.reporting(model)
 
     async def unless_given_up(self, work: Awaitable[T]) -> T:
         """The work is dropped if its client leaves, or a draining server runs out of time.

@@ -7,14 +7,15 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
-from m2a import answering, pipeline
-from m2a.answering import Answer
-from m2a.learning import is_due
+from m2a import pipeline
+from m2a.frames import Frames
 from m2a.models.model import Model
-from m2a.review.questions import Reading
+from m2a.models.passes import on_one_thread
+from m2a.pipeline import Answer
 from m2a.state.stream import State, merge_learning
+from m2a.tasks.results import Reading, Reporting
 from service.config import MB, Options
-from service.footage.frames import Frames
+from service.footage.frames import Upload
 from service.footage.sampler import Sampler
 from service.monitoring.class_counts import ClassCounts
 from service.monitoring.logs import log
@@ -49,7 +50,7 @@ class Engine:
         self.host = Host(self.worker, memory.frame_bytes, cores)
         self.persistence = Persistence(store, self.model, options, metrics)
         self.sessions = Sessions(self.persistence, options)
-        self.snapshots = Snapshots(store)
+        self.snapshots = Snapshots(store, self.model)
         self.sampler = Sampler(self.sessions, self.worker, self.decoders)
         self.class_counts = ClassCounts.of(self.model, options)
         self.large_restore = asyncio.Lock()
@@ -58,37 +59,44 @@ class Engine:
         self._start(maintain(self.sessions))
 
     async def predict(
-        self, slot: Slot, frames: Frames, held: AsyncExitStack, *, adapt: bool, trial: bool = False
+        self,
+        slot: Slot,
+        held: AsyncExitStack,
+        frames: Frames,
+        rules: Reporting,
+        uploads: list[Upload],
+        *,
+        adapt: bool,
+        trial: bool = False,
     ) -> Answer:
         """Answer now. Learning follows, and takes over the request's slot, which `held` has.
 
         A trial leaves no trace, and makes no stream.
         """
-        count = len(frames.pixels)
+        count = len(frames)
         with self.metrics.stage("wait"):
             locking = self.sessions.locked(slot.stream, create=not trial)
             session = await held.enter_async_context(locking)
         self.memory.check_batch(session.state, count, adapt=adapt)
         await self.sessions.allow(session, session.state.settings)
         account = session.name if session.exists or count > self.model.pass_rows else NEW_STREAMS
-        start = pipeline.process if adapt else answering.predict
-        running: Any = start(self.model, session.state, frames.pixels, frames.aspects)
+        answering = pipeline.answer(self.model, session.state, frames, rules, adapt=adapt)
         with self.metrics.stage("answer"):
-            answer: Answer = await self.host.run(running, Priority.ANSWER, account, count)
+            answer, state = await self.host.run(answering, Priority.ANSWER, account, count)
         self.metrics.frames.labels(answer.served_by).inc(count)
         if trial:
             return answer
         if session.is_from_camera(adapt):
             session.last_frame_at = time.time()
-        show = partial(self._show, session, slot, frames, answer)
+        show = partial(self._show, session, slot, uploads, answer, state)
         if adapt:
-            self._start(self._learn(session, running, show, held.pop_all(), account, count))
+            self._start(self._learn(session, state, show, held.pop_all(), account))
             return answer
         if not session.exists or time.time() - session.saved_at > MARK_USE_SECONDS:
             await self.sessions.install(session, session.state)
         self.sessions.stored[session.name] = time.time()
         if session.is_from_camera(adapt):
-            await show(session.state)
+            await show()
         return answer
 
     def note_answers(self, stream: str, readings: Sequence[Reading], *, adapt: bool) -> None:
@@ -113,31 +121,29 @@ class Engine:
         return [name for name, session in self.sessions.in_memory.items() if session.at_risk]
 
     async def _show(
-        self, session: Session, slot: Slot, frames: Frames, answer: Answer, state: State
+        self, session: Session, slot: Slot, uploads: list[Upload], answer: Answer, state: State
     ) -> None:
         """Keep what an operator may look at, and let go of the uploads."""
-        self.sessions.live.note(session.name, frames, answer, state.stages)
-        await self.sampler.offer(session, state, frames, answer)
-        frames.uploads.clear()
+        self.sessions.live.note(session.name, uploads, answer, state)
+        await self.sampler.offer(session, state, uploads, answer)
+        uploads.clear()
         slot.hold(bytes=0)
 
     async def _learn(
         self,
         session: Session,
-        running: pipeline.Process,
-        show: Callable[[State], Awaitable[None]],
+        state: State,
+        show: Callable[[], Awaitable[None]],
         held: AsyncExitStack,
         account: str,
-        frames: int,
     ) -> None:
         """A step that is stopped leaves its frames pending."""
         async with held:
-            frames += len(session.state.pending)
-            state: State = await self.host.run(running, Priority.LEARN, account, frames)
-            await show(state)
+            await show()
             in_spare_time = state.settings.budget == "auto"
-            if is_due(state) and not in_spare_time and self._may_learn(session):
-                learning = self.host.run(running, Priority.LEARN, account, len(state.pending))
+            if state.is_due and not in_spare_time and self._may_learn(session):
+                work = pipeline.learn(self.model, state)
+                learning = self.host.run(work, Priority.LEARN, account, len(state.pending))
                 session.learning = step = asyncio.create_task(learning)
                 with self.metrics.stage("learn"):
                     await asyncio.wait([step])
@@ -150,8 +156,8 @@ class Engine:
     async def _learn_in_spare_time(self, session: Session) -> None:
         """The stream goes on answering meanwhile, and keeps only its newest frames."""
         try:
-            while is_due(before := session.state):
-                work = pipeline.learn_pending(self.model, before)
+            while (before := session.state).is_due:
+                work = on_one_thread(pipeline.learn(self.model, before))
                 learned = await self.worker.do(work, Priority.SPARE, session.name)
                 async with session.lock:
                     merged = merge_learning(before, learned, session.state)

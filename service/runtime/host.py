@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
-from m2a.runtime.passes import resume
+from m2a.models.passes import HostWork, resume
 from service.runtime.scheduler import Priority
 from service.runtime.worker import Worker
 
 # On so few bytes of frames and logits, the work is mostly Python's, which no thread would speed up.
 BRIEF_BYTES = 40_000
 
-Running = Generator[Any, Any, Any]
+T = TypeVar("T")
 
 
 class Host:
@@ -20,15 +20,16 @@ class Host:
         self.worker, self.frame_bytes = worker, frame_bytes
         self._threads = ThreadPoolExecutor(cores, "host")  # more would only contend for the GIL
 
-    async def run(self, work: Running, priority: Priority, account: str, frames: int) -> Any:
-        """Run `HostWork` up to its next pause or its end, and hand its pieces to the worker."""
+    async def run(self, work: HostWork[T], priority: Priority, account: str, frames: int) -> T:
+        """The work's result. Its pieces that need the device go to the worker."""
         request = await self._resume(work, None, frames)
         while isinstance(request, Generator):
             result = await self.worker.do(request, priority, account, frames)
             request = await self._resume(work, result, frames)
-        return request
+        done: T = request
+        return done
 
-    async def _resume(self, work: Running, result: Any, frames: int) -> Any:
+    async def _resume(self, work: HostWork[Any], result: Any, frames: int) -> Any:
         if frames * self.frame_bytes <= BRIEF_BYTES:
             return resume(work, result)
         if frames > self.worker.model.pass_rows:  # no camera's frame should wait behind these

@@ -8,14 +8,12 @@ import torch
 from torch import Tensor
 
 from m2a import budget
-from m2a.images.limits import most_decoding_bytes
-from m2a.methods import METHODS, refused_methods
-from m2a.models.linear import copied_bytes
+from m2a.adapt import baselines, refused_methods
+from m2a.media.limits import most_decoding_bytes
+from m2a.models.backends.base import Pass
 from m2a.models.model import Model
-from m2a.runtime.passes import Pass
-from m2a.runtime.runner import run
-from m2a.snapshot import LONGEST_HEADER
 from m2a.state.pending import MOST_PENDING
+from m2a.state.snapshot import LONGEST_HEADER
 from m2a.state.stream import State
 from service.config import MB, Options
 from service.errors import Refusal
@@ -28,8 +26,7 @@ PROGRAM_BYTES = 1024 * MB  # Python, torch and the other libraries
 BODIES_AT_ONCE = 4  # of the largest size
 FRAME_COPIES = 8  # in bytes for each of a queued frame's: its own copies, and one as floats
 MOST_VIEWS = 8
-WHOLE_MODEL_COPIES = 4  # in such a stream: its weights, its teacher, and Adam's two moments
-STATES_AT_ONCE = 5  # of such a stream: its own, a step's, and three while it is being saved
+STATES_AT_ONCE = 5  # of a stream that trains all weights: its own, a step's, and a save's three
 SCRATCH = 1.5  # gradients and temporary values come on top of the activations that are kept
 
 
@@ -54,12 +51,7 @@ class Memory:
 
     @cached_property
     def whole_state_bytes(self) -> int:
-        """Of a stream that trains all weights, and the most that such a method adds to them."""
-        model, refused = self.model, refused_methods(self.model)
-        methods = [m for name, m in METHODS.items() if m.trains_whole_model and name not in refused]
-        added = (sum(map(torch.numel, m.added_parameters(model).values())) for m in methods)
-        values = sum(map(torch.numel, model.network.parameters())) + max(added, default=0)
-        return 4 * WHOLE_MODEL_COPIES * values
+        return baselines.whole_state_bytes(self.model, refused_methods(self.model))
 
     @property
     def snapshot_bytes(self) -> int:
@@ -103,9 +95,8 @@ class Memory:
         frames = max(options.queue_frames, options.max_files) + RESERVE * options.queue_frames
         largest_image = most_decoding_bytes(options.max_pixels, int(options.max_request_mb * MB))
         next_passes = 2 * STEPS_AT_ONCE * max(model.pass_rows, MOST_VIEWS) * 4 * self.frame_bytes
-        weights = sum(tensor.nbytes for tensor in model.network.state_dict().values())
         uses = {
-            "program": PROGRAM_BYTES + weights + copied_bytes(model.network),
+            "program": PROGRAM_BYTES + model.backend.weight_bytes,
             "bodies": (1 + RESERVE) * self.body_bytes,
             "decoding": decoders * SMALL_JOB_BYTES
             + max(options.decode_memory_mb * MB, largest_image),
@@ -120,6 +111,8 @@ class Memory:
 
 def _activation_bytes(model: Model) -> int:
     """What autograd keeps of one frame's way through the model."""
+    if not model.learns:
+        return 0
     kept: dict[int, int] = {}
 
     def note(tensor: Tensor) -> Tensor:
@@ -127,7 +120,8 @@ def _activation_bytes(model: Model) -> int:
         return tensor
 
     blank = torch.zeros(1, 3, *model.preprocessing.size, dtype=torch.uint8)
+    job = Pass([model.backend.normalise(blank)], model.source, lambda logits: logits[0].sum())
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        run(model, [Pass([model.normalise(blank)], model.source, lambda logits: logits[0].sum())])
-    weights = {t.untyped_storage().data_ptr() for t in model.network.state_dict().values()}
+        model.backend.run([job])
+    weights = {t.untyped_storage().data_ptr() for t in model.backend.network.state_dict().values()}
     return sum(size for address, size in kept.items() if address not in weights)

@@ -14,8 +14,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from m2a.models.backends.base import Outcome, Pass
 from m2a.models.parameters import OTHER_WEIGHTS
-from m2a.runtime.passes import Outcome, Pass, Work, usual_size
+from m2a.models.passes import Work, usual_size
 
 # In seconds of the worker's time.
 HEAD_START = 3.0  # the most that an account without debt has over the busy ones

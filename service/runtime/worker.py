@@ -8,16 +8,18 @@ import asyncio
 import math
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from functools import partial
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
 
 from m2a.models.model import Model
-from m2a.runtime.passes import Work
-from m2a.runtime.runner import Preemptible, run
+from m2a.models.passes import Work
 from service.runtime.scheduler import INFERENCE_SHARE, FairQueue, Job, Priority, Turn
 from service.threads import compute_on, computing_threads
 
@@ -26,12 +28,27 @@ T = TypeVar("T")
 PAUSE_EVERY_SECONDS = 0.003
 LEAST_HALVED_JOBS = 8
 USUAL_STEP_ROWS = 12  # three views of the four frames that a stream gathers by default
+NORMS = (F.layer_norm, F.group_norm, F.batch_norm)
 
 
 def nested_rooms(model: Model) -> tuple[float, float]:
     """The rows that may run inside a paused turn, and inside that: a step's, and an answer's."""
     rows = max(model.pass_rows, USUAL_STEP_ROWS)
     return rows, INFERENCE_SHARE * rows
+
+
+class Preemptible(TorchFunctionMode):
+    """Inside it, `give_way` is called before each operation, and at each norm's gradient."""
+
+    def __init__(self, give_way: Callable[[], None]) -> None:
+        super().__init__()
+        self.give_way = give_way
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.give_way()
+        if func in NORMS and args[0].requires_grad:
+            args[0].register_hook(lambda gradient: self.give_way())
+        return func(*args, **kwargs or {})
 
 
 class Worker:
@@ -46,7 +63,7 @@ class Worker:
         others = torch.get_num_threads()
         # An operation waits for its slowest thread, and under load one of them is often displaced
         # by a request's. Two halves of a pass don't wait for each other until their end.
-        halves = model.device.type == "cpu" and model.merges_streams and threads > 1
+        halves = model.device.type == "cpu" and model.backend.merges_streams and threads > 1
         self._halves = computing_threads(2, math.ceil(threads / 2), "half") if halves else None
         self._thread = threading.Thread(None, self._serve, "worker", [threads], daemon=True)
         self._started = threading.Event()
@@ -98,7 +115,7 @@ class Worker:
     def _execute(self, jobs: list[Job]) -> None:
         try:
             passes = [job.next_pass for job in jobs if job.next_pass]
-            outcomes = run(self.model, passes) if passes else []
+            outcomes = self.model.backend.run(passes) if passes else []
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].finish(error=error)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from m2a.models.model import Model
 from m2a.state.stream import State
-from m2a.stats import Stats, state_bytes, stream_stats
+from m2a.watch.stats import Stats, state_bytes, stream_stats
 from service.status import Summary, summarise
 
 

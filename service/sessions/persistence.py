@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from m2a.methods import change_settings, refused_methods
+from m2a.adapt import refused_methods
 from m2a.models.model import Model
 from m2a.settings import Settings
 from m2a.state.stream import State, initial_state
@@ -222,7 +222,7 @@ class Persistence:
         """They may be from an earlier model, whose method this one can't take."""
         if reason := refused_methods(self.model).get(settings.method):
             log.warning("a stream goes on with m2a", extra={"reason": reason})
-            return change_settings(settings, {"method": "m2a"}, self.model)
+            return settings.changed({"method": "m2a"}, self.model)
         return settings
 
     def _with_stats(self, state: State | None, settings: Settings) -> Current:

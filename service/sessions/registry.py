@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import torch
 
-from m2a.methods import METHODS
+from m2a.adapt import METHODS
 from m2a.settings import Settings
 from m2a.state.stream import State
 from service.config import MB, Options
@@ -190,14 +190,11 @@ class Sessions:
 
     def _stored_whole_models(self) -> set[str]:
         """Only a save that is larger than the model can be one, so few headers are read."""
-        saves, least = (
-            self.persistence.saves,
-            sum(p.numel() for p in self.model.network.parameters()),
-        )
+        saves, least = self.persistence.saves, self.model.backend.weight_bytes
         return {
             name
             for name, listing in saves.of_all().items()
-            if any(item.size > 4 * least for item in listing.live)
+            if any(item.size > least for item in listing.live)
             and (settings := saves.peek(listing).settings)
             and METHODS[settings.method].trains_whole_model
         }

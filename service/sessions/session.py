@@ -13,7 +13,7 @@ from m2a.review.classes import accuracy_of
 from m2a.review.questions import question_for
 from m2a.review.sample import ReviewFrame, Sample
 from m2a.state.stream import State
-from m2a.stats import Stats
+from m2a.watch.stats import Stats
 from service.schemas import Moment
 from service.sessions.current import Current
 from service.storage.reviews import NO_REVIEW, Footage, Found

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
-from m2a.snapshot import Metadata
+from m2a.state.snapshot import Metadata
 from service.schemas import Moment
 from service.status import Summary
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from m2a.errors import NewerSnapshotError, SettingsError, SnapshotError, UncalibratedError
 from m2a.models.model import Model
 from m2a.settings import Settings
-from m2a.snapshot import (
+from m2a.state.snapshot import (
     Metadata,
     read_metadata,
     read_settings,
@@ -68,7 +68,7 @@ class Saves:
                 raise StoreError(f"{item.key} vanished while it was being loaded")
             try:
                 state = read_snapshot(self.model, data) if self._is_own(item) else None
-                settings = state.settings if state else read_settings(data)
+                settings = state.settings if state else read_settings(self.model, data)
                 return self._loaded(listing, item, read_metadata(data), settings, state)
             except (NewerSnapshotError, UncalibratedError) as error:  # the save is intact
                 raise StoreError(f"{item.key}: {error}") from error
@@ -83,7 +83,7 @@ class Saves:
         for item in listing.live:
             with suppress(SnapshotError):
                 metadata = self._metadata(item.key)
-                return self._loaded(listing, item, metadata, settings_in(metadata))
+                return self._loaded(listing, item, metadata, settings_in(metadata, self.model))
         return Loaded(listing.own.latest)
 
     def newest_state(self, listing: Listing) -> State | None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from m2a.errors import SnapshotError
-from m2a.snapshot import read_metadata, settings_in
+from m2a.models.model import Model
+from m2a.state.snapshot import read_metadata, settings_in
 from service.errors import Refusal
 from service.schemas import SnapshotInfo
 from service.storage.base import Content, Store
@@ -22,6 +23,7 @@ ID = re.compile(
 @dataclass(frozen=True)
 class Snapshots:
     store: Store
+    model: Model
     # Files never change, so each one's header is read once.
     _described: dict[str, SnapshotInfo] = field(default_factory=dict)
 
@@ -60,7 +62,7 @@ class Snapshots:
         with suppress(SnapshotError):
             metadata = read_metadata(header)
             info.model = metadata.get("fingerprint")
-            info.settings = settings_in(metadata)
+            info.settings = settings_in(metadata, self.model)
         self._described[info.id] = info
         return info
 

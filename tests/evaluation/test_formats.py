@@ -39,7 +39,7 @@ def replay(server, data, out, *flags):
 
 def finetune(data, model, out, *flags):
     options = ["--model", model, "--out", out, "--head-only", "--precision", "fp32", *flags]
-    command("m2a.finetune.command", data, *options)
+    command("m2a.train.command", data, *options)
     return json.loads((out / "config.json").read_text())
 
 

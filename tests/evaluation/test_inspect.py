@@ -12,8 +12,8 @@ from evaluation.inspect import answers, masking
 from evaluation.inspect.masking import RINGS, radial, removed_energy, spectrum
 from evaluation.inspect.subject import Subject
 from m2a import Settings, Stream, load_model
-from m2a.images import encode_png
-from m2a.masks import Masker
+from m2a.adapt.masks import Masker
+from m2a.media import encode_png
 from tests.support.models import tiny_checkpoint
 from tests.support.processes import forked
 from tests.support.scenes import scene, scenes, write_class_folders, write_masked_frames
@@ -96,7 +96,7 @@ def test_the_feature_plot_gives_each_models_error_and_each_class_its_points(subj
 def test_an_activation_map_is_grad_cam_on_the_last_blocks_input(subject):
     network, frame, seen = tiny_checkpoint("vit").network, subject.frames("shade", [3]), []
     network.blocks[-1].norm1.register_forward_hook(lambda *call: seen.append(call[-1]))
-    (slopes,) = torch.autograd.grad(network(subject.model.normalise(frame)).max(), seen)
+    (slopes,) = torch.autograd.grad(network(subject.model.backend.normalise(frame)).max(), seen)
     heat = (seen[0][0, 1:] @ slopes[0, 1:].mean(0)).relu().view(1, 1, 4, 4)
     heat = torch.nn.functional.interpolate(heat, (32, 32), mode="bilinear")[0, 0]
     assert heat.max() > 0

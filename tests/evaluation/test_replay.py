@@ -13,9 +13,9 @@ from evaluation.benchmarks.base import Domain, Selection
 from evaluation.corruptions import CORRUPTIONS, corrupt
 from evaluation.protocols import PROTOCOLS
 from m2a import Stream, load_model
+from m2a.adapt import METHODS
 from m2a.data.samples import CARLA_CLASSES
 from m2a.errors import DataError
-from m2a.methods import METHODS
 from tests.support.processes import forked, free_port, python
 from tests.support.scenes import murky_scenes, scene, write_class_folders, write_masked_frames
 

@@ -11,9 +11,8 @@ from evaluation.speed.load import full_hd_jpegs
 from evaluation.speed.plain import Plain
 from evaluation.speed.subject import Subject
 from m2a import Stream
+from m2a.adapt.masks import Masker
 from m2a.errors import DataError
-from m2a.learning import random_generator
-from m2a.masks import Masker
 from tests.support.processes import python
 from tests.support.scenes import scene
 
@@ -22,7 +21,7 @@ def test_the_plain_loop_takes_the_same_steps_as_ours(tiny, vit):
     plain, stream = Plain(Subject(str(tiny["vit"]), False, "cpu", "fp32")), Stream(vit, guard=False)
     for step in range(3):
         images = [scene(10 * step + n) for n in range(10)]
-        plain.masker = Masker(stream.state.settings, random_generator(stream.state))
+        plain.masker = Masker(stream.state.settings, stream.state.random())
         plain.step(torch.stack([vit.preprocessing.frame(image) for image in images]))
         stream.predict(images)
     assert torch.allclose(

@@ -9,9 +9,8 @@ import torch.nn.functional as F
 from torch.func import functional_call
 
 from m2a import Stream, load_model
+from m2a.adapt.baselines import dpcore, paid, spa
 from m2a.errors import SettingsError
-from m2a.learning import random_generator
-from m2a.methods.baselines import dpcore, paid, spa
 from tests.support.baselines import (
     BATCH,
     close,
@@ -43,7 +42,10 @@ def prompted(network, images, prompt):
 
 
 def learned_prompt(model, network, start, steps):
-    prompt, images = start.clone().requires_grad_(), model.normalise(frames_of(model, MURKY))
+    prompt, images = (
+        start.clone().requires_grad_(),
+        model.backend.normalise(frames_of(model, MURKY)),
+    )
     optimizer = torch.optim.AdamW([prompt], lr=0.1, weight_decay=0.01)
     for _ in range(steps):
         optimizer.zero_grad()
@@ -54,7 +56,7 @@ def learned_prompt(model, network, start, steps):
 
 def test_dpcore_learns_a_prompt_for_a_new_domain_and_answers_with_it(model, network):
     stream = published(model, "dpcore", dpcore_new_steps=3)
-    images = model.normalise(frames_of(model, MURKY))
+    images = model.backend.normalise(frames_of(model, MURKY))
     assert close(confidences(stream, MURKY), network(images).softmax(1).amax(1).cpu())
     stream.predict(MURKY)
     tensors, plain = stream.state.tensors, network.forward_features(images)[:, 0]
@@ -111,7 +113,7 @@ def test_paid_aligns_features_by_reflecting_and_rescaling_rows(model, network, f
                     parts[place] = parts[place] - 2 * torch.outer(parts[place] @ u, u) / u.dot(u)
             changed[path] = groups[f"{name}_lengths"][block][:, None] * torch.cat(parts)
     network.head = torch.nn.Identity()
-    features = functional_call(network, changed, model.normalise(frames_of(model, batch)))
+    features = functional_call(network, changed, model.backend.normalise(frames_of(model, batch)))
     give(stream, weights=weights)
     stream.predict(batch)
     assert mirrors.shape == (1, 14, 128)
@@ -133,14 +135,14 @@ def test_spa_teaches_its_less_confident_views_and_moves_the_noise_uphill(model, 
     stream, frames = published(model, "spa"), frames_of(model)
     weights, (predictor, levels) = shaken_groups(stream, "predictor", "noise", by=0.02)
     give(stream, weights=weights)
-    random, pixels = random_generator(stream.state), frames / 127.5 - 1
+    random, pixels = stream.state.random(), frames / 127.5 - 1
     dull = spa.without_low_frequencies(pixels, 0.2, random).to(model.device)
     noise = torch.randn(3, 32, 32, generator=random).to(model.device)
     share = levels.square().repeat_interleave(8, 0).repeat_interleave(8, 1)
     noisy = ((1 - share) * pixels.to(model.device) + share * noise).clamp(-1, 1)
-    target, loss = network(model.normalise(frames)).softmax(1).detach(), 0
+    target, loss = network(model.backend.normalise(frames)).softmax(1).detach(), 0
     for view in (dull, noisy):
-        features = network.forward_features(model.normalise(127.5 * (view + 1)))[:, 0]
+        features = network.forward_features(model.backend.normalise(127.5 * (view + 1)))[:, 0]
         guess = network.head(features @ predictor.T).log_softmax(1)
         chosen = target.amax(1) > guess.exp().amax(1)
         assert 0 < chosen.sum() < 16
@@ -169,8 +171,8 @@ def test_calibrate_records_the_features_and_a_save_outlasts_their_loss(tiny, tmp
     done = forked("m2a", "calibrate", clean, "--model", folder, "--overwrite")
     assert done.returncode == 0, done.stderr
     model, file = load_model(folder, device="cpu", precision="fp32"), folder / "calibration.json"
-    images = model.normalise(frames_of(model, sorted(clean.glob("*/*"))))
-    features = model.forward(images, model.source)[0].features
+    images = model.backend.normalise(frames_of(model, sorted(clean.glob("*/*"))))
+    features = model.backend.forward(images, model.source)[0].features
     assert json.loads(file.read_text())["features"]["std"] == pytest.approx(
         features.std(0).tolist(), abs=0.02
     )

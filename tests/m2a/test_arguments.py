@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from m2a import M2AError, Stream
-from m2a.images import encode_png, read_image
+from m2a.media import encode_png, read_image
 from tests.support.scenes import scene, scenes
 
 

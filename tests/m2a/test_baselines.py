@@ -9,15 +9,15 @@ import torch
 from torch import nn
 from torch.distributions import Categorical
 
-from m2a import Settings, Stream, load_model, optimizers
+from m2a import Settings, Stream, load_model
+from m2a.adapt import METHODS, optimizers, refused_methods
+from m2a.adapt.baselines import deyo, rdumb, roid, rotta
 from m2a.errors import SettingsError
-from m2a.methods import METHODS, refused_methods
-from m2a.methods.baselines import deyo, rdumb, roid, rotta
 from m2a.models.model import Model
-from m2a.snapshot import read_snapshot, write_snapshot
+from m2a.state.snapshot import read_snapshot, write_snapshot
 from m2a.state.stream import with_weights_of
 from m2a.stored import tensor_bytes
-from m2a.tasks.classification import CLASSIFICATION
+from m2a.tasks import TASKS
 from service.config import Options
 from service.runtime.memory import Memory
 from tests.support.baselines import (
@@ -39,7 +39,7 @@ QUICK = {"dpcore_new_steps": 3, "petal_augmentations": 2}
 
 @pytest.fixture
 def images(model):
-    return model.normalise(frames_of(model))
+    return model.backend.normalise(frames_of(model))
 
 
 def entropies(logits):
@@ -179,7 +179,7 @@ def test_deyo_weighs_sure_frames_whose_answer_falls_with_their_shapes():
     broken = torch.tensor([[0.45, 0.55], [0.8, 0.2], [0.1, 0.9]]).log()
     # exp(0.4 ln 2 − 0.19852) + exp(0.5)
     assert deyo.frame_weights(
-        CLASSIFICATION, answers, broken, Settings()
+        TASKS["classification"], answers, broken, Settings()
     ).tolist() == pytest.approx([2.73065, 0, 0], abs=1e-4)
     tiles = torch.arange(16).view(1, 1, 4, 4)
     assert torch.equal(deyo.shuffle_tiles(tiles, torch.arange(16).flip(0)[None]), 15 - tiles)
@@ -304,7 +304,7 @@ def test_a_restored_baseline_goes_on_as_it_would_have(model, method, guard, tmp_
         model = request.getfixturevalue("load")(
             request.getfixturevalue("clip_folder"), labels=NAMES
         )
-    frozen = {name: tensor.clone() for name, tensor in model.network.state_dict().items()}
+    frozen = {name: tensor.clone() for name, tensor in model.backend.network.state_dict().items()}
     first, second = Stream(model, method=method, guard=guard, **QUICK), Stream(model)
     first.predict(scenes(60))
     first.save(tmp_path / "snapshot")
@@ -312,7 +312,7 @@ def test_a_restored_baseline_goes_on_as_it_would_have(model, method, guard, tmp_
     assert first.predict(scenes(32, 60)) == second.predict(scenes(32, 60))
     assert first.stats == second.stats
     assert first.stats.rejected_updates == 0
-    torch.testing.assert_close(model.network.state_dict(), frozen, rtol=0, atol=0)
+    torch.testing.assert_close(model.backend.network.state_dict(), frozen, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("kind", ["resnet", "segmenter"])
@@ -357,5 +357,5 @@ def test_a_whole_models_step_is_the_same_in_chunks(vit, monkeypatch, optimizer):
         return stream.state.tensors
 
     whole = learned()
-    monkeypatch.setattr("m2a.chunks.CHUNK", 1000)
+    monkeypatch.setattr("m2a.adapt.chunks.CHUNK", 1000)
     torch.testing.assert_close(learned(), whole)

@@ -10,13 +10,13 @@ import pytest
 from faster_coco_eval import COCO, COCOeval_faster
 from PIL import ExifTags, Image
 
-from m2a import calibrate
 from m2a.data.box_scores import BoxTally
 from m2a.data.boxes import Box
 from m2a.data.layouts import find_splits
 from m2a.data.samples import Mask, find_samples, readable
 from m2a.errors import DataError
-from m2a.images import read_image
+from m2a.media import read_image
+from m2a.train import calibrate
 from tests.support.boxes import CLASSES, coco, objects, write_coco, write_yolo
 from tests.support.damage import damaged_trees
 from tests.support.scenes import write_class_folders, write_masked_frames

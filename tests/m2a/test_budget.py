@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from m2a import Stream
-from m2a.runtime import runner
+from m2a.models.backends.pytorch import TorchBackend
 from tests.support.scenes import murky_scenes, scenes
 
 
@@ -11,20 +11,21 @@ from tests.support.scenes import murky_scenes, scenes
     budget=st.floats(0, 0.99), batch=st.integers(1, 16), guard=st.booleans(), murky=st.booleans()
 )
 def test_learning_spends_its_budget_and_no_more(vit, budget, batch, guard, murky):
-    spent, masked, run = [], [], runner.run
+    spent, masked, run = [], [], TorchBackend.run
 
-    def counting(model, passes):
+    def counting(backend, passes):
         spent.extend(job.rows * (2 if job.loss else 1) for job in passes)
         masked.extend(job.rows for job in passes if job.loss)
-        return run(model, passes)
+        return run(backend, passes)
 
     stream, frames = Stream(vit, budget=budget, guard=guard), 6 * batch
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runner, "run", counting)
+        patch.setattr(TorchBackend, "run", counting)
         for start in range(0, frames, batch):
             stream.predict((murky_scenes if murky else scenes)(batch, start))
     allowed = budget * 6 * frames  # three views, forward and backward
-    assert sum(spent) - frames <= allowed + 1e-9
+    paid = stream.stats.forward_passes + stream.stats.backward_passes
+    assert paid <= allowed + 1e-9
     assert stream.state.step > 0 or allowed < 8
     # A cheap step takes the gradient of one view of each frame that it learns from.
     stats, pending = (
@@ -35,13 +36,32 @@ def test_learning_spends_its_budget_and_no_more(vit, budget, batch, guard, murky
         pending,
         frames - pending - sum(masked),
     )
-    assert stats.forward_passes + stats.backward_passes == sum(spent) - frames
+    assert 0 <= sum(spent) - frames - paid <= frames // 32  # watching, whatever the budget
 
 
-def test_a_budget_of_a_quarter_learns_from_ten_frames_of_sixteen(vit):
-    # A quarter of 6 passes for 16 frames is 24. Four fifths of that pay for 10 cheap steps of 2
-    # passes, and the other 4 passes show frames to the frozen model.
-    stream = Stream(vit, budget=0.25)
-    stream.predict(scenes(16))
-    stats = stream.stats
-    assert (stats.unlearned_frames, stats.forward_passes, stats.backward_passes) == (6, 14, 10)
+@pytest.mark.parametrize("kind", ["vit", "resnet"])
+def test_a_stream_that_never_learned_is_watched_for_nothing(kind, request, monkeypatch):
+    model, rows, run = request.getfixturevalue(kind), [], TorchBackend.run
+    streams = Stream(model, budget=0, enhance="none"), Stream(model, method="source")
+    monkeypatch.setattr(
+        TorchBackend, "run", lambda b, jobs: rows.append(jobs[0].rows) or run(b, jobs)
+    )
+    for stream in streams:
+        for start in range(0, 64, 16):
+            stream.predict(scenes(16, start))
+        for start in range(0, 64, 16):
+            stream.predict(murky_scenes(16, start))
+    assert streams[0].stats.drift == pytest.approx(streams[1].stats.drift, abs=0.02)
+    assert streams[0].stats.drift > 0.1
+    assert sum(rows) == 2 * 128
+
+
+def test_an_adapted_stream_is_still_watched_when_it_stops_learning(vit):
+    stream = Stream(vit)
+    for start in range(0, 64, 16):
+        stream.predict(scenes(16, start))
+    stream.change(budget=0)
+    before = stream.state
+    stream.predict(murky_scenes(128))
+    assert (stream.state.step, stream.state.monitor.lit) == (before.step, before.monitor.lit + 4)
+    assert stream.stats.drift > before.monitor.drift

@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from m2a import Stream, calibrate, load_model
+from m2a import Stream, load_model
 from m2a.data.files import find_images
+from m2a.equaliser.calibration import Calibration, of_photographs
+from m2a.equaliser.equaliser import SMALL_DEPARTURE
+from m2a.equaliser.spectra import Rings, departure
 from m2a.errors import DataError, ModelError
-from m2a.models.calibration import Calibration, of_photographs
-from m2a.spectra import Rings, departure
-from m2a.stages.equaliser import SMALL_DEPARTURE
+from m2a.train import calibrate
 from tests.support.cameras import make_clip
 from tests.support.processes import Server, forked
 from tests.support.scenes import murky_scenes, write_class_folders, write_masked_frames

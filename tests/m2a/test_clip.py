@@ -9,8 +9,8 @@ import torch.nn.functional as F
 import transformers
 
 from m2a import Stream, load_model
+from m2a.adapt.baselines import condensing, tca
 from m2a.errors import ModelError, WrongModelError
-from m2a.methods.baselines import condensing, tca
 from tests.support.baselines import close, confidences, frames_of, give, groups_of, published
 from tests.support.processes import Server, forked
 from tests.support.scenes import scene, scenes, write_class_folders
@@ -149,7 +149,7 @@ def test_tcas_nearest_anchor_joins_the_attention_once_each_class_has_two_frames(
         else:
             x = layer(x, None)
     image = F.normalize(theirs.visual_projection(vision.post_layernorm(x[:, 0])))
-    expected = (image @ clip.network.head.texts.cpu().T).softmax(1).amax(1)
+    expected = (image @ clip.backend.network.head.texts.cpu().T).softmax(1).amax(1)
     assert close(confidences(stream, scenes(1)), expected)
     assert not close(plain, expected)
     give(stream, held=held & torch.tensor([True, True, False])[:, None])

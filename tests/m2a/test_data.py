@@ -10,7 +10,7 @@ from m2a.data.labels import match_labels
 from m2a.data.samples import find_samples
 from m2a.data.scores import Tally
 from m2a.errors import DataError
-from m2a.finetune.data import prepare_data
+from m2a.train.data import prepare_data
 from tests.support.scenes import scene, write_class_folders, write_masked_frames
 
 

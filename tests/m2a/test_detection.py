@@ -12,16 +12,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance
 
-from m2a import Stream, export, load_model
+from m2a import Stream, load_model
 from m2a.errors import SettingsError
-from m2a.finetune import command
 from m2a.guard.policy import decide
 from m2a.guard.signals import update_evidence
+from m2a.media.framing import Framing
 from m2a.models.preprocessing import IMAGENET
 from m2a.settings import Settings
 from m2a.state.guard import Evidence, GuardState
-from m2a.tasks import TASKS, Framing
+from m2a.tasks import TASKS
 from m2a.tasks.candidates import ABSENT, Candidates
+from m2a.train import command, export
 from tests.support.boxes import CLASSES, SIZE, box_scene, objects, write_coco, write_yolo
 from tests.support.libraries import LABELS, save_transformers, trained_torchvision
 from tests.support.scenes import scene
@@ -147,7 +148,9 @@ def test_a_camera_may_change_its_size_and_the_equaliser_follows(detr):
 )
 def test_noisy_frames_arent_enlarged(tiny, data, noise, settings, size):
     model, sizes = load_model(tiny["detector"], size=(96, 128)), set()
-    model.network.register_forward_pre_hook(lambda _, inputs: sizes.add(inputs[0].shape[2:]))
+    model.backend.network.register_forward_pre_hook(
+        lambda _, inputs: sizes.add(inputs[0].shape[2:])
+    )
     paths = sorted((data / "coco/images").iterdir())[:8]
     frames = np.stack([Image.open(path).convert("RGB").resize((64, 48)) for path in paths])
     frames = frames + np.random.default_rng(0).normal(0, noise, frames.shape)

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from m2a import Stream, load_model
-from m2a.masks import FAMILIES
-from m2a.methods import METHODS
-from m2a.runtime import runner
-from m2a.runtime.passes import usual_size
+from m2a.adapt import METHODS
+from m2a.adapt.masks import FAMILIES
+from m2a.models.backends.pytorch import TorchBackend
+from m2a.models.passes import usual_size
 from tests.support.devices import SIMULATED, SimulatedDevice
 from tests.support.models import scaled_norms
 from tests.support.scenes import murky_scenes, scenes
@@ -44,7 +44,7 @@ def test_a_default_step_reads_from_the_device_three_times(tiny, simulated, kind,
         stream.predict(images(frames, start=step * frames))
         assert simulated.reads == ["cpu", "cpu", "tolist"]
         assert stream.state.step == step + 1
-    assert stream.state.stages.equaliser.has_repair == (images is murky_scenes)  # so it is probed
+    assert stream.state.equaliser.has_repair == (images is murky_scenes)  # so it is probed
 
 
 @pytest.mark.parametrize(
@@ -92,11 +92,11 @@ def test_a_pass_compiles_as_one_graph_that_takes_any_streams_weights(device, kin
         graphs.append(graph)
         return graph
 
-    compiled = torch.compile(model.forward, fullgraph=True, dynamic=False, backend=keep)
+    compiled = torch.compile(model.backend.forward, fullgraph=True, dynamic=False, backend=keep)
     images = torch.randn(4, 3, *model.preprocessing.size, device=model.device)
     for scale in (0.8, 1.2):
         found = []
-        for forward in (compiled, model.forward):
+        for forward in (compiled, model.backend.forward):
             weights = scaled_norms(model, scale)
             early = weights.parameters["early_norms"].requires_grad_()
             output, statistics = forward(images, weights)
@@ -107,13 +107,13 @@ def test_a_pass_compiles_as_one_graph_that_takes_any_streams_weights(device, kin
 
 
 def test_passes_have_few_sizes_whatever_the_batch(vit, monkeypatch):
-    sizes, run = set(), runner.run
+    sizes, run = set(), TorchBackend.run
 
-    def noting(model, passes):
+    def noting(backend, passes):
         sizes.update(len(view) for job in passes for view in job.views)
-        return run(model, passes)
+        return run(backend, passes)
 
-    monkeypatch.setattr(runner, "run", noting)
+    monkeypatch.setattr(TorchBackend, "run", noting)
     monkeypatch.setattr(vit, "pass_rows", 24)
     stream = Stream(vit)
     for frames in (5, 7, 11, 13, 17, 23, 31):

@@ -9,19 +9,21 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageFilter
+from safetensors.torch import load_file
 
 from m2a import Settings, Stream, load_model
 from m2a.data.files import find_images
-from m2a.images import encode_png, read_image
-from m2a.models.calibration import Calibration, of_photographs
-from m2a.pipeline import learn_pending, process, until_answer, until_enqueued
-from m2a.runtime.runner import run_sync
-from m2a.speckle import despeckle
-from m2a.spectra import COARSE, FINE, RINGS, Rings, departure, log_saturation
-from m2a.stages.equaliser import EVIDENCE_WINDOW, SLACK, Equaliser
+from m2a.equaliser.calibration import Calibration, of_photographs
+from m2a.equaliser.equaliser import EVIDENCE_WINDOW, SLACK, Equaliser
+from m2a.equaliser.speckle import despeckle
+from m2a.equaliser.spectra import COARSE, FINE, RINGS, Rings, departure, log_saturation
+from m2a.media import encode_png, read_image
+from m2a.models.passes import run_sync
+from m2a.pipeline import learn
 from m2a.state.stream import merge_learning
 from m2a.stored import leaves
-from m2a.tasks.classification import CLASSIFICATION
+from m2a.tasks import TASKS
+from tests.support.models import answered, logits_of
 from tests.support.processes import forked
 from tests.support.scenes import murky_scenes, scenes
 
@@ -71,12 +73,12 @@ def grey(image):
 def for_photographs(calibration=None):
     rings, calibration = Rings.of(224, 224), calibration or of_photographs()
     reference = calibration.at(rings)
-    return Equaliser(Settings(), CLASSIFICATION, rings, calibration, reference, reference)
+    return Equaliser(Settings(), TASKS["classification"], rings, calibration, reference, reference)
 
 
 def after(equaliser, images, batch=16):
     for frames in as_frames(images).split(batch):
-        equaliser = equaliser.prepare(frames)
+        equaliser = equaliser.measure(frames)
     return equaliser
 
 
@@ -105,8 +107,8 @@ def test_despeckling_is_the_median_of_nine(height, width):
 @pytest.mark.parametrize("batch", [1, 16])
 def test_clean_photographs_are_left_as_they_are(photos, batch):
     equaliser, frames = after(for_photographs(), photos, batch), as_frames(photos)
-    assert torch.equal(equaliser.enhance(frames), frames)
-    assert equaliser.explain(True) == ""
+    assert torch.equal(equaliser.apply(frames), frames)
+    assert equaliser.explain() == ""
 
 
 @pytest.mark.parametrize("batch", [1, 16])
@@ -114,7 +116,7 @@ def test_clean_photographs_are_left_as_they_are(photos, batch):
 def test_a_fault_is_named_and_the_spectrum_moves_back(photos, fault, batch):
     faulty = [FAULTS[fault](photo) for photo in photos]
     equaliser = after(for_photographs(), faulty, batch)
-    assert [name for name in FAULTS if name in equaliser.explain(True)][-1:] == [fault]
+    assert [name for name in FAULTS if name in equaliser.explain()][-1:] == [fault]
     clean, before, repaired = (
         equaliser.rings.log_power(frames).mean(0)
         for frames in (as_frames(photos), as_frames(faulty), equaliser.enhance(as_frames(faulty)))
@@ -160,7 +162,7 @@ def test_haze_gets_its_colour_back_and_low_contrast_keeps_its_own(photos):
     def saturations(images):
         frames = as_frames(images)
         return log_saturation(frames), log_saturation(
-            after(for_photographs(), images).enhance(frames)
+            after(for_photographs(), images).apply(frames)
         )
 
     clean = log_saturation(as_frames(photos))
@@ -179,7 +181,7 @@ def test_haze_gets_its_colour_back_and_low_contrast_keeps_its_own(photos):
 def gains_in(band, images):
     """The factors by which a band of brightness and of the two colours is raised."""
     equaliser, frames = after(for_photographs(), images), as_frames(images)
-    before, repaired = map(equaliser.rings.log_power, (frames, equaliser.enhance(frames)))
+    before, repaired = map(equaliser.rings.log_power, (frames, equaliser.apply(frames)))
     return ((repaired - before)[..., band].mean((0, 2)) / 2).exp().tolist()
 
 
@@ -227,13 +229,13 @@ def test_frames_of_the_last_scene_are_not_learned_from_through_the_new_filter(vi
 
 
 def test_one_frame_or_a_slight_loss_does_not_pause_a_repair():
-    equaliser, sure = for_photographs(), 3 * torch.eye(4)
-    assert all(equaliser.judge(sure[:1] * k / 20, raw=sure[:1]).trusted for k in range(20))
+    equaliser, sure = for_photographs(), torch.full((4,), 0.87)
+    assert all(equaliser.judge((k + 8) / 28 * sure[:1], raw=sure[:1]).trusted for k in range(20))
     assert equaliser.judge(0.99 * sure, raw=sure).trusted
 
 
 def test_its_state_is_a_few_dozen_numbers(vit):
-    equaliser = after(Stream(vit).state.stages.equaliser, murky_scenes(4))
+    equaliser = after(Stream(vit).state.equaliser, murky_scenes(4))
     values = (value for _, value in leaves(equaliser))
     assert sum(np.size(np.asarray(value)) for value in values) == 79
 
@@ -241,7 +243,7 @@ def test_its_state_is_a_few_dozen_numbers(vit):
 def test_the_first_batch_is_equalised_with_no_budget_and_no_further_pass(vit):
     stream, frozen, frames = Stream(vit, budget=0), Stream(vit, method="source"), murky_scenes(8)
     answers = stream.predict(frames)
-    equalised = as_images(stream.state.stages.enhance(as_frames(frames)))
+    equalised = as_images(stream.state.equaliser.apply(as_frames(frames)))
     assert answers == frozen.predict(equalised) != frozen.predict(frames)
     assert (stream.stats.forward_passes, stream.stats.equaliser.strength) == (0, 1)
 
@@ -249,11 +251,11 @@ def test_the_first_batch_is_equalised_with_no_budget_and_no_further_pass(vit):
 def test_the_guard_falls_back_to_the_frozen_model_on_equalised_frames(vit):
     stream, frames = Stream(vit), murky_scenes(8)
     stream.predict(scenes(8))
-    stages = stream.state.stages.prepare(as_frames(frames))
+    equaliser = stream.state.equaliser.measure(as_frames(frames))
     stream.state = replace(
-        stream.state, stages=stages, guard=replace(stream.state.guard, doubtful=True)
+        stream.state, equaliser=equaliser, guard=replace(stream.state.guard, doubtful=True)
     )
-    frozen, equalised = Stream(vit, method="source"), as_images(stages.enhance(as_frames(frames)))
+    frozen, equalised = Stream(vit, method="source"), as_images(equaliser.apply(as_frames(frames)))
     assert (
         stream.predict(frames, adapt=False) == frozen.predict(equalised) != frozen.predict(frames)
     )
@@ -261,27 +263,27 @@ def test_the_guard_falls_back_to_the_frozen_model_on_equalised_frames(vit):
 
 def test_a_repair_that_costs_confidence_is_paused_until_it_helps_or_the_scene_changes(vit):
     frames = as_frames(murky_scenes(8))
-    equaliser = Stream(vit).state.stages.equaliser.prepare(frames)
-    sure, unsure = 3 * torch.eye(4), torch.eye(4)
+    equaliser = Stream(vit).state.equaliser.measure(frames)
+    sure, unsure = torch.full((4,), 0.87), torch.full((4,), 0.48)
     paused = equaliser.judge(repaired=unsure, raw=sure)
-    assert torch.equal(paused.enhance(frames), frames)
-    assert "paused" in paused.explain(True)
+    assert torch.equal(paused.apply(frames), frames)
+    assert "paused" in paused.explain()
     assert paused.judge(repaired=sure, raw=unsure).trusted
-    assert not paused.prepare(frames).trusted
-    assert paused.prepare(random_frames(32, 32)).trusted
+    assert not paused.measure(frames).trusted
+    assert paused.measure(random_frames(32, 32)).trusted
 
 
 @pytest.mark.parametrize("gained", [-0.2, 0.0], ids=["paused", "trusted"])
 def test_evidence_and_drift_come_from_the_frozen_model_on_the_right_frames(vit, gained):
     stream, frames = Stream(vit), as_frames(murky_scenes(8))
-    equaliser = replace(stream.state.stages.equaliser.prepare(frames), confidence_gained=gained)
-    stream.state = replace(stream.state, stages=stream.state.stages.with_stage(equaliser))
+    equaliser = replace(stream.state.equaliser.measure(frames), confidence_gained=gained)
+    stream.state = replace(stream.state, equaliser=equaliser)
     stream.predict(as_images(frames))
     raw, repaired = (
-        vit.task.confidence(vit(vit.normalise(each), vit.source))
-        for each in (frames, equaliser.prepare(frames).repair(frames))
+        vit.task.confidence(logits_of(vit, vit.backend.normalise(each), vit.source))
+        for each in (frames, equaliser.measure(frames).repair(frames))
     )
-    found = stream.state.stages.equaliser.confidence_gained
+    found = stream.state.equaliser.confidence_gained
     earlier = gained * (1 - 1 / EVIDENCE_WINDOW) ** 4
     assert found - earlier == pytest.approx((repaired / raw)[::2].log().sum().item(), abs=2e-3)
     monitored = raw if gained else raw[::2]
@@ -290,31 +292,24 @@ def test_evidence_and_drift_come_from_the_frozen_model_on_the_right_frames(vit, 
 
 def test_learning_in_spare_time_keeps_its_evidence_and_the_newer_spectrum(vit):
     def answer(state, images):
-        running = process(vit, state, as_frames(images))
-        run_sync(vit, until_answer(running))
-        return until_enqueued(running)
+        return answered(vit, state, images)
 
     before = answer(Stream(vit, budget="auto").state, murky_scenes(8))
-    learned = run_sync(vit, learn_pending(vit, before))
-    merged = merge_learning(before, learned, answer(before, murky_scenes(8, 8))).stages.equaliser
+    learned = run_sync(vit, learn(vit, before))
+    merged = merge_learning(before, learned, answer(before, murky_scenes(8, 8))).equaliser
     assert merged.frames == 16
-    assert merged.confidence_gained == learned.stages.equaliser.confidence_gained != 0
+    assert merged.confidence_gained == learned.equaliser.confidence_gained != 0
     elsewhere = answer(before, as_images(random_frames(32, 32)))
-    assert merge_learning(before, learned, elsewhere).stages.equaliser.confidence_gained == 0
+    assert merge_learning(before, learned, elsewhere).equaliser.confidence_gained == 0
 
 
-def test_a_released_stream_keeps_the_stretch_until_it_is_reset():
+def test_a_stream_that_ran_on_the_contrast_stretch_keeps_its_weights_and_is_equalised():
     stream = Stream(load_model(RELEASE / "models/vit"))
-    stream.restore(RELEASE / "snapshots/murky.safetensors")
-    stream.change(guard=False)
-    stream.change(guard=True)
+    stream.restore(path := RELEASE / "snapshots/murky.safetensors")
+    assert torch.equal(stream.state.tensors["weights"].cpu(), load_file(path)["tensors.weights"])
     stream.predict(murky_scenes(8))
-    assert (stream.state.settings.enhance, stream.stats.equaliser) == ("auto", None)
-    assert stream.state.stages.alter_frames
-    stream.reset()
-    stream.predict(murky_scenes(8))
+    assert (stream.settings.enhance, stream.stats.guard.verdict) == ("auto", "healthy")
     assert stream.stats.equaliser.contrast < 0.5
-    assert not stream.state.stages.alter_frames
 
 
 @pytest.mark.parametrize("doubtful", [False, True])

@@ -11,10 +11,11 @@ import pytest
 import torch
 from PIL import Image
 
-from m2a import Stream, export, load_model
+from m2a import Stream, load_model
 from m2a.errors import DataError
-from m2a.images import encode_png
+from m2a.media import encode_png
 from m2a.tasks import TASKS
+from m2a.train import export
 from tests.support.models import LABELS
 from tests.support.processes import Server, forked
 from tests.support.scenes import murky_scenes, scene, scenes, write_class_folders
@@ -62,7 +63,7 @@ def test_an_export_answers_as_the_server_does(load, tiny, tmp_path, kind):
 
 def test_an_export_holds_a_whole_model_and_restores_contrast(tiny, vit, tmp_path):
     stream, frames = (
-        Stream(vit, method="cotta", learning_rate=1.0, enhance="contrast"),
+        Stream(vit, method="cotta", learning_rate=1.0, enhance="spectrum"),
         murky_scenes(4),
     )
     stream.predict(frames)
@@ -73,7 +74,7 @@ def test_an_export_holds_a_whole_model_and_restores_contrast(tiny, vit, tmp_path
     done = forked("m2a", "export", "--model", tiny["vit"], "--snapshot", snapshot, "--out", out)
     assert done.returncode == 0, done.stderr
     (logits,) = onnxruntime.InferenceSession(out).run(None, {"pixels": np.stack(frames)})
-    assert stream.state.stages.alter_frames
+    assert stream.state.equaliser.is_repairing
     assert torch.from_numpy(logits).softmax(1).amax(1).tolist() == pytest.approx(
         [answer.confidence for answer in stream.predict(frames, adapt=False)], abs=1e-4
     )

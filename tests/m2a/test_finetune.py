@@ -13,13 +13,13 @@ from m2a.data.archives import unpacked
 from m2a.data.layouts import choose_split
 from m2a.data.review_export import LabelledImage, in_class_folders, zipped
 from m2a.data.samples import Sample, find_samples
+from m2a.equaliser.calibration import FILE as CALIBRATION
 from m2a.errors import DataError, ModelError
-from m2a.finetune import command
-from m2a.finetune.reports import threshold_advice
-from m2a.finetune.splits import split_by_group, split_off_stretches
-from m2a.images import encode_png
-from m2a.models.calibration import FILE as CALIBRATION
+from m2a.media import encode_png
 from m2a.models.networks import create_network
+from m2a.train import command
+from m2a.train.reports import threshold_advice
+from m2a.train.splits import split_by_group, split_off_stretches
 from tests.support.models import LABELS, tiny_checkpoint
 from tests.support.scenes import murky_scenes, write_class_folders, write_masked_frames
 
@@ -45,7 +45,7 @@ def test_a_classifier_learns_and_only_what_was_asked(load, tiny, tmp_path, capsy
     assert (model.preprocessing.size, model.preprocessing.crop) == ((48, 48), 0)
     first_layer = "conv1.weight" if kind == "resnet" else "patch_embed.proj.weight"
     before, after = (
-        n.get_parameter(first_layer) for n in (tiny_checkpoint(kind).network, model.network)
+        n.get_parameter(first_layer) for n in (tiny_checkpoint(kind).network, model.backend.network)
     )
     assert torch.equal(before, after) == bool(head_only)
 

@@ -6,7 +6,7 @@ import torch
 from m2a import Settings, Stream, load_model
 from m2a.guard import policy, signals
 from m2a.state.guard import Evidence, GuardState
-from m2a.tasks.classification import CLASSIFICATION
+from m2a.tasks import TASKS
 from tests.support.scenes import scenes
 
 LABELS = list("abcdefghij")
@@ -18,7 +18,7 @@ def logits(classes, lead):
 
 
 def weigh(evidence, adapted, frozen, **options):
-    return signals.update_evidence(evidence, CLASSIFICATION, adapted, frozen, **options)
+    return signals.update_evidence(evidence, TASKS["classification"], adapted, frozen, **options)
 
 
 def after(guard, adapted, frozen, batches=6, start=0):

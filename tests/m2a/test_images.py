@@ -14,7 +14,7 @@ from PIL import Image
 
 from m2a.data.samples import find_images
 from m2a.errors import ImageError, ImageTooLargeError
-from m2a.images import FORMATS, MAX_SIDE, decoding_bytes, read_image
+from m2a.media import FORMATS, MAX_SIDE, decoding_bytes, read_image
 from tests.support.scenes import scene
 
 
@@ -138,7 +138,7 @@ def test_transparency_is_white_in_an_image_of_many_bands():
 MEASURE_PEAKS = """
 import os, re, sys
 from pathlib import Path
-from m2a.images import read_image
+from m2a.media import read_image
 from m2a.models.preprocessing import Preprocessing
 
 def peak():

@@ -17,7 +17,7 @@ from torchvision.ops import FrozenBatchNorm2d
 from torchvision.transforms.functional import normalize, to_tensor
 
 from m2a import Stream
-from m2a.images import read_image
+from m2a.media import read_image
 from m2a.models.preprocessing import IMAGENET
 from tests.support.libraries import save_transformers, shaken, trained_torchvision
 from tests.support.processes import ROOT
@@ -257,8 +257,10 @@ def test_every_norm_layer_of_a_module_adapts_and_the_callers_own_stays_as_it_is(
     before, model = deepcopy(network.state_dict()), load(network, size=32, **AS_IMAGENET)
     stream = Stream(model, guard=False, layers="all")
     stream.predict([scene(number) for number in range(4)])
-    layers = model.norms.per_layer(stream.state.groups.unpack(stream.state.tensors["weights"]))
-    scales = zip(layers[::2], model.norms.per_layer({})[::2], strict=True)
+    layers = model.backend.norms.per_layer(
+        stream.state.groups.unpack(stream.state.tensors["weights"])
+    )
+    scales = zip(layers[::2], model.backend.norms.per_layer({})[::2], strict=True)
     assert [not torch.equal(*pair) for pair in scales] == [True] * 11
     assert network.training
     assert all(torch.equal(before[key], tensor) for key, tensor in network.state_dict().items())
@@ -271,7 +273,7 @@ def test_torchvisions_own_preprocessing_is_used(load, data, tmp_path, name):
         model = load(f"torchvision/{name}", weights=tmp_path / "own.pt")
     image = photo(data, (512, 512))
     expected = models.get_model_weights(name).DEFAULT.transforms()(image)
-    ours = model.normalise(model.preprocessing.frame(image)[None])[0]
+    ours = model.backend.normalise(model.preprocessing.frame(image)[None])[0]
     assert (ours.cpu() - expected).abs().mean() < 0.01
     assert model.labels == ["0", "1", "2"]
 

@@ -11,10 +11,9 @@ from torch import nn
 
 from m2a import Stream, load_model
 from m2a.errors import ModelError
+from m2a.models.backends.base import Pass
+from m2a.models.backends.linear import FrozenLinear
 from m2a.models.hardware import choose_precision, has_onednn
-from m2a.models.linear import FrozenLinear
-from m2a.runtime.passes import Pass
-from m2a.runtime.runner import run
 from tests.support.models import scaled_norms
 from tests.support.scenes import scenes
 
@@ -63,7 +62,7 @@ def test_in_int8_each_row_has_its_own_norms_and_is_blind_to_its_neighbours(int8,
 
     def logits(model, scale, neighbour):
         beside = Pass([neighbour], scaled_norms(model, 50))
-        return run(model, [Pass([image], scaled_norms(model, scale)), beside])[0].logits[0]
+        return model.backend.run([Pass([image], scaled_norms(model, scale)), beside])[0].logits[0]
 
     ours = logits(int8, 0.5, 0 * image)
     assert torch.equal(ours, logits(int8, 0.5, 100 * image))
@@ -83,7 +82,7 @@ def test_an_int8_stream_learns_and_can_be_sent_to_another_process(int8, method):
 def test_int8_works_beside_bf16_as_on_a_cpu_that_computes_in_it(int8, tiny, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     stream = Stream(load_model(tiny["vit"], device="cpu", precision="int8"))
-    assert stream.model.network.head.weight.dtype == torch.bfloat16
+    assert stream.model.backend.network.head.weight.dtype == torch.bfloat16
     ours, expected = (each.predict(scenes(8)) for each in (stream, Stream(int8)))
     assert [p.confidence for p in ours] == pytest.approx([p.confidence for p in expected], abs=0.05)
     assert (stream.stats.step, stream.stats.rejected_updates) == (1, 0)

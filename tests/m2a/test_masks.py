@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from m2a import Settings, Stream, load_model
-from m2a.masks import FAMILIES, Masker
+from m2a.adapt.masks import FAMILIES, Masker
 from tests.support.scenes import scenes
 
 sides, shares, seeds = st.integers(16, 64), st.floats(0.05, 0.6), st.integers(0, 999)

@@ -12,15 +12,16 @@ from torch import nn
 
 from m2a import Model, Stream, load_model
 from m2a.errors import ModelError
-from m2a.images import read_image
+from m2a.frames import Frames
+from m2a.media import read_image
+from m2a.models.backends.base import Pass
+from m2a.models.backends.norm_layers import early_norms, find_norms
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.hardware import copies_without_blocking, image_layout
 from m2a.models.loading import DEFAULT_MODEL
 from m2a.models.networks import create_network
-from m2a.models.norm_layers import early_norms, find_norms
+from m2a.models.passes import Shown, infer, run_sync
 from m2a.models.preprocessing import Preprocessing
-from m2a.runtime.passes import Pass, infer
-from m2a.runtime.runner import run, run_sync
 from tests.support.damage import damaged_trees
 from tests.support.models import frozen_logits, scaled_norms, tiny_checkpoint
 from tests.support.processes import ROOT
@@ -45,9 +46,11 @@ def test_the_default_model_agrees_with_transformers(load, data):
     with torch.no_grad():
         expected = AutoModelForImageClassification.from_pretrained(DEFAULT_MODEL)(**inputs).logits
     assert torch.allclose(frozen_logits(model, inputs["pixel_values"]), expected, atol=1e-3)
-    ours = model.normalise(torch.stack([model.preprocessing.frame(photo) for photo in photos]))
+    ours = model.backend.normalise(
+        torch.stack([model.preprocessing.frame(photo) for photo in photos])
+    )
     assert torch.allclose(ours.cpu(), inputs["pixel_values"], atol=2.1 * 2 / 255)  # resizers differ
-    assert model.norms.early == 27_648
+    assert model.backend.norms.early == 27_648
     assert Stream(model).predict(paths[:1])[0].label.startswith("tench")
 
 
@@ -74,7 +77,7 @@ def test_each_family_of_networks_answers_as_timm_does_and_adapts(device, archite
     expected = network(images)
     model = as_model(network, device)
     assert torch.allclose(frozen_logits(model, images), expected, atol=1e-5)
-    assert 0 < model.norms.early < len(model.source.values)
+    assert 0 < model.backend.norms.early < len(model.source.values)
     stream = Stream(model, guard=False)
     stream.predict(scenes(4))
     assert stream.stats.distance > 0
@@ -86,7 +89,9 @@ def test_each_family_of_networks_answers_as_timm_does_and_adapts(device, archite
     ]
     if not model.has_batch_norm:
         for job, shared in zip(jobs, run(model, jobs), strict=True):
-            assert torch.allclose(shared.logits[0], run(model, [job])[0].logits[0], atol=1e-5)
+            assert torch.allclose(
+                shared.logits[0], model.backend.run([job])[0].logits[0], atol=1e-5
+            )
 
 
 @pytest.mark.parametrize(
@@ -122,8 +127,8 @@ def test_features_are_what_the_head_reads(device, kind):
     model, network = Model(tiny_checkpoint(kind), device, "fp32"), tiny_checkpoint(kind).network
     shape = (30, 3, *model.preprocessing.size)  # more than one pass
     frames = torch.randint(256, shape, generator=torch.Generator().manual_seed(0)).byte()
-    output = run_sync(model, infer(model, frames, model.source, features=True))
-    expected = model.task.features(network.to(model.device), model.normalise(frames))
+    output = run_sync(model, infer(model, Shown(Frames.of(frames), model.source), features=True))
+    expected = model.task.features(network.to(model.device), model.backend.normalise(frames))
     assert torch.allclose(output.features, expected, atol=1e-4)
     assert torch.allclose(model.task.head(network)(output.features), output.logits, atol=1e-4)
 

@@ -15,8 +15,8 @@ from torchvision.models.detection import ssdlite
 from torchvision.transforms.functional import to_tensor
 
 from m2a import Stream
+from m2a.adapt import METHODS
 from m2a.errors import SettingsError
-from m2a.methods import METHODS
 from tests.support.libraries import LABELS, TRANSFORMERS, shaken, trained_torchvision
 from tests.support.scenes import scene
 

@@ -8,8 +8,8 @@ from PIL import ExifTags, Image
 
 from m2a import Settings, Stream
 from m2a.errors import DataError, SettingsError
-from m2a.images import decoding_bytes, read_image
-from m2a.images.roi import parse_roi
+from m2a.media import decoding_bytes, read_image
+from m2a.media.roi import parse_roi
 from service.feed.cameras import read_cameras
 from tests.support.scenes import scene
 

@@ -6,58 +6,45 @@ import torch
 from PIL import Image, ImageDraw
 
 from m2a import Settings, Stream
-from m2a.models.model import Output
-from m2a.pipeline import learn_pending, process, until_answer, until_enqueued
-from m2a.runtime.runner import run_sync
-from m2a.stages import STAGES
-from m2a.stages.contrast import ContrastStretch, stretch_contrast
-from m2a.stages.equaliser import Equaliser
-from m2a.stages.sample_selection import SampleSelection
-from m2a.stages.temporal_smoothing import TemporalSmoothing
+from m2a.adapt.stages import STAGES
+from m2a.adapt.stages.sample_selection import SampleSelection
+from m2a.adapt.stages.temporal_smoothing import TemporalSmoothing
+from m2a.models.backends.base import Output
+from m2a.models.passes import run_sync
+from m2a.pipeline import learn
 from m2a.state.stream import adapted_weights, merge_learning
-from m2a.tasks.classification import CLASSIFICATION
+from m2a.tasks import TASKS
+from tests.support.models import answered, logits_of
 from tests.support.scenes import murky_scenes, scene, scenes
 
-AUTOMATIC = [stage for stage in STAGES if stage is not ContrastStretch]
+SWITCHES = {stage.name: ("on", "off") for stage in STAGES} | {"enhance": ("spectrum", "none")}
 
 
-@pytest.mark.parametrize("stage", AUTOMATIC, ids=lambda stage: stage.name)
-def test_a_stage_follows_the_guard_unless_its_own_setting_says_otherwise(vit, stage):
+@pytest.mark.parametrize("name", SWITCHES)
+def test_a_stage_follows_the_guard_unless_its_own_setting_says_otherwise(vit, name):
     def on(**settings):
-        return set(Stream(vit, **settings).state.stages.on)
+        state = Stream(vit, **settings).state
+        return {*state.stages.on, *["enhance"] * state.equaliser.is_on}
 
-    name, yes, no = (
-        ("enhance", "spectrum", "none") if stage is Equaliser else (stage.name, "on", "off")
-    )
-    others = {other.name for other in AUTOMATIC} - {stage.name}
-    assert on(**{name: no}) == others
-    if stage.guard_part:
-        assert on(guard_without=stage.guard_part) == others
-    assert on(guard=False, **{name: yes}) == {stage.name}
+    yes, no = SWITCHES[name]
+    assert on(**{name: no}) == SWITCHES.keys() - {name}
+    assert on(guard=False, **{name: yes}) == {name}
     assert on(guard=False) == on(method="source", **{name: yes}) == set()
 
 
-def test_a_stage_works_without_the_guard_and_without_learning(vit):
-    stream, frames = Stream(vit, guard=False, budget=0, enhance="contrast"), murky_scenes(4)
-    frozen = Stream(vit, method="source")
-    assert stream.predict(frames) == frozen.predict(frames)
-    pixels = stretch_contrast(torch.stack([vit.preprocessing.frame(frame) for frame in frames]))
-    stretched = [Image.fromarray(frame.permute(1, 2, 0).numpy()) for frame in pixels]
-    assert stream.predict(frames) == frozen.predict(stretched) != frozen.predict(frames)
+def test_the_equaliser_works_without_the_guard_and_without_learning(vit):
+    stream, frames = Stream(vit, guard=False, budget=0, enhance="spectrum"), murky_scenes(4)
+    frozen, answers = Stream(vit, method="source"), stream.predict(frames)
+    pixels = torch.stack([vit.preprocessing.frame(frame) for frame in frames])
+    assert answers == frozen.predict(stream.state.equaliser.apply(pixels)) != frozen.predict(frames)
 
 
 def test_learning_in_spare_time_keeps_what_answering_changed_meanwhile(vit):
-    def answer(state, images):
-        frames = torch.stack([vit.preprocessing.frame(image) for image in images])
-        running = process(vit, state, frames)
-        run_sync(vit, until_answer(running))
-        return until_enqueued(running)
-
-    before = answer(Stream(vit, budget="auto", enhance="contrast").state, murky_scenes(4))
-    learned, current = run_sync(vit, learn_pending(vit, before)), answer(before, [scene(9)])
+    before = answered(vit, Stream(vit, budget="auto").state, murky_scenes(4))
+    learned, current = run_sync(vit, learn(vit, before)), answered(vit, before, [scene(9)])
     merged = merge_learning(before, learned, current)
     assert (merged.step, merged.answers.frames, len(merged.pending)) == (1, 5, 1)
-    assert merged.stages.by_name["enhance"].murky
+    assert merged.stages.by_name["frame_filter"].last_thumbnail.any()
     assert merged.stages.by_name["temporal_smoothing"].frames == 5
 
 
@@ -88,30 +75,15 @@ def test_useless_frames_are_answered_and_not_learned_from(vit, frame):
 
 def test_selection_keeps_the_mix_of_classes():
     answers = torch.eye(10)[[0] * 8 + [1] * 4] * torch.arange(2, 14)[:, None]
-    stage = SampleSelection(Settings(), CLASSIFICATION)
+    stage = SampleSelection(Settings(), TASKS["classification"])
     assert stage.select(answers, 9) == [2, 3, 4, 5, 6, 7, 9, 10, 11]
-
-
-def test_only_murky_frames_get_their_contrast_back():
-    stripes = torch.tensor([-1, 1]).repeat(3, 8, 4)
-    frames = torch.stack([100 + spread * stripes for spread in (0, 1, 8, 30)]).byte()
-    expected = torch.stack([100 + spread * stripes for spread in (0, 16, 48, 30)])
-    assert torch.equal(stretch_contrast(frames), expected.byte())
-
-
-def test_contrast_is_restored_while_a_stream_is_murky(vit):
-    stream = Stream(vit, guard_without="hesitation", enhance="contrast")
-    stream.predict(murky_scenes(8))
-    assert "contrast is restored" in stream.stats.guard.explanation
-    stream.predict(scenes(8))
-    assert "contrast" not in stream.stats.guard.explanation
 
 
 def errors_alone_and_smoothed(classes, batch_size):
     noise = torch.randn(len(classes), 10, generator=torch.Generator().manual_seed(0))
     answers, seen, voted = (
         noise + 2 * torch.eye(10)[classes],
-        TemporalSmoothing(Settings(), CLASSIFICATION, *torch.zeros(3, 10)),
+        TemporalSmoothing(Settings(), TASKS["classification"], *torch.zeros(3, 10)),
         [],
     )
     for batch in answers.split(batch_size):
@@ -141,9 +113,11 @@ def test_batch_norm_blends_16_frames_with_32_of_the_source(resnet, settings, own
     images = torch.randn(16, 3, 64, 64, generator=torch.Generator().manual_seed(0)) + 2
     images = images.to(resnet.device)
     weights = adapted_weights(Stream(resnet, **settings).state, len(images))
-    logits, statistics = resnet.measure(images, weights)
-    own_means = resnet.network.conv1(images).mean((0, 2, 3))
-    expected = resnet.source.statistics[: len(own_means)].lerp(own_means, own_share)
+    output, statistics = resnet.backend.forward(images, weights)
+    own_means = resnet.backend.network.conv1(images).mean((0, 2, 3))
+    expected = resnet.source_statistics[: len(own_means)].lerp(own_means, own_share)
     assert torch.allclose(statistics[: len(own_means)], expected, atol=1e-4)
     if own_share < 1:
-        assert torch.allclose(logits, resnet(images, replace(weights, statistics=statistics)))
+        assert torch.allclose(
+            output.logits, logits_of(resnet, images, replace(weights, statistics=statistics))
+        )

@@ -5,10 +5,9 @@ import torch
 from torch import nn
 
 from m2a import Stream
-from m2a.images import read_image
-from m2a.learning import random_generator
-from m2a.masks import Masker
-from m2a.runtime import runner
+from m2a.adapt.masks import Masker
+from m2a.media import read_image
+from m2a.models.backends.pytorch import TorchBackend
 from tests.support.models import tiny_checkpoint
 from tests.support.scenes import scenes
 
@@ -56,8 +55,8 @@ def test_steps_agree_with_the_plain_algorithm(kind, settings, request):
 
     for step in range(4):
         batch = scenes(13, start=13 * step)  # more than one slice, of unequal sizes
-        masker = Masker(s, random_generator(stream.state))
-        images = model.normalise(
+        masker = Masker(s, stream.state.random())
+        images = model.backend.normalise(
             torch.stack([model.preprocessing.frame(read_image(b)) for b in batch])
         )
         confidences, indices = network(images).softmax(1).max(1)
@@ -74,12 +73,12 @@ def test_steps_agree_with_the_plain_algorithm(kind, settings, request):
 
 
 def test_a_caller_that_waits_gets_its_answer_from_the_step(vit, monkeypatch):
-    rows, run = [], runner.run
+    rows, run = [], TorchBackend.run
 
-    def counting(model, passes):
+    def counting(backend, passes):
         rows.extend(job.rows for job in passes)
-        return run(model, passes)
+        return run(backend, passes)
 
-    monkeypatch.setattr(runner, "run", counting)
+    monkeypatch.setattr(TorchBackend, "run", counting)
     Stream(vit, guard=False).predict(scenes(16))
     assert sum(rows) == 3 * 16 + 4  # the views, and the quarter that the frozen model watches

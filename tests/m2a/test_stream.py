@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from m2a import Stream, load_model
 from m2a.errors import NewerSnapshotError, SettingsError, SnapshotError, WrongModelError
-from m2a.snapshot import read_snapshot, write_snapshot
+from m2a.state.snapshot import read_snapshot, write_snapshot
 from tests.support.damage import rewritten
 from tests.support.scenes import scenes
 
@@ -146,8 +146,12 @@ def test_snapshots_of_other_weights_or_a_later_format_are_told_apart(vit, tiny):
 
 def test_a_snapshot_from_before_a_field_a_stage_or_a_setting_was_added_opens(vit):
     def as_before(tensors, state, metadata):
-        del state["rejected_updates"], state["guard"]["trying_since"], state["stages"]["enhance"]
-        del state["settings"]["enhance"], state["settings"]["sar_radius"]
+        del (
+            state["rejected_updates"],
+            state["guard"]["trying_since"],
+            state["stages"]["frame_filter"],
+        )
+        del tensors["stages.frame_filter.last_thumbnail"]
 
     earlier, whole = Stream(vit), Stream(vit)
     earlier.state = read_snapshot(vit, altered(vit, as_before))

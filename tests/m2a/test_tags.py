@@ -9,8 +9,8 @@ from torch import nn
 from torchvision.transforms.functional import to_tensor
 
 from m2a import Stream
+from m2a.adapt import METHODS
 from m2a.errors import SettingsError
-from m2a.methods import METHODS
 from tests.support.libraries import shaken
 from tests.support.scenes import scene, scenes
 
@@ -51,7 +51,7 @@ def test_consistency_holds_each_tag_to_its_unmasked_confidence(load):
     model = load(classifier(4), task="multi-label", **PLAIN)
     easy, hard = torch.randn(2, 5, 4)
     expected = F.binary_cross_entropy_with_logits(hard, easy.sigmoid(), reduction="sum") / 5
-    assert model.task.consistency_loss([easy, hard]) == pytest.approx(expected.item())
+    assert model.task.learning.consistency_loss([easy, hard]) == pytest.approx(expected.item())
 
 
 def test_tags_follow_the_threshold_and_not_top_k(load, data):

@@ -7,9 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from m2a.learning import random_generator
-from m2a.methods.baselines import continual_mae, vida
-from m2a.methods.baselines.augment import augment
+from m2a.adapt.baselines import continual_mae, vida
+from m2a.adapt.baselines.augment import augment
 from tests.support.baselines import (
     BATCH,
     close,
@@ -28,8 +27,8 @@ PLAIN_SGD = {"optimizer": "sgd", "beta1": 0.0}  # whose momentum is the last gra
 
 def views_of(stream, count):
     """The augmented images that its next step will draw."""
-    frames, random = frames_of(stream.model), random_generator(stream.state)
-    return [stream.model.normalise(augment(frames, random)) for _ in range(count)]
+    frames, random = frames_of(stream.model), stream.state.random()
+    return [stream.model.backend.normalise(augment(frames, random)) for _ in range(count)]
 
 
 def test_petal_learns_from_augmented_targets_and_restores_where_the_gradient_is_least(
@@ -38,7 +37,7 @@ def test_petal_learns_from_augmented_targets_and_restores_where_the_gradient_is_
     options = {"learning_rate": 0.1, "petal_augmentations": 2, "petal_restored_share": 0.3}
     stream, source = published(model, "petal", **PLAIN_SGD, **options), model.whole_source
     target = sum(map(network, views_of(stream, 2))).detach() / 2
-    loss = F.cross_entropy(network(model.normalise(frames_of(model))), target.softmax(1))
+    loss = F.cross_entropy(network(model.backend.normalise(frames_of(model))), target.softmax(1))
     stream.predict(BATCH)
     tensors, norms = stream.state.tensors, norm_values(network)
     slope = tensors["momentum"]
@@ -79,7 +78,7 @@ def test_vida_adds_two_scaled_bottlenecks_to_each_attention_layer(model, network
             (block.attn.proj, proj_down[place], proj_up[place]),
         ):
             layer.weight.data += 0.75 * up[:, :1] @ down[:1] + 1.25 * up[:, 1:] @ down[1:]
-    expected = network(model.normalise(frames_of(model))).softmax(1).amax(1).cpu()
+    expected = network(model.backend.normalise(frames_of(model))).softmax(1).amax(1).cpu()
     assert close(confidences(stream), expected)
     assert not close(confidences(published(model, "vida")), expected)
 
@@ -104,7 +103,9 @@ def test_vdp_trains_two_patches_and_holds_one_to_where_the_last_domain_left_it(m
     canvas = torch.zeros(3, 32, 32, device=model.device)
     canvas[:, :24, :24] += specific
     canvas[:, 8:, 8:] += agnostic
-    target = network(model.normalise(frames_of(model))).softmax(1).detach()  # the blank teacher's
+    target = (
+        network(model.backend.normalise(frames_of(model))).softmax(1).detach()
+    )  # the blank teacher's
     loss = F.cross_entropy(network(views_of(stream, 1)[0] + canvas), target)
     penalty = 3 * (0.5 * agnostic.square()).sum()
     give(stream, weights=weights, importance=torch.full_like(agnostic.flatten(), 0.5).detach())
@@ -143,7 +144,7 @@ def test_continual_mae_masks_the_half_of_the_tokens_that_vary_most(model, networ
     stream = published(model, "continual-mae", **PLAIN_SGD)
     weights, added = shaken_groups(stream, "mask_token", "decoder", "decoder_bias")
     give(stream, weights=weights)
-    images = model.normalise(frames_of(model))
+    images = model.backend.normalise(frames_of(model))
     means = [network.forward_features(view)[:, 1:].mean(2) for view in views_of(stream, 10)]
     variances = torch.stack(means).var(0)
     masked = variances > variances.median(1, keepdim=True).values

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from m2a.tensor_file import DTYPES, tensor_file
+from m2a.state.tensor_file import DTYPES, tensor_file
 
 SPECS = st.tuples(st.sampled_from(list(DTYPES)), st.lists(st.integers(0, 3), max_size=3))
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from m2a import Stream
-from m2a.methods import tokens
+from m2a.adapt import tokens
 from tests.support.scenes import scenes
 
 
@@ -35,12 +35,12 @@ def test_a_chosen_family_and_an_unguarded_stream_keep_their_masks(vit):
     ],
 )
 def test_a_cheap_step_runs_half_of_the_tokens(vit, settings, kept_shares):
-    patches, seen = vit.network.patch_embed.num_patches, set()
+    patches, seen = vit.backend.network.patch_embed.num_patches, set()
 
     def record(block, inputs):
-        seen.add(inputs[0].shape[1] - vit.network.num_prefix_tokens)
+        seen.add(inputs[0].shape[1] - vit.backend.network.num_prefix_tokens)
 
-    with vit.network.blocks[0].register_forward_pre_hook(record):
+    with vit.backend.network.blocks[0].register_forward_pre_hook(record):
         learned(vit, **settings)
     assert sorted(seen) == [int(share * patches) for share in [*kept_shares, 1]]
 

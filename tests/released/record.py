@@ -5,17 +5,14 @@ Copy this folder's Python files into a checkout of the release, and run there:
     PYTHONPATH=$PWD python -m tests.released.record OUT
 """
 
-import ast
 import json
 import shutil
 import signal
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import torch
 
-import m2a
 from m2a import Stream
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.preprocessing import Preprocessing
@@ -115,20 +112,6 @@ def write_replay(out, site):
         shutil.rmtree(out / folder)
 
 
-def is_own(dotted):
-    """A name that a module only imports isn't part of its interface."""
-    owner, _, name = dotted.rpartition(".")
-    if owner not in scenarios.MODULES:
-        return True
-    if owner == "m2a":
-        return name in m2a.__all__
-    tree = ast.parse(Path(import_module(owner).__file__).read_text())
-    imports = (node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom))
-    imported = {(a.asname or a.name).split(".")[0] for node in imports for a in node.names}
-    is_method = owner == "m2a.methods" and hasattr(getattr(m2a.methods, name), "step")
-    return is_method or (name not in imported and dotted not in sys.modules)
-
-
 def main(out):
     (out / "snapshots").mkdir(parents=True)
     for kind, recipe in MODELS.items():
@@ -144,7 +127,6 @@ def main(out):
         "server": on_server,
     }
     names = {
-        "python": {k: v for k, v in scenarios.python_names(models["vit"]).items() if is_own(k)},
         "flags": {command: scenarios.flags(command) for command in scenarios.COMMANDS},
         "http": http_names,
     }

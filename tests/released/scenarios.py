@@ -4,18 +4,16 @@
 only the public interface.
 """
 
-import inspect
 import json
 import re
 import sys
 from contextlib import chdir, contextmanager
 from dataclasses import asdict
-from importlib import import_module
+from io import BytesIO
 
 from PIL import ImageEnhance
 
-from m2a import Settings, Stream, load_model
-from m2a.images import encode_png
+from m2a import Stream, load_model
 from tests.support.forking import Forked
 from tests.support.processes import Process, Site, eventually, free_port
 from tests.support.scenes import scene
@@ -56,11 +54,14 @@ SERVED = {"Tank-1": {"seed": 3}, "gate": {"method": "tent", "guard": False}}
 REPLAY = ["evaluation.replay", "folder", "--data", "data", "--protocol", "lifelong"]
 REPLAY += ["--batch-size", "5", "--set", "learning_rate=0.02"]
 
-MODULES = ["m2a", "m2a.images", "m2a.masks", "m2a.losses", "m2a.snapshot", "m2a.errors"]
-MODULES += ["m2a.settings", "m2a.tasks", "m2a.methods", "m2a.export", "service.app"]
 COMMANDS = ["service", "service.feed", "m2a finetune", "m2a export"] + [
     f"evaluation.{name}" for name in ("replay", "gauntlet", "speed", "inspect", "report")
 ]
+
+
+def encode_png(image):
+    image.save(file := BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def batches(camera, sizes, start=0):
@@ -96,9 +97,9 @@ def continued(stream, camera):
     """A stream's stats, its answers to later frames, and its stats after them."""
     found = {
         "settings": asdict(stream.state.settings),
-        "before": asdict(stream.figures),
+        "before": asdict(stream.stats),
         "answers": [summary(stream.predict(batch)) for batch in later_batches(camera)],
-        "after": asdict(stream.figures),
+        "after": asdict(stream.stats),
     }
     return json.loads(json.dumps(found))
 
@@ -123,34 +124,6 @@ def continued_on_server(site):
             "after": stream.state(),
         }
     return found
-
-
-def parameters(value):
-    if not (inspect.isfunction(value) or inspect.ismethod(value)):
-        return []
-    return list(inspect.signature(value).parameters)
-
-
-def python_names(model):
-    """Each public name, with its parameters where it is a function."""
-    stream = Stream(model)
-    (prediction,) = stream.predict([scene(0)])
-    objects = {
-        "Model": model,
-        "Model.task": model.task,
-        "Model.preprocessing": model.preprocessing,
-        "Stream": stream,
-        "Stream.figures": stream.figures,
-        "Settings": Settings(),
-        "Prediction": prediction,
-        **{name: import_module(name) for name in MODULES},
-    }
-    return {
-        f"{owner}.{name}": parameters(getattr(value, name))
-        for owner, value in objects.items()
-        for name in [*dir(value), *getattr(value, "__all__", ())]
-        if not name.startswith("_")
-    }
 
 
 class Help(Process):

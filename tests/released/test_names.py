@@ -1,4 +1,4 @@
-"""A program that was written against the release cb32e94 finds all that it names."""
+"""A program that was written against the release cb32e94 finds its flags, routes and metrics."""
 
 import dataclasses
 import json
@@ -8,21 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from m2a import Settings, Stream, load_model
+from m2a import Settings, Stream
 from m2a.errors import SettingsError
-from m2a.methods import METHODS
-from m2a.tasks import Task, read_class, read_mask
 from tests.released import scenarios
 from tests.support.scenes import scenes
 
 NAMES = json.loads((Path(__file__).parent / "cb32e94/names.json").read_bytes())
-
-
-def test_python_names_keep_their_parameters(vit):
-    found = scenarios.python_names(vit)
-    assert sorted(NAMES["python"].keys() - found.keys()) == []
-    for name, parameters in NAMES["python"].items():
-        assert found[name][: len(parameters)] == parameters, name
 
 
 @pytest.mark.parametrize("command", NAMES["flags"])
@@ -44,34 +35,6 @@ def test_a_stream_can_be_sent_to_another_process(vit):
     stream = Stream(vit)
     stream.predict(scenes(6))
     assert pickle.loads(pickle.dumps(stream)).predict(scenes(4, 9)) == stream.predict(scenes(4, 9))
-
-
-def test_moved_modules_are_found_under_their_old_names(vit):
-    from m2a.methods.rivals.tent import Tent
-
-    from m2a.figures import Figures
-
-    assert isinstance(METHODS["tent"], Tent)
-    assert isinstance(Stream(vit).figures, Figures)
-
-
-@pytest.mark.parametrize(("kind", "read"), [("vit", read_class), ("segmenter", read_mask)])
-def test_a_task_can_still_be_made_from_two_functions(kind, read, tiny):
-    model = load_model(tiny[kind], device="cpu", precision="fp32")
-    name, expected = model.task.name, Stream(model).predict(scenes(8))
-    task = Task(name="mine", network=model.task.network, read=read)
-    assert isinstance(task, Task)
-    assert pickle.loads(pickle.dumps(task)).name == "mine"
-    model.task = task
-    assert Stream(model).predict(scenes(8)) == expected
-
-    def shout(logits, labels, size, top_k):
-        return read(logits, [label.upper() for label in labels], size, top_k)
-
-    model.task = Task(name, task.network, shout)
-    assert [p.label for p in Stream(model).predict(scenes(8))] == [
-        p.label.upper() for p in expected
-    ]
 
 
 def test_the_server_keeps_its_routes_and_metrics(server):

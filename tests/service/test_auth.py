@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from m2a.images import encode_png
+from m2a.media import encode_png
 from tests.support.processes import Server, forked
 from tests.support.scenes import scene, scenes
 

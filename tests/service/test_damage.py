@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from m2a import Stream
 from m2a.errors import SnapshotError
-from m2a.snapshot import read_snapshot, write_snapshot
+from m2a.state.snapshot import read_snapshot, write_snapshot
 from m2a.stored import leaves
 from service.storage.folder import FolderStore
 from service.storage.listing import save_key

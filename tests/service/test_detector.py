@@ -10,7 +10,7 @@ import tritonclient.http as triton
 from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
-from m2a.images import encode_png
+from m2a.media import encode_png
 from service.schemas import FrameDetections, Predictions
 from tests.service.test_protocol import tensor
 from tests.support.processes import python

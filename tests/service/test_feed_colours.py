@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from m2a.images import read_image
+from m2a.media import read_image
 from tests.service.test_feed import lines
 from tests.support.processes import component, python
 

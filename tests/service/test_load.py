@@ -8,8 +8,9 @@ import psutil
 import pytest
 import torch
 
-from m2a.runtime.passes import Pass, infer
-from m2a.runtime.runner import run
+from m2a.frames import Frames
+from m2a.models.backends.base import Pass
+from m2a.models.passes import Shown, infer
 from service.runtime.scheduler import Priority
 from service.runtime.worker import Worker
 from tests.support.models import scaled_norms
@@ -90,7 +91,11 @@ def test_a_hung_worker_shows_and_shared_passes_keep_streams_apart(vit):
 
     async def main():
         worker, gate = Worker(vit), threading.Event()
-        works = [blocking(gate), broken(), *(infer(vit, frames, weights) for weights in streams)]
+        works = [
+            blocking(gate),
+            broken(),
+            *(infer(vit, Shown(Frames.of(frames), weights)) for weights in streams),
+        ]
         jobs = asyncio.gather(
             *(worker.do(work, Priority.ANSWER) for work in works), return_exceptions=True
         )
@@ -103,7 +108,7 @@ def test_a_hung_worker_shows_and_shared_passes_keep_streams_apart(vit):
     _, failure, *answers = asyncio.run(main())
     assert isinstance(failure, Exception)
     for weights, output in zip(streams, answers, strict=True):
-        (alone,) = run(vit, [Pass([vit.normalise(frames)], weights)])
+        (alone,) = vit.backend.run([Pass([vit.backend.normalise(frames)], weights)])
         assert output.logits.numpy() == pytest.approx(alone.logits[0].numpy(), abs=1e-5)
 
 
@@ -141,8 +146,10 @@ def test_a_spare_pass_gives_way_to_an_answer_and_neither_changes(vit):
 
     learned, answered = asyncio.run(main())
     assert order == ["answer", "spare"]
-    torch.testing.assert_close(learned.gradient, run(vit, [spare])[0].gradient, rtol=0, atol=0)
-    assert torch.equal(answered.logits[0], run(vit, [answer])[0].logits[0])
+    torch.testing.assert_close(
+        learned.gradient, vit.backend.run([spare])[0].gradient, rtol=0, atol=0
+    )
+    assert torch.equal(answered.logits[0], vit.backend.run([answer])[0].logits[0])
 
 
 def test_only_the_worker_computes_with_a_team_of_threads(vit):
@@ -176,7 +183,7 @@ def test_a_job_that_is_cancelled_as_it_begins_leaves_the_worker_alive(vit):
         await asyncio.sleep(0.05)  # past the worker's next pause
         cancelled.set()
         frames = torch.zeros(1, 3, 32, 32, dtype=torch.uint8)
-        answering = worker.do(infer(vit, frames, vit.source), Priority.ANSWER)
+        answering = worker.do(infer(vit, Shown(Frames.of(frames), vit.source)), Priority.ANSWER)
         return await asyncio.wait_for(answering, 20)
 
     assert len(asyncio.run(main()).logits) == 1

@@ -6,9 +6,9 @@ import safetensors.torch
 import torch
 
 from m2a import Stream
-from m2a.images import encode_png
-from m2a.methods import METHODS, refused_methods
-from m2a.snapshot import write_snapshot
+from m2a.adapt import METHODS, refused_methods
+from m2a.media import encode_png
+from m2a.state.snapshot import write_snapshot
 from tests.support.processes import Server
 from tests.support.scenes import scene
 

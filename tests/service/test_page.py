@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 from playwright.sync_api import expect
 
-from m2a.images import encode_png
+from m2a.media import encode_png
 from tests.support.models import LABELS
 from tests.support.processes import Server
 from tests.support.scenes import murky_scenes, scenes

@@ -9,9 +9,9 @@ import pytest
 from PIL import ImageEnhance
 from playwright.sync_api import expect
 
-from m2a.images import encode_png
+from m2a.media import encode_png
 from m2a.settings import Settings
-from m2a.snapshot import read_snapshot, snapshot_file
+from m2a.state.snapshot import read_snapshot, snapshot_file
 from m2a.state.stream import initial_state
 from service.storage.listing import save_key
 from tests.service.test_page import PHONE, press

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from m2a.images import encode_png
+from m2a.media import encode_png
 from tests.service.test_page import press, visit
 from tests.service.test_review import kept
 from tests.support.models import LABELS

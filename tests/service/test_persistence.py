@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from m2a import Stream
-from m2a.snapshot import read_snapshot
+from m2a.state.snapshot import read_snapshot
 from tests.support.damage import rewritten
 from tests.support.processes import Server, eventually
 from tests.support.scenes import scenes

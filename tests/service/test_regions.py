@@ -11,7 +11,7 @@ import pytest
 import tritonclient.http as triton
 from PIL import Image
 
-from m2a.images import encode_png
+from m2a.media import encode_png
 from service.config import Options
 from service.monitoring.metrics import ServerMetrics
 from service.sessions.persistence import Persistence

@@ -6,7 +6,7 @@ from io import BytesIO
 import pytest
 from PIL import Image
 
-from m2a.images import encode_png
+from m2a.media import encode_png
 from m2a.review.sample import ReviewFrame, Sample
 from service.storage.folder import FolderStore
 from service.storage.reviews import Footage, Reviews

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from m2a import Stream
 from m2a.data.review_export import with_tags_table
 from m2a.data.samples import find_samples
-from m2a.images import encode_png
+from m2a.media import encode_png
 from m2a.models.model import Model
 from service.status import summarise
 from tests.released.record_reviews import serve

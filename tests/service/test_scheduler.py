@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 import torch
 
+from m2a.models.backends.base import Pass
 from m2a.models.parameters import OTHER_WEIGHTS, Weights
-from m2a.runtime.passes import Pass
 from service import pacing
 from service.runtime.scheduler import NEW_STREAMS, FairQueue, Job, Priority, Turn
 

@@ -11,8 +11,8 @@ from PIL import Image, ImageEnhance
 from evaluation.corruptions import corrupted_png
 from m2a import Stream
 from m2a.data.samples import find_samples
-from m2a.images import encode_png
-from m2a.snapshot import snapshot_file
+from m2a.media import encode_png
+from m2a.state.snapshot import snapshot_file
 from service.storage.folder import FolderStore
 from service.storage.listing import save_key
 from tests.support.models import wrecked_snapshot

@@ -1,7 +1,7 @@
 import pytest
 
 from m2a import Stream, load_model
-from m2a.snapshot import write_snapshot
+from m2a.state.snapshot import write_snapshot
 from tests.support.scenes import scenes
 
 

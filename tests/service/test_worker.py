@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from m2a import Stream, pipeline
-from m2a.runtime import runner
-from m2a.runtime.passes import infer
+from m2a.frames import Frames
+from m2a.models.passes import Shown, infer, run_sync
 from service.runtime.host import BRIEF_BYTES, Host
 from service.runtime.scheduler import Priority
 from service.runtime.worker import Worker
@@ -24,9 +24,9 @@ def test_many_cameras_answers_run_in_two_halves_each_with_its_own_weights(vit, m
     frames, shared = frames_of(vit, 12), []
     is_held, gate = threading.Event(), threading.Event()
 
-    def noting(model, passes):
+    def noting(passes, run=vit.backend.run):
         shared.append((threading.current_thread().name.split("_")[0], len(passes)))
-        return runner.run(model, passes)
+        return run(passes)
 
     def until_all_have_come():
         is_held.set()
@@ -34,7 +34,9 @@ def test_many_cameras_answers_run_in_two_halves_each_with_its_own_weights(vit, m
         yield from ()
 
     def answer(camera):
-        return infer(vit, frames[camera, None], scaled_norms(vit, 1 + camera / 10))
+        return infer(
+            vit, Shown(Frames.of(frames[camera, None]), scaled_norms(vit, 1 + camera / 10))
+        )
 
     async def main():
         worker = Worker(vit, threads=2)
@@ -47,9 +49,11 @@ def test_many_cameras_answers_run_in_two_halves_each_with_its_own_weights(vit, m
         gate.set()
         return (await asyncio.gather(blocked, answers))[1]
 
-    monkeypatch.setattr("service.runtime.worker.run", noting)
-    for camera, output in enumerate(asyncio.run(main())):
-        assert torch.allclose(output.logits, runner.run_sync(vit, answer(camera)).logits, atol=1e-5)
+    monkeypatch.setattr(vit.backend, "run", noting)
+    outputs = asyncio.run(main())
+    monkeypatch.undo()
+    for camera, output in enumerate(outputs):
+        assert torch.allclose(output.logits, run_sync(vit, answer(camera)).logits, atol=1e-5)
     assert shared == ([("half", 6)] * 2 if vit.device.type == "cpu" else [("worker", 12)])
 
 
@@ -65,8 +69,12 @@ def test_the_worker_gets_only_what_needs_the_model(vit, monkeypatch, frame_bytes
         return check(*arguments)
 
     async def main():
-        host, running = Host(worker, frame_bytes), pipeline.process(vit, stream.state, frames)
-        return [await host.run(running, Priority.ANSWER, "camera", 4) for _ in range(3)][-1]
+        host, answering = (
+            Host(worker, frame_bytes),
+            pipeline.answer(vit, stream.state, Frames.of(frames)),
+        )
+        _, state = await host.run(answering, Priority.ANSWER, "camera", 4)
+        return await host.run(pipeline.learn(vit, state), Priority.LEARN, "camera", 4)
 
     monkeypatch.setattr(worker, "do", lambda *job: handed.append(job) or do(*job))
     monkeypatch.setattr(pipeline.guard, "check", noting)

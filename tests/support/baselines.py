@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from m2a import Stream
-from m2a.images import read_image
+from m2a.media import read_image
 from tests.support.models import tiny_checkpoint, with_source_features
 from tests.support.scenes import scenes
 

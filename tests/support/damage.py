@@ -2,7 +2,7 @@ import json
 
 import safetensors.torch
 
-from m2a.snapshot import checksum, read_metadata
+from m2a.state.snapshot import checksum, read_metadata
 
 
 def damaged_trees(tree):

@@ -2,14 +2,16 @@ from dataclasses import replace
 
 import torch
 
-from m2a import Stream
-from m2a.models.calibration import Calibration, SourceFeatures
+from m2a import Stream, pipeline
+from m2a.equaliser.calibration import Calibration, SourceFeatures
+from m2a.frames import Frames
 from m2a.models.checkpoint import Checkpoint
-from m2a.models.model import backbone_fingerprint
+from m2a.models.fingerprints import backbone_fingerprint
+from m2a.models.networks import architecture_of
 from m2a.models.parameters import Weights
+from m2a.models.passes import run_sync
 from m2a.models.preprocessing import Preprocessing
-from m2a.snapshot import write_snapshot
-from m2a.tasks import TASKS
+from m2a.state.snapshot import write_snapshot
 from tests.support.libraries import LABELS, save_transformers
 from tests.support.scenes import scene
 
@@ -23,7 +25,7 @@ def tiny_checkpoint(kind):
         ("resnet18", RESNET) if kind == "resnet" else ("vit_tiny_patch16_224", VIT)
     )
     task = "segmentation" if kind == "segmenter" else "classification"
-    network = TASKS[task].network(architecture, arguments, len(LABELS))
+    network = architecture_of(task).build(architecture, arguments, len(LABELS))
     for parameter in network.parameters():  # so that answers differ from frame to frame
         parameter.data += 0.1 * torch.randn_like(parameter)
     size = (64, 64) if kind == "resnet" else (32, 32)
@@ -52,9 +54,19 @@ def scaled_norms(model, scale):
     return Weights({name: scale * group for name, group in model.source.parameters.items()})
 
 
+def logits_of(model, images, weights):
+    return model.backend.forward(images, weights)[0].logits
+
+
+def answered(model, state, images):
+    """The state after the first of the two steps."""
+    pixels = torch.stack([model.preprocessing.frame(image) for image in images])
+    return run_sync(model, pipeline.answer(model, state, Frames.of(pixels)))[1]
+
+
 def frozen_logits(model, images):
     """From the host and back to it, whatever the model's device."""
-    return model(images.to(model.device), model.source).cpu()
+    return logits_of(model, images.to(model.device), model.source).cpu()
 
 
 def wrecked_snapshot(model, **settings):

@@ -1,7 +1,7 @@
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from m2a.images import encode_png
+from m2a.media import encode_png
 
 
 def scene(seed, size=(32, 32)):

@@ -1,0 +1,235 @@
+"""Matching a stream's power spectrum to that of the model's clean frames.
+
+Noise, blur, fog and low contrast each change a frame's spectrum, and a change of class hardly does.
+So a linear filter can undo much of them, with no label and no gradient.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from m2a.averages import moving_weight
+from m2a.equaliser.calibration import Calibration
+from m2a.equaliser.speckle import despeckle, speckled_share
+from m2a.equaliser.spectra import (
+    COARSE,
+    Condition,
+    Rings,
+    are_flat,
+    departure,
+    log_saturation,
+    with_usual_colour,
+)
+from m2a.stored import NOT_STORED, Record, Stored
+
+MEASURED_FRAMES = 16  # of a batch, at most
+WINDOW = 48  # frames
+NEW_SCENE = 2.5  # a batch's departure from the stream's mean, over its usual one
+LEAST_JUMP = 0.1
+SMALL_DEPARTURE = 0.3  # is left alone; twice that is corrected in full
+SLIGHT_FADING = 0.4  # the same, for the log saturation
+SLACK = 0.2  # is taken off each ring's log gain, since subjects' own spectra differ by that much
+MOST_GAIN = 8
+SHARPENING = np.array([[0.5], [0], [0]], np.float32)  # by channel, of log gain past the contrast's
+NOISY = 10  # levels of 255; at twice that, a detector's frames aren't enlarged
+BLURRED = 0.25  # a sharpness; the same at half of that
+SPECKLED = 0.1  # of the pixels
+EVIDENCE_WINDOW = 64  # frames
+LEAST_ERROR = 0.1  # of the log confidence gained, so that a frame or two decide nothing
+FRAMES_AT_ONCE = 8  # so that memory doesn't follow the batch
+
+
+@dataclass(frozen=True)
+class Equaliser(Stored):
+    """One stream's. While it is off it measures nothing, and so has nothing to repair."""
+
+    is_on: bool = field(metadata=NOT_STORED)
+    spares_noise: bool = field(metadata=NOT_STORED)  # whether such frames may stay small
+    rings: Rings = field(metadata=NOT_STORED)
+    calibration: Calibration = field(metadata=NOT_STORED)
+    reference: Tensor = field(metadata=NOT_STORED)  # its log power in these rings
+
+    log_power: Tensor  # the scene's moving mean, after any despeckling
+    log_saturation: float = 0.0
+    speckle: float = 0.0
+    scene: int = 0  # counts the sudden changes
+    frames: int = 0  # of this scene
+    usual_jump: float = 0.0  # a batch's departure from `log_power`
+    confidence_gained: float = 0.0  # by the frozen model from the repair, as a fading sum of logs
+    gain_variance: float = 0.0  # of that sum
+
+    @classmethod
+    def start(cls, clean: Calibration, size: tuple[int, int], is_on: bool, spares: bool) -> Self:
+        reference = clean.at(rings := Rings.of(*size))
+        return cls(is_on, spares, rings, clean, reference, reference)
+
+    @cached_property
+    def need(self) -> float:
+        """The share of the departure to correct. A few frames may well depart by chance."""
+        small = math.hypot(SMALL_DEPARTURE, self._by_chance(self.frames or 1))
+        return _ramp(departure(self.log_power, self.reference), small)
+
+    @property
+    def has_repair(self) -> bool:
+        return self.frames > 0 and (self.need > 0 or self.despeckles)
+
+    @property
+    def is_repairing(self) -> bool:
+        return self.has_repair and self.trusted
+
+    @property
+    def despeckles(self) -> bool:
+        return self._is_speckled(self.speckle)
+
+    @property
+    def trusted(self) -> bool:
+        """Until the repair lowers the frozen model's confidence by over a standard error."""
+        return self.confidence_gained >= -math.sqrt(abs(self.gain_variance) + LEAST_ERROR**2)
+
+    @property
+    def condition(self) -> Condition:
+        return Condition.of(self.log_power, self.reference)
+
+    @property
+    def enlargement(self) -> float:
+        """Enlarging a frame brings out small objects, unless its detail is noise or blur."""
+        if not (self.spares_noise and self.has_repair):
+            return 1.0
+        seen = Condition.of_brightness(self.log_power, self.reference)
+        lost = max(
+            _ramp(seen.noise, NOISY), _ramp(1 / seen.sharpness, 1 / BLURRED), self.despeckles
+        )
+        return 1 - round(2 * lost) / 2  # in steps, since each new size of input is slow at first
+
+    def measure(self, frames: Tensor) -> Self:
+        """With a batch of uint8 frames, before it is answered."""
+        if not self.is_on:
+            return self
+        sample = frames[:: math.ceil(len(frames) / MEASURED_FRAMES)]
+        if self._is_speckled(speckle := speckled_share(sample)):
+            sample = despeckle(sample)
+        rings = self._rings_for(sample)
+        spectra, reference = rings.log_power(sample).numpy(), self.reference.numpy()
+        if (flat := are_flat(spectra)).all():
+            return self
+        count = len(frames) * int(sum(~flat)) // len(sample)
+        if flat.any():
+            sample, spectra = sample[~flat], spectra[~flat]
+        if rings is not self.rings:  # the same departure, in the rings of the model's size
+            spectra = spectra - self.calibration.at(rings).numpy() + reference
+        log_power = torch.from_numpy(with_usual_colour(spectra, reference).mean(0))
+        by_chance = self._by_chance(len(sample))
+        jump, usual = departure(log_power, self.log_power), self.usual_jump or by_chance
+        limit = max(NEW_SCENE * max(usual, by_chance), LEAST_JUMP)
+        before = self._in_new_scene() if jump > limit else self
+        weight = moving_weight(count, before.frames, WINDOW)
+        return replace(
+            before,
+            log_power=before.log_power.lerp(log_power, weight),
+            log_saturation=_lerp(before.log_saturation, log_saturation(sample), weight),
+            speckle=_lerp(before.speckle, speckle, weight),
+            frames=before.frames + count,
+            usual_jump=_lerp(usual, min(jump, limit), 1 / 4),
+        )
+
+    def breaks_with(self, earlier: Self) -> bool:
+        """Whether this filter would ruin frames that the earlier one has measured."""
+        return self.scene != earlier.scene and (self.has_repair or earlier.has_repair)
+
+    def apply(self, frames: Tensor) -> Tensor:
+        """Frames as both models get them. It is traced into an ONNX export."""
+        return self.repair(frames) if self.trusted else frames
+
+    def repair(self, frames: Tensor) -> Tensor:
+        if not self.has_repair:
+            return frames
+        rings = self._rings_for(frames)
+        response = rings.response(*self._log_gains)
+
+        def repaired(part: Tensor) -> Tensor:
+            # A linear filter would only smear a speck.
+            return rings.filter(despeckle(part) if self.despeckles else part, response)
+
+        if torch.compiler.is_compiling() or len(frames) <= FRAMES_AT_ONCE:
+            return repaired(frames)
+        return torch.cat(list(map(repaired, frames.split(FRAMES_AT_ONCE))))
+
+    def judge(self, repaired: Tensor, raw: Tensor) -> Self:
+        """Weigh the frozen model's clarity in the same frames, with and without the repair."""
+        gains = (repaired / raw).log()
+        kept = (1 - 1 / EVIDENCE_WINDOW) ** len(gains)
+        return replace(
+            self,
+            confidence_gained=kept * self.confidence_gained + gains.sum().item(),
+            gain_variance=kept**2 * self.gain_variance + gains.square().sum().item(),
+        )
+
+    def with_verdict_of(self, learned: Self) -> Self:
+        """With `budget: auto`, answering measures while learning judges. This joins the two."""
+        if learned.scene != self.scene:
+            return self
+        gained, variance = learned.confidence_gained, learned.gain_variance
+        return replace(self, confidence_gained=gained, gain_variance=variance)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() if self.frames else {}
+
+    def load_state_dict(self, record: Record) -> Self:
+        loaded = super().load_state_dict(record) if record.has("log_power") else self
+        return loaded if self.is_on else self
+
+    def explain(self) -> str:
+        if not self.has_repair:
+            return ""
+        faults = [*self.condition.faults, *["speckle"] * self.despeckles]
+        seen = f"The frames have {' and '.join(faults) or 'another spectrum'}"
+        if self.trusted:
+            return f"{seen}, so they are equalised."
+        return f"{seen}, but equalising them makes the frozen model less sure, so it is paused."
+
+    def _rings_for(self, frames: Tensor) -> Rings:
+        """Frames that keep their aspect have sizes of their own."""
+        usual = frames.shape[2:] == (len(self.rings.down), len(self.rings.across))
+        return self.rings if usual else Rings.of(*frames.shape[2:])
+
+    def _is_speckled(self, share: float) -> bool:
+        return share > max(SPECKLED, 2 * self.calibration.speckle)
+
+    def _in_new_scene(self) -> Self:
+        return replace(
+            self, scene=self.scene + 1, frames=0, confidence_gained=0.0, gain_variance=0.0
+        )
+
+    def _by_chance(self, frames: int) -> float:
+        """The usual departure of that many clean frames' mean."""
+        return self.calibration.spread / math.sqrt(frames)
+
+    @cached_property
+    def _log_gains(self) -> tuple[np.ndarray, float]:
+        """For the rings, and for the saturation of a frame's mean colour."""
+        matching = np.minimum((self.reference - self.log_power).numpy() / 2, math.log(MOST_GAIN))
+        coarse = np.maximum(matching[:, COARSE].mean(1), 0)
+        # Fog's own grey clouds pass for coarse shapes, so the colours tell the lost contrast best.
+        contrast = coarse.max()
+        # Detail that blur has removed is partly gone, and raising it in full raises artefacts. In
+        # colour, which cameras record coarsely, there is little else to raise.
+        by_ring = matching - (1 - SHARPENING) * np.maximum(matching - contrast, 0)
+        # Haze fades a frame's mean colour along with its coloured shapes. If only one of the two
+        # has faded, the scene is merely grey, or merely low in contrast.
+        faded = self.calibration.log_saturation - self.log_saturation
+        saturation = _ramp(faded, SLIGHT_FADING) * min(faded, coarse[1:].mean().item())
+        return self.need * (by_ring - by_ring.clip(-SLACK, SLACK)), self.need * saturation
+
+
+def _ramp(value: float, start: float) -> float:
+    """0 up to `start`, and 1 from twice that."""
+    return min(max(value / start - 1, 0.0), 1.0)
+
+
+def _lerp(average: float, new: float, weight: float) -> float:
+    return average + weight * (new - average)

@@ -1,1 +1,0 @@
-"""Passes of the model: how work asks for them, and how they are run."""

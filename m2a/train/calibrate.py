@@ -1,0 +1,174 @@
+"""Record what a model's clean frames are like, for the equaliser and for two baselines."""
+
+import argparse
+import math
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+from statistics import mode
+
+import torch
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor
+
+from m2a.cli import plain_console
+from m2a.data.archives import unpacking
+from m2a.data.files import Note, find_files, is_image, note_left_out
+from m2a.data.samples import listed_images
+from m2a.equaliser.calibration import FILE, LEAST_FRAMES, MOST_FRAMES, Calibration, SourceFeatures
+from m2a.errors import DataError, ImageError
+from m2a.frames import Frames
+from m2a.media import read_image
+from m2a.models.arguments import add_model_arguments, model_arguments
+from m2a.models.checkpoint import Checkpoint
+from m2a.models.fingerprints import backbone_fingerprint
+from m2a.models.loading import prepare_checkpoint
+from m2a.models.model import Model
+from m2a.models.passes import Shown, infer, run_sync
+from m2a.models.preprocessing import Preprocessing
+
+FEW_FRAMES = 64
+FEATURE_FRAMES = 300  # as many as DPCore's authors take
+VIDEO_SUFFIXES = {
+    ".3gp", ".asf", ".avi", ".dav", ".flv", ".h264", ".264", ".h265", ".265", ".hevc", ".m2ts",
+    ".m3u8", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf",
+    ".ogv", ".ts", ".vob", ".webm", ".wmv", ".y4m",
+}  # fmt: skip
+
+Clean = Path | Tensor  # an image, or a video's frame that is ready for the model
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="m2a calibrate", description=__doc__)
+    add = parser.add_argument
+    add(
+        "data",
+        type=Path,
+        help="clean frames, which need no labels: a video, a folder, a zip, a CSV or a COCO JSON",
+    )
+    add("--out", type=Path, help=f"the file to write; by default {FILE} in the model's folder")
+    add("--overwrite", action="store_true", help="replace an existing calibration")
+    add_model_arguments(parser, serving=False)
+    options = parser.parse_args()
+    with unpacking(options.data) as options.data:
+        run(options)
+
+
+def run(options: argparse.Namespace) -> None:
+    console, folder = plain_console(), Path(options.model)
+    beside_model = folder.is_dir() and not options.weights and not options.out
+    out = folder / FILE if beside_model else options.out or Path(FILE)
+    if out.is_dir():
+        raise DataError(f"{out} is a folder; name a file, such as --out {out / FILE}")
+    if out.exists() and not options.overwrite:
+        raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
+    images, videos = _clean_files(options.data)
+    checkpoint = prepare_checkpoint(options.model, **model_arguments(options))
+    clean: list[Clean] = [*images, *_video_frames(videos, checkpoint.preprocessing, console.print)]
+    calibration = calibrate(clean, checkpoint.preprocessing, console.print)
+    calibration = with_features(calibration, checkpoint, clean, console.print)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    calibration.write(out)
+    if calibration.frames < FEW_FRAMES:
+        console.print(
+            f"That is few frames. {FEW_FRAMES} or more varied ones give a steadier result."
+        )
+    use = (
+        "A server takes it up when it starts."
+        if beside_model
+        else f"Serve with --calibration {out}"
+    )
+    console.print(f"Wrote {out} from {calibration.frames} frames. {use}")
+
+
+def calibrate(clean: Sequence[Clean], preprocessing: Preprocessing, note: Note) -> Calibration:
+    """From an even sample of the images."""
+    frames, unreadable = _even_sample(clean, MOST_FRAMES, preprocessing)
+    note_left_out(unreadable, "can't be read", note)
+    sizes = [(frame.shape[1], frame.shape[2]) for frame in frames]  # a detector's may differ
+    return Calibration.measure(frames, mode(sizes or [preprocessing.size]))
+
+
+def with_features(
+    calibration: Calibration,
+    checkpoint: Checkpoint,
+    clean: Sequence[Clean],
+    note: Note,
+    device: str = "auto",
+) -> Calibration:
+    """With a ViT classifier's features of the images. No method needs another model's."""
+    if type(checkpoint.network) is not VisionTransformer:
+        return calibration
+    frames, _ = _even_sample(clean, FEATURE_FRAMES, checkpoint.preprocessing)
+    if len(frames) < LEAST_FRAMES:
+        return calibration
+    note(f"Measuring the model's features on {len(frames)} frames, for dpcore and paid.")
+    model = Model(deepcopy(checkpoint), device)
+    shown = Shown(Frames.of(torch.stack(frames)), model.source)
+    output = run_sync(model, infer(model, shown, features=True))
+    assert output.features is not None
+    features, classes = output.features, len(model.labels)
+    confident = model.task.learning.entropy(output.logits) < math.log(classes) / 2 - 1
+    if classes > 100 and confident.sum() >= FEW_FRAMES:  # as their authors do for ImageNet
+        features = features[confident]
+    std, mean = (part.double().round(decimals=5).tolist() for part in torch.std_mean(features, 0))
+    measured = SourceFeatures(
+        fingerprint=backbone_fingerprint(checkpoint.network), mean=mean, std=std
+    )
+    return calibration.model_copy(update={"features": measured})
+
+
+def _even_sample(
+    clean: Sequence[Clean], most: int, preprocessing: Preprocessing
+) -> tuple[list[Tensor], list[Path]]:
+    """The frames, and the files among them that can't be read."""
+    count, frames, unreadable = min(len(clean), most), [], []
+    for each in (clean[place * len(clean) // count] for place in range(count)):
+        if isinstance(each, Tensor):
+            frames.append(each)
+            continue
+        try:
+            frames.append(
+                preprocessing.frame(read_image(each, least_side=preprocessing.least_side))
+            )
+        except ImageError:
+            unreadable.append(each)
+    return frames, unreadable
+
+
+def _clean_files(data: Path) -> tuple[list[Path], list[Path]]:
+    """The images and the videos."""
+    if not data.exists():
+        raise DataError(f"{data} doesn't exist")
+    files = find_files(data) if data.is_dir() else [data]
+    videos = [path for path in files if path.suffix.lower() in VIDEO_SUFFIXES and path.is_file()]
+    if videos == [data]:
+        return [], videos
+    videos = [path for path in videos if path.suffix.lower() != ".m3u8"]  # its segments are here
+    images = [data] if is_image(data) else listed_images(data)
+    if not images and not videos:
+        raise DataError(f"{data} holds no images and no video")
+    return images, videos
+
+
+def _video_frames(paths: Sequence[Path], preprocessing: Preprocessing, note: Note) -> list[Tensor]:
+    """Evenly spaced over the recordings, as if they were played one after another."""
+    if not paths:
+        return []
+    try:
+        from m2a.media.video import Recording
+    except ImportError:
+        raise DataError(f"{paths[0]} needs the `video` extra: pip install '.[video]'") from None
+    recordings: list[Recording] = []
+    frames: list[Tensor] = []
+    for path in paths:
+        try:
+            recordings.append(Recording(path))
+        except ImageError as error:
+            note(f"left out: {error}")
+    total, played = sum(recording.length for recording in recordings), 0
+    for recording in filter(lambda each: each.length, recordings):
+        played += recording.length
+        due = min(played * min(total, MOST_FRAMES) // total - len(frames), recording.length)
+        frames += [preprocessing.frame(read_image(image)) for image in recording.sample(due)]
+    return frames

@@ -1,0 +1,181 @@
+"""Write a model, with a stream's snapshot folded in, as ONNX."""
+
+import argparse
+import json
+import logging
+import tempfile
+import warnings
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from m2a.cli import plain_console
+from m2a.errors import DataError, ModelError
+from m2a.guard.policy import serves_adapted
+from m2a.models.arguments import add_model_arguments, model_arguments
+from m2a.models.backends.pytorch import TorchBackend
+from m2a.models.checkpoint import Checkpoint
+from m2a.models.loaders.from_torchvision import TorchvisionDetector
+from m2a.models.loaders.onnx_metadata import FORMAT as ONNX_FORMAT
+from m2a.models.loaders.onnx_metadata import VERSION
+from m2a.models.loading import find_calibration, prepare_checkpoint
+from m2a.models.model import Model
+from m2a.models.parameters import Weights
+from m2a.state.snapshot import read_snapshot
+from m2a.state.stream import adapted_weights
+
+FORMAT = {"format": ONNX_FORMAT, "version": str(VERSION)}
+TOLERANCE = 1e-3  # of a probability
+
+Enhance = Callable[[Tensor], Tensor]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("--out", type=Path, required=True, help="the .onnx file to write")
+    parser.add_argument("--overwrite", action="store_true", help="replace an existing --out")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="m2a export", description=__doc__)
+    add_arguments(parser)
+    run(parser.parse_args())
+
+
+def run(options: argparse.Namespace) -> None:
+    console, out = plain_console(), options.out
+    if out.is_dir():
+        raise DataError(f"{out} is a folder; name a file, such as --out {out / 'model.onnx'}")
+    if out.suffix.lower() not in (".onnx", ""):
+        raise DataError(
+            f"export writes only ONNX, not {out.suffix}; pass --out {out.with_suffix('.onnx')}, "
+            "and convert that file if you need another format"
+        )
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
+        raise ModelError(f"export needs the `export` extra: {missing[0]} isn't installed")
+    if out.exists() and not options.overwrite:
+        raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
+    arguments = model_arguments(options)
+    calibration = find_calibration(options.model, arguments.pop("calibration", None))
+    checkpoint = replace(prepare_checkpoint(options.model, **arguments), calibration=calibration)
+    if checkpoint.architecture == "onnx":
+        raise ModelError(f"{options.model} is ONNX already")
+    own = checkpoint.preprocessing  # the file takes frames of one size
+    size = own.input_size(own.size[1] / own.size[0])
+    checkpoint.preprocessing = replace(
+        own, size=size, keep_aspect=False, side_multiple=1, upright=False
+    )
+    model = Model(deepcopy(checkpoint), "cpu", "fp32")
+    weights, step, repairs = model.source, 0, False
+    enhance: Enhance = nn.Identity()
+    if options.snapshot:
+        state = read_snapshot(model, options.snapshot.read_bytes())
+        step, repairs = state.step, state.equaliser.is_repairing
+        enhance = state.equaliser.apply
+        if serves_adapted(state):
+            weights = adapted_weights(state, frames=0)
+        else:
+            console.print("This stream is served by the frozen model, and so is its export.")
+    assert isinstance(model.backend, TorchBackend)
+    model.backend.write(weights, checkpoint.network)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+        file = Path(scratch) / out.name
+        metadata = {
+            "fingerprint": model.fingerprint,
+            "step": str(step),
+            "repairs": json.dumps(repairs),
+        }
+        _write_onnx(_FromPixels(checkpoint, weights, enhance), checkpoint, file, metadata)
+        gap = _check(file, model, weights, enhance)
+        for written in Path(scratch).iterdir():  # over 2 GB, the weights are a second file
+            written.replace(out.parent / written.name)
+    console.print(f"Wrote {out}. In onnxruntime, its probabilities are within {gap:.1e} of m2a's.")
+
+
+class _FromPixels(nn.Module):
+    def __init__(self, checkpoint: Checkpoint, weights: Weights, enhance: Enhance) -> None:
+        super().__init__()
+        self.weights, self.enhance = weights, enhance
+        self.network, self.preprocessing = checkpoint.network, checkpoint.preprocessing
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        images = self.preprocessing.normalise(self.enhance(pixels.permute(0, 3, 1, 2)))
+        if self.weights.forward:
+            return self.weights.forward(self.network, images, self.weights.parameters)
+        logits: Tensor = self.network(images)
+        return logits
+
+
+def _write_onnx(
+    module: nn.Module, checkpoint: Checkpoint, file: Path, metadata: dict[str, str]
+) -> None:
+    rows = 1 if _takes_single_frames(checkpoint.network) else 2
+    example = torch.zeros(rows, *checkpoint.preprocessing.size, 3, dtype=torch.uint8)
+    module.eval()(example)  # what a stage works out on first use must be a constant in the trace
+    metadata = FORMAT | metadata
+    metadata |= {
+        "model": checkpoint.name,
+        "task": checkpoint.task,
+        "labels": json.dumps(checkpoint.labels),
+        "preprocessing": json.dumps(checkpoint.preprocessing.to_json()),
+        "threshold": json.dumps(checkpoint.threshold),
+    }
+    if checkpoint.calibration:
+        metadata["calibration"] = checkpoint.calibration.model_dump_json(exclude={"features"})
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    export = partial(torch.onnx.export, input_names=["pixels"], output_names=["logits"])
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if rows == 1:
+                export(module, (example,), file, dynamo=False, opset_version=18)
+                _add_metadata(file, metadata)
+            else:
+                program: Any = export(
+                    module, (example,), dynamic_shapes=[{0: "batch"}], dynamo=True, verbose=False
+                )
+                program.model.metadata_props.update(metadata)
+                program.save(file)
+    except RuntimeError as error:
+        reason = " ".join(str(error.__cause__ or error).split())[:300]
+        raise ModelError(f"torch can't write {checkpoint.name} as ONNX: {reason}") from error
+
+
+def _takes_single_frames(network: nn.Module) -> bool:
+    """torchvision's detectors loop over frames, and are written for torch's tracing exporter."""
+    return isinstance(network, TorchvisionDetector)
+
+
+def _add_metadata(file: Path, metadata: dict[str, str]) -> None:
+    import onnx
+
+    graph = onnx.load(file)
+    onnx.helper.set_model_props(graph, metadata)
+    onnx.save(graph, file)
+
+
+def _check(file: Path, model: Model, weights: Weights, enhance: Enhance) -> float:
+    """The largest gap in probability, at batch sizes other than the one that was traced."""
+    from m2a.models.loaders.onnx_session import open_session
+
+    session = open_session(file)
+    gap, random = 0.0, torch.Generator().manual_seed(0)
+    for batch, levels in ((1, 256), (1 if _takes_single_frames(model.backend.network) else 3, 32)):
+        frames = torch.randint(
+            levels, (batch, 3, *model.preprocessing.size), generator=random
+        ).byte()
+        (logits,) = session.run(None, {"pixels": frames.permute(0, 2, 3, 1).numpy()})
+        expected = model.backend.forward(model.backend.normalise(enhance(frames)), weights)[
+            0
+        ].logits
+        gap = max(model.task.scoring.largest_gap(torch.from_numpy(logits), expected), gap)
+    if not gap <= TOLERANCE:
+        raise ModelError(f"the export differs from the model by {gap:.1e}, so it wasn't written")
+    return gap

@@ -1,0 +1,63 @@
+"""What `finetune` says of its validation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from rich.table import Table
+
+from m2a.data.box_scores import BoxTally
+from m2a.data.scores import TagTally, Tally
+from m2a.tasks import TASKS
+from m2a.train.data import Data
+
+GIVEN_UP = 5  # percent of the right answers, at most, that the suggested threshold calls uncertain
+
+
+def by_class(tally: Tally, data: Data) -> Table:
+    if isinstance(tally, TagTally):
+        return _by_tag(tally, data.labels)
+    score = TASKS[data.task].scoring.score(tally)
+    table = Table("class", score.unit, f"{score.name} %", title="Validation")
+    for index, label in enumerate(data.labels):
+        shown = f"{score.by_class[index]:.1f}" if index in score.by_class else "-"
+        table.add_row(label, str(tally.true[index]), shown)
+    table.add_section()
+    table.add_row("all", str(tally.true.sum()), f"{score.overall:.1f}")
+    return table
+
+
+def _by_tag(tally: TagTally, labels: Sequence[str]) -> Table:
+    table = Table("class", "frames", "precision %", "recall %", "F1 %", title="Validation")
+    table.caption = f"{tally.error:.1f} % of frames have a wrong tag, or lack one."
+    columns = tally.class_precisions, tally.class_recalls, tally.class_f1s
+    for index, label in enumerate(labels):
+        shown = (f"{column[index]:.1f}" if index in column else "-" for column in columns)
+        table.add_row(label, str(tally.true[index]), *shown)
+    return table
+
+
+def by_class_of_box(tally: BoxTally, labels: Sequence[str], threshold: float) -> Table:
+    counted = BoxTally(tally.classes)
+    for labelled, found, _ in tally.frames:
+        counted.add(labelled, found, threshold)
+    table = Table("class", "boxes", "AP %", "count error", title="Validation")
+    errors, true = counted.class_count_errors, tally.true
+    for index, ap in tally.class_aps.items():
+        table.add_row(labels[index], str(true[index]), f"{ap:.1f}", f"{errors[index]:.2f}")
+    table.add_section()
+    table.add_row("all", str(true.sum()), f"{tally.ap:.1f}", f"{counted.count_error:.2f}")
+    return table
+
+
+def threshold_advice(confidences: Sequence[float], right: Sequence[float]) -> str:
+    """For a classifier, from each validation frame's confidence and whether it was right."""
+    sure, correct = np.array(confidences), np.array(right, bool)
+    if not correct.any():
+        return "No answer was right, so there is no threshold to suggest."
+    threshold = np.floor(100 * np.percentile(sure[correct], GIVEN_UP, method="lower")) / 100
+    under = sure < threshold
+    return (
+        f"To have weak answers marked uncertain, serve with --threshold {threshold:.2f}. That "
+        f"marks {under[~correct].sum()} of the {(~correct).sum()} wrong validation answers, and "
+        f"{under[correct].sum()} of the {correct.sum()} right ones."
+    )

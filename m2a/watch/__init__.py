@@ -1,0 +1,1 @@
+"""Watching: how a camera and its stream are doing, without labels."""

@@ -1,0 +1,25 @@
+"""Drift at a small fixed cost, for the batches on which the budget pays for no comparison."""
+
+from dataclasses import replace
+
+from m2a.frames import evenly_spaced
+from m2a.models.model import Model
+from m2a.models.passes import HostWork, Shown, infer_to_host
+from m2a.state.pending import PendingFrames
+from m2a.state.stream import State
+
+ONE_FRAME_IN = 32
+
+
+def glance(model: Model, state: State, batch: PendingFrames) -> HostWork[State]:
+    """It needs the frozen model's logits of frames as they came, which the answer may have."""
+    frames, logits = batch.frames, batch.logits
+    if state.equaliser.is_repairing or not (all(batch.by_frozen) or state.is_source):
+        seen = state.answers.frames
+        due = seen // ONE_FRAME_IN - (seen - len(batch)) // ONE_FRAME_IN
+        if frames := frames[evenly_spaced(due, len(frames))]:
+            logits = (yield infer_to_host(model, {"frozen": Shown(frames, model.source)}))["frozen"]
+    if not frames:
+        return state
+    monitor = state.monitor.with_drift(frames.pixels, model.task.confidence(logits))
+    return replace(state, monitor=monitor)
