@@ -13,7 +13,7 @@ import numpy as np
 
 from m2a import pipeline
 from m2a.errors import ArgumentError, SnapshotError, file_error
-from m2a.media import AnyImage, read_image
+from m2a.media import AnyImage
 from m2a.media.arrays import is_array
 from m2a.media.frame import Frame
 from m2a.models.model import Model
@@ -57,8 +57,7 @@ class Stream:
         wanted, roi, now, seen, times = model.preprocessing, settings.roi, time.time(), [], []
         for name, each in _named(images):
             image, taken = (each.image, each.time) if isinstance(each, Frame) else (each, now)
-            image = read_image(image, name, least_side=wanted.least_side, roi=roi)
-            seen.append(wanted.see(image, roi))
+            seen.append(wanted.read(image, name, roi))
             times.append(taken)
         if not seen:
             return []

@@ -7,6 +7,7 @@ import timm
 import torch
 from PIL import Image
 
+from m2a.errors import ModelError
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.loading import prepare_checkpoint
 from m2a.models.preprocessing import Preprocessing
@@ -21,15 +22,16 @@ class Subject:
 
     def checkpoint(self) -> Checkpoint:
         if not self.random_weights:
-            return prepare_checkpoint(self.model)
+            checkpoint = prepare_checkpoint(self.model)
+            if not isinstance(checkpoint, Checkpoint):
+                raise ModelError(f"{self.model} is ONNX, which takes no steps to time")
+            return checkpoint
         torch.manual_seed(0)
         network = timm.create_model(self.model)
         card = timm.data.resolve_model_data_config(network)
         preprocessing = Preprocessing(card["input_size"][1:], card["mean"], card["std"])
         labels = list(map(str, range(1000)))
-        return Checkpoint(
-            self.model, self.model, {}, "classification", labels, preprocessing, network
-        )
+        return Checkpoint(self.model, "classification", labels, preprocessing, network, self.model)
 
 
 @dataclass(frozen=True)

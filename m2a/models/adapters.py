@@ -25,16 +25,10 @@ class Adapter(nn.Module):
         self.inner = inner
 
     def forward(self, images: Tensor) -> Any:
-        scores = self.inner(self.in_own_channels(images))
+        scores = self.inner(in_channels(images, self.channels))
         if isinstance(scores, Tensor) and scores.ndim < 2:  # a lone output, squeezed
             scores = scores.reshape(len(images), -1)
         return as_logits(scores, self.scores)
-
-    def in_own_channels(self, images: Tensor) -> Tensor:
-        if self.channels == "grey":
-            red, green, blue = torch.split(images, 1, 1)
-            return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
-        return images.flip(1) if self.channels == "bgr" else images
 
 
 class Detector(Adapter):
@@ -68,6 +62,14 @@ class Detector(Adapter):
 
     def write_weights(self, folder: Path) -> None:
         write_weights(self.inner, folder)
+
+
+def in_channels(images: Tensor, channels: Channels) -> Tensor:
+    """From RGB."""
+    if channels == "grey":
+        red, green, blue = torch.split(images, 1, 1)
+        return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
+    return images.flip(1) if channels == "bgr" else images
 
 
 def takes_grey(network: nn.Module) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from m2a.cli import checked_options, names
+from m2a.models.decoders import LAYOUTS
 from m2a.models.loading import DEFAULT_MODEL
 from m2a.models.preprocessing import parse_size
 from m2a.tasks import TASKS
@@ -21,6 +22,9 @@ class ModelOptions(BaseModel):
     )
     task: str | None = Field(
         None, description=f"one of {', '.join(TASKS)}, for a model that doesn't tell its own"
+    )
+    layout: str | None = Field(
+        None, description=f"one of {', '.join(LAYOUTS)}, for an ONNX detector that doesn't tell"
     )
     weights: Path | None = Field(
         None, description="your own state dict or checkpoint, for the architecture in `model`"
@@ -41,7 +45,9 @@ class ModelOptions(BaseModel):
     crop: float | None = Field(
         None, description="share that the centre crop keeps; 0 resizes whole"
     )
-    interpolation: str | None = Field(None, description="such as bilinear, over the model's own")
+    interpolation: str | None = Field(
+        None, description="such as bilinear, or OpenCV's linear, over the model's own"
+    )
     transform_input: Literal["true", "false"] | None = Field(
         None, description="as torchvision's GoogLeNet or Inception v3 was trained"
     )

@@ -1,21 +1,23 @@
-"""An ordinary network with all that is needed to use it, and the folder that `finetune` writes."""
+"""A torch network with all that is needed to use it, and the folder that `finetune` writes."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
-from timm.models.vision_transformer import checkpoint_filter_fn
-from torch import Tensor, nn
+from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
+from torch import nn
 
 from m2a.data.json_files import blaming
 from m2a.equaliser.calibration import FILE as CALIBRATION_FILE
-from m2a.equaliser.calibration import Calibration
 from m2a.errors import ModelError
 from m2a.models.adapters import WEIGHTS, Adapter, Detector, write_weights
-from m2a.models.heads import Scores
+from m2a.models.backends.pytorch import TorchBackend
+from m2a.models.card import Card
+from m2a.models.fingerprints import backbone_fingerprint
+from m2a.models.heads import with_negative_class
 from m2a.models.loaders.state_dicts import read_state_dict
 from m2a.models.networks import architecture_of, create_network
 from m2a.models.preprocessing import Preprocessing
@@ -38,42 +40,38 @@ class _Config(BaseModel, coerce_numbers_to_str=True, allow_inf_nan=False):
 
 
 @dataclass
-class Checkpoint:
-    name: str
-    architecture: str  # its library's name for it
-    arguments: dict[str, Any]  # for `create_network`
-    task: str
-    labels: list[str]
-    preprocessing: Preprocessing
+class Checkpoint(Card):
     network: nn.Module
-    calibration: Calibration | None = None
-    threshold: float | None = None  # a detector's own
-    guessed: str | None = None  # why the preprocessing is only a guess
+    architecture: str = ""  # its library's name for it
+    arguments: dict[str, Any] = field(default_factory=dict)  # for `create_network`
+    grey: bool = field(default=False, kw_only=True)  # whether its colour filters were grey ones
     head_for: Callable[[list[str]], nn.Module] | None = None  # a CLIP's, from its classes' names
-    other_task: str | None = None  # that its scores could be for as well
-    task_guessed: bool = False
-    misnamed: str | None = None  # why its labels can't be trusted
-    negative_label: str | None = None  # of a binary classifier, whose one label is the positive
-    grey: bool = False  # whether it was trained on grey images
-    doubts: list[str] = field(default_factory=list)  # other guesses, each with its flag
-    takes_bytes: bool = False  # whether it normalises pixels by itself
-    repairs: bool = False  # whether it holds a stream's repair of the frames, as an export may
-    former_weights: list[Tensor] = field(default_factory=list)  # as its fingerprint once had them
 
     def __post_init__(self) -> None:
         self.prepare_with(self.preprocessing)
+
+    @property
+    def takes_grey(self) -> bool:
+        return self.grey or (isinstance(self.network, Adapter) and self.network.channels == "grey")
+
+    def backend(self, device: str, precision: str) -> TorchBackend:
+        head = architecture_of(self.task).head(self.network)
+        return TorchBackend(self.network, head, self.preprocessing, device, precision)
+
+    def add_negative_class(self) -> None:
+        """As a hook, so that the weights and their fingerprint stay as they are."""
+        network = self.network  # some methods run a plain ViT part by part
+        last = network.head if type(network) is VisionTransformer else network
+        last.register_forward_hook(lambda head, inputs, log_odds: with_negative_class(log_odds))
+
+    @property
+    def backbone_fingerprint(self) -> str:
+        return backbone_fingerprint(self.network)
 
     def prepare_with(self, preprocessing: Preprocessing) -> None:
         self.preprocessing = preprocessing
         if isinstance(self.network, Adapter):
             self.network.pad = preprocessing.pad
-
-    def read_as(self, scores: Scores) -> None:
-        """For a classifier. Logits don't tell whether their classes exclude each other."""
-        if scores == "sigmoid" and len(self.labels) > 1:
-            self.task, self.other_task = "multi-label", "classification"
-        elif scores in ("sigmoid", "logits"):
-            self.other_task, self.task_guessed = "multi-label", True
 
     def read_by_problem_type(self, kind: str | None, task: str | None) -> None:
         """As Transformers' pipeline does. `task` is the user's."""
@@ -84,16 +82,6 @@ class Checkpoint:
             )
         tasks = ["classification", "multi-label"]
         self.task, self.other_task = tasks[::-1] if kind == "multi_label_classification" else tasks
-
-    def name_classes(self, names: Mapping[int, str], classes: int, origin: str) -> None:
-        """A class without a name has its index."""
-        self.labels = [names.get(index, str(index)) for index in range(classes)]
-        if classes == 1 and sorted(names) == [0, 1]:  # a binary classifier's two
-            self.negative_label, self.labels = names[0], [names[1]]
-        elif classes and (beyond := [index for index in names if not 0 <= index < classes]):
-            self.misnamed = (
-                f"{origin} names a class {beyond[-1]}, and its classes are 0 to {classes - 1}"
-            )
 
     def save(self, folder: Path) -> None:
         config = {
@@ -142,15 +130,13 @@ class Checkpoint:
         background = self.network.background if isinstance(self.network, Detector) else ()
         if len(background) + len(labels) == len(self.labels):
             labels = [*background, *labels]
-        if len(labels) != len(self.labels):
-            raise ModelError(f"{self.name} has {len(self.labels)} classes, not {len(labels)}")
-        self.labels = labels
+        super().rename_classes(labels)
 
     def resize(self, size: tuple[int, int]) -> None:
         """Take images of another size. A ViT's position embedding is resampled to match."""
         if size == self.preprocessing.size:
             return
-        self.prepare_with(self.preprocessing.with_size(size))
+        super().resize(size)
         backbone = getattr(self.network, "backbone", self.network)
         if "img_size" in self.arguments and isinstance(self.network, Detector):
             raise ModelError(f"{self.name} detects at one size only; fine-tune it at the new one")

@@ -4,8 +4,7 @@ from collections.abc import Collection
 from typing import Literal
 
 import torch
-from timm.models.vision_transformer import VisionTransformer
-from torch import Tensor, nn
+from torch import Tensor
 
 # The last two are probabilities: of classes that exclude each other, or of each class by itself.
 Scores = Literal["logits", "log_softmax", "softmax", "sigmoid"]
@@ -57,13 +56,6 @@ def as_logits(scores: Tensor, kind: Scores) -> Tensor:
     return logits if kind == "softmax" else logits - (1 - scores.float()).clamp(min=1e-8).log()
 
 
-def add_negative_class(network: nn.Module) -> None:
-    """As a hook, so that the weights and their fingerprint stay as they are."""
-    # Some methods run a plain ViT part by part.
-    last = network.head if type(network) is VisionTransformer else network
-    last.register_forward_hook(_after_head)
-
-
-def _after_head(head: nn.Module, inputs: object, log_odds: Tensor) -> Tensor:
+def with_negative_class(log_odds: Tensor) -> Tensor:
     """A softmax over these two gives the sigmoid of the one."""
     return torch.cat([torch.zeros_like(log_odds), log_odds], 1)

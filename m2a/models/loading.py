@@ -19,7 +19,9 @@ from m2a.equaliser.calibration import FILE as CALIBRATION_FILE
 from m2a.equaliser.calibration import Calibration
 from m2a.errors import ModelError
 from m2a.models.adapters import WEIGHTS, Detector
+from m2a.models.card import Card
 from m2a.models.checkpoint import FORMAT, Checkpoint
+from m2a.models.decoders import LAYOUTS
 from m2a.models.loaders import (
     from_clip,
     from_module,
@@ -62,12 +64,13 @@ def load_model(
     With `weights`, `name` gives the architecture and the file its state dict. Further keywords
     override how the model wants its images: size, mean, std, crop and interpolation, as in
     `Preprocessing`; `calibration`, a file from `m2a calibrate`; `task`, for a model that doesn't
-    name its own; and `transform_input`, as torchvision's GoogLeNet or Inception was trained.
+    name its own; `layout`, for an ONNX detector that doesn't; and `transform_input`, as
+    torchvision's GoogLeNet or Inception was trained.
     """
     calibration, task = preprocessing.pop("calibration", None), preprocessing.pop("task", None)
-    checkpoint = prepare_checkpoint(name, weights, labels, task, **preprocessing)
-    checkpoint.calibration = find_calibration(name, calibration) or checkpoint.calibration
-    return Model(checkpoint, device, precision)
+    card = prepare_checkpoint(name, weights, labels, task, **preprocessing)
+    card.calibration = find_calibration(name, calibration) or card.calibration
+    return Model(card, device, precision)
 
 
 def find_calibration(name: Source, given: str | Path | None) -> Calibration | None:
@@ -86,31 +89,33 @@ def prepare_checkpoint(
     weights: str | Path | None = None,
     labels: Sequence[str] | None = None,
     task: str | None = None,
+    layout: str | None = None,
     **preprocessing: Any,
-) -> Checkpoint:
+) -> Card:
     if not isinstance(name, nn.Module):
         checked("name", name, Path, "a model's name, a path or a torch.nn.Module")
     checked("weights", weights, Path | None, "a file's path")
     checked("labels", labels, list[str | int] | None, "a list of class names")
     labels = None if labels is None else list(map(str, labels))
-    if task not in (None, *TASKS):
-        raise ModelError(f"task must be one of {', '.join(TASKS)}, not {task!r}")
+    for argument, value, choices in [("task", task, TASKS), ("layout", layout, LAYOUTS)]:
+        if value not in (None, *choices):
+            raise ModelError(f"{argument} must be one of {', '.join(choices)}, not {value!r}")
     transform_input = preprocessing.pop("transform_input", None)
     given = checked_overrides(preprocessing)
-    checkpoint = read_checkpoint(name, weights, task, given.get("size"), len(labels or ()))
+    card = read_checkpoint(name, weights, task, given.get("size"), len(labels or ()), layout)
     if transform_input is not None:
         wish = checked("transform_input", transform_input, bool, "True or False")
-        from_torchvision.set_transform_input(checkpoint, wish)
-    settle_task(checkpoint, task, labels)
-    checkpoint.resize(given.get("size", checkpoint.preprocessing.size))
-    if checkpoint.head_for:
-        checkpoint.labels = list(labels or ())
-        checkpoint.network.head = checkpoint.head_for(checkpoint.labels)
-        checkpoint.head_for = None  # which frees the text encoder
-    settle_labels(checkpoint, labels)
-    settle_preprocessing(checkpoint, given)
-    warn_of_guesses(checkpoint, given)
-    return checkpoint
+        from_torchvision.set_transform_input(card, wish)
+    settle_task(card, task, labels)
+    card.resize(given.get("size", card.preprocessing.size))
+    if isinstance(card, Checkpoint) and card.head_for:
+        card.labels = list(labels or ())
+        card.network.head = card.head_for(card.labels)
+        card.head_for = None  # which frees the text encoder
+    settle_labels(card, labels)
+    settle_preprocessing(card, given)
+    warn_of_guesses(card, given)
+    return card
 
 
 def read_checkpoint(
@@ -119,16 +124,19 @@ def read_checkpoint(
     task: str | None = None,
     size: tuple[int, int] | None = None,
     classes: int = 0,
-) -> Checkpoint:
-    """`task`, `size` and `classes` are hints, for a model that doesn't state them."""
+    layout: str | None = None,
+) -> Card:
+    """`task`, `size`, `classes` and `layout` are hints, for a model that doesn't state them."""
     shown = type(name).__name__ if isinstance(name, nn.Module) else str(name)
     try:
         if weights is not None and (isinstance(name, nn.Module) or _is_onnx(shown)):
             raise ModelError(f"{shown} has its weights already; leave out weights")
+        if layout and not _is_onnx(shown):
+            raise ModelError(f"a layout is for ONNX detectors, and {shown} isn't one")
         if isinstance(name, nn.Module):
             return from_module.read(name, size, task)
         if _is_onnx(shown):
-            return _read_onnx(shown, size, classes)
+            return _read_onnx(shown, size, classes, layout)
         return _read_by_name(shown, None if weights is None else Path(weights), task)
     except pickle.UnpicklingError:
         raise ModelError(
@@ -194,14 +202,14 @@ def _read_detector(folder: Path, library: str, architecture: str, arguments: Any
     return network
 
 
-def _read_onnx(name: str, size: tuple[int, int] | None, classes: int) -> Checkpoint:
+def _read_onnx(name: str, size: tuple[int, int] | None, classes: int, layout: str | None) -> Card:
     try:
         import_module("onnxruntime"), import_module("onnx")
     except ImportError:
         raise ModelError(f"{name} needs the `onnx` extra: pip install 'm2a[onnx]'") from None
     from m2a.models.loaders import from_onnx
 
-    return from_onnx.read(name, size, classes)
+    return from_onnx.read(name, size, classes, layout)
 
 
 def _refuse_adapter(name: str, source: str) -> None:

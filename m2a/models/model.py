@@ -4,11 +4,7 @@ import torch
 
 from m2a.equaliser.calibration import of_photographs
 from m2a.errors import ModelError
-from m2a.models.backends.base import Backend
-from m2a.models.backends.pytorch import TorchBackend
-from m2a.models.checkpoint import Checkpoint
-from m2a.models.fingerprints import backbone_fingerprint, by_content
-from m2a.models.networks import architecture_of
+from m2a.models.card import Card
 from m2a.models.parameters import ParameterGroups
 from m2a.tasks import TASKS
 
@@ -17,39 +13,31 @@ PASS_PIXELS = {"cpu": 6 * 224 * 224, "mps": 24 * 224 * 224, "cuda": 96 * 224 * 2
 
 
 class Model:
-    """It takes over the checkpoint's network."""
-
-    def __init__(
-        self, checkpoint: Checkpoint, device: str = "auto", precision: str = "auto"
-    ) -> None:
-        self.name = checkpoint.name
-        self.task = TASKS[checkpoint.task]
-        self.labels = checkpoint.labels
-        self.preprocessing = checkpoint.preprocessing
-        own = checkpoint.threshold
+    def __init__(self, card: Card, device: str = "auto", precision: str = "auto") -> None:
+        self.name = card.name
+        self.task = TASKS[card.task]
+        self.labels = card.labels
+        self.preprocessing = card.preprocessing
+        own = card.threshold
         self.threshold = self.task.default_threshold if own is None else own
-        self.repairs = checkpoint.repairs
-        self.calibrated = checkpoint.calibration is not None
-        self.calibration = checkpoint.calibration or of_photographs()
+        self.repairs = card.repairs
+        self.calibrated = card.calibration is not None
+        self.calibration = card.calibration or of_photographs()
         features = self.calibration.features
-        if features and features.fingerprint != backbone_fingerprint(checkpoint.network):
+        if features and features.fingerprint != card.backbone_fingerprint:
             self.calibration = self.calibration.model_copy(update={"features": None})
 
-        head = architecture_of(checkpoint.task).head(checkpoint.network)
-        self.backend: Backend = TorchBackend(checkpoint.network, head, device, precision)
-        self.backend.preprocessing = self.preprocessing
-        self.fingerprints = list(self.backend.fingerprints)
-        if checkpoint.former_weights:
-            self.fingerprints.append(by_content(checkpoint.former_weights))
+        self.backend = card.backend(device, precision)
+        self.fingerprints = self.backend.fingerprints
         self.fingerprint = self.fingerprints[0]
         self.device, self.precision = self.backend.device, self.backend.precision
         self.learns, self.source = self.backend.gives_gradients, self.backend.source
-
         self.source_statistics = self.backend.source_statistics
         self.groups: dict[object, ParameterGroups] = {}  # by method; streams share them
 
         height, width = self.preprocessing.size
-        self.pass_rows = max(1, PASS_PIXELS.get(self.device.type, 0) // max(height * width, 112**2))
+        rows = PASS_PIXELS.get(self.device.type, 0) // max(height * width, 112**2)
+        self.pass_rows = max(rows, self.backend.least_rows)
         blank = torch.zeros(1, 3, height, width, dtype=torch.uint8)
         try:
             output, statistics = self.backend.forward(self.backend.normalise(blank), self.source)

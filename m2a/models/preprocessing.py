@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 import numpy as np
 import torch
@@ -13,8 +13,10 @@ from torch import Tensor
 
 from m2a.errors import ModelError
 from m2a.frames import Frames
+from m2a.media import AnyImage, read_image
+from m2a.media.arrays import CHANNELS
 from m2a.media.framing import Framing
-from m2a.media.resizing import aspect_of, resized
+from m2a.media.resizing import aspect_of, linear_frame, resized
 from m2a.media.roi import Roi
 
 LEAST_SIDE = 32  # of a frame that keeps its aspect; a backbone makes one cell of that
@@ -30,7 +32,7 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     crop: float = 0.0  # the share of the shorter side that a centre crop keeps; 0 resizes whole
-    interpolation: str = "bicubic"
+    interpolation: str = "bicubic"  # one of Pillow's, or "linear", as OpenCV resizes
     keep_aspect: bool = False  # then `size` only limits the shorter and the longer side
     side_multiple: int = 1  # of such a frame's sides
     upright: bool = False  # whether `size` limits such a frame's height and width instead
@@ -46,7 +48,12 @@ class Preprocessing:
         sides = (*self.size, *(self.pad or ()), self.side_multiple)
         if min(sides) < 1 or not 0 <= self.crop <= 1 or self.crop_aspect < 0:
             raise ModelError("the image size must be positive, and crop from 0 to 1")
-        if self.interpolation.upper() not in Image.Resampling.__members__:
+        if self.interpolation == "linear" and self.crop:
+            raise ModelError("linear interpolation resizes whole frames, so crop must be 0")
+        if (
+            self.interpolation != "linear"
+            and self.interpolation.upper() not in Image.Resampling.__members__
+        ):
             raise ModelError(f"unknown interpolation {self.interpolation!r}; try bicubic")
 
     def see(self, image: Image.Image, roi: Roi | None, *, crop: bool = True) -> Seen:
@@ -54,20 +61,24 @@ class Preprocessing:
         framing = Framing.of(image.info["size"], roi)
         return self.frame(framing.crop(image), crop=crop and roi is None), framing
 
+    def read(self, source: AnyImage, name: str | None, roi: Roi | None) -> Seen:
+        """An array that needs nothing of Pillow is resized as it is, to spare two whole copies."""
+        if self.interpolation == "linear" and _is_rgb_array(source):
+            framing = Framing.of((source.shape[1], source.shape[0]), roi)
+            (left, top), (width, height) = framing.origin, framing.seen_size
+            part = source[top : top + height, left : left + width]
+            return linear_frame(part, self._seen_size(width, height)), framing
+        return self.see(read_image(source, name, least_side=self.least_side, roi=roi), roi)
+
     def batch(self, seen: Sequence[Seen], times: Sequence[float]) -> Frames:
         separate, framings = zip(*seen, strict=True)
         return Frames(self._stack(separate), times, framings, list(map(aspect_of, separate)))
 
     def frame(self, image: Image.Image, *, crop: bool = True) -> Tensor:
-        """An RGB image as uint8 (3, height, width). One of the model's size keeps its pixels.
-
-        A frame that keeps its aspect is enlarged only for a pass. So the equaliser gets the
-        camera's own pixels, and doesn't take their enlargement for blur.
-        """
-        height, width = self._frame_size(image.width / image.height)
-        is_narrow = min(image.size) < LEAST_SIDE
-        if self.keep_aspect and image.width < width and not (self.pad and is_narrow):
-            height, width = max(image.height, LEAST_SIDE), max(image.width, LEAST_SIDE)
+        """An RGB image as uint8 (3, height, width). One of the model's size keeps its pixels."""
+        height, width = self._seen_size(*image.size)
+        if self.interpolation == "linear":
+            return linear_frame(image, (height, width))
         if image.size != (width, height):
             resample = Image.Resampling[self.interpolation.upper()]
             if crop and self.crop:
@@ -75,6 +86,16 @@ class Preprocessing:
             else:
                 image = image.resize((width, height), resample)
         return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
+
+    def _seen_size(self, width: int, height: int) -> tuple[int, int]:
+        """A frame that keeps its aspect is enlarged only for a pass.
+
+        So the equaliser gets the camera's own pixels, and doesn't take their enlargement for blur.
+        """
+        size, is_narrow = self._frame_size(width / height), min(width, height) < LEAST_SIDE
+        if self.keep_aspect and width < size[1] and not (self.pad and is_narrow):
+            return max(height, LEAST_SIDE), max(width, LEAST_SIDE)
+        return size
 
     def _cropped(
         self, image: Image.Image, width: int, height: int, resample: Image.Resampling
@@ -171,12 +192,26 @@ class Preprocessing:
             zoom = min(max(own, LEAST_ZOOM), 1) ** (1 - enlargement)
             mode = "bicubic" if self.interpolation == "bicubic" else "bilinear"
             frames = resized(frames.float(), self.input_size(aspect, zoom), mode).clamp(0, 255)
+        return self.scaled(frames)
+
+    def scaled(self, frames: Tensor) -> Tensor:
         by_channel = _by_channel.__wrapped__ if torch.compiler.is_compiling() else _by_channel
         mean, std = by_channel(frames.device, tuple(self.mean), tuple(self.std))
         return (frames.float() / 255 - mean) / std
 
+    def padded(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
+        """Normalised images in a letterbox, if it has one, and their left and top in it."""
+        return images, (0, 0)
+
 
 IMAGENET = Preprocessing((224, 224), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 0.0, "bilinear")
+
+
+def _is_rgb_array(source: AnyImage) -> TypeGuard[np.ndarray]:
+    """With too many rows to be taken for channels."""
+    if not (isinstance(source, np.ndarray) and source.dtype == np.uint8 and source.size):
+        return False
+    return source.shape[2:] == (3,) and len(source) > max(CHANNELS)
 
 
 @lru_cache(maxsize=8)

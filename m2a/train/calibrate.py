@@ -20,6 +20,7 @@ from m2a.errors import DataError, ImageError
 from m2a.frames import Frames
 from m2a.media import read_image
 from m2a.models.arguments import add_model_arguments, model_arguments
+from m2a.models.card import Card
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.fingerprints import backbone_fingerprint
 from m2a.models.loading import prepare_checkpoint
@@ -91,13 +92,13 @@ def calibrate(clean: Sequence[Clean], preprocessing: Preprocessing, note: Note) 
 
 def with_features(
     calibration: Calibration,
-    checkpoint: Checkpoint,
+    checkpoint: Card,
     clean: Sequence[Clean],
     note: Note,
     device: str = "auto",
 ) -> Calibration:
     """With a ViT classifier's features of the images. No method needs another model's."""
-    if type(checkpoint.network) is not VisionTransformer:
+    if not (isinstance(checkpoint, Checkpoint) and type(checkpoint.network) is VisionTransformer):
         return calibration
     frames, _ = _even_sample(clean, FEATURE_FRAMES, checkpoint.preprocessing)
     if len(frames) < LEAST_FRAMES:

@@ -147,6 +147,8 @@ def _train_detector(data: Data, options: argparse.Namespace, console: Console) -
 
 def _read_source(options: argparse.Namespace, console: Console) -> Checkpoint:
     source = read_checkpoint(options.model, options.weights)
+    if not isinstance(source, Checkpoint):
+        raise ModelError(f"{source.name} is ONNX, which can be served but not trained")
     if source.guessed:
         used = source.preprocessing
         console.print(f"{source.name}: {source.guessed}; using mean {used.mean}, std {used.std}.")

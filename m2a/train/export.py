@@ -65,7 +65,7 @@ def run(options: argparse.Namespace) -> None:
     arguments = model_arguments(options)
     calibration = find_calibration(options.model, arguments.pop("calibration", None))
     checkpoint = replace(prepare_checkpoint(options.model, **arguments), calibration=calibration)
-    if checkpoint.architecture == "onnx":
+    if not isinstance(checkpoint, Checkpoint):
         raise ModelError(f"{options.model} is ONNX already")
     own = checkpoint.preprocessing  # the file takes frames of one size
     size = own.input_size(own.size[1] / own.size[0])
@@ -163,7 +163,7 @@ def _add_metadata(file: Path, metadata: dict[str, str]) -> None:
 
 def _check(file: Path, model: Model, weights: Weights, enhance: Enhance) -> float:
     """The largest gap in probability, at batch sizes other than the one that was traced."""
-    from m2a.models.loaders.onnx_session import open_session
+    from m2a.models.backends.onnx import open_session
 
     session = open_session(file)
     gap, random = 0.0, torch.Generator().manual_seed(0)

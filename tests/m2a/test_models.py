@@ -31,9 +31,7 @@ SMALL = Preprocessing((64, 64), (0.5,) * 3, (0.5,) * 3)
 
 
 def as_model(network, device="cpu"):
-    return Model(
-        Checkpoint("own", "", {}, "classification", list("abc"), SMALL, network), device, "fp32"
-    )
+    return Model(Checkpoint("own", "classification", list("abc"), SMALL, network), device, "fp32")
 
 
 def test_the_default_model_agrees_with_transformers(load, data):

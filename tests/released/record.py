@@ -48,7 +48,8 @@ def write_model(folder, task, architecture, arguments, side):
         frames = torch.stack([preprocessing.frame(scene(number)) for number in range(64)])
         balance_head(network, preprocessing.normalise(frames))
     folder.mkdir(parents=True)
-    Checkpoint("", architecture, arguments, task, LABELS, preprocessing, network).save(folder)
+    card = {"name": "", "task": task, "labels": LABELS, "preprocessing": preprocessing}
+    Checkpoint(**card, network=network, architecture=architecture, arguments=arguments).save(folder)
 
 
 @torch.no_grad()

@@ -32,7 +32,14 @@ def tiny_checkpoint(kind):
     preprocessing = Preprocessing(size, (0.5, 0.4, 0.3), (0.2, 0.25, 0.3))
     clean = Calibration.measure((preprocessing.frame(scene(n)) for n in range(64)), size)
     return Checkpoint(
-        kind, architecture, arguments, task, LABELS, preprocessing, network.eval(), clean
+        kind,
+        task,
+        LABELS,
+        preprocessing,
+        network.eval(),
+        architecture,
+        arguments,
+        calibration=clean,
     )
 
 

@@ -57,6 +57,7 @@ class Backend(ABC):
     weight_bytes: int
     device = torch.device("cpu")
     precision = "fp32"
+    least_rows = 1  # that a pass pays for, however few it has
     gives_gradients = False
     gives_features = False
     merges_streams = False  # whether each row of a pass may have its own stream's parameters

@@ -18,6 +18,7 @@ from m2a.models.backends.norms import Norms
 from m2a.models.backends.other_weights import network_with, other_weights, paired
 from m2a.models.fingerprints import fingerprint
 from m2a.models.parameters import NORM_GROUPS, OTHER_WEIGHTS, Weights
+from m2a.models.preprocessing import Preprocessing
 from m2a.models.vit import choose_attention, skip_unread_tokens, speed_up_products
 
 _running = threading.local()  # holds what the head is given in this thread's pass
@@ -25,14 +26,17 @@ _running = threading.local()  # holds what the head is given in this thread's pa
 
 class TorchBackend(Backend):
     def __init__(
-        self, network: nn.Module, head: nn.Module | None, device: str, precision: str
+        self,
+        network: nn.Module,
+        head: nn.Module | None,
+        preprocessing: Preprocessing,
+        device: str,
+        precision: str,
     ) -> None:
         """It takes over the network. What its `head` is given are the features."""
-        self.fingerprints = [fingerprint(network)]
+        self.preprocessing, self.fingerprints = preprocessing, [fingerprint(network)]
         self.device = hardware.choose_device(device)
         self.precision = hardware.choose_precision(self.device, precision)
-        if not any(True for _ in network.parameters()):  # ONNX computes as it was saved
-            self.precision = "fp32"
         self.network = network.eval().requires_grad_(False).to(self.device)
         self.norms = Norms(network)
         self.source_statistics = self.norms.source_statistics

@@ -8,9 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from m2a.errors import ArgumentError, ModelError
-from m2a.models.adapters import Adapter
-from m2a.models.checkpoint import Checkpoint
-from m2a.models.heads import add_negative_class
+from m2a.models.card import Card
 from m2a.models.preprocessing import Preprocessing
 
 COLOURS = frozenset({"mean", "std"})
@@ -32,8 +30,8 @@ def checked_overrides(given: dict[str, Any]) -> dict[str, Any]:
     kinds: dict[str, Any] = {each.name: each.type for each in fields(Preprocessing)}
     if unknown := given.keys() - kinds.keys():
         raise ArgumentError(
-            f"unknown argument {min(unknown)!r}; there are weights, labels, task, device, "
-            f"precision, calibration, transform_input, {', '.join(kinds)}"
+            f"unknown argument {min(unknown)!r}; there are weights, labels, task, layout, "
+            f"device, precision, calibration, transform_input, {', '.join(kinds)}"
         )
     if type(given.get("size")) is int:
         given["size"] = (given["size"], given["size"])
@@ -50,65 +48,64 @@ def checked_overrides(given: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-def settle_task(checkpoint: Checkpoint, task: str | None, labels: Sequence[str] | None) -> None:
+def settle_task(card: Card, task: str | None, labels: Sequence[str] | None) -> None:
     """A lone output is a binary classifier's, unless it is said to be a tag's."""
-    if task not in (None, checkpoint.task, checkpoint.other_task):
-        raise ModelError(f"{checkpoint.name} is for {checkpoint.task}, not for {task}")
-    lone = len(checkpoint.labels) == 1
-    if lone and not task and checkpoint.task == "multi-label" and len(labels or ()) == 2:
+    if task not in (None, card.task, card.other_task):
+        raise ModelError(f"{card.name} is for {card.task}, not for {task}")
+    lone = len(card.labels) == 1
+    if lone and not task and card.task == "multi-label" and len(labels or ()) == 2:
         task = "classification"
-    checkpoint.task_guessed &= not (task or lone or len(checkpoint.labels) in IMAGENET_CLASSES)
-    checkpoint.task = task or checkpoint.task
+    card.task_guessed &= not (task or lone or len(card.labels) in IMAGENET_CLASSES)
+    card.task = task or card.task
 
 
-def settle_labels(checkpoint: Checkpoint, labels: Sequence[str] | None) -> None:
-    if not checkpoint.labels:
-        raise ModelError(f"{checkpoint.name} has no classifier; give it one with `m2a finetune`")
-    if checkpoint.misnamed and labels is None:
+def settle_labels(card: Card, labels: Sequence[str] | None) -> None:
+    if not card.labels:
+        raise ModelError(f"{card.name} has no classifier; give it one with `m2a finetune`")
+    if card.misnamed and labels is None:
         raise ModelError(
-            f"{checkpoint.name}: {checkpoint.misnamed}; mend that, or give the names in their "
+            f"{card.name}: {card.misnamed}; mend that, or give the names in their "
             "order with --labels"
         )
-    if len(checkpoint.labels) == 1 and checkpoint.task in ("classification", "segmentation"):
-        add_negative_class(checkpoint.network)
-        checkpoint.labels = _both_sides(checkpoint.labels[0], checkpoint.negative_label)
+    if len(card.labels) == 1 and card.task in ("classification", "segmentation"):
+        card.add_negative_class()
+        card.labels = _both_sides(card.labels[0], card.negative_label)
         labels = _both_sides(labels[0]) if labels and len(labels) == 1 else labels
     if labels is not None:
-        checkpoint.rename_classes(list(labels))
+        card.rename_classes(list(labels))
 
 
 def _both_sides(positive: str, negative: str | None = None) -> list[str]:
     return ["0", "1"] if positive == "0" else [negative or f"not {positive}", positive]
 
 
-def settle_preprocessing(checkpoint: Checkpoint, given: dict[str, Any]) -> None:
-    network, used = checkpoint.network, checkpoint.preprocessing
-    grey = checkpoint.grey or (isinstance(network, Adapter) and network.channels == "grey")
-    if checkpoint.takes_bytes:
+def settle_preprocessing(card: Card, given: dict[str, Any]) -> None:
+    grey, used = card.takes_grey, card.preprocessing
+    if card.takes_bytes:
         given = {name: value for name, value in given.items() if name not in COLOURS}
     elif grey and len({*zip(used.mean, used.std, strict=True)}) > 1:
         given = GREY | given
-    checkpoint.prepare_with(used := replace(used, **given))
+    card.prepare_with(used := replace(used, **given))
     if grey and len({*zip(used.mean, used.std, strict=True)}) > 1:
         raise ModelError(
-            f"{checkpoint.name} takes grey images, so give its one mean and std three times each"
+            f"{card.name} takes grey images, so give its one mean and std three times each"
         )
-    if checkpoint.task == "detection" and used.crop:
+    if card.task == "detection" and used.crop:
         raise ModelError("a detector sees whole frames; leave out crop, and set a stream's roi")
 
 
-def warn_of_guesses(checkpoint: Checkpoint, given: dict[str, Any]) -> None:
-    used, lines = checkpoint.preprocessing, list(checkpoint.doubts)
-    if checkpoint.guessed and not given.keys() >= COLOURS:
+def warn_of_guesses(card: Card, given: dict[str, Any]) -> None:
+    used, lines = card.preprocessing, list(card.doubts)
+    if card.guessed and not given.keys() >= COLOURS:
         lines.append(
-            f"{checkpoint.guessed}, so frames are taken at {used.size[1]} × {used.size[0]} with "
+            f"{card.guessed}, so frames are taken at {used.size[1]} × {used.size[0]} with "
             f"mean {used.mean} and std {used.std}; give the --image-size, --mean and --std that it "
             "was trained with"
         )
-    if checkpoint.task_guessed:
+    if card.task_guessed:
         lines.append(
             "its scores don't say whether a frame may have several classes, so it is taken to have "
             "one; give --task classification or --task multi-label"
         )
     for line in lines:
-        warnings.warn(f"{checkpoint.name}: {line}", stacklevel=4)
+        warnings.warn(f"{card.name}: {line}", stacklevel=4)

@@ -81,16 +81,17 @@ def read(name: str, source: str) -> Checkpoint:
         preprocessing, guessed = processor.for_classifier(size, any_shape=False)
     if preprocessing.pad:
         raise ModelError(f"{name} has an image processor that pads, which m2a can't do for a CLIP")
+    wanted = replace(preprocessing, size=size)
     return Checkpoint(
         name,
-        ARCHITECTURE,
-        arguments,
         "classification",
         [],
-        replace(preprocessing, size=size),
+        wanted,
         network,
+        ARCHITECTURE,
+        arguments,
+        head_for,
         guessed=guessed,
-        head_for=head_for,
     )
 
 

@@ -1,148 +1,178 @@
-"""An ONNX classifier, or an export. onnxruntime gives no gradients, so neither learns."""
+"""An ONNX file: a classifier, a detector, or what `m2a export` wrote."""
 
 import hashlib
 import json
-import re
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from pydantic import TypeAdapter
-from torch import Tensor
 
 from m2a.equaliser.calibration import Calibration
 from m2a.errors import ModelError
-from m2a.models.checkpoint import Checkpoint
-from m2a.models.heads import Scores, kind_of, probes
+from m2a.models import hardware
+from m2a.models.backends.onnx import OnnxBackend, Session
+from m2a.models.card import Card
+from m2a.models.decoders.base import Decoder, Exported
+from m2a.models.decoders.boxes import BoxDecoder
+from m2a.models.decoders.scores import ScoreDecoder
+from m2a.models.fingerprints import by_content
+from m2a.models.letterbox import Letterbox
 from m2a.models.loaders.onnx_graph import Graph
+from m2a.models.loaders.onnx_heads import best_head
+from m2a.models.loaders.onnx_layouts import fitting_layouts, stated_layout
 from m2a.models.loaders.onnx_metadata import FORMAT, VERSION, Metadata, with_range
-from m2a.models.loaders.onnx_session import Output, Session
 from m2a.models.loaders.state_dicts import explaining_permissions
 from m2a.models.preprocessing import IMAGENET, Preprocessing
 
-FLOATS = ("tensor(float)", "tensor(float16)", "tensor(double)")
-BYTES = ("tensor(uint8)", "tensor(int8)")
-NAMED_AS_SCORES = re.compile("logit|score|prob", re.IGNORECASE)
-NAMED_AS_FEATURES = re.compile("feat|embed|pool|hidden|latent|pre_?logit", re.IGNORECASE)
-DECIDING = {"topk", "argmax", "argmin", "round", "greater", "greaterorequal", "less", "lessorequal"}
+READ_TASKS = ("", "classify", "detect", "segment", "pose")  # as Ultralytics names them
 
 
-@dataclass(frozen=True)
-class Head:
-    """An output that may have a score for each class."""
+@dataclass
+class OnnxCard(Card):
+    session: Session
+    files: list[Path]  # the graph's, and those of its weights
+    fingerprints: list[str]
+    decoder: Decoder = Exported()
 
-    output: Output
-    scores: Scores
-    classes: int
-    is_features: bool
+    @property
+    def takes_grey(self) -> bool:
+        return self.session.channels == "grey"
 
-    def fit(self, classes: int) -> tuple[bool, bool, bool]:
-        named = self.classes > 1 and bool(NAMED_AS_SCORES.search(self.output.name))
-        return (
-            classes in (self.classes, max(self.classes, 2)),
-            not self.is_features,
-            self.scores == "softmax" or named,
-        )
+    def backend(self, device: str, precision: str) -> OnnxBackend:
+        """It runs on the CPU, as it was saved, whichever valid wish is given."""
+        hardware.choose_precision(hardware.choose_device(device), precision)
+        size = sum(file.stat().st_size for file in self.files)
+        return OnnxBackend(self.session, self.decoder, self.preprocessing, self.fingerprints, size)
+
+    def add_negative_class(self) -> None:
+        assert isinstance(self.decoder, ScoreDecoder)
+        self.decoder.is_binary = True
 
 
-def read(name: str, size: tuple[int, int] | None, classes: int) -> Checkpoint:
-    """`size` and `classes` are the user's, for a file that leaves them open."""
+def read(name: str, size: tuple[int, int] | None, classes: int, layout: str | None) -> OnnxCard:
+    """`size`, `classes` and `layout` are the user's, for a file that leaves them open."""
     path = Path(name)
     with explaining_permissions(path):
         path.open("rb").close()
-        network, graph = Session(path), Graph(path)
-        network.digest = _digest([path, *graph.weight_files])
-    checkpoint = Checkpoint(name, "onnx", {}, "classification", [], IMAGENET, network)
-    # Stored fingerprints may cover only those files of weights that are named after the graph's.
-    covered = [file for end in ("", ".data", "_data") if (file := Path(name + end)).is_file()]
-    if covered[1:] != graph.weight_files:
-        checkpoint.former_weights = [_digest(covered)]
-    checkpoint.takes_bytes = network.takes_bytes
-    stated = network.inner.get_modelmeta().custom_metadata_map
+        session, graph = Session(path), Graph(path)
+        files = [path, *graph.weight_files]
+        # Stored fingerprints may cover only the files of weights that are named after the graph's.
+        covered = [file for end in ("", ".data", "_data") if (file := Path(name + end)).is_file()]
+        fingerprints = list(map(_fingerprint, [files] if covered == files else [files, covered]))
+    card = OnnxCard(name, "classification", [], IMAGENET, session, files, fingerprints)
+    card.takes_bytes = session.takes_bytes
+    stated = session.inner.get_modelmeta().custom_metadata_map
     if stated.get("format") == FORMAT:
-        return _as_exported(checkpoint, stated, graph)
-
-    metadata = Metadata(name, stated)
-    network.channels = "grey" if network.channels == "grey" else metadata.channels
-    usual = replace(IMAGENET, size=network.size or size or metadata.size or IMAGENET.size)
-    own = metadata.preprocessing(usual)
-    checkpoint.guessed = None if own else "an ONNX file doesn't say how it wants its images"
-    checkpoint.preprocessing = own or usual
-    if network.takes_bytes:
-        checkpoint.preprocessing = with_range(checkpoint.preprocessing, 0, 255)
-
-    head = _head(name, network, graph, usual.size, classes or len(metadata.names()))
-    network.output, network.scores = head.output, head.scores
-    names = dict(enumerate(map(str, head.output.keys or ()))) | metadata.names(head.classes)
-    checkpoint.name_classes(names, head.classes, "its metadata")
-    checkpoint.read_as(head.scores)
-    return checkpoint
+        if layout:
+            raise ModelError(f"{name} is from `m2a export`, so leave out --layout")
+        _read_exported(card, stated, graph)
+    else:
+        _read_foreign(card, Metadata(name, stated), graph, size, classes, layout)
+    if card.takes_bytes:
+        card.preprocessing = with_range(card.preprocessing, 0, 255)
+    return card
 
 
-def _as_exported(checkpoint: Checkpoint, stated: Mapping[str, str], graph: Graph) -> Checkpoint:
+def _read_exported(card: OnnxCard, stated: Mapping[str, str], graph: Graph) -> None:
     if (version := int(stated["version"])) > VERSION:
-        raise ModelError(f"{checkpoint.name} is in format {version}; upgrade m2a")
-    own = TypeAdapter(Preprocessing).validate_json(stated["preprocessing"])
+        raise ModelError(f"{card.name} is in format {version}; upgrade m2a")
+    card.task, card.labels = stated["task"], json.loads(stated["labels"])
+    card.other_task = "multi-label" if card.task == "classification" and version == 1 else None
+    card.preprocessing = TypeAdapter(Preprocessing).validate_json(stated["preprocessing"])
     calibration = json.loads(stated.get("calibration", "null"))
-    return replace(
-        checkpoint,
-        task=stated["task"],
-        other_task="multi-label" if stated["task"] == "classification" and version == 1 else None,
-        labels=json.loads(stated["labels"]),
-        preprocessing=with_range(own, 0, 255),
-        calibration=calibration and Calibration.model_validate(calibration),
-        threshold=json.loads(stated.get("threshold", "null")),
-        # Version 1 didn't say. Every repair of its time ends by rounding to whole levels.
-        repairs=graph.has("Round") if version == 1 else json.loads(stated["repairs"]),
+    card.calibration = calibration and Calibration.model_validate(calibration)
+    card.threshold = json.loads(stated.get("threshold", "null"))
+    # Version 1 didn't say. Every repair of its time ends by rounding to whole levels.
+    card.repairs = graph.has("Round") if version == 1 else json.loads(stated["repairs"])
+
+
+def _read_foreign(
+    card: OnnxCard,
+    metadata: Metadata,
+    graph: Graph,
+    size: tuple[int, int] | None,
+    classes: int,
+    layout: str | None,
+) -> None:
+    name, session = card.name, card.session
+    size, outputs = session.size or size or metadata.size, session.inner.get_outputs()
+    fitting = {}
+    if layout or session.others or any(len(each.shape) == 3 for each in outputs):
+        fitting = fitting_layouts(session, metadata, size or BoxDecoder.preprocessing.size)
+    # Without its metadata, an OBB export's angle would pass for one more class.
+    if metadata.task == "obb" or (
+        "yolov8" in fitting and "cos" in graph.last_operations(outputs[0].name)
+    ):
+        raise ModelError(f"{name} is an OBB export, and m2a reads only upright boxes")
+    stated = stated_layout(fitting)
+    if stated and (metadata.task or metadata.stride):  # which is more than shapes tell
+        fitting = {stated: fitting[stated]}
+    if (chosen := layout or stated) in fitting:
+        _read_detector(card, fitting[chosen], size, classes)
+    elif layout or session.others or not _read_classifier(card, metadata, graph, size, classes):
+        raise _unread(card, metadata, layout, list(fitting))
+
+
+def _read_detector(
+    card: OnnxCard, decoder: BoxDecoder, size: tuple[int, int] | None, classes: int
+) -> None:
+    session, names, usual = card.session, decoder.names(), decoder.preprocessing
+    decoder.classes = decoder.count_classes() or max(names, default=-1) + 1 or classes
+    if not decoder.classes:
+        raise ModelError(f"{card.name} doesn't say what its classes are; give them with --labels")
+    if (last := int(decoder.boxes(decoder.sample, decoder.canvas).classes.max(initial=0))) >= (
+        decoder.classes
+    ):
+        raise ModelError(f"{card.name} has {last + 1} classes or more, not {decoder.classes}")
+    card.task, card.decoder = "detection", decoder
+    card.name_classes(names, decoder.classes, "its metadata")
+    card.preprocessing = replace(usual, size=size or usual.size)
+    if isinstance(card.preprocessing, Letterbox) and not session.size:
+        card.preprocessing = replace(card.preprocessing, stride=decoder.metadata.stride)
+    if not size:
+        height, width = usual.size
+        card.doubts.append(f"it takes any size, so it gets {width} × {height}; give --image-size")
+    session.want(decoder.channels)
+    session.rows = session.rows or 1  # `nms=True` declares any batch, but fills only its own
+
+
+def _read_classifier(
+    card: OnnxCard, metadata: Metadata, graph: Graph, size: tuple[int, int] | None, classes: int
+) -> bool:
+    """False if it isn't one."""
+    card.session.want(metadata.channels)
+    usual = replace(IMAGENET, size=size or IMAGENET.size)
+    own = metadata.preprocessing(usual)
+    card.guessed = None if own else "an ONNX file doesn't say how it wants its images"
+    card.preprocessing = own or usual
+    head = best_head(card.name, card.session, graph, usual.size, classes or len(metadata.names()))
+    if head:
+        card.decoder = head.decoder
+        names = dict(enumerate(map(str, head.decoder.keys or ()))) | metadata.names(head.classes)
+        card.name_classes(names, head.classes, "its metadata")
+        card.read_as(head.decoder.scores)
+    return bool(head)
+
+
+def _unread(
+    card: OnnxCard, metadata: Metadata, layout: str | None, fitting: list[str]
+) -> ModelError:
+    if metadata.task not in READ_TASKS:
+        return ModelError(f"{card.name} is a {metadata.task} export, which m2a doesn't read")
+    if fitting:
+        cause = f"isn't in the layout {layout}" if layout else "doesn't say what its boxes mean"
+        return ModelError(f"{card.name} {cause}; give --layout {' or '.join(fitting)}")
+    return ModelError(
+        f"{card.name} gives {card.session.gives}. That fits no detector's --layout, and a "
+        "classifier must give a score for each class, and if it is bytes, their scale"
     )
 
 
-def _head(name: str, network: Session, graph: Graph, size: tuple[int, int], classes: int) -> Head:
-    heads = list(_heads(network, graph, size))
-    if not heads:
-        outputs = network.inner.get_outputs()
-        found = ", ".join(f"{each.name}: {each.type} {each.shape}" for each in outputs)
-        raise ModelError(
-            f"{name} gives {found}, and only classifiers are read as ONNX: one output must have a "
-            "score for each class, and if it is bytes, their scale"
-        )
-    best = max(heads, key=lambda head: head.fit(classes))
-    rivals = [head for head in heads if head.fit(classes)[:2] == best.fit(classes)[:2]]
-    # Probabilities tell whether classes exclude each other, and their logits don't.
-    alike = (head for head in [best, *rivals] if head.classes == best.classes)
-    best = max(alike, key=lambda head: head.scores != "logits")
-    if len(rivals) > len({head.scores for head in rivals if head.classes == best.classes}):
-        found = ", ".join(f"{head.output.name!r} has {head.classes}" for head in rivals)
-        warnings.warn(
-            f"{name} has several outputs of scores ({found}), and {best.output.name!r} is taken; "
-            "for another, give as many --labels as it has",
-            stacklevel=2,
-        )
-    return best
-
-
-def _heads(network: Session, graph: Graph, size: tuple[int, int]) -> Iterator[Head]:
-    images = probes(size)
-    for each in network.inner.get_outputs():
-        keys = graph.map_keys(each.name) if each.type.startswith("seq(map") else None
-        quantisation = graph.quantisation(each.name) if each.type in BYTES else None
-        operations = graph.last_operations(each.name)
-        decides = operations & DECIDING or {"reducemax", "softmax"} <= operations
-        if (each.type in FLOATS or keys or quantisation) and not decides:
-            is_rounded = bool(quantisation) or "dequantizelinear" in operations
-            values = network.run(
-                images, output := Output(each.name, keys, quantisation, is_rounded)
-            )
-            if values.ndim == 2 and len(values) == len(images):
-                is_features = graph.feeds_weights(each.name) or NAMED_AS_FEATURES.search(each.name)
-                yield Head(output, kind_of(values, operations), values.shape[1], bool(is_features))
-
-
-def _digest(files: Iterable[Path]) -> Tensor:
+def _fingerprint(files: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for path in files:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
-    return torch.tensor(list(digest.digest()))
+    return by_content([torch.tensor(list(digest.digest()))])

@@ -34,15 +34,8 @@ def read(name: str, config: dict[str, Any], weights: Path, *, own: bool = False)
     classes = len(tensors.get(f"{head}.weight", ()))
     network = create_network(architecture, arguments, classes)
     load_fitting(network, tensors, weights if own else name)
-    checkpoint = Checkpoint(
-        name,
-        architecture,
-        arguments,
-        "classification",
-        [],
-        preprocessing_of(network, card),
-        network,
-    )
+    wanted = preprocessing_of(network, card)
+    checkpoint = Checkpoint(name, "classification", [], wanted, network, architecture, arguments)
     # The user's own weights may be for other classes than the published ones.
     same_classes = not own or config.get("num_classes") == classes
     name_classes(

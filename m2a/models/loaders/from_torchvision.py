@@ -17,7 +17,8 @@ from torchvision.models.detection import ssdlite
 from torchvision.ops import FrozenBatchNorm2d
 
 from m2a.errors import ModelError
-from m2a.models.adapters import Adapter, Detector
+from m2a.models.adapters import Adapter, Detector, in_channels
+from m2a.models.card import Card
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.heads import as_logits
 from m2a.models.loaders.probing import preprocessing_of
@@ -43,7 +44,7 @@ SEGMENTER_SIZE = (520, 520)  # all of them were trained on such squares
 class Segmenter(Adapter):
     def forward(self, images: Tensor) -> Any:
         """The library's own, but for its last step of enlarging the logits to the frame."""
-        features = self.inner.backbone(self.in_own_channels(images))
+        features = self.inner.backbone(in_channels(images, self.channels))
         whole = isinstance(self.inner, segmentation.LRASPP)
         return as_logits(self.inner.classifier(features if whole else features["out"]), self.scores)
 
@@ -142,19 +143,19 @@ def read(name: str, weights: Path | None) -> Checkpoint:
     return checkpoint
 
 
-def set_transform_input(checkpoint: Checkpoint, wish: bool) -> None:
-    network: Any = getattr(checkpoint.network, "inner", None)
+def set_transform_input(card: Card, wish: bool) -> None:
+    network: Any = isinstance(card, Checkpoint) and getattr(card.network, "inner", None)
     if not hasattr(network, "transform_input"):
         raise ModelError("transform_input is for torchvision's GoogLeNet and Inception v3 alone")
-    network.transform_input, checkpoint.doubts = wish, []
+    network.transform_input, card.doubts = wish, []
 
 
 def of_network(name: str, inner: nn.Module, architecture: str = "") -> Checkpoint:
     """Without labels."""
     if isinstance(inner, DETECTORS):
         network = TorchvisionDetector(inner, architecture)
-        return Checkpoint(name, architecture, {}, "detection", [], network.preprocessing, network)
-    checkpoint = Checkpoint(name, architecture, {}, "classification", [], IMAGENET, Adapter(inner))
+        return Checkpoint(name, "detection", [], network.preprocessing, network, architecture)
+    checkpoint = Checkpoint(name, "classification", [], IMAGENET, Adapter(inner), architecture)
     if isinstance(inner, SEGMENTERS):
         checkpoint.task, checkpoint.network = "segmentation", Segmenter(inner)
         checkpoint.preprocessing = replace(IMAGENET, size=SEGMENTER_SIZE)

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from m2a.errors import ModelError
-from m2a.models.adapters import WEIGHTS, Adapter, Detector, takes_grey
+from m2a.models.adapters import WEIGHTS, Adapter, Detector, in_channels, takes_grey
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.loaders.state_dicts import check_fit, read_for
 from m2a.models.loaders.transformers_processors import Processor
@@ -55,7 +55,7 @@ class Segmenter(Adapter):
 
 def _inputs(adapter: Adapter, images: Tensor) -> tuple[dict[str, Tensor], tuple[float, float]]:
     """As the processor would give them, and the share of their height and width that is frame."""
-    images = adapter.in_own_channels(images)
+    images = in_channels(images, adapter.channels)
     if not adapter.pad:
         return {"pixel_values": images}, (1, 1)
     height, width = images.shape[2:]
@@ -197,7 +197,7 @@ def of_network(name: str, inner: Any, source: str, task: str | None) -> Checkpoi
     """`task` is the user's, if any."""
     config, own = inner.config, _task_of(name, [kind.__name__ for kind in type(inner).__mro__])
     network = {"detection": TransformersDetector, "segmentation": Segmenter}.get(own, Logits)(inner)
-    checkpoint = Checkpoint(name, config.model_type, {}, own, [], IMAGENET, network)
+    checkpoint = Checkpoint(name, own, [], IMAGENET, network, config.model_type)
     checkpoint.name_classes(id2label(config.id2label), config.num_labels, "its id2label")
     if own == "classification":
         checkpoint.read_by_problem_type(config.problem_type, task)

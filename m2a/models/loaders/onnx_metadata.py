@@ -1,11 +1,12 @@
 """What an ONNX file's metadata says of its classes and images: ONNX's keys, and Ultralytics'."""
 
 import ast
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import PositiveInt, TypeAdapter
 
 from m2a.errors import ModelError
 from m2a.models.adapters import Channels
@@ -31,6 +32,10 @@ class Metadata:
     def __init__(self, name: str, values: Mapping[str, str]) -> None:
         self.name = name
         self.values = {key.lower(): value.strip() for key, value in values.items()}
+        self.task = self.values.get("task", "")  # such as detect, in Ultralytics' words
+        self.stride: int = _literal(self.values.get("stride", ""), PositiveInt) or 0
+        keypoints = _literal(self.values.get("kpt_shape", ""), list[PositiveInt])
+        self.keypoint_values: int = math.prod(keypoints or [0])  # of each box
 
     def names(self, classes: int = 0) -> dict[int, str]:
         """By index. A list of another length than the `classes` is about something else."""
@@ -61,7 +66,7 @@ class Metadata:
             return None
         if found := self._choice("Image.NominalPixelRange", PIXEL_RANGES):
             return with_range(usual, *found)
-        if self.values.get("task") == "classify":  # Ultralytics
+        if self.task == "classify":
             return replace(with_range(usual, 0, 1), crop=1.0)
         return None
 

@@ -73,7 +73,7 @@ def read(
     classes, native = len(tensors.get("head.weight", ())), tuple(arguments["img_size"])
     network = create_network(ARCHITECTURE, arguments, classes)
     load_fitting(network, tensors, name)
-    checkpoint = Checkpoint(name, ARCHITECTURE, arguments, "classification", [], IMAGENET, network)
+    checkpoint = Checkpoint(name, "classification", [], IMAGENET, network, ARCHITECTURE, arguments)
     checkpoint.name_classes(id2label(config.get("id2label") or {}), classes, "its id2label")
     checkpoint.read_by_problem_type(config.get("problem_type"), task)
     checkpoint.grey = is_grey(network, tensors)

@@ -1,0 +1,114 @@
+"""An ONNX file in onnxruntime, on the CPU. It gives no gradients, so it doesn't learn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+from torch import Tensor
+
+from m2a.errors import ModelError
+from m2a.media.framing import Region
+from m2a.models.adapters import Channels, in_channels
+from m2a.models.backends.base import NOTHING, Backend, Output
+from m2a.models.decoders.base import Canvas, Decoder, Outputs
+from m2a.models.hardware import usable_cores
+from m2a.models.parameters import Weights
+from m2a.models.preprocessing import Preprocessing
+
+TYPES = {
+    "tensor(float)": np.float32,
+    "tensor(float16)": np.float16,
+    "tensor(double)": np.float64,
+    "tensor(uint8)": np.uint8,
+}
+
+
+class Session:
+    """It gives a file its images as the file declares them: their order, type and number."""
+
+    def __init__(self, path: Path) -> None:
+        self.inner = open_session(path)
+        self.input, *others = sorted(self.inner.get_inputs(), key=lambda each: len(each.shape) != 4)
+        self.others = {each.name: TYPES.get(each.type, np.int64) for each in others}
+        shape = self.input.shape if self.input.type in TYPES else []
+        sizes = [side if isinstance(side, int) else 0 for side in shape]  # 0 is left open
+        if len(shape) != 4 or not {sizes[1], sizes[3]} & {0, 1, 3}:
+            raise ModelError(
+                f"{path} must take one batch of RGB or grey images, and takes {self.takes}"
+            )
+        self.channels_last = sizes[1] not in (1, 3) and (sizes[3] in (1, 3) or sizes[1] > 0)
+        self.channels: Channels = "grey" if sizes[3 if self.channels_last else 1] == 1 else "rgb"
+        height, width = sizes[1:3] if self.channels_last else sizes[2:]
+        self.size = (height, width) if height and width else None
+        self.rows = sizes[0]
+        self.takes_bytes = TYPES[self.input.type] == np.uint8
+
+    @property
+    def takes(self) -> str:
+        return _listed(self.inner.get_inputs())
+
+    @property
+    def gives(self) -> str:
+        return _listed(self.inner.get_outputs())
+
+    def want(self, channels: Channels) -> None:
+        """The order of the colours, unless the file takes none."""
+        self.channels = "grey" if self.channels == "grey" else channels
+
+    def logits(self, images: Tensor, decoder: Decoder, region: Region | None = None) -> Tensor:
+        """A file may take only one size of batch, so the last part is filled up."""
+        rows, (height, width), parts = self.rows or len(images), images.shape[2:], []
+        canvas = Canvas(rows, height, width, region or (0, 0, width, height))
+        for part in images.split(rows):
+            batch = part if len(part) == rows else part[torch.arange(rows) % len(part)]
+            outputs = self.run(batch, decoder.other_inputs(canvas), decoder.reads)
+            parts.append(decoder.decode(outputs, canvas)[: len(part)])
+        return torch.cat(parts)
+
+    def run(self, images: Tensor, others: Outputs, names: list[str] | None = None) -> Outputs:
+        images = in_channels(images, self.channels)
+        images = images.permute(0, 2, 3, 1) if self.channels_last else images
+        images = images.round() if self.takes_bytes else images
+        inputs = {name: values.astype(self.others[name]) for name, values in others.items()}
+        inputs[self.input.name] = np.ascontiguousarray(images.numpy(), TYPES[self.input.type])
+        names = names or [each.name for each in self.inner.get_outputs()]
+        try:
+            return dict(zip(names, self.inner.run(names, inputs), strict=True))
+        except Exception as error:  # onnxruntime's errors have no base of their own
+            raise RuntimeError(" ".join(str(error).split())) from error
+
+
+@dataclass
+class OnnxBackend(Backend):
+    session: Session
+    decoder: Decoder
+    preprocessing: Preprocessing
+    fingerprints: Sequence[str]
+    weight_bytes: int
+
+    def __post_init__(self) -> None:
+        self.least_rows = self.session.rows or 1
+
+    def forward(self, images: Tensor, weights: Weights) -> tuple[Output, Tensor]:
+        padded, (left, top) = self.preprocessing.padded(images)
+        region = left, top, left + images.shape[3], top + images.shape[2]
+        return Output(self.session.logits(padded, self.decoder, region)), NOTHING
+
+
+def open_session(path: Path) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()  # else it counts the node's
+    # torch needs the cores between two runs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors have no base of their own
+        raise ValueError(error) from error
+
+
+def _listed(values: Sequence[Any]) -> str:
+    return ", ".join(f"{each.name}: {each.type} {each.shape}" for each in values)

@@ -1,0 +1,153 @@
+"""What all layouts of detectors share.
+
+To add a layout, write a module in this folder with a subclass of `BoxDecoder`, and add the module's
+name to `LAYOUTS` in `__init__.py`. That name is then a value of `--layout`. The subclass needs
+`fits` and `boxes`, and overrides the attributes in which its exporter differs from Ultralytics.
+`yolov8.py` is a short example. Resizing, padding, batches and suppression are done for it.
+"""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from m2a.models.adapters import Channels
+from m2a.models.decoders.base import Canvas, Decoder, Outputs
+from m2a.models.letterbox import Letterbox
+from m2a.models.loaders.onnx_metadata import Metadata
+from m2a.models.preprocessing import Preprocessing
+from m2a.tasks.candidates import ABSENT
+
+Arrays = Mapping[str, np.ndarray]  # one frame's outputs by name: float32, without the batch's axis
+
+LEAST_SCORE = 0.001  # as exporters measure AP
+MOST_COMPARED = 3000  # boxes of a frame, since suppression's work grows with their square
+MOST_SHARE = 4  # no share of a frame's side is larger, and of a frame's many boxes some pixel is
+
+
+class Boxes(NamedTuple):
+    """Any number of them, in any order."""
+
+    corners: np.ndarray  # (boxes, 4): left, top, right, bottom, in pixels of the network's input
+    scores: np.ndarray  # (boxes,): from 0 to 1
+    classes: np.ndarray  # (boxes,): indices
+
+    @classmethod
+    def of_best_classes(cls, corners: np.ndarray, scores: np.ndarray) -> Self:
+        """`scores` is (boxes, classes)."""
+        best = scores.argmax(1)
+        return cls(corners, scores[np.arange(len(best)), best], best)
+
+
+@dataclass
+class BoxDecoder(Decoder):
+    # How the exporter prepares a frame, with the size for a file that leaves it free. A plain
+    # `Preprocessing` stretches the frame instead. Pixels from 0 to 255 have a std of 1 / 255.
+    preprocessing: ClassVar[Preprocessing] = Letterbox((640, 640), (0, 0, 0), (1, 1, 1))
+    channels: ClassVar[Channels] = "rgb"
+    # A box is dropped if its IoU with a better one is higher. None is for a file that needs none.
+    most_overlap: ClassVar[float | None] = None
+    by_class: ClassVar[bool] = True  # whether that better box must be of its class
+    most_boxes: ClassVar[int] = 300
+
+    metadata: Metadata
+    sample: Arrays  # what the file gives for a frame of noise
+    canvas: Canvas  # of that frame
+    classes: int = 0  # the loader sets it
+
+    @abstractmethod
+    def fits(self) -> bool:
+        """Whether the `sample` could be of this layout. It may be from any other file."""
+
+    def is_certain(self) -> bool:
+        """Whether a file that fits can be of no other layout, and so needs no `--layout`."""
+        return False
+
+    def count_classes(self) -> int | None:
+        """None if the `sample` doesn't show it. Then the metadata's names or `--labels` do."""
+        return None
+
+    def names(self) -> dict[int, str]:
+        """Those that the file states, by index."""
+        return self.metadata.names(self.count_classes() or 0)
+
+    @property
+    def extras(self) -> int:
+        """The values that follow each box's own in Ultralytics' segment and pose exports."""
+        masks = self.sample.get("output1", np.empty(0))
+        return (len(masks) if masks.ndim == 3 else 0) + self.metadata.keypoint_values
+
+    @abstractmethod
+    def boxes(self, outputs: Arrays, canvas: Canvas) -> Boxes:
+        """One frame's. It may leave out those under `LEAST_SCORE`, to save time."""
+
+    def decode(self, outputs: Outputs, canvas: Canvas) -> Tensor:
+        """The tensor of `tasks/candidates.py`, filled in place, since it is mostly empty."""
+        logits = np.full((canvas.frames, self.classes + 4, self.most_boxes), ABSENT, np.float32)
+        logits[:, -4:] = 0
+        left, top, right, bottom = canvas.region
+        for row, candidates in enumerate(logits):
+            corners, scores, classes = self._kept(self.boxes(of_frame(outputs, row), canvas))
+            scores, slots = scores.clip(max=1 - 1e-7), np.arange(len(scores))
+            shares = (corners - (left, top) * 2) / ((right - left, bottom - top) * 2)
+            candidates[classes, slots] = np.log(scores / (1 - scores))
+            candidates[-4:, : len(slots)] = shares.clip(0, 1).T
+        return torch.from_numpy(logits)
+
+    def _kept(self, found: Boxes) -> Boxes:
+        """The best first."""
+        corners, scores, classes = found
+        rows = np.flatnonzero(scores >= LEAST_SCORE)
+        rows = rows[np.argsort(-scores[rows])[:MOST_COMPARED]]
+        if (unnamed := classes[rows] >= self.classes).any():
+            warnings.warn("boxes are left out, since --labels lacks their classes", stacklevel=1)
+        rows = rows[~unnamed & np.isfinite(corners[rows]).all(1)]
+        if self.most_overlap is not None:
+            compared = (
+                corners[rows].astype(scores.dtype),
+                scores[rows],
+                classes[rows] * self.by_class,
+            )
+            rows = rows[batched_nms(*map(torch.from_numpy, compared), self.most_overlap).numpy()]
+        rows = rows[: self.most_boxes]
+        return Boxes(corners[rows], scores[rows], classes[rows].astype(int))
+
+
+def of_frame(outputs: Outputs, row: int) -> Arrays:
+    batches = {name: each for name, each in outputs.items() if np.ndim(each) > 1}
+    return {name: each[row].astype(np.float32, copy=False) for name, each in batches.items()}
+
+
+def first(outputs: Arrays) -> np.ndarray:
+    """The file's first output, which is its only one in most layouts."""
+    return next(iter(outputs.values()), np.empty(0))
+
+
+def corners_of(centred: np.ndarray) -> np.ndarray:
+    """From (boxes, 4) of a centre's x and y, a width and a height."""
+    centres, halves = centred[:, :2], centred[:, 2:4] / 2
+    return np.concatenate([centres - halves, centres + halves], 1)
+
+
+def pixels_of(shares: np.ndarray, canvas: Canvas) -> np.ndarray:
+    pixels: np.ndarray = shares * np.array([canvas.width, canvas.height] * 2, np.float32)
+    return pixels
+
+
+def are_pixels(boxes: np.ndarray) -> bool:
+    return bool(np.abs(boxes).max(initial=0) > MOST_SHARE)
+
+
+def are_scores(values: np.ndarray) -> bool:
+    """With slack, since onnxruntime's sigmoid is approximate."""
+    return values.size > 0 and bool(values.min() > -1e-3 and values.max() < 1 + 1e-3)
+
+
+def are_indices(values: np.ndarray) -> bool:
+    return bool((values == values.round()).all())

@@ -1,0 +1,36 @@
+"""YOLOv5: (boxes, 5 + classes), with centre and size in pixels, and then objectness."""
+
+from m2a.models.decoders.base import Canvas
+from m2a.models.decoders.boxes import (
+    LEAST_SCORE,
+    Arrays,
+    BoxDecoder,
+    Boxes,
+    are_pixels,
+    are_scores,
+    corners_of,
+    first,
+)
+
+
+class YoloV5(BoxDecoder):
+    most_overlap = 0.45
+
+    def fits(self) -> bool:
+        rows = first(self.sample)
+        if rows.ndim != 2 or self.count_classes() < 1:
+            return False
+        scores = rows[:, 4 : 5 + self.count_classes()]
+        has_sizes = are_pixels(rows[:, :4]) and rows[:, 2:4].min() >= 0
+        return bool(has_sizes and are_scores(scores) and scores[:, 1:].any())
+
+    def is_certain(self) -> bool:
+        return bool(self.metadata.stride)
+
+    def count_classes(self) -> int:
+        return int(first(self.sample).shape[1]) - 5 - self.extras
+
+    def boxes(self, outputs: Arrays, canvas: Canvas) -> Boxes:
+        rows = first(outputs)
+        found = rows[rows[:, 4] >= LEAST_SCORE, : 5 + self.classes]
+        return Boxes.of_best_classes(corners_of(found), found[:, 4:5] * found[:, 5:])

@@ -1,0 +1,34 @@
+"""Ultralytics' v8 to v26, unsuppressed: (4 + classes, boxes), with centre and size in pixels."""
+
+from m2a.models.decoders.base import Canvas
+from m2a.models.decoders.boxes import (
+    LEAST_SCORE,
+    Arrays,
+    BoxDecoder,
+    Boxes,
+    are_pixels,
+    are_scores,
+    corners_of,
+    first,
+)
+
+
+class YoloV8(BoxDecoder):
+    most_overlap = 0.7
+
+    def fits(self) -> bool:
+        rows = first(self.sample)
+        scores = rows[4 : len(rows) - self.extras]
+        return rows.ndim == 2 and are_scores(scores) and are_pixels(rows[:4])
+
+    def is_certain(self) -> bool:
+        rows, boxes = first(self.sample).shape
+        return rows < boxes or bool(self.metadata.task)
+
+    def count_classes(self) -> int:
+        return len(first(self.sample)) - 4 - self.extras
+
+    def boxes(self, outputs: Arrays, canvas: Canvas) -> Boxes:
+        rows = first(outputs)[: 4 + self.classes]
+        found = rows[:, rows[4:].max(0) >= LEAST_SCORE].T
+        return Boxes.of_best_classes(corners_of(found), found[:, 4:])
