@@ -1,13 +1,17 @@
-"""What every client of ours agrees on: when a proxy is used, and why a certificate was refused."""
+"""What every client of ours agrees on: proxies, certificates, and when to try again."""
 
 import socket
 import ssl
+import time
+from email.utils import parsedate_to_datetime
 from ipaddress import ip_address, ip_network
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies
 
 import httpx
+
+from m2a.errors import SettingsError
 
 PRIVATE_NETWORKS = [
     ip_network(network)
@@ -18,6 +22,8 @@ PRIVATE_NETWORKS = [
 ]
 PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".svc")
 STRICT_REFUSALS = range(78, 95)  # OpenSSL's codes for what X509_V_FLAG_X509_STRICT checks
+RETRY_SECONDS = 1.0
+LONGEST_RETRY_SECONDS = 300.0
 
 
 def skips_proxy(url: str) -> bool:
@@ -43,6 +49,26 @@ def http_client(url: str, **options: Any) -> httpx.Client:
     if "verify" not in options:  # without `trust_env`, httpx would also ignore SSL_CERT_FILE
         options["verify"] = httpx.create_ssl_context()
     return httpx.Client(trust_env=not skips_proxy(url), **options)
+
+
+def retry_seconds(response: httpx.Response) -> float:
+    """`Retry-After` holds whole seconds or a date."""
+    text = response.headers.get("Retry-After", "")
+    try:
+        seconds = (
+            int(text) if text.isdigit() else parsedate_to_datetime(text).timestamp() - time.time()
+        )
+    except ValueError:
+        return RETRY_SECONDS
+    return min(max(seconds, RETRY_SECONDS), LONGEST_RETRY_SECONDS)
+
+
+def trusting(authority: str | None, flag: str) -> ssl.SSLContext:
+    """The certificates in a file, or else the system's."""
+    try:
+        return ssl.create_default_context(cafile=authority)
+    except OSError:
+        raise SettingsError(f"{flag} must be a PEM file of certificates that can be read") from None
 
 
 def certificate_trouble(error: BaseException | None) -> str | None:

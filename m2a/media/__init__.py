@@ -62,7 +62,10 @@ def read_image(
             source = from_array(source, name)
         if isinstance(source, Image.Image):
             check_sides(source, name)
-            image = _rgb(ImageOps.exif_transpose(source))
+            source.load()
+            is_turned = source.getexif().get(ExifTags.Base.Orientation, 1) != 1
+            image = _rgb(ImageOps.exif_transpose(source) if is_turned else source)
+            image.readonly = 1  # it may share the caller's pixels, so Pillow copies before a change
             size = image.size
         else:
             opened = partial(

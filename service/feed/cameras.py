@@ -1,15 +1,19 @@
 """What to feed to each stream, and the CSV that lists many."""
 
-import math
-from dataclasses import dataclass, replace
+import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator
+from pydantic_settings import CliPositionalArg
+
+from m2a.cli import STREAM_NAME
 from m2a.data.tables import read_table
-from m2a.errors import DataError, SettingsError
+from m2a.errors import DataError
 from m2a.media.roi import parse_roi
-from service.feed.addresses import is_url, without_secrets
-from service.feed.trust import Trust
+from m2a.media.video.addresses import is_url, without_secrets
+from m2a.media.video.trust import Trust
 
 NUMBERS = {
     "fps": "a number, 0 or more",
@@ -17,91 +21,103 @@ NUMBERS = {
     "recorded_fps": "a number, 0 or more",
     "threshold": "a number from 0 to 1",
 }
+COLUMNS = [*NUMBERS, "roi", "camera_ca", "camera_tls_name"]
 
 
-@dataclass
-class Camera:
-    stream: str
-    source: str
-    fps: float | None
-    batch_size: int
-    adapt: bool = True
-    recorded_fps: float | None = None
-    roi: str | None = None  # as /predict takes it; None leaves these two to the stream's settings
-    threshold: float | None = None
-    trust: Trust | None = None
+def _with_point(cell: Any) -> Any:
+    return cell.replace(",", ".") if isinstance(cell, str) else cell
+
+
+def _as_share(cell: Any) -> Any:
+    with suppress(ValueError):
+        return float(cell[:-1]) / 100 if str(cell).endswith("%") else cell
+    return cell
+
+
+# A spreadsheet may show 0.4 as `0,4` or `40 %`.
+Rate = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_with_point)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_with_point)]
+Share = Annotated[
+    float, Field(ge=0, le=1), BeforeValidator(_as_share), BeforeValidator(_with_point)
+]
+
+
+class Camera(BaseModel):
+    """Each field is a flag."""
+
+    source: CliPositionalArg[str] = Field(
+        "", repr=False, description="a video file, a folder of images, or a URL"
+    )
+    stream: str = Field("default", description="the stream's name")
+    fps: Rate = Field(1, description="frames taken for each real second; 0 is all")
+    recorded_fps: Rate | None = Field(
+        None, description="a recording's true rate, if its timestamps are wrong"
+    )
+    batch_size: Count = Field(1, description="frames in a request")
+    adapt: bool = Field(True, description="learn from the frames, or only predict")
+    roi: str | None = Field(
+        None, description="the part to look at: left,top,right,bottom as shares, 0 to 1"
+    )
+    threshold: Share | None = Field(
+        None, description="confidence under which a box is left out, or an answer uncertain"
+    )
+    camera_ca: str | None = Field(
+        None, description="a PEM file of a camera's own certificate, or its authority, to trust"
+    )
+    camera_tls_name: str | None = Field(
+        None, description="the host that the camera's certificate was made for, if not the URL's"
+    )
+
+    @field_validator("stream")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if not re.fullmatch(STREAM_NAME, name):
+            raise DataError(
+                f"{without_secrets(name)!r} can't name a stream; use 1 to 64 letters, digits, "
+                "dots, dashes or underscores"
+            )
+        return name
+
+    @field_validator("roi")
+    @classmethod
+    def _as_parameter(cls, text: str | None) -> str | None:
+        return None if text is None else ",".join(map(str, parse_roi(text) or ["null"]))
+
+    @field_validator("camera_ca")
+    @classmethod
+    def _check_file(cls, file: str | None) -> str | None:
+        return Trust(file).ca
+
+    @property
+    def trust(self) -> Trust:
+        return Trust(self.camera_ca, self.camera_tls_name)
 
     @property
     def query(self) -> dict[str, Any]:
-        names = ("stream", "adapt", "roi", "threshold")
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
+        """What is left out follows the stream's settings."""
+        return self.model_dump(include={"stream", "adapt", "roi", "threshold"}, exclude_none=True)
 
 
-def roi_parameter(text: str) -> str:
-    roi = parse_roi(text)
-    return ",".join(map(str, roi)) if roi else "null"
-
-
-def read_threshold(text: str) -> float:
-    """A spreadsheet may show 0.4 as `0,4` or `40 %`."""
-    number = float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
-    if not 0 <= number <= 1:
-        raise ValueError
-    return number
-
-
-def read_cameras(
-    path: Path,
-    fps: float | None,
-    batch_size: int,
-    adapt: bool,
-    recorded_fps: float | None = None,
-    roi: str | None = None,
-    threshold: float | None = None,
-    trust: Trust | None = None,
-) -> list[Camera]:
-    """A CSV of `stream,source`, whose further columns override the other arguments."""
+def read_cameras(path: Path, usual: Camera) -> list[Camera]:
+    """A CSV of `stream,source`, whose further columns override the usual values."""
     cameras: dict[str, Camera] = {}
-    trust, optional = trust or Trust(), [*NUMBERS, "roi", "camera_ca", "camera_tls_name"]
-    for row in read_table(path, ["stream", "source"], optional=optional):
-        stream, source = row["stream"], row["source"]
+    for row in read_table(path, ["stream", "source"], optional=COLUMNS):
+        stream = without_secrets(row["stream"])
         if stream in cameras:
-            raise DataError(
-                f"{path} names the stream {without_secrets(stream)} twice; give each camera its own"
-            )
-        source = source if is_url(source) else _beside(path, source)
-        camera = Camera(stream, source, fps, batch_size, adapt, recorded_fps, roi, threshold)
+            raise DataError(f"{path} names the stream {stream} twice; give each camera its own")
+        cells = {name: row[name] for name in ("stream", "source", *COLUMNS) if row.get(name)}
+        for name in cells.keys() & {"source", "camera_ca"}:
+            if not is_url(cells[name]):
+                cells[name] = str(path.parent / cells[name].replace("\\", "/"))
         try:
-            ca = _beside(path, row["camera_ca"]) if row.get("camera_ca") else trust.ca
-            camera.trust = Trust(ca, row.get("camera_tls_name") or trust.tls_name)
-            if row.get("roi"):
-                camera = replace(camera, roi=roi_parameter(row["roi"]))
-        except SettingsError as error:
-            raise DataError(f"{path}, stream {without_secrets(stream)}: {error}") from None
-        for column, wanted in NUMBERS.items():
-            try:
-                if row.get(column):
-                    camera = replace(camera, **{column: _number(row[column], column)})
-            except ValueError:  # the cell isn't shown, since a comma can put a password's end there
-                raise DataError(
-                    f"{path}: {column} of {without_secrets(stream)} must be {wanted}, or be empty"
-                ) from None
-        cameras[stream] = camera
+            cameras[stream] = Camera.model_validate(dict(usual) | cells)
+        except ValidationError as error:
+            # The cell isn't shown, since a stray comma can put a password's end there.
+            problem = error.errors()[0]
+            if (column := problem["loc"][0]) in NUMBERS:
+                wanted = f"must be {NUMBERS[str(column)]}, or be empty"
+                raise DataError(f"{path}: {column} of {stream} {wanted}") from None
+            raise DataError(f"{path}, stream {stream}: {problem['ctx']['error']}") from None
     if not cameras:
         raise DataError(f"{path} lists no cameras")
     return list(cameras.values())
-
-
-def _beside(table: Path, cell: str) -> str:
-    return str(table.parent / cell.replace("\\", "/"))
-
-
-def _number(cell: str, column: str) -> Any:
-    if column == "threshold":
-        return read_threshold(cell)
-    number = float(cell.replace(",", "."))
-    if column != "batch_size" and 0 <= number < math.inf:
-        return number
-    if number >= 1 and number.is_integer():  # spreadsheets write 4 as 4.0
-        return int(number)
-    raise ValueError

@@ -1,5 +1,6 @@
 """Running the cameras side by side, and ending the process."""
 
+import math
 import os
 import resource
 import signal
@@ -7,85 +8,70 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from queue import Empty, SimpleQueue
-from typing import NoReturn
-
-import httpx
+from typing import Any, NoReturn
 
 from m2a.errors import M2AError
+from m2a.media.video.addresses import keep_off_the_proxy
 from service.feed.cameras import Camera
-from service.feed.containers import keep_off_the_proxy
-from service.feed.events.publisher import Publisher, flush, give_up
-from service.feed.events.settings import EventSettings
+from service.feed.events.options import EventOptions
+from service.feed.events.publisher import Publisher, flush, give_up, has_lost_events, publishers_for
 from service.feed.feeding import feed
-from service.feed.printing import say
+from service.feed.notices import say
+from service.feed.sender import Sender, connect
 
 NOTICE_SECONDS = 1  # a reader that has stalled would block the last notices for ever
-
-
-def on_stop_signals(end: Callable[[int], object]) -> None:
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, lambda number, _: end(128 + number))
+POLL_SECONDS = 0.05
 
 
 def run_cameras(
-    cameras: Sequence[Camera],
-    http: httpx.Client,
-    settings: EventSettings,
-    flush_seconds: float,
-    *,
-    keep_running: bool = False,
+    cameras: Sequence[Camera], url: str, options: EventOptions, *, keep_running: bool = False
 ) -> NoReturn:
+    stops: list[int] = []  # the exit status for each reason to end early
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda number, _: stops.append(128 + number))
     _allow_many_files()
-    keep_off_the_proxy(camera.source for camera in cameras)
-    publishers = [Publisher(camera, settings) for camera in cameras]
+    for camera in cameras:
+        keep_off_the_proxy(camera.source)
+    http, publishers = connect(url), publishers_for(cameras, options)
     finished: list[Camera] = []
-    # An exit status, or None for a camera that has ended. A signal handler may use this queue.
-    endings: SimpleQueue[int | None] = SimpleQueue()
 
     def run(camera: Camera, publisher: Publisher) -> None:
         try:
-            feed(camera, http, publisher)
+            feed(camera, Sender(camera, http, publisher))
             finished.append(camera)
         except BrokenPipeError:  # whoever read the predictions has had enough
-            endings.put(0)
+            if not stops:
+                stops.append(0)
         except (M2AError, OSError) as error:
             say(camera.stream, f"error: {error}")
         finally:
             publisher.finish()
-            endings.put(None)
 
-    on_stop_signals(endings.put)
-    for pair in zip(cameras, publishers, strict=True):
-        threading.Thread(target=run, args=pair, daemon=True).start()
-    stopped = next((status for _ in cameras if (status := endings.get()) is not None), None)
-    signals: SimpleQueue[int | None] = SimpleQueue()  # and None, once the flush is over
-    on_stop_signals(signals.put)
-    while not endings.empty():
-        if status := endings.get():
-            signals.put(status)
-
-    def flush_all() -> None:
-        flush(publishers, flush_seconds)
-        signals.put(None)
-
-    threading.Thread(target=flush_all, daemon=True).start()
-    deadline = time.monotonic() + flush_seconds + NOTICE_SECONDS
-    with suppress(Empty):
-        while status := signals.get(timeout=max(0, deadline - time.monotonic())):
-            if stopped:  # only a second signal ends the wait
-                counting = threading.Thread(target=give_up, args=[publishers], daemon=True)
-                counting.start()
-                counting.join(NOTICE_SECONDS)
-                break
-            stopped = status
-    if stopped is None:
-        lost = any(courier.outbox for publisher in publishers for courier in publisher.couriers)
-        stopped = int(lost or len(finished) < len(cameras))
-        if keep_running and not stopped:
-            signals.get()
+    feeds = [_started(run, *pair) for pair in zip(cameras, publishers, strict=True)]
+    _wait(lambda: stops or not any(thread.is_alive() for thread in feeds))
+    flushing = _started(flush, publishers, options.flush_seconds)
+    # Only a second signal ends the wait for the last events.
+    _wait(lambda: len(stops) > 1 or not flushing.is_alive(), options.flush_seconds + NOTICE_SECONDS)
+    _started(give_up, publishers).join(NOTICE_SECONDS)
+    failed = has_lost_events(publishers) or len(finished) < len(cameras)
+    status = stops[0] if stops else int(failed)
+    if keep_running and not failed:
+        _wait(lambda: stops)
     # Every line is flushed as it is printed, and a decoder's thread can't be interrupted.
-    os._exit(stopped)
+    os._exit(status)
+
+
+def _started(work: Callable[..., object], *arguments: Any) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _wait(until: Callable[[], object], seconds: float = math.inf) -> None:
+    """By polling, since a signal's handler can take no lock."""
+    deadline = time.monotonic() + seconds
+    while not until() and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
 
 
 def _allow_many_files() -> None:

@@ -4,16 +4,19 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
+from io import BytesIO
 from typing import Any
 
 import httpx
+from PIL import Image
 
 from m2a.errors import ImageError, ServerError
-from m2a.network import certificate_trouble, http_client
-
-RETRY_SECONDS = 1.0
-LONGEST_RETRY_SECONDS = 300.0
+from m2a.media import encode_png
+from m2a.media.video.source import Shot
+from m2a.network import RETRY_SECONDS, certificate_trouble, http_client, retry_seconds
+from service.feed.cameras import Camera
+from service.feed.events.publisher import Publisher
+from service.feed.notices import Troubles, say
 
 
 class Unavailable(ServerError):
@@ -22,6 +25,49 @@ class Unavailable(ServerError):
     def __init__(self, reason: str, retry_seconds: float = RETRY_SECONDS) -> None:
         super().__init__(reason)
         self.retry_seconds = retry_seconds
+
+
+class Sender:
+    def __init__(self, camera: Camera, http: httpx.Client, publisher: Publisher) -> None:
+        self._stream, self._query = camera.stream, camera.query
+        self._http, self._publisher, self._troubles = http, publisher, Troubles(camera.stream)
+        self.unsent = 0  # frames that couldn't wait for the server
+
+    def deliver(self, shots: Sequence[Shot], *, waits: bool = True, **more: Any) -> None:
+        """Frames that can't be read, or that the server refuses, are named and left."""
+        try:
+            frames = [(encode(shot.picture()), _about(shot) | more) for shot in shots]
+            while frames and not self._try_to_send(frames):
+                if not waits:
+                    self.unsent += len(frames)
+                    break
+        except ImageError as error:
+            if len(shots) == 1:
+                say(self._stream, f"skipped {shots[0].about.get('file', 'a frame')}: {error}")
+            else:  # one bad frame mustn't cost the others
+                self.deliver(shots[: len(shots) // 2], waits=waits, **more)
+                self.deliver(shots[len(shots) // 2 :], waits=waits, **more)
+
+    def _try_to_send(self, frames: list[tuple[bytes, dict[str, Any]]]) -> bool:
+        try:
+            lines = send(self._http, self._query, frames)
+        except Unavailable as error:
+            self._troubles.note(f"{error}; waiting")
+            time.sleep(error.retry_seconds)
+            return False
+        self._troubles.end()
+        for (image, _), line in zip(frames, lines, strict=True):
+            self._publisher.publish(image, line)
+        return True
+
+
+def encode(picture: Image.Image | bytes) -> bytes:
+    if isinstance(picture, bytes):
+        return picture
+    if picture.mode != "RGB":  # deep grey
+        return encode_png(picture)
+    picture.save(file := BytesIO(), "JPEG", quality=95, subsampling=0)
+    return file.getvalue()
 
 
 def connect(url: str) -> httpx.Client:
@@ -73,13 +119,5 @@ def _reason(response: httpx.Response) -> str:
     return reason
 
 
-def retry_seconds(response: httpx.Response) -> float:
-    """`Retry-After` holds whole seconds or a date."""
-    text = response.headers.get("Retry-After", "")
-    try:
-        seconds = (
-            int(text) if text.isdigit() else parsedate_to_datetime(text).timestamp() - time.time()
-        )
-    except ValueError:
-        return RETRY_SECONDS
-    return min(max(seconds, RETRY_SECONDS), LONGEST_RETRY_SECONDS)
+def _about(shot: Shot) -> dict[str, Any]:
+    return {"frame": shot.number, "time": round(shot.time, 3), **shot.about}

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from m2a.data.samples import find_images
 from m2a.errors import ImageError, ImageTooLargeError
@@ -309,3 +309,9 @@ def test_a_damaged_file_is_rgb_or_an_image_error(format, place, value):
     damaged[place] = value
     with suppress(ImageError):
         assert read_image(bytes(damaged), max_pixels=10**6).mode == "RGB"
+
+
+def test_drawing_on_what_was_read_leaves_the_callers_image():
+    given = scene(0)
+    ImageDraw.Draw(read_image(given)).rectangle((0, 0, 9, 9), "black")
+    assert given == scene(0)

@@ -10,7 +10,7 @@ from m2a import Settings, Stream
 from m2a.errors import DataError, SettingsError
 from m2a.media import decoding_bytes, read_image
 from m2a.media.roi import parse_roi
-from service.feed.cameras import read_cameras
+from service.feed.cameras import Camera, read_cameras
 from tests.support.scenes import scene
 
 edges = st.lists(st.integers(0, 20), min_size=2, max_size=2, unique=True).map(sorted)
@@ -95,7 +95,7 @@ def test_a_region_is_read_however_it_is_typed(region, spelling, brackets):
 
 def cameras(tmp_path, text):
     (tmp_path / "cameras.csv").write_text(text)
-    return read_cameras(tmp_path / "cameras.csv", 1, 1, True, roi="0,0,1,1", threshold=0.9)
+    return read_cameras(tmp_path / "cameras.csv", Camera(roi="0,0,1,1", threshold=0.9))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def cameras(tmp_path, text):
 )
 def test_a_list_of_cameras_overrides_the_flags(tmp_path, text):
     found = [(camera.roi, camera.threshold) for camera in cameras(tmp_path, text)]
-    assert found == [("0.1,0.2,0.9,1.0", 0.4), ("0,0,1,1", 0.9)]
+    assert found == [("0.1,0.2,0.9,1.0", 0.4), ("0.0,0.0,1.0,1.0", 0.9)]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from m2a.cli import names
 from m2a.data.tables import read_table
 from m2a.errors import DataError
-from service.feed.cameras import read_cameras
+from service.feed.cameras import Camera, read_cameras
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def saved(tmp_path):
 
 def test_an_unclosed_quote_is_an_error_that_names_its_line(data):
     with pytest.raises(DataError, match="line 2 opens a quote"):
-        read_cameras(data / "awkward/unclosed-quote.csv", 1, 1, True)
+        read_cameras(data / "awkward/unclosed-quote.csv", Camera())
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_invisible_marks_make_no_new_class(saved):
 @pytest.mark.parametrize("column", ["batch_size", "Batch Size", "batch-size", "BatchSize"])
 @pytest.mark.parametrize("size", ["4", "4.0", "4,00"])
 def test_a_batch_size_is_read_however_it_is_spelled(saved, capsys, column, size):
-    [camera] = read_cameras(saved(f"Stream;Source;FPS;{column}\na;a.mp4;0,5;{size}"), 1, 1, True)
+    [camera] = read_cameras(saved(f"Stream;Source;FPS;{column}\na;a.mp4;0,5;{size}"), Camera())
     assert (camera.fps, camera.batch_size, type(camera.batch_size)) == (0.5, 4, int)
     assert capsys.readouterr().err == ""
 
@@ -60,14 +60,14 @@ def test_a_batch_size_is_read_however_it_is_spelled(saved, capsys, column, size)
 @pytest.mark.parametrize("size", ["4.5", "0", "nan", "inf", "four"])
 def test_a_batch_size_that_is_no_count_is_refused(saved, size):
     with pytest.raises(DataError, match="batch_size of a must be a whole number"):
-        read_cameras(saved(f"stream,source,batch_size\na,a.mp4,{size}"), 1, 1, True)
+        read_cameras(saved(f"stream,source,batch_size\na,a.mp4,{size}"), Camera())
 
 
 def test_ignored_columns_are_named_and_repeated_ones_refused(saved, capsys):
-    read_cameras(saved("stream,source,Frame rate,,empty\na,a.mp4,5,north,"), 1, 1, True)
+    read_cameras(saved("stream,source,Frame rate,,empty\na,a.mp4,5,north,"), Camera())
     assert "ignoring 'frame rate', 'column 4';" in capsys.readouterr().err
     with pytest.raises(DataError, match="two columns named fps"):
-        read_cameras(saved("stream,source,fps,FPS\na,a.mp4,1,2"), 1, 1, True)
+        read_cameras(saved("stream,source,fps,FPS\na,a.mp4,1,2"), Camera())
 
 
 def test_labels_come_from_a_list_or_a_file(saved):

@@ -5,6 +5,7 @@ import psutil
 import pytest
 import yaml
 
+from service.feed.__main__ import Options
 from service.feed.sender import Unavailable, connect, send
 from tests.support.cameras import files, make_clip, mjpeg, picture, web_server
 from tests.support.processes import Process, Server, component, eventually, free_port, python
@@ -170,6 +171,7 @@ def test_mjpeg_and_snapshot_cameras_run_beside_a_mistyped_one(server, tmp_path):
         flags = ["--url", server.url, "--fps", 4]
         with feeding("--cameras", tmp_path / "cameras.csv", *flags) as feeder:
             eventually(lambda: len(sent(names[0])) > 3 and len(sent(names[1])) > 3)
+            assert {"received", "dropped", "damaged"} <= sent(names[0])[0].keys()
             assert "percent-encode" in feeder.errors
             assert "reconnecting" not in feeder.errors
             assert "hunter" not in feeder.errors
@@ -179,6 +181,14 @@ def test_the_end_of_a_password_with_a_space_is_not_shown():
     done = python("service.feed", "rtsp://admin:my", "hunter2@127.0.0.1/1")
     assert "quote a source" in done.stderr
     assert "hunter2" not in done.stderr
+
+
+def test_only_its_own_variables_count_and_a_null_region_is_the_whole_frame(monkeypatch):
+    for name, value in {"THRESHOLD": "0.7", "SAVE_FRAMES": "false", "MQTT_TOPIC": "farm\n"}.items():
+        monkeypatch.setenv(f"M2A_{name}", value)
+    options = Options(_cli_parse_args=["a,[b].mp4", "--roi", "null", "--no-adapt"])
+    assert options.query == {"stream": "default", "adapt": False, "roi": "null"}
+    assert (options.source, options.save_frames, options.mqtt_topic) == ("a,[b].mp4", None, "farm")
 
 
 def test_a_full_server_is_quoted(tiny, tmp_path):

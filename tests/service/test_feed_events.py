@@ -8,7 +8,6 @@ import ssl
 import subprocess
 import sys
 import threading
-from argparse import ArgumentParser
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -17,26 +16,32 @@ import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
+from m2a.cli import checked_options
 from m2a.errors import M2AError
-from service.feed.cameras import Camera
+from service.feed.__main__ import Options
+from service.feed.events import publisher as events
 from service.feed.events.changes import Changes
-from service.feed.events.flags import add_event_flags
 from service.feed.events.outbox import LARGEST_BYTES, Event, Outbox
-from service.feed.events.publisher import Publisher, flush
-from service.feed.events.settings import read_event_settings
 from tests.service.test_feed import feeding, lines
 from tests.support.cameras import certificate, files, picture, web_server
 from tests.support.processes import Process, component, eventually, free_port, python
 
 
-def settings(*flags):
-    add_event_flags(parser := ArgumentParser())
-    return read_event_settings(parser.parse_args(list(map(str, flags))))
+def publisher_with(*flags):
+    options = checked_options(Options, _cli_parse_args=["--stream", "tank", *map(str, flags)])
+    return events.publishers_for([options], options)[0]
+
+
+def flush(publishers, seconds):
+    """Whether each stream's newest event arrived in time."""
+    events.flush(publishers, seconds)
+    events.give_up(publishers)
+    return not events.has_lost_events(publishers)
 
 
 @contextmanager
 def publishing(*flags):
-    publisher = Publisher(Camera("tank", "", 1, 1), settings(*flags))
+    publisher = publisher_with(*flags)
     try:
         yield publisher
     finally:
@@ -481,7 +486,7 @@ def test_frames_leave_the_last_of_a_disk_and_resume_with_room(tmp_path, monkeypa
 )
 def test_a_mistake_is_refused_at_the_start_without_its_secret(flags, advice):
     with pytest.raises(M2AError) as refusal:
-        settings(*flags.split())
+        publisher_with(*flags.split())
     assert advice in str(refusal.value)
     assert "hunter2" not in str(refusal.value)
 

@@ -1,6 +1,6 @@
 """What the feeder takes from each kind of source, before any of it is sent."""
 
-from datetime import datetime
+import time
 from io import BytesIO
 from itertools import islice
 
@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from m2a.errors import DataError
-from service.feed.addresses import check_url, without_secrets
-from service.feed.sources import Source
-from service.feed.timing import LiveClock, Thinning, Timeline
+from m2a.media.video.addresses import check_url, without_secrets
+from m2a.media.video.source import Source
+from m2a.media.video.timing import LiveClock, Thinning, Timeline
+from m2a.media.video.trust import Trust
+from service.feed.sender import encode
 from tests.support.cameras import PART, behind_login, files, make_clip, mjpeg, picture, web_server
 from tests.support.scenes import write_masked_frames
 
@@ -39,11 +41,12 @@ def clips(tmp_path_factory):
 
 
 def opened(address, fps=0, recorded_fps=None, told=None):
-    return Source(str(address), fps, recorded_fps, ([] if told is None else told).append).open()
+    tell = ([] if told is None else told).append
+    return Source(str(address), fps, recorded_fps, tell, Trust()).open()
 
 
 def times(shots):
-    return [shot.about["time"] for shot in shots]
+    return [shot.time for shot in shots]
 
 
 def steps(count, fps):
@@ -142,12 +145,13 @@ def test_a_cameras_fps_counts_real_seconds_whatever_it_stamps(stamped_rate, fps)
 def test_an_mjpeg_cameras_time_is_the_real_one_whatever_its_boundaries(part):
     with web_server(mjpeg(10, part)) as host:
         reading = opened(f"http://{host}/video", fps=4)
-        shots = list(islice(reading.shots, 4))
-    received = [datetime.fromisoformat(shot.about["received"]).timestamp() for shot in shots]
+        shots, received = zip(
+            *((shot, time.time()) for shot in islice(reading.shots, 4)), strict=True
+        )
     assert reading.live
     assert times(shots) == pytest.approx([at - received[0] for at in received], abs=0.5)
     assert all(seconds >= number / 4 - 0.001 for number, seconds in enumerate(times(shots)))
-    assert Image.open(BytesIO(shots[-1].encode())).size == (160, 120)
+    assert Image.open(BytesIO(encode(shots[-1].picture()))).size == (160, 120)
 
 
 @pytest.mark.parametrize(
@@ -165,9 +169,9 @@ def test_a_snapshot_url_is_polled(tmp_path, path, kind, length, login):
     with web_server(behind_login(files(tmp_path, length=length), login, "farm", "a#b")) as host:
         reading = opened(f"http://farm:a%23b@{host}/{path}", fps=20)
         for number, shot in enumerate(islice(reading.shots, 4)):
-            assert shot.encode() == picture(number, kind)
-            assert shot.about["frame"] == number
-            assert shot.about["time"] >= number / 20 - 0.001
+            assert encode(shot.picture()) == picture(number, kind)
+            assert shot.number == number
+            assert shot.time >= number / 20 - 0.001
             file.write_bytes(picture(number + 1, kind))
         assert reading.live
         with pytest.raises(DataError, match=r"401.*check the user name and password"):
@@ -177,7 +181,7 @@ def test_a_snapshot_url_is_polled(tmp_path, path, kind, length, login):
 def test_deep_grey_keeps_its_levels_and_wide_pixels_become_square(tmp_path):
     def first_frame(name, options):
         shot = next(opened(make_clip(tmp_path / name, options, seconds=1)).shots)
-        return Image.open(BytesIO(shot.encode()))
+        return Image.open(BytesIO(encode(shot.picture())))
 
     thermal = first_frame("thermal.mkv", "-vf format=gray16le,geq=29000+X -c:v ffv1")
     assert np.asarray(thermal)[0].tolist() == list(range(29_000, 29_160))

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from service.feed.events.destination import Destination, Undelivered
 from service.feed.events.outbox import Event, Outbox
-from service.feed.events.troubles import Troubles
+from service.feed.notices import Troubles, say
 
 IDLE_SECONDS = 0.25
 FIRST_PAUSE_SECONDS = 0.5
@@ -16,20 +16,15 @@ LONGEST_PAUSE_SECONDS = 5
 
 class Courier:
     def __init__(
-        self,
-        destination: Destination,
-        backlog: int,
-        is_online: Callable[[], bool],
-        tell: Callable[[str], None],
+        self, stream: str, destination: Destination, backlog: int, is_online: Callable[[], bool]
     ) -> None:
         self.outbox = Outbox(backlog)
-        self._destination, self._is_online, self._tell = destination, is_online, tell
-        self._outage, self._drops = Troubles(tell), Troubles(tell)
+        self._stream, self._destination, self._is_online = stream, destination, is_online
+        self._outage, self._drops = Troubles(stream), Troubles(stream)
         self._finished = self._given_up = False
         self._hurried = threading.Event()
         self._pause = FIRST_PAUSE_SECONDS
-        self._failing: Event | None = None
-        self._tries = self._drops_noted = 0
+        self._drops_noted = 0
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -50,10 +45,10 @@ class Courier:
 
     def give_up(self) -> None:
         """Try no further event, and say how many were lost."""
-        given_up, self._given_up = self._given_up, True
-        if not given_up and (lost := self.outbox.dropped + len(self.outbox)):
+        self._given_up = True
+        if lost := self.outbox.dropped + len(self.outbox):
             newest = ", the newest among them" if self.outbox else ""
-            self._tell(f"events that didn't reach {self._destination.name}: {lost}{newest}")
+            say(self._stream, f"events that didn't reach {self._destination.name}: {lost}{newest}")
 
     def _run(self) -> None:
         while not self._given_up and (not self._finished or self.outbox):
@@ -81,10 +76,10 @@ class Courier:
 
     def _fails(self, event: Event | None, failure: Undelivered) -> None:
         self._outage.note(f"{self._destination.name} {failure}; trying again")
-        if event is not self._failing:
-            self._failing, self._tries = event, 0
-        self._tries += failure.tries is not None  # an outage isn't the event's fault
-        spent = failure.tries is not None and self._tries >= failure.tries
+        spent = False
+        if event and failure.tries:  # an outage isn't the event's fault
+            event.tries += 1
+            spent = event.tries >= failure.tries
         superseded = spent and len(self.outbox) > 1
         self.outbox.put_back(only_if_newest=spent)
         self._note_drops()

@@ -1,5 +1,6 @@
 """What a broker and a hook have in common."""
 
+import os
 import ssl
 from abc import ABC, abstractmethod
 
@@ -18,7 +19,7 @@ class Undelivered(Exception):
 
 
 class Destination(ABC):
-    """One stream's way to a broker or a hook. Its methods may block and raise `Undelivered`."""
+    """A way to a broker or a hook. Its methods may block and raise `Undelivered`."""
 
     name: str
 
@@ -30,9 +31,14 @@ class Destination(ABC):
         """Called while no event waits. True if the other side is known to be there."""
         return False
 
-    @abstractmethod
     def close(self) -> None:
         """Called after the stream's last event."""
+        return
+
+
+def secret(variable: str) -> str | None:
+    """One that was made from a file often ends with a line break."""
+    return os.environ.get(variable, "").rstrip("\r\n") or None
 
 
 def connection_trouble(error: BaseException) -> str:

@@ -2,15 +2,16 @@
 
 import errno
 import shutil
-from collections.abc import Callable
 from datetime import datetime
 from io import BytesIO
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from PIL import Image
 
+from m2a.errors import file_error
 from m2a.files import make_private_folder, write_whole
-from service.feed.events.troubles import Troubles
+from service.feed.notices import Troubles
 
 # Frames never take the last of a disk, which the lines and the server's state may share.
 SPARE_BYTES = 256 << 20
@@ -18,8 +19,14 @@ SPARE_SHARE = 0.05
 
 
 class FrameFolder:
-    def __init__(self, folder: Path, tell: Callable[[str], None]) -> None:
-        self._folder, self._troubles = folder, Troubles(tell)
+    def __init__(self, root: Path, stream: str) -> None:
+        self._folder, self._troubles = root.absolute() / stream, Troubles(stream)
+        try:
+            make_private_folder(root)
+            TemporaryFile(dir=root).close()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a full disk stops no events
+                raise file_error(error, "save frames", root) from None
 
     def save(self, image: bytes, moment: datetime, event_id: str) -> str | None:
         """The path of a whole file, or None if there can't be one."""

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 LARGEST_BYTES = 16 << 20  # a segmenter's events hold its masks
 
 
-@dataclass(frozen=True)
+@dataclass
 class Event:
     id: str
     body: bytes
+    tries: int = 0  # that have failed
 
 
 class Outbox:

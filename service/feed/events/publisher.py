@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 from service.feed.cameras import Camera
@@ -14,11 +13,10 @@ from service.feed.events.changes import Changes
 from service.feed.events.courier import Courier
 from service.feed.events.destination import Destination
 from service.feed.events.frames import FrameFolder
+from service.feed.events.options import EventOptions
 from service.feed.events.outbox import Event
-from service.feed.events.settings import EventSettings
-from service.feed.events.troubles import Troubles
 from service.feed.events.webhook import Webhook
-from service.feed.printing import print_line, say
+from service.feed.notices import Troubles, print_line
 
 OFFLINE_SECONDS = 30  # a playlist's segments may be this far apart
 OFFLINE_BATCHES = 3
@@ -26,19 +24,14 @@ NEWEST_ONLY_SHARE = 0.4  # of the time for flushing
 
 
 class Publisher:
-    def __init__(self, camera: Camera, settings: EventSettings) -> None:
-        tell = partial(say, camera.stream)
-        self._changes = Changes(settings.hold, settings.min_shift) if settings.on_change else None
-        self._frames = settings.frames and FrameFolder(settings.frames / camera.stream, tell)
-        self._printing = Troubles(tell)
-        batch_seconds = camera.batch_size / (camera.fps or 1)
-        usual = max(OFFLINE_SECONDS, OFFLINE_BATCHES * batch_seconds)
-        self._offline_after, self._online_until = settings.offline_after or usual, 0.0
+    def __init__(self, camera: Camera, options: EventOptions, to: Sequence[Destination]) -> None:
+        self._changes = Changes(options.hold, options.min_shift) if options.on_change else None
+        self._frames = options.save_frames and FrameFolder(options.save_frames, camera.stream)
+        self._printing = Troubles(camera.stream)
+        usual = max(OFFLINE_SECONDS, OFFLINE_BATCHES * camera.batch_size / (camera.fps or 1))
+        self._offline_after, self._online_until = options.offline_after or usual, 0.0
         self._finished, self._finishing = False, threading.Lock()
-        self.couriers = [
-            Courier(destination, settings.backlog, self._is_online, tell)
-            for destination in _destinations(camera.stream, settings)
-        ]
+        self.couriers = [Courier(camera.stream, d, options.backlog, self._is_online) for d in to]
 
     def publish(self, image: bytes, line: dict[str, Any]) -> None:
         if self._finished:
@@ -76,12 +69,21 @@ class Publisher:
             self._printing.note(f"can't print: {error.strerror}; events still go out")
 
 
-def flush(publishers: Sequence[Publisher], seconds: float) -> bool:
-    """Whether each stream's newest event arrived in time. The last moments are kept for it."""
-    deadline = time.monotonic() + seconds
-    couriers = [courier for publisher in publishers for courier in publisher.couriers]
-    for publisher in publishers:
-        publisher.finish()
+def publishers_for(cameras: Sequence[Camera], options: EventOptions) -> list[Publisher]:
+    hook = [Webhook(options.webhook, options.webhook_ca)] if options.webhook else []
+    if not options.mqtt:
+        return [Publisher(camera, options, hook) for camera in cameras]
+    from service.feed.events.mqtt import Mqtt  # paho is an extra
+    from service.feed.events.mqtt.broker import Broker
+    from service.feed.events.mqtt.links import Links
+
+    links = Links(Broker(options.mqtt, options), [camera.stream for camera in cameras])
+    return [Publisher(camera, options, [*hook, Mqtt(links, camera.stream)]) for camera in cameras]
+
+
+def flush(publishers: Sequence[Publisher], seconds: float) -> None:
+    """The last moments are kept for each stream's newest event."""
+    deadline, couriers = time.monotonic() + seconds, _finished(publishers)
     for courier in couriers:
         courier.hurry()
     for courier in couriers:
@@ -90,21 +92,19 @@ def flush(publishers: Sequence[Publisher], seconds: float) -> bool:
         courier.outbox.keep_only_the_newest()
     for courier in couriers:
         courier.join(deadline)
-    give_up(publishers)
-    return not any(courier.outbox for courier in couriers)
 
 
 def give_up(publishers: Sequence[Publisher]) -> None:
+    for courier in _finished(publishers):
+        courier.give_up()
+
+
+def has_lost_events(publishers: Sequence[Publisher]) -> bool:
+    """Whether any stream's newest is still waiting."""
+    return any(courier.outbox for publisher in publishers for courier in publisher.couriers)
+
+
+def _finished(publishers: Sequence[Publisher]) -> list[Courier]:
     for publisher in publishers:
         publisher.finish()
-        for courier in publisher.couriers:
-            courier.give_up()
-
-
-def _destinations(stream: str, settings: EventSettings) -> list[Destination]:
-    found: list[Destination] = [Webhook(settings.hook)] if settings.hook else []
-    if settings.broker:
-        from service.feed.events.mqtt import Mqtt  # paho is an extra
-
-        found.append(Mqtt(settings.broker, stream, partial(say, stream)))
-    return found
+    return [courier for publisher in publishers for courier in publisher.couriers]

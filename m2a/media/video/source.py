@@ -2,20 +2,21 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from m2a.data.samples import find_images
+from PIL import Image
+
+from m2a.data.files import find_images
 from m2a.errors import DataError, ImageError
-from service.feed.addresses import is_url, without_secrets
-from service.feed.containers import MP4, PLAYLIST, SEGMENT_SECONDS, fetch
-from service.feed.timing import LiveClock, Thinning
-from service.feed.trust import Trust
-from service.feed.video import Video, encode
+from m2a.media.video.addresses import check_url, is_url, without_secrets
+from m2a.media.video.decoding import Video
+from m2a.media.video.opening import MP4, PLAYLIST, SEGMENT_SECONDS, fetch
+from m2a.media.video.timing import LiveClock, Thinning
+from m2a.media.video.trust import Trust
 
 FASTEST_POLLING = 10  # snapshots a second, when all frames are asked for
 JITTER_SECONDS = 1
@@ -23,8 +24,12 @@ JITTER_SECONDS = 1
 
 @dataclass(frozen=True)
 class Shot:
-    encode: Callable[[], bytes]  # called when it is sent, so a dropped frame costs no encoding
-    about: dict[str, Any]  # printed with its prediction
+    """A frame that costs no conversion until its `picture` is asked for."""
+
+    number: int  # among all of the source's
+    time: float  # in seconds since the first
+    picture: Callable[[], Image.Image | bytes]  # a still's is its file
+    about: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -36,19 +41,20 @@ class Reading:
     in_bursts: bool = False  # whole seconds of video arrive at once
 
 
+@dataclass
 class Source:
-    def __init__(
-        self,
-        address: str,
-        fps: float | None,
-        recorded_fps: float | None,
-        tell: Callable[[str], None],
-        trust: Trust | None = None,
-    ) -> None:
-        self.address, self.fps, self.recorded_fps, self.tell = address, fps, recorded_fps, tell
-        self.name, self.trust = without_secrets(address), trust or Trust()
-        self.is_remote = is_url(address) and not address.startswith("file:")
-        self._video: Video | None = None
+    address: str = field(repr=False)
+    fps: float | None
+    recorded_fps: float | None
+    tell: Callable[[str], None]
+    trust: Trust
+    _video: Video | None = None  # the last that was opened
+
+    def __post_init__(self) -> None:
+        self.name = without_secrets(self.address)
+        self.is_remote = is_url(self.address) and not self.address.startswith("file:")
+        if self.is_remote:
+            check_url(self.address)
 
     def open(self) -> Reading:
         if not is_url(self.address) and Path(self.address).is_dir():
@@ -72,11 +78,10 @@ class Source:
         if len(paths) < len(found):
             self.tell(f"left out {len(found) - len(paths)} files in masks/, beside images/")
         for number, path in enumerate(paths):
-            about = _about(number, number / (self.fps or 1)) | {"file": str(path)}
-            yield Shot(partial(_read, path), about)
+            yield Shot(number, number / (self.fps or 1), partial(_read, path), {"file": str(path)})
 
     def _from_recording(self, video: Video) -> Iterator[Shot]:
-        thinning, aspect = Thinning(self.fps), video.pixel_aspect
+        thinning = Thinning(self.fps)
         try:
             for number, (seconds, frame) in enumerate(video.frames()):
                 if self.recorded_fps:
@@ -87,7 +92,7 @@ class Source:
                         "a second; if that is wrong, pass --recorded-fps"
                     )
                 if thinning.takes(seconds):
-                    yield Shot(partial(encode, frame, aspect), _about(number, seconds))
+                    yield Shot(number, seconds, partial(video.as_shown, frame))
         finally:
             if video.damaged:
                 self.tell(f"damaged packets in {self.name}: {video.damaged}")
@@ -97,20 +102,19 @@ class Source:
                 )
 
     def _from_camera(self, video: Video, clock: LiveClock) -> Iterator[Shot]:
-        thinning, aspect = Thinning(self.fps, jittery=True), video.pixel_aspect
+        thinning = Thinning(self.fps, jittery=True)
         for number, (stamped, frame) in enumerate(video.frames()):
             seconds = clock.correct(stamped, time.monotonic())
             if thinning.takes(seconds):
-                about = _about(number, seconds) | _received() | {"damaged": video.damaged}
-                yield Shot(partial(encode, frame, aspect), about)
+                picture = partial(video.as_shown, frame)
+                yield Shot(number, seconds, picture, {"damaged": video.damaged})
 
     def _from_snapshots(self) -> Iterator[Shot]:
         started = due = time.monotonic()
         for number in count():
             time.sleep(max(0, due - time.monotonic()))
-            asked = time.monotonic()
-            picture = fetch(self.address, self.trust)
-            yield Shot(partial(bytes, picture), _about(number, asked - started) | _received())
+            seconds = time.monotonic() - started
+            yield Shot(number, seconds, partial(bytes, fetch(self.address, self.trust)))
             due = max(due + 1 / (self.fps or FASTEST_POLLING), time.monotonic())
 
 
@@ -118,7 +122,7 @@ def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise ImageError(error.strerror) from error
+        raise ImageError(f"can't read {path.name}: {error.strerror}") from error
 
 
 def _is_mask(path: Path, under: Path) -> bool:
@@ -129,11 +133,3 @@ def _is_mask(path: Path, under: Path) -> bool:
         and any((folder.parent / name).is_dir() for name in ("images", "Images", "IMAGES"))
         for folder in folders
     )
-
-
-def _about(number: int, seconds: float) -> dict[str, Any]:
-    return {"frame": number, "time": round(seconds, 3)}
-
-
-def _received() -> dict[str, str]:
-    return {"received": datetime.now(UTC).isoformat(timespec="milliseconds")}

@@ -11,9 +11,9 @@ import av
 import httpx
 
 from m2a.errors import DataError
+from m2a.media.video.addresses import advice, is_http, without_secrets
+from m2a.media.video.trust import TRUST_IT, Trust
 from m2a.network import certificate_trouble, http_client
-from service.feed.addresses import advice, is_http, without_secrets
-from service.feed.trust import TRUST_IT, Trust
 
 START = b"#EXTM3U"
 VARIANT = re.compile(r"^#EXT-X-STREAM-INF:(.*)\n(?:\s|#.*\n)*(\S.*?)\s*$", re.MULTILINE)

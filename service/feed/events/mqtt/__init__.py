@@ -3,14 +3,13 @@
 import json
 import math
 import time
-from collections.abc import Callable
 from itertools import count
 
 from service.feed.events.destination import Destination, Undelivered
-from service.feed.events.mqtt_connection import OFFLINE, ONLINE, Connection, Dropped, Refused
-from service.feed.events.mqtt_links import Links
+from service.feed.events.mqtt.connection import OFFLINE, ONLINE, Connection, Dropped, Refused
+from service.feed.events.mqtt.links import Links
 from service.feed.events.outbox import Event
-from service.feed.events.troubles import Troubles
+from service.feed.notices import Troubles
 
 TRIES = 4
 HANG_UPS = 3  # in a row, after which an event is taken to be too large
@@ -20,9 +19,9 @@ EXPIRY_SECONDS, RENEWAL_SECONDS = 30, 10
 
 
 class Mqtt(Destination):
-    def __init__(self, links: Links, stream: str, tell: Callable[[str], None]) -> None:
+    def __init__(self, links: Links, stream: str) -> None:
         self.name, self._links, self._stream = links.name, links, stream
-        self._topic, self._trimming = links.topic(stream), Troubles(tell)
+        self._topic, self._trimming = links.topic(stream), Troubles(stream)
         self._connection: Connection | None = None
         self._status, self._status_at = OFFLINE, 0.0
         self._newest: Event | None = None

@@ -11,16 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from service.feed.events.destination import Undelivered
-from service.feed.events.mqtt_connection import (
-    OFFLINE,
-    ONLINE,
-    V5,
-    Broker,
-    Connection,
-    Terms,
-    negotiate,
-)
-from service.feed.printing import say
+from service.feed.events.mqtt.broker import Broker
+from service.feed.events.mqtt.connection import OFFLINE, ONLINE, V5, Connection, Terms, negotiate
+from service.feed.notices import say
 
 MOST_CONNECTIONS = 8
 FAILURE_SECONDS = 0.4  # for so long, one stream's failure to connect stands for the others'
@@ -28,7 +21,7 @@ FAILURE_SECONDS = 0.4  # for so long, one stream's failure to connect stands for
 
 class Links:
     def __init__(self, broker: Broker, streams: Sequence[str]) -> None:
-        self.broker, self.name = broker, f"the broker at {broker.name}"
+        self.broker, self.name = broker, broker.name
         self.is_shared = len(streams) > MOST_CONNECTIONS
         self._streams, self._unfinished = streams, set(streams)
         self._connections: dict[str, Connection] = {}  # by the topic of their will

@@ -9,8 +9,7 @@ from urllib.parse import urlsplit
 
 import certifi
 
-from m2a.errors import SettingsError
-from m2a.network import certificate_trouble
+from m2a.network import certificate_trouble, trusting
 
 TLS_PORTS = {"https": 443, "rtsps": 322, "rtmps": 443}
 HANDSHAKE_SECONDS = 5
@@ -26,13 +25,8 @@ class Trust:
     tls_name: str | None = None  # in place of the URL's host
 
     def __post_init__(self) -> None:
-        try:
-            if self.ca:
-                _context(self.ca)
-        except OSError:
-            raise SettingsError(
-                "--camera-ca must be a PEM file of certificates that can be read"
-            ) from None
+        if self.ca:
+            _context(self.ca)
 
     @property
     def context(self) -> ssl.SSLContext:
@@ -40,7 +34,7 @@ class Trust:
 
     @property
     def ffmpeg_options(self) -> dict[str, str]:
-        options = {"tls_verify": "1", "ca_file": self.ca or _system_file()}
+        options = {"tls_verify": "1", "ca_file": str(self.ca or _system_file())}
         return options | ({"verifyhost": self.tls_name} if self.tls_name else {})
 
     def refusal(self, url: str) -> str | None:
@@ -58,7 +52,7 @@ class Trust:
 
 @cache
 def _context(file: str) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=file)
+    context = trusting(file, "--camera-ca")
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # a camera's own needs no authority
     return context
 

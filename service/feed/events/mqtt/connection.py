@@ -7,11 +7,12 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from m2a.errors import SettingsError
 from service.feed.events.destination import ANSWER_SECONDS, Undelivered, connection_trouble
+from service.feed.events.mqtt.broker import Broker
 
 try:
     from paho.mqtt.client import Client
@@ -28,17 +29,6 @@ MOST_IN_FLIGHT = 100
 POLL_MILLISECONDS = 100
 GOODBYE_MILLISECONDS = 500
 HEADER_BYTES = 10  # of a PUBLISH, besides its topic
-
-
-@dataclass(frozen=True)
-class Broker:
-    name: str
-    host: str
-    port: int
-    prefix: str
-    user: str | None = field(repr=False)
-    password: str | None = field(repr=False)
-    tls: ssl.SSLContext | None
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,20 @@
 """Opening a file or a URL with FFmpeg, with the options that cameras and web servers need."""
 
 import errno
-import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
-from urllib.parse import urlsplit
+
+import av
+from av.container import InputContainer
 
 from m2a.errors import DataError
+from m2a.media.video.addresses import advice, is_http, is_url, without_secrets
+from m2a.media.video.playlists import START, RemotePlaylist, local_playlist
+from m2a.media.video.trust import TLS_PORTS, TRUST_IT, Trust
 from m2a.network import skips_proxy
-from service.feed.addresses import advice, is_http, is_url, without_secrets
-from service.feed.trust import TLS_PORTS, TRUST_IT, Trust
-
-try:
-    import av
-    from av.container import InputContainer
-
-    from service.feed.playlists import START, RemotePlaylist, local_playlist
-except ImportError:
-    raise SystemExit("error: feeding needs the `video` extra: pip install '.[video]'") from None
 
 SILENCE_SECONDS = 10
 SEGMENT_SECONDS = 30  # the longest wait for a playlist's next segment
@@ -36,17 +30,9 @@ MULTIPART = "mpjpeg"  # passes each JPEG on a frame sooner, but only between wel
 SELF_CONTAINED = ",".join(av.formats_available - {PLAYLIST, "dash", "imf"})
 
 
-def keep_off_the_proxy(sources: Iterable[str]) -> None:
-    """For RTSP and RTMP over TLS, FFmpeg takes no option against `http_proxy`, only a variable."""
-    tunnelled = (url for url in sources if url.lower().startswith(("rtsps://", "rtmps://")))
-    for url in filter(skips_proxy, tunnelled):
-        given = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-        os.environ["no_proxy"] = f"{given},{urlsplit(url).hostname}"
-
-
 def open_container(source: str, trust: Trust, *, loose_jpegs: bool = False) -> InputContainer:
     """With `loose_jpegs`, the source is known to be MJPEG with odd boundaries."""
-    if source.lower().startswith("rtsp"):
+    if source.lower().startswith(("rtsp://", "rtsps://")):
         return _open_rtsp(source, trust)
     if not loose_jpegs:
         try:

@@ -1,8 +1,11 @@
 """Cameras' URLs, which hold passwords."""
 
+import os
 import re
+from urllib.parse import urlsplit
 
 from m2a.errors import DataError
+from m2a.network import skips_proxy
 
 HOST_AND_PORT = r"([\w.-]+|\[[\w:.%]+\])(:\d*)?"
 ENCODE_IT = (
@@ -45,6 +48,14 @@ def advice(source: str, *, refused: bool) -> str:
     if re.search("[#@]", _split(source)[1]) or (refused and re.search("[%+&]", source)):
         return f"; check the password, and {ENCODE_IT}"
     return "; check the user name and password" if refused else ""
+
+
+def keep_off_the_proxy(source: str) -> None:
+    """For RTSP and RTMP over TLS, FFmpeg takes no option against `http_proxy`, only a variable."""
+    if source.lower().startswith(("rtsps://", "rtmps://")) and skips_proxy(source):
+        given = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+        if (host := urlsplit(source).hostname) not in given.split(","):
+            os.environ["no_proxy"] = f"{given},{host}"
 
 
 def _has_login(source: str) -> bool:
