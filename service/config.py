@@ -4,12 +4,12 @@ import ipaddress
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, SecretStr, create_model, model_validator
-from pydantic_settings import BaseSettings, CliSuppress, SettingsConfigDict
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from m2a.media import MAX_PIXELS
 from m2a.models.arguments import ModelOptions
 from m2a.models.model import Model
-from m2a.settings import BASELINE_SETTINGS, SETTINGS, Settings
+from m2a.settings import SETTINGS, Settings
 from m2a.settings_text import FROM_TEXT
 from service.schemas import settings_fields
 
@@ -117,13 +117,10 @@ class ServerOptions(BaseSettings, ModelOptions):
 
 
 def _settings_flags() -> dict[str, Any]:
-    """The baselines' work too, and only the manual lists them."""
     flags = settings_fields()
     for name, text in FROM_TEXT.items():
         description = f"{SETTINGS[name].metadata['description']}: {text.form}"
         flags[name] = (str | None, Field(None, description=description))
-    for name in BASELINE_SETTINGS:
-        flags[name] = (CliSuppress[flags[name][0]], flags[name][1])  # type: ignore[misc]
     return flags
 
 

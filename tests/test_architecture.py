@@ -10,17 +10,15 @@ from tests.support.processes import ROOT
 
 # The parts of `m2a`, from the bottom. A part imports only from its own layer and those below.
 LAYERS = [
-    "errors averages chunks files network tensor_file spectra speckle",
-    "losses base_settings stored images data cli masks optimizers",
-    "tasks models",
-    "runtime",
-    "methods stages",
+    "errors averages files network stored",
+    "media data cli frames base_settings settings_text",
+    "tasks equaliser",
+    "models",
+    "adapt",
     "settings",
-    "state",
-    "guard budget migrations",
-    "answering learning snapshot stats figures",
-    "pipeline review",
-    "stream export calibrate finetune __main__",
+    "state budget guard watch",
+    "pipeline",
+    "review stream train __main__",
 ]
 LAYER_OF = {part: level for level, layer in enumerate(LAYERS) for part in layer.split()}
 FILES = {
@@ -69,6 +67,5 @@ def test_only_tasks_interpret_logits():
     reading = re.compile(r"softmax\(|logits\.(argmax|ndim)|logits_shape\) [>=]")
     found = {module for module, path in FILES.items() if reading.search(path.read_text())}
     assert {module for module in found if not module.startswith("m2a.tasks.")} == {
-        "m2a.tasks.losses",  # the tasks' own arithmetic
         "m2a.models.vit",  # of attention scores
     }

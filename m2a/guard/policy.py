@@ -50,7 +50,7 @@ def decide(
     frame: int,
     settings: CoreSettings,
     labels: Sequence[str],
-    counted: str | None = None,
+    counted: str | None = "objects",
 ) -> tuple[GuardState, bool]:
     """The guard after new evidence, and whether the weights go back to the source."""
     if frame >= guard.feedback.until_frame:

@@ -28,6 +28,7 @@ from tests.support.baselines import (
     norm_values,
     published,
     stepped,
+    whole_source,
 )
 from tests.support.models import tiny_checkpoint
 from tests.support.scenes import scenes
@@ -241,7 +242,7 @@ def test_rdumb_skips_unsure_and_usual_frames_and_resets_at_the_thousandth_batch(
 
 
 def test_cotta_trains_all_weights_restores_a_few_and_averages_its_teacher(model, network):
-    source, tensors = model.whole_source, stepped(model, "cotta", learning_rate=1, weight_decay=1)
+    source, tensors = whole_source(model), stepped(model, "cotta", learning_rate=1, weight_decay=1)
     assert len(source) == sum(p.numel() for p in network.parameters())
     restored = tensors["weights"] == source
     assert restored.float().mean().item() == pytest.approx(0.001, rel=0.5)

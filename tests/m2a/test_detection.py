@@ -22,6 +22,7 @@ from m2a.settings import Settings
 from m2a.state.guard import Evidence, GuardState
 from m2a.tasks import TASKS
 from m2a.tasks.candidates import ABSENT, Candidates
+from m2a.tasks.results import Reporting
 from m2a.train import command, export
 from tests.support.boxes import CLASSES, SIZE, box_scene, objects, write_coco, write_yolo
 from tests.support.libraries import LABELS, save_transformers, trained_torchvision
@@ -57,26 +58,29 @@ def detr(load, tiny):
 
 def test_boxes_are_in_the_whole_frames_pixels_and_counted_over_the_threshold():
     logits, framing = frame(FAINT, EEL, COD)[0], Framing.of((200, 100), (0.5, 0, 1, 0.5))
-    found = TASK.answer(logits, ["cod", "eel"], framing, 1, 0.5)
+    found = TASK.read(logits, ["cod", "eel"], framing, Reporting(0.5), 1)
     assert [(box.label, box.box) for box in found.boxes] == [
         ("cod", (110, 5, 130, 15)),
         ("eel", (150, 25, 190, 35)),
     ]
     assert found.counts == {"cod": 1, "eel": 1}
-    assert TASK.answer(logits, ["cod", "eel"], framing, 1, 0).counts == {"cod": 2, "eel": 1}
+    assert TASK.read(logits, ["cod", "eel"], framing, Reporting(0), 1).counts == {
+        "cod": 2,
+        "eel": 1,
+    }
 
 
 @given(st.permutations([COD, EEL, FAINT]))
 def test_views_are_compared_by_object_and_not_by_order(boxes):
     views = [frame(COD, EEL, FAINT), frame(*boxes).requires_grad_()]
-    TASK.consistency_loss(views).backward()
+    TASK.learning.consistency_loss(views).backward()
     assert views[1].grad.abs().max() < 1e-6
     assert TASK.agreement(*views).item() == 1
 
 
 def test_a_masked_view_is_drawn_to_the_objects_that_it_still_shows():
     weaker = frame((0, 0.4, (0.12, 0.1, 0.3, 0.3)), (1, 0.1, (0.0, 0.8, 0.2, 1.0))).requires_grad_()
-    TASK.consistency_loss([frame(COD, EEL), weaker]).backward()
+    TASK.learning.consistency_loss([frame(COD, EEL), weaker]).backward()
     step = Candidates.of(-weaker.grad)
     assert step.log_odds[0, 0, 0] > 0 > step.corners[0, 0, 0]
     assert not step.logits[0, :, 1].any()  # the eel is hidden, and nothing is made to stand for it
@@ -84,7 +88,7 @@ def test_a_masked_view_is_drawn_to_the_objects_that_it_still_shows():
 
 def test_the_entropy_loss_raises_found_boxes_and_leaves_faint_ones():
     logits = frame(COD, FAINT).requires_grad_()
-    TASK.entropy_loss([logits]).backward()
+    TASK.learning.entropy_loss([logits]).backward()
     assert Candidates.of(-logits.grad).log_odds[0, :2, 0].sign().tolist() == [1, 0]
 
 
@@ -109,9 +113,7 @@ def test_the_guard_notices_boxes_that_multiply_vanish_or_change_class(adapted, r
     guard, frozen = GuardState(Evidence.empty(2)), frame(COD, EEL).repeat(8, 1, 1)
     for frames in range(8, 200, 8):
         evidence = update_evidence(guard.evidence, TASK, adapted.repeat(8, 1, 1), frozen)
-        guard, _ = decide(
-            replace(guard, evidence=evidence), frames, Settings(), ["cod", "eel"], False
-        )
+        guard, _ = decide(replace(guard, evidence=evidence), frames, Settings(), ["cod", "eel"])
     events = guard.journal.events
     assert (guard.doubtful, len(events)) == ((True, 1) if reason else (False, 0))
     assert not reason or re.search(reason, events[0].reason)
@@ -219,7 +221,7 @@ def test_finetune_trains_a_detector_and_only_what_was_asked(
     assert (after.labels, after.calibrated) == (list(CLASSES), True)
     assert f"threshold of {after.threshold}," in output
     assert json.loads((out / "config.json").read_bytes())["version"] == 2
-    pairs = zip(*(m.network.backbone.parameters() for m in (before, after)), strict=True)
+    pairs = zip(*(m.backend.network.backbone.parameters() for m in (before, after)), strict=True)
     assert all(torch.equal(*pair) for pair in pairs) == head_only
     assert Stream(after, threshold=0).predict(box_scene(1))[0].counts.keys() <= set(CLASSES)
 

@@ -11,7 +11,6 @@ from m2a.adapt.masks import FAMILIES
 from m2a.models.backends.pytorch import TorchBackend
 from m2a.models.passes import usual_size
 from tests.support.devices import SIMULATED, SimulatedDevice
-from tests.support.models import scaled_norms
 from tests.support.scenes import murky_scenes, scenes
 
 
@@ -80,30 +79,6 @@ def test_a_stream_learns_the_same_on_another_device_and_its_snapshot_opens_there
             learned.append((stream.stats.step, stream.state.tensors["weights"].cpu()))
     assert learned[0][0] == learned[1][0]
     assert torch.allclose(learned[0][1], learned[1][1], atol=2e-4)
-
-
-@pytest.mark.parametrize("kind", ["vit", "resnet"])
-def test_a_pass_compiles_as_one_graph_that_takes_any_streams_weights(device, kind, request):
-    if device == SIMULATED:
-        pytest.skip("the compiler can't trace the simulation")
-    model, graphs = request.getfixturevalue(kind), []
-
-    def keep(graph, inputs):
-        graphs.append(graph)
-        return graph
-
-    compiled = torch.compile(model.backend.forward, fullgraph=True, dynamic=False, backend=keep)
-    images = torch.randn(4, 3, *model.preprocessing.size, device=model.device)
-    for scale in (0.8, 1.2):
-        found = []
-        for forward in (compiled, model.backend.forward):
-            weights = scaled_norms(model, scale)
-            early = weights.parameters["early_norms"].requires_grad_()
-            output, statistics = forward(images, weights)
-            (gradient,) = torch.autograd.grad(output.logits.square().sum(), early)
-            found.append((output.logits, output.features, statistics, gradient))
-        torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
-    assert len(graphs) == 1
 
 
 def test_passes_have_few_sizes_whatever_the_batch(vit, monkeypatch):

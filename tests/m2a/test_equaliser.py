@@ -119,7 +119,7 @@ def test_a_fault_is_named_and_the_spectrum_moves_back(photos, fault, batch):
     assert [name for name in FAULTS if name in equaliser.explain()][-1:] == [fault]
     clean, before, repaired = (
         equaliser.rings.log_power(frames).mean(0)
-        for frames in (as_frames(photos), as_frames(faulty), equaliser.enhance(as_frames(faulty)))
+        for frames in (as_frames(photos), as_frames(faulty), equaliser.apply(as_frames(faulty)))
     )
     left = 0.85 if fault == "more blur" else 0.7  # only brightness is sharpened, and halfway
     assert departure(repaired, clean) < left * departure(before, clean)

@@ -212,7 +212,7 @@ def test_a_reviews_export_trains_beside_the_old_data_and_spoils_no_calibration(
         (tmp_path / name / CALIBRATION).read_text() for name in ("old", "both", "alone")
     }
     assert len(calibrations) == 1
-    assert load_model(tmp_path / "alone").source_features  # which a new head doesn't change
+    assert load_model(tmp_path / "alone").calibration.features  # which a new head doesn't change
 
 
 def test_an_unpacked_export_follows_its_folders_and_a_broken_zip_is_named(tmp_path):

@@ -19,7 +19,7 @@ from m2a.models.backends.norm_layers import early_norms, find_norms
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.hardware import copies_without_blocking, image_layout
 from m2a.models.loading import DEFAULT_MODEL
-from m2a.models.networks import create_network
+from m2a.models.networks import architecture_of, create_network
 from m2a.models.passes import Shown, infer, run_sync
 from m2a.models.preprocessing import Preprocessing
 from tests.support.damage import damaged_trees
@@ -86,7 +86,7 @@ def test_each_family_of_networks_answers_as_timm_does_and_adapts(device, archite
         Pass([images[1:]], scaled_norms(model, 1.1)),
     ]
     if not model.has_batch_norm:
-        for job, shared in zip(jobs, run(model, jobs), strict=True):
+        for job, shared in zip(jobs, model.backend.run(jobs), strict=True):
             assert torch.allclose(
                 shared.logits[0], model.backend.run([job])[0].logits[0], atol=1e-5
             )
@@ -126,9 +126,13 @@ def test_features_are_what_the_head_reads(device, kind):
     shape = (30, 3, *model.preprocessing.size)  # more than one pass
     frames = torch.randint(256, shape, generator=torch.Generator().manual_seed(0)).byte()
     output = run_sync(model, infer(model, Shown(Frames.of(frames), model.source), features=True))
-    expected = model.task.features(network.to(model.device), model.backend.normalise(frames))
+    expected = architecture_of(model.task.name).features(
+        network.to(model.device), model.backend.normalise(frames)
+    )
     assert torch.allclose(output.features, expected, atol=1e-4)
-    assert torch.allclose(model.task.head(network)(output.features), output.logits, atol=1e-4)
+    assert torch.allclose(
+        architecture_of(model.task.name).head(network)(output.features), output.logits, atol=1e-4
+    )
 
 
 def test_a_users_own_state_dict_loads_out_of_its_wrappers(device, tmp_path):
@@ -180,7 +184,7 @@ def test_apples_gpu_is_spared_what_torch_gets_wrong_there(name, without_blocking
 def test_nothing_makes_those_choices_without_asking_the_device():
     choice = re.compile(r"non_blocking=True|torch\.channels_last")
     found = {path.name for path in (ROOT / "m2a").rglob("*.py") if choice.search(path.read_text())}
-    assert found == {"hardware.py", "model.py"}
+    assert found == {"hardware.py", "base.py"}
 
 
 @pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o002, 0o664), (0o077, 0o600)])

@@ -20,6 +20,7 @@ from tests.support.baselines import (
     norm_values,
     published,
     shaken_groups,
+    whole_source,
 )
 
 PLAIN_SGD = {"optimizer": "sgd", "beta1": 0.0}  # whose momentum is the last gradient
@@ -35,7 +36,7 @@ def test_petal_learns_from_augmented_targets_and_restores_where_the_gradient_is_
     model, network
 ):
     options = {"learning_rate": 0.1, "petal_augmentations": 2, "petal_restored_share": 0.3}
-    stream, source = published(model, "petal", **PLAIN_SGD, **options), model.whole_source
+    stream, source = published(model, "petal", **PLAIN_SGD, **options), whole_source(model)
     target = sum(map(network, views_of(stream, 2))).detach() / 2
     loss = F.cross_entropy(network(model.backend.normalise(frames_of(model))), target.softmax(1))
     stream.predict(BATCH)
@@ -55,7 +56,7 @@ def test_petals_prior_pulls_to_the_source_by_its_weight_over_a_millionth(model):
         stream = published(
             model, "petal", **PLAIN_SGD, petal_prior_weight=weight, petal_augmentations=1
         )
-        give(stream, weights=model.whole_source + 0.01)
+        give(stream, weights=whole_source(model) + 0.01)
         stream.predict(BATCH)
         return stream.state.tensors["momentum"]
 

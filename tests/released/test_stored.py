@@ -1,25 +1,34 @@
-"""What the release cb32e94 stored opens, and answers as it did there."""
+"""What each release stored opens whole, and answers as it did there.
+
+The first release had no equaliser. Its guarded streams go on with one, so their answers may change.
+"""
 
 import json
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from m2a import Stream, load_model
 from tests.released import scenarios
 from tests.support.processes import forked
 from tests.support.scenes import write_class_folders
 
-RELEASE = Path(__file__).parent / "cb32e94"
-ANSWERS = json.loads((RELEASE / "answers.json").read_bytes())
+FIRST, SECOND = (Path(__file__).parent / name for name in ("cb32e94", "bec8fe5"))
+ANSWERS = {each: json.loads((each / "answers.json").read_bytes()) for each in (FIRST, SECOND)}
+SWITCHES = {"pull": "decay_to_source", "stride": "update_clipping"}
+
+each_release = pytest.mark.parametrize("release", ANSWERS, ids=lambda folder: folder.name)
 
 
 def assert_as_released(found, released, where=""):
     """Today's code may add fields, and another processor may round differently."""
     if isinstance(released, dict):
         for key, value in released.items():
-            assert_as_released(found[key], value, f"{where}/{key}")
+            if key != "memory_bytes":
+                assert_as_released(found[key], value, f"{where}/{key}")
     elif isinstance(released, list):
         for place, pair in enumerate(zip(found, released, strict=True)):
             assert_as_released(*pair, f"{where}/{place}")
@@ -29,32 +38,84 @@ def assert_as_released(found, released, where=""):
         assert found == released, where
 
 
-@pytest.mark.parametrize("kind", ANSWERS["models"])
-def test_a_model_folder_keeps_its_fingerprint_and_its_answers(kind):
-    found = scenarios.frozen_answers(scenarios.open_model(RELEASE, kind))
-    assert_as_released(found, ANSWERS["models"][kind])
+def as_today(release, name, released):
+    """What is left to expect of a stream's record."""
+    settings = released["before"].get("settings") or released["settings"]
+    if switch := SWITCHES.get(settings["guard_without"]):
+        settings |= {"guard_without": "none", switch: "off"}
+    if name == "swin" and release == FIRST:  # its `early` trained all norms
+        settings["layers"] = "all"
+    if name == "cheap":  # it is watched beyond its budget
+        del released["after"]["drift"]
+    if release == FIRST and settings["guard"] and settings["method"] != "source":
+        del released["answers"], released["before"]["guard"]["explanation"]
+        if name == "murky":  # the stretched frames had made the guard lenient
+            del released["before"]["guard"]["signals"]["takeover"]
+        released["after"] = {"frames": released["after"]["frames"]}
+    return released
 
 
+@each_release
+@pytest.mark.parametrize("kind", ANSWERS[FIRST]["models"])
+def test_a_model_folder_keeps_its_fingerprint_and_its_answers(release, kind):
+    found = scenarios.frozen_answers(scenarios.open_model(release, kind))
+    assert_as_released(found, ANSWERS[release]["models"][kind])
+
+
+@each_release
 @pytest.mark.parametrize("name", scenarios.STREAMS)
-def test_a_snapshot_continues_as_it_would_have(name, tmp_path):
+def test_a_snapshot_continues_as_it_would_have(release, name, tmp_path):
     kind, camera, _ = scenarios.STREAMS[name]
-    model = scenarios.open_model(RELEASE, kind)
+    model, path = scenarios.open_model(release, kind), release / "snapshots" / f"{name}.safetensors"
     direct, saved_again = Stream(model), Stream(model)
-    direct.restore(RELEASE / "snapshots" / f"{name}.safetensors")
+    direct.restore(path)
     direct.save(tmp_path / "again")
     saved_again.restore(tmp_path / "again")
-    released = ANSWERS["snapshots"][name]
-    if name == "swin":  # its `early` trained all norms, and the setting now says so
-        released = released | {"settings": released["settings"] | {"layers": "all"}}
+    released = as_today(release, name, ANSWERS[release]["snapshots"][name])
     for stream in (direct, saved_again):
+        stored = load_file(path)
+        assert all(torch.equal(t, stored[f"tensors.{n}"]) for n, t in stream.state.tensors.items())
         assert_as_released(scenarios.continued(stream, camera), released)
 
 
-def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(tmp_path):
-    folder = shutil.copytree(RELEASE, tmp_path / "release")
+@each_release
+@pytest.mark.parametrize(
+    ("name", "choices"),
+    [
+        ("m2a", {}),
+        ("rem", {"method": "rem"}),
+        ("cheap", {"budget": 0.2, "decay_to_source": "off"}),
+        ("murky", {"guard_without": "hesitation"}),
+    ],
+)
+def test_a_stored_default_is_no_choice_and_follows_a_better_one(
+    release, name, choices, monkeypatch
+):
+    model = scenarios.open_model(release, "vit")
+    monkeypatch.setattr(type(model.task), "defaults", {"budget": 0.5, "min_batch": 2})
+    stream = Stream(model)
+    stream.restore(release / "snapshots" / f"{name}.safetensors")
+    assert stream.settings.choices == choices
+    assert (stream.settings.budget, stream.settings.min_batch) == (choices.get("budget", 0.5), 2)
+
+    stream.restore(release / "snapshots/unguarded.safetensors")
+    stream.change(guard=True)
+    assert (stream.settings.budget, stream.settings.min_batch) == (1, 4)
+    assert stream.settings.choices.keys() >= ANSWERS[release]["snapshots"][name]["settings"].keys()
+
+
+@each_release
+def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(release, tmp_path):
+    folder, on_server = shutil.copytree(release, tmp_path / "release"), ANSWERS[release]["server"]
     write_class_folders(folder / "data", ["cod", "tench"], each=15)
+    for name in [*scenarios.SERVED, "copy"]:
+        as_today(release, name, on_server[name])
+        for when in ("before", "after"):
+            on_server[name][when].pop("last_frame", None)
+        for key in ("status", "trouble", "sentence"):  # it has been silent since
+            on_server[name]["before"].pop(key, None)
     with scenarios.serving(folder) as (site, _):
-        assert_as_released(scenarios.continued_on_server(site), ANSWERS["server"])
+        assert_as_released(scenarios.continued_on_server(site), on_server)
         assert site.metric("m2a_store_failures_total") == 0
 
         (folder / "out").mkdir()
@@ -70,18 +131,21 @@ def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(tmp_path):
     )
     for run in released["runs"]:
         del run["seconds"]
+    if release == FIRST:  # the frames that were left are equalised
+        released["runs"][-1] = {"settings": released["runs"][-1]["settings"]}
     assert_as_released(found, released)
 
 
-def test_results_give_the_same_report(tmp_path):
-    done = forked("evaluation.report", RELEASE, "--out", tmp_path)
+@each_release
+def test_results_give_the_same_report(release, tmp_path):
+    done = forked("evaluation.report", release, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
-    assert (tmp_path / "summary.csv").read_text() == (RELEASE / "summary.csv").read_text()
+    assert (tmp_path / "summary.csv").read_text() == (release / "summary.csv").read_text()
 
 
 @pytest.mark.filterwarnings("ignore:.*give .*--")
 def test_a_snapshot_opens_whose_fingerprint_left_out_external_weights(data):
     """The release bec8fe5 saved it after eight frames."""
     stream = Stream(load_model(data / "awkward/models/external-a/model.onnx"))
-    stream.restore(RELEASE.with_name("bec8fe5") / "external-a.safetensors")
+    stream.restore(SECOND / "external-a.safetensors")
     assert (stream.stats.frames, stream.state.settings.threshold) == (8, 0.7)

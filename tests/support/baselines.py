@@ -6,6 +6,7 @@ import torch
 
 from m2a import Stream
 from m2a.media import read_image
+from m2a.models.parameters import ALL_GROUPS
 from tests.support.models import tiny_checkpoint, with_source_features
 from tests.support.scenes import scenes
 
@@ -25,6 +26,10 @@ def frames_of(model, batch=BATCH):
 
 def published(model, method, **settings):
     return Stream(model, method=method, guard=False, min_batch=1, **settings)
+
+
+def whole_source(model):
+    return torch.cat([model.backend.parameters(name) for name in ALL_GROUPS])
 
 
 def stepped(model, method, **settings):

@@ -34,7 +34,7 @@ class _Pass:
     prior_frames: int
 
 
-_running = threading.local()  # unlike a ContextVar, `torch.compile` can trace it
+_running = threading.local()
 
 
 def _current_pass() -> _Pass | None:
@@ -94,7 +94,7 @@ class PlainNorm(FunctionalNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         layer, now = self.original, _current_pass()
-        assert now is not None, "a model's network runs only inside `Model.using`"
+        assert now is not None, "a model's network runs only inside `TorchBackend.using`"
         scale, shift = now.norms[self.offset : self.offset + 2]
         channels_first = isinstance(layer, CHANNELS_FIRST)
         x = x.movedim(1, -1) if channels_first else x
