@@ -2,16 +2,15 @@
 
 import errno
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from m2a.files import PARTIAL, written_beside
 from service.errors import StoreError
 from service.storage.base import Content, Item
 
-PARTIAL = ".partial-"
 ABANDONED_SECONDS = 3600
 
 
@@ -21,43 +20,31 @@ class FolderStore:
 
     def create(self, key: str, data: Content) -> bool:
         path = self.root / key
-        with self._as_store_error():
+        with _as_store_error():
             new_folders = [folder for folder in path.parents if not folder.exists()]
-            path.parent.mkdir(parents=True, exist_ok=True)
-            descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=PARTIAL)
-            try:
-                with open(descriptor, "wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(descriptor)
-                os.link(partial, path)  # unlike a rename, it fails if the name is taken
-            except FileExistsError:
-                return False
-            finally:
-                with suppress(OSError):
-                    os.unlink(partial)
+            with written_beside(path, data, 0o600) as partial:
+                try:
+                    os.link(partial, path)  # unlike a rename, it fails if the name is taken
+                except FileExistsError:
+                    return False
             for named in (path, *new_folders):
                 _sync(named.parent)
         return True
 
     def read(self, key: str, first: int | None = None) -> bytes | None:
-        with (
-            self._as_store_error(),
-            suppress(FileNotFoundError),
-            open(self.root / key, "rb") as file,
-        ):
+        with _as_store_error(), suppress(FileNotFoundError), open(self.root / key, "rb") as file:
             return file.read(first)
         return None
 
     def delete(self, key: str) -> None:
-        with self._as_store_error():
+        with _as_store_error():
             (self.root / key).unlink(missing_ok=True)
         if key.count("/") > 1:
             with suppress(OSError):  # unless it is empty
                 (self.root / key).parent.rmdir()
 
     def items(self, folder: str) -> list[Item]:
-        with self._as_store_error():
+        with _as_store_error():
             return sorted(self._walk(folder), key=lambda item: item.key)
 
     def _walk(self, folder: str) -> Iterator[Item]:
@@ -73,12 +60,13 @@ class FolderStore:
                         with suppress(OSError):
                             os.unlink(entry.path)  # left by a killed process
 
-    @contextmanager
-    def _as_store_error(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StoreError(f"the state folder can't be used: {error.strerror}") from error
+
+@contextmanager
+def _as_store_error() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(f"the state folder can't be used: {error.strerror}") from error
 
 
 def _sync(folder: Path) -> None:
