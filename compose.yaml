@@ -9,6 +9,9 @@ services:
       M2A_API_KEY: ${M2A_API_KEY:?set M2A_API_KEY to a secret of your choice}
       M2A_CAMERA_KEY: ${M2A_CAMERA_KEY:-}
       M2A_MODEL: ${M2A_MODEL:-}
+      M2A_LAYOUT: ${M2A_LAYOUT:-}
+      M2A_LABELS: ${M2A_LABELS:-}
+      M2A_CALIBRATION: ${M2A_CALIBRATION:-}
       M2A_OPEN_METRICS: "true"
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["data:/data", "./models:/models:ro"]

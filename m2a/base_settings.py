@@ -8,6 +8,8 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from m2a.media.polygons import check_polygons
 from m2a.media.roi import Roi, check_roi
 
+MOST_CLASSES = 5000  # that a setting names
+
 Switch = Literal["auto", "on", "off"]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 # Said as a list, since some OpenAPI tools can't read a tuple's schema.
@@ -24,11 +26,11 @@ Polygons = Annotated[
     BeforeValidator(check_polygons),
     WithJsonSchema({"type": "array", "items": {"type": "array", "items": _POINT, "minItems": 3}}),
 ]
-ClassName = Annotated[str, Field(max_length=200)] | Annotated[int, Field(ge=0, strict=True)]
-Classes = Annotated[list[ClassName], Field(min_length=1, max_length=10_000)]
+ClassName = str | Annotated[int, Field(ge=0, strict=True)]
+Classes = Annotated[list[ClassName], Field(min_length=1, max_length=MOST_CLASSES)]
 ClassThresholds = Annotated[
     dict[ClassName, Share],
-    Field(max_length=10_000),
+    Field(max_length=MOST_CLASSES),
     BeforeValidator(lambda given: {} if given is None else given),
 ]
 GuardPart = Literal["none", "hesitation", "takeover", "rollback"]
@@ -91,7 +93,7 @@ class CoreSettings:
         return self.guard and self.guard_without != part
 
 
-def switch(name: str, description: str) -> type[CoreSettings]:
+def switch(name: str, description: str, default: Switch = "auto") -> type[CoreSettings]:
     """The settings of a stage that has only its switch."""
-    fields = [(name, Switch, setting("auto", description))]
+    fields = [(name, Switch, setting(default, description))]
     return make_dataclass(name, fields, bases=(CoreSettings,), frozen=True, kw_only=True)

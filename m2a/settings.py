@@ -4,6 +4,7 @@ So a better default reaches old streams. The core's, each stage's and each metho
 one flat dataclass, from which the flags, the request's schema and the options page are derived.
 """
 
+import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -23,6 +24,7 @@ from m2a.models.model import Model
 from m2a.tasks.results import Reporting
 
 RESTARTING = ("method", "layers", "optimizer")  # these shape the method's tensors
+MOST_BYTES = 32 << 10  # of the choices, which must fit the part of a save that a list reads
 FOR_DETECTORS = ("classes", "class_thresholds", "ignore")
 FORMS = {
     "roi": f"{roi.FORM}, or null",
@@ -98,6 +100,8 @@ class Settings(_Validated):
         if "learning_rate" in changes:
             choices.pop("rate_scaling", None)
         settings = self.resolve(choices | dict(changes), model)
+        if len(json.dumps(json.dumps(settings.choices))) > MOST_BYTES:
+            raise SettingsError(f"settings take at most {MOST_BYTES >> 10} KB; give fewer values")
         if model:
             _check_classes({name: settings.choices[name] for name in changes}, model)
         return settings
@@ -138,8 +142,8 @@ def _check_classes(changes: Mapping[str, Any], model: Model) -> None:
 
 def _own_classes(chosen: Settings, model: Model) -> dict[str, Any]:
     """In the model's spelling. A stream may come from another model, with names that this lacks."""
-    own = {}
-    for name in (*(chosen.classes or ()), *chosen.class_thresholds):
+    own: dict[str | int, str] = {label: label for label in model.labels}
+    for name in {*(chosen.classes or ()), *chosen.class_thresholds} - own.keys():
         with suppress(DataError):
             own[name] = model.labels[match_labels([str(name)], model.labels)[str(name)]]
     classes = dict.fromkeys(own[name] for name in chosen.classes or () if name in own)

@@ -1,16 +1,16 @@
-"""The design page's stage, task and method, added to a copy of the code just as the page says."""
+"""The design page's layout, stage, task and method, added to a copy of the code just as the page says."""
 
 import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
-from PIL import ImageEnhance
 
 from m2a import Stream
 from m2a.media import encode_png
@@ -29,12 +29,12 @@ def code(tiny, tmp_path_factory):
     shutil.copytree(ROOT / "m2a", folder / "m2a")
     files = re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL)
     lines = re.findall(r"^Add `(.+)` to `(\w+)` in `(\S+)`", page, re.MULTILINE)
-    assert len(files) == len(lines) == 3
+    assert len(files) == len(lines) == 4
     for path, source in files:
         (folder / path).write_text(source)
     for line, registry, path in lines:
         source = (folder / path).read_text()
-        (folder / path).write_text(re.sub(rf"(?m)^{registry}: .*\n", rf"\g<0>{line}\n", source))
+        (folder / path).write_text(re.sub(rf"(?m)^{registry}\b.*\n", rf"\g<0>{line}\n", source))
     config = shutil.copytree(tiny["vit"], folder / "tagger") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"task": "tagging"}))
     return folder
@@ -57,6 +57,24 @@ def download(site, stream):
     return site.http.get(f"/snapshots/{stream.ok('POST', '/snapshots')['id']}").content
 
 
+def test_the_layout_gives_boxes_in_the_frames_pixels(code):
+    class Detector(torch.nn.Module):
+        def forward(self, images):
+            boxes = torch.tensor([[[32.0, 32, 16, 8], [33, 32, 16, 8]]]) + 0 * images.mean()
+            return boxes, torch.tensor([[[0.1, 0.9], [0.1, 0.8]]]) + 0 * images.mean()
+
+    example, names = (torch.zeros(1, 3, 64, 64),), ["xywh", "probabilities"]
+    torch.onnx.export(Detector(), example, code / "plain.onnx", output_names=names, dynamo=False)
+    program = (
+        "import m2a, numpy;"
+        "model = m2a.load_model('plain.onnx', layout='plain', labels=['cod', 'eel']);"
+        "[found] = m2a.Stream(model).predict(numpy.zeros((64, 128, 3), 'uint8'));"
+        "print([(box.label, box.box) for box in found.boxes])"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=code, text=True)
+    assert printed == "[('eel', (48.0, 24.0, 80.0, 40.0))]\n"
+
+
 def test_the_task_reads_its_own_logits_and_m2a_adapts_it(extended, vit):
     stream, frame = extended.stream(), scene(0)
     (prediction,) = stream.predict([encode_png(frame)], top_k=4)["predictions"]
@@ -64,26 +82,28 @@ def test_the_task_reads_its_own_logits_and_m2a_adapts_it(extended, vit):
         vit, vit.backend.normalise(vit.preprocessing.frame(frame)[None]), vit.source
     )[0]
     assert prediction["confidence"] == pytest.approx(logits.max().sigmoid().item(), abs=1e-5)
-    assert set(prediction["tags"]) == {vit.labels[i] for i in range(4) if logits[i] > 0}
+    assert stream.ok("GET", "/settings")["min_batch"] == 2
     stream.predict(scenes(8))
     assert stream.state()["distance"] > 0
 
 
 def test_the_stage_changes_answers_and_its_state_is_restored(extended):
-    dark = [encode_png(ImageEnhance.Brightness(scene(n)).enhance(0.2)) for n in range(4)]
-    plain = extended.stream(guard=False, budget=0)
-    bright, restored = extended.stream(guard=False, budget=0, exposure="on"), extended.stream()
-    for stream in (plain, bright):
-        stream.predict(dark)
-    restored.ok("POST", "/restore", content=download(extended, bright))
-    assert confidences(restored, dark) == confidences(bright, dark) != confidences(plain, dark)
+    frames, plain = scenes(4), extended.stream(guard=False, budget=0)
+    leaning, restored = extended.stream(guard=False, budget=0, class_prior="on"), extended.stream()
+    for stream in (plain, leaning):
+        stream.predict(scenes(8, 10))
+    restored.ok("POST", "/restore", content=download(extended, leaning))
+    again, first, without = (
+        each.predict(frames)["predictions"] for each in (restored, leaning, plain)
+    )
+    assert again == first != without
 
 
 def test_a_snapshot_from_before_the_additions_opens(extended, vit):
     earlier = Stream(vit)
     earlier.predict(scenes(8))
     state = extended.stream().ok("POST", "/restore", content=write_snapshot(vit, earlier.state))
-    assert (state["distance"], state["settings"]["exposure"]) == (earlier.stats.distance, "off")
+    assert (state["distance"], state["settings"]["class_prior"]) == (earlier.stats.distance, "off")
 
 
 def test_the_method_trains_its_own_parameters_and_they_are_exported(extended, code):

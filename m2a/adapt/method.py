@@ -9,7 +9,6 @@ from m2a.adapt import optimizers
 from m2a.adapt.batch import Batch
 from m2a.adapt.optimizers import Tensors
 from m2a.base_settings import CoreSettings
-from m2a.errors import SettingsError
 from m2a.models.model import Model
 from m2a.models.parameters import (
     ALL_GROUPS,
@@ -20,7 +19,6 @@ from m2a.models.parameters import (
     Parameters,
 )
 from m2a.models.passes import Work
-from m2a.models.vit import reads_class_token
 
 
 class Method:
@@ -33,8 +31,6 @@ class Method:
     defaults: ClassVar[dict[str, Any]] = {}  # for shared settings, where its paper has others
     losses: ClassVar[tuple[str, ...]] = ("total",)  # the names that its step reports
     adapts: ClassVar[bool] = True
-    needs_classifier: ClassVar[bool] = False  # whether its rule needs one class for each frame
-    needs_vit: ClassVar[bool] = False  # whether it reaches into a ViT classifier's blocks
     descends: ClassVar[bool] = True  # whether its weights move by small steps, which stages limit
     masks: ClassVar[bool] = False  # whether it takes `Batch.gradient` of masked images
     trains_norms: ClassVar[bool] = True
@@ -43,15 +39,6 @@ class Method:
 
     def check(self, name: str, model: Model) -> None:
         """Raise a `SettingsError` if it can't adapt this model."""
-        if (self.needs_classifier or self.needs_vit) and not model.task.one_class_per_frame:
-            flag = "; --task classification serves it as one" * (model.task.gives == "tags")
-            raise SettingsError(
-                f"method {name} needs a classifier, and this model is for {model.task.name}{flag}"
-            )
-        if not model.learns and name not in ("m2a", "source"):
-            raise SettingsError(f"method {name} needs a model that learns; this can't")
-        if self.needs_vit and not reads_class_token(model.backend.network):
-            raise SettingsError(f"method {name} needs a ViT classifier that reads its class token")
 
     def defaults_for(self, model: Model, given: Collection[str]) -> dict[str, Any]:
         """`defaults`, where they depend on the model. `given` names what the user has set."""

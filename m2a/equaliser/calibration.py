@@ -24,6 +24,7 @@ from m2a.equaliser.spectra import (
     with_usual_colour,
 )
 from m2a.errors import DataError, ModelError
+from m2a.files import write_whole
 from m2a.media.resizing import resized
 
 FORMAT = "m2a-calibration"
@@ -105,10 +106,8 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
             return cls.model_validate(stored)
 
     def write(self, path: Path) -> None:
-        partial = Path(f"{path}.part")
         content = {"format": FORMAT, "version": VERSION} | self.model_dump(exclude_none=True)
-        partial.write_text(json.dumps(content) + "\n", encoding="utf-8")
-        partial.replace(path)
+        write_whole(path, f"{json.dumps(content)}\n".encode())
 
     def at(self, rings: Rings) -> Tensor:
         """The log power in those rings. Past its own, power falls as 1/f², as it does in photos."""
@@ -124,5 +123,5 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
 
 @cache
 def of_photographs() -> Calibration:
-    """For a model that has none of its own. docs/equaliser.md says how it was made."""
+    """For a model that has none of its own. docs/reference/adapting.md says how it was made."""
     return Calibration.read(Path(__file__).with_name("photographs.json"))

@@ -48,5 +48,5 @@ def _checked(given: Any) -> Polygon:
         raise SettingsError(f"ignore must be {FORM}, not {given!r:.80}{advice}")
     if np.linalg.matrix_rank(points - points[0]) < 2:
         raise SettingsError(f"ignore holds {given!r:.80}, whose points lie on one line")
-    polygon: Polygon = points.astype(float).tolist()
+    polygon: Polygon = points.astype(float).round(6).tolist()
     return polygon

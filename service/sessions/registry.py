@@ -190,7 +190,7 @@ class Sessions:
 
     def _stored_whole_models(self) -> set[str]:
         """Only a save that is larger than the model can be one, so few headers are read."""
-        saves, least = self.persistence.saves, self.model.backend.weight_bytes
+        saves, least = self.persistence.saves, self.model.backend.weight_bytes // 2
         return {
             name
             for name, listing in saves.of_all().items()

@@ -87,6 +87,7 @@ def test_a_model_without_a_streams_classes_reports_its_own_and_keeps_the_choice(
         ({"ignore": [[[0, 0], [0.5, 0.5], [1, 1]]]}, "one line"),
         ({"ignore": [[[0, 0], [float("nan"), 0], [1, 1]]]}, "from 0 to 1"),
         ({"ignore": [LEFT_HALF] * 65}, "at most 64"),
+        ({"ignore": [LEFT_HALF * 64] * 64}, "at most 32 KB"),
         ({"ignore": [LEFT_HALF * 65]}, "at most 256"),
     ],
 )

@@ -133,3 +133,28 @@ def test_the_page_draws_boxes_on_the_upright_photo_and_says_uncertain(detector, 
 
     drop(server, server.stream(threshold=1))
     expect(page.locator("#finding")).to_contain_text("uncertain", timeout=30_000)
+
+
+def test_classes_and_ignored_areas_apply_to_every_reading_of_an_answer(detector):
+    stream = detector.stream(threshold=0, review_frames=8, enhance="none")
+    boxes = found(stream, FRAMES[:1])[0]["boxes"]
+    name, middle = boxes[0]["label"], (boxes[0]["box"][0] + boxes[0]["box"][2]) / 160
+    strip = [[middle + side, y] for side, y in ((-1e-3, 0), (1e-3, 0), (1e-3, 1), (-1e-3, 1))]
+    rules = {"classes": [name.upper()], "class_thresholds": {name: 0}, "ignore": [strip]}
+    assert stream.ok("PATCH", "/settings", json=rules | {"threshold": 1})["classes"] == [name]
+    [served] = stream.predict(FRAMES[:1])["predictions"]
+    assert served["boxes"] == [
+        box
+        for box in boxes
+        if box["label"] == name and abs((box["box"][0] + box["box"][2]) / 160 - middle) > 1e-3
+    ]
+    stream.state()  # which waits for the review
+    assert stream.ok("GET", "/frame")["prediction"]["counts"] == served["counts"]
+    [kept] = stream.ok("GET", "/review")["frames"]
+    assert kept["served"] == served["counts"]
+    assert stream.ok("GET", f"/review/{kept['id']}/answers")["served"]["counts"] == served["counts"]
+
+    refused = stream.call("PATCH", "/settings", json={"classes": ["wrasse"]})
+    assert (refused.status_code, "'wrasse'" in refused.json()["error"]) == (400, True)
+    stream.ok("PATCH", "/settings", json=dict.fromkeys(rules) | {"threshold": 0})
+    assert len(found(stream, FRAMES[:1])[0]["boxes"]) == len(boxes)

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from m2a import Stream, load_model
@@ -104,3 +106,23 @@ def test_few_streams_may_keep_whole_models(server):
     third.ok("PATCH", "/settings", json={"method": "cotta"})
     for stream in (second, third):
         stream.call("DELETE", "/streams")
+
+
+def test_a_stream_lists_its_choices_and_one_can_be_taken_back(server):
+    stream = server.stream(views=2, budget=1)
+    assert stream.state()["choices"] == ["budget", "views"]
+    assert stream.ok("DELETE", "/settings/views")["views"] == 3
+    assert stream.state()["choices"] == ["budget"]
+    assert stream.call("DELETE", "/settings/wiews").status_code == 400
+
+
+def test_frames_bring_their_times_or_are_timed_on_arrival(stream):
+    stream.predict(scenes(2), times="1798891200.4,1798891200.6")
+    stream.state()
+    assert stream.ok("GET", "/frame")["captured"] == 1798891200.6
+    stream.predict(scenes(1))
+    stream.state()
+    assert stream.ok("GET", "/frame")["captured"] == pytest.approx(time.time(), abs=60)
+    for times in ("1,2", "noon", "nan", "1798891200400"):
+        reply = stream.call("POST", "/predict", {"times": times}, content=scenes(1)[0])
+        assert (reply.status_code, "times" in reply.json()["error"]) == (400, True)

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from m2a.adapt.method import Method
+from m2a.adapt.baselines.base import Baseline
 from m2a.errors import UncalibratedError
 from m2a.models.model import Model
 
 
-class Aligning(Method):
+class Aligning(Baseline):
     needs_vit = True
     trains_norms = False
 

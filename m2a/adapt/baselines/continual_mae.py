@@ -10,10 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from m2a.adapt import optimizers
+from m2a.adapt.baselines.base import Baseline
+from m2a.adapt.baselines.gradients import summed_gradient
 from m2a.adapt.baselines.teacher import augmented_values, restored
 from m2a.adapt.baselines.vit_parts import embed, encode, whole_blocks
 from m2a.adapt.batch import Batch
-from m2a.adapt.method import Method
 from m2a.adapt.optimizers import Tensors
 from m2a.base_settings import CoreSettings, setting
 from m2a.models.model import Model
@@ -33,7 +34,7 @@ class ContinualMAESettings(CoreSettings):
     continual_mae_restored_share: float = setting(0.01, "weights reset in each step", ge=0, le=1)
 
 
-class ContinualMAE(Method):
+class ContinualMAE(Baseline):
     Settings = ContinualMAESettings
     defaults: ClassVar = {"learning_rate": 1e-5}
     needs_vit = True
@@ -54,8 +55,8 @@ class ContinualMAE(Method):
         masked = most_uncertain(views, settings.continual_mae_masked_share)
         targets = yield from batch.logits(weights)
         terms = partial(_terms, settings.continual_mae_hog_weight, len(targets))
-        gradient, losses = yield from batch.summed_gradient(
-            weights, terms, batch.frames, masked, targets
+        gradient, losses = yield from summed_gradient(
+            batch, weights, terms, batch.frames, masked, targets
         )
         batch.losses = {"total": losses.sum()}
         tensors = optimizers.step(tensors, gradient, settings)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from m2a.adapt import optimizers
+from m2a.adapt.baselines.gradients import mean_over_all, weighted_gradient
 from m2a.adapt.baselines.teacher import MeanTeacher, followed, restored, teacher_targets
-from m2a.adapt.batch import Batch, mean_over_all
+from m2a.adapt.batch import Batch
 from m2a.adapt.optimizers import Tensors
 from m2a.base_settings import CoreSettings, setting
 from m2a.models.passes import Work
@@ -28,8 +29,8 @@ class CoTTA(MeanTeacher):
         model, settings, teacher = batch.model, batch.settings, tensors["teacher"]
         targets = yield from teacher_targets(teacher, batch, settings.cotta_augmentations)
         mean = mean_over_all(model, len(targets))
-        gradient, _ = yield from batch.weighted_gradient(
-            tensors["weights"], symmetric_cross_entropy, [batch.frames], mean, targets
+        gradient, _ = yield from weighted_gradient(
+            batch, tensors["weights"], symmetric_cross_entropy, [batch.frames], mean, targets
         )
         tensors = optimizers.step(tensors, gradient, settings)
         return tensors | {

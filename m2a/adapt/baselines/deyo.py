@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from m2a.adapt import optimizers
+from m2a.adapt.baselines.base import Baseline
+from m2a.adapt.baselines.gradients import mean_over, weighted_gradient
 from m2a.adapt.baselines.published import rate_by_batch
-from m2a.adapt.batch import Batch, mean_over
-from m2a.adapt.method import Method
+from m2a.adapt.batch import Batch
 from m2a.adapt.optimizers import Tensors
 from m2a.base_settings import CoreSettings, setting
 from m2a.errors import SettingsError
@@ -29,7 +30,7 @@ class DeYOSettings(CoreSettings):
     deyo_least_drop: float = setting(0.2, "confidence that shuffling must cost", ge=0, le=1)
 
 
-class DeYO(Method):
+class DeYO(Baseline):
     Settings = DeYOSettings
     defaults: ClassVar = {"optimizer": "sgd"}
 
@@ -52,8 +53,8 @@ class DeYO(Method):
             shuffled = shuffle_tiles(shuffled, orders.argsort(1))
         if not (weighting := frame_weights(task, logits, shuffled, batch.settings)).any():
             return tensors
-        gradient, _ = yield from batch.weighted_gradient(
-            weights, task.learning.entropy, [batch.frames], weighting
+        gradient, _ = yield from weighted_gradient(
+            batch, weights, task.learning.entropy, [batch.frames], weighting
         )
         return optimizers.step(tensors, gradient, batch.settings)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from m2a.adapt import optimizers
 from m2a.adapt.baselines.alignment import Aligning, misalignment, moments, source_moments
+from m2a.adapt.baselines.gradients import joint_gradient, values_of
 from m2a.adapt.baselines.vit_parts import class_features, embed
 from m2a.adapt.batch import Batch
 from m2a.adapt.optimizers import Tensors
@@ -57,13 +58,13 @@ class DPCore(Aligning):
     def step(self, tensors: Tensors, batch: Batch[DPCoreSettings]) -> Work[Tensors]:
         settings, prompts, keys = batch.settings, tensors["prompts"], tensors["keys"]
         loss = partial(misalignment, source_moments(batch.model), 1.0)
-        plain = yield from batch.values(None, _features, batch.frames)
+        plain = yield from values_of(batch, None, _features, batch.frames)
         key, held = moments(plain), tensors["held"]
         distances = torch.linalg.vector_norm(keys - key, dim=2).sum(1)
         if held.any():
             shares = blend_shares(distances, held.to(keys.device))
             blend = shares @ prompts
-            gradient, found = yield from batch.joint_gradient(blend, _features, loss)
+            gradient, found = yield from joint_gradient(batch, blend, _features, loss)
             if (left := loss(found)) < settings.dpcore_known_ratio * loss(plain):
                 batch.losses = {"total": left}
                 fresh = optimizers.init_state(blend, settings)
@@ -76,7 +77,7 @@ class DPCore(Aligning):
 
         new = optimizers.init_state(batch.groups.source, settings)
         for _ in range(settings.dpcore_new_steps):
-            gradient, found = yield from batch.joint_gradient(new["weights"], _features, loss)
+            gradient, found = yield from joint_gradient(batch, new["weights"], _features, loss)
             new = optimizers.step(new, gradient, settings)
         batch.losses = {"total": loss(found)}
         slot = int(distances.argmin() if held.all() else held.int().argmin())

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from m2a.adapt import optimizers
 from m2a.adapt.baselines.alignment import Aligning, misalignment, source_moments
+from m2a.adapt.baselines.gradients import joint_gradient
 from m2a.adapt.baselines.published import by_data_set
 from m2a.adapt.baselines.vit_parts import class_features, embed, whole_blocks, with_products
 from m2a.adapt.batch import Batch
@@ -68,8 +69,8 @@ class PAID(Aligning):
 
     def step(self, tensors: Tensors, batch: Batch[PAIDSettings]) -> Work[Tensors]:
         loss = partial(misalignment, source_moments(batch.model), batch.settings.paid_std_weight)
-        gradient, features = yield from batch.joint_gradient(
-            tensors["weights"], _features, loss, MEMORY
+        gradient, features = yield from joint_gradient(
+            batch, tensors["weights"], _features, loss, MEMORY
         )
         batch.losses = {"total": loss(features)}
         return optimizers.step(tensors, gradient, batch.settings)

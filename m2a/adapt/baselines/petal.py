@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from m2a.adapt import optimizers
+from m2a.adapt.baselines.gradients import mean_over_all, weighted_gradient
 from m2a.adapt.baselines.published import by_data_set
 from m2a.adapt.baselines.teacher import MeanTeacher, followed, teacher_targets
-from m2a.adapt.batch import Batch, mean_over_all
+from m2a.adapt.batch import Batch
 from m2a.adapt.chunks import by_chunks
 from m2a.adapt.optimizers import Tensors
 from m2a.base_settings import CoreSettings, setting
@@ -47,8 +48,8 @@ class PETAL(MeanTeacher):
         loss = by_data_set(
             model, cifar10=cross_entropy, cifar100=cross_entropy, imagenet=symmetric_cross_entropy
         )
-        gradient, _ = yield from batch.weighted_gradient(
-            weights, loss, [batch.frames], mean_over_all(model, len(targets)), targets
+        gradient, _ = yield from weighted_gradient(
+            batch, weights, loss, [batch.frames], mean_over_all(model, len(targets)), targets
         )
 
         def with_prior(gradient: Tensor, weights: Tensor, source: Tensor) -> Tensors:

@@ -3,8 +3,9 @@
 from typing import Any
 
 from m2a.adapt import optimizers
+from m2a.adapt.baselines.gradients import mean_over_all, weighted_gradient
 from m2a.adapt.baselines.tent import Tent
-from m2a.adapt.batch import Batch, mean_over_all
+from m2a.adapt.batch import Batch
 from m2a.adapt.optimizers import Tensors
 from m2a.models.passes import Work
 
@@ -14,7 +15,7 @@ class PseudoLabel(Tent):
 
     def step(self, tensors: Tensors, batch: Batch[Any]) -> Work[Tensors]:
         task, mean = batch.model.task, mean_over_all(batch.model, len(batch.frames))
-        gradient, _ = yield from batch.weighted_gradient(
-            tensors["weights"], task.learning.pseudo_label_loss, [batch.frames], mean
+        gradient, _ = yield from weighted_gradient(
+            batch, tensors["weights"], task.learning.pseudo_label_loss, [batch.frames], mean
         )
         return optimizers.step(tensors, gradient, batch.settings)

@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from m2a.adapt import optimizers
+from m2a.adapt.baselines.base import Baseline
+from m2a.adapt.baselines.gradients import mean_over, weighted_gradient
 from m2a.adapt.baselines.published import TASK
 from m2a.adapt.baselines.tent import Tent
-from m2a.adapt.batch import Batch, mean_over
-from m2a.adapt.method import Method
+from m2a.adapt.batch import Batch
 from m2a.adapt.optimizers import Tensors
 from m2a.base_settings import CoreSettings, setting
 from m2a.models.model import Model
@@ -27,7 +28,7 @@ class RDumbSettings(CoreSettings):
     rdumb_reset_steps: int = setting(1000, "steps between two resets", ge=1, le=1_000_000)
 
 
-class RDumb(Method):
+class RDumb(Baseline):
     Settings = RDumbSettings
     defaults: ClassVar = Tent.defaults | {"learning_rate": 2.5e-4}
     needs_classifier = True
@@ -43,8 +44,8 @@ class RDumb(Method):
         logits, usual = (yield from batch.logits(tensors["weights"])), tensors["usual"]
         if not (weighting := frame_weights(logits, usual, batch.settings)).any():
             return tensors
-        gradient, _ = yield from batch.weighted_gradient(
-            tensors["weights"], TASK.learning.entropy, [batch.frames], weighting
+        gradient, _ = yield from weighted_gradient(
+            batch, tensors["weights"], TASK.learning.entropy, [batch.frames], weighting
         )
         seen = TASK.probabilities(logits[weighting > 0]).mean(0)
         usual = seen.lerp(usual, USUAL_MOMENTUM) if usual.any() else seen

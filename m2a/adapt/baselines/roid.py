@@ -10,9 +10,10 @@ from torch import Tensor
 
 from m2a.adapt import optimizers
 from m2a.adapt.baselines.augment import augment
+from m2a.adapt.baselines.base import Baseline
+from m2a.adapt.baselines.gradients import weighted_gradient
 from m2a.adapt.baselines.published import TASK, toolkit_optimizer
 from m2a.adapt.batch import Batch
-from m2a.adapt.method import Method
 from m2a.adapt.optimizers import Tensors
 from m2a.base_settings import CoreSettings, setting
 from m2a.models.model import Model
@@ -29,7 +30,7 @@ class ROIDSettings(CoreSettings):
     roid_source_share: float = setting(0.01, "decay to the source in each step", ge=0, le=1)
 
 
-class ROID(Method):
+class ROID(Baseline):
     Settings = ROIDSettings
     defaults: ClassVar = {"layers": "all", "optimizer": "sgd", "learning_rate": 2.5e-4}
     needs_classifier = True
@@ -45,8 +46,8 @@ class ROID(Method):
         logits = yield from batch.logits(tensors["weights"])
         views = [batch.frames, augment(batch.frames, batch.random, degrade=False)]
         weighting = frame_weights(logits, tensors["usual"], batch.settings)
-        gradient, _ = yield from batch.weighted_gradient(
-            tensors["weights"], _term, views, weighting
+        gradient, _ = yield from weighted_gradient(
+            batch, tensors["weights"], _term, views, weighting
         )
         tensors = optimizers.step(tensors, gradient, batch.settings)
         weights = tensors["weights"].lerp(batch.groups.source, batch.settings.roid_source_share)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from m2a.adapt import optimizers
 from m2a.adapt.baselines.augment import augment
+from m2a.adapt.baselines.gradients import weighted_gradient
 from m2a.adapt.baselines.published import TASK
 from m2a.adapt.baselines.teacher import MeanTeacher
 from m2a.adapt.batch import Batch
@@ -104,7 +105,8 @@ def _update(
     frames, ages, teacher = frames[ages != 0], ages[ages != 0], tensors["teacher"]
     targets = yield from batch.logits(teacher, frames)
     timeliness = (-ages / CAPACITY).sigmoid().to(teacher.device) / len(ages)
-    gradient, _ = yield from batch.weighted_gradient(
+    gradient, _ = yield from weighted_gradient(
+        batch,
         tensors["weights"],
         TASK.learning.cross_entropy,
         [augment(frames, batch.random)],

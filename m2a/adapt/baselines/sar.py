@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from m2a.adapt import optimizers
+from m2a.adapt.baselines.base import Baseline
+from m2a.adapt.baselines.gradients import mean_over, weighted_gradient
 from m2a.adapt.baselines.published import rate_by_batch
-from m2a.adapt.batch import Batch, mean_over
-from m2a.adapt.method import Method
+from m2a.adapt.batch import Batch
 from m2a.adapt.optimizers import Tensors
 from m2a.base_settings import CoreSettings, setting
 from m2a.models.model import Model
@@ -27,7 +28,7 @@ class SARSettings(CoreSettings):
     sar_reset_loss: float = setting(0.2, "mean loss under which the weights are reset", ge=0, le=10)
 
 
-class SAR(Method):
+class SAR(Baseline):
     Settings = SARSettings
     defaults: ClassVar = {"optimizer": "sgd"}
 
@@ -51,12 +52,12 @@ class SAR(Method):
         kept = entropy((yield from batch.logits(weights))) < limit
         if not kept.any():
             return tensors
-        slope, _ = yield from batch.weighted_gradient(
-            weights, entropy, [batch.frames], mean_over(kept)
+        slope, _ = yield from weighted_gradient(
+            batch, weights, entropy, [batch.frames], mean_over(kept)
         )
         uphill = weights + settings.sar_radius * F.normalize(slope, dim=0)
-        gradient, entropies = yield from batch.weighted_gradient(
-            uphill, entropy_if_confident, [batch.frames], kept.float()
+        gradient, entropies = yield from weighted_gradient(
+            batch, uphill, entropy_if_confident, [batch.frames], kept.float()
         )
         if not (still_kept := (kept * entropies).count_nonzero()):
             return tensors

@@ -10,9 +10,10 @@ import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
 from m2a.adapt import optimizers
+from m2a.adapt.baselines.base import Baseline
+from m2a.adapt.baselines.gradients import measure_statistics, summed_gradient
 from m2a.adapt.baselines.published import TASK
 from m2a.adapt.batch import Batch
-from m2a.adapt.method import Method
 from m2a.adapt.optimizers import Tensors
 from m2a.base_settings import CoreSettings, setting
 from m2a.errors import SettingsError
@@ -33,7 +34,7 @@ class SPASettings(CoreSettings):
     spa_noise_share: float = setting(0.4, "mean share of noise in a patch", ge=0.01, le=1)
 
 
-class SPA(Method):
+class SPA(Baseline):
     Settings = SPASettings
     defaults: ClassVar = {"layers": "all", "optimizer": "sgd", "learning_rate": 0.01}
     needs_classifier = True
@@ -61,11 +62,11 @@ class SPA(Method):
         noisy = partial(_noisy_terms, batch.model, noise)
         gradient, loss = torch.zeros_like(before), before.new_zeros(())
         for terms, view in ((_terms, GREY * (pixels + 1)), (noisy, frames)):
-            summed, losses = yield from batch.summed_gradient(before, terms, view, targets)
+            summed, losses = yield from summed_gradient(batch, before, terms, view, targets)
             chosen = losses.count_nonzero().clamp(min=1)
             gradient, loss = gradient + summed / chosen, loss + losses.sum() / chosen
         batch.losses = {"total": loss}
-        yield from batch.measure_statistics(before)
+        yield from measure_statistics(batch, before)
 
         tensors = optimizers.step(tensors, gradient, settings)
         after = tensors["weights"]

@@ -9,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from m2a.adapt.baselines.base import Baseline
 from m2a.adapt.baselines.condensing import condensed_pass
+from m2a.adapt.baselines.gradients import values_of
 from m2a.adapt.baselines.published import TASK
 from m2a.adapt.batch import Batch
-from m2a.adapt.method import Method
 from m2a.adapt.optimizers import Tensors
 from m2a.base_settings import CoreSettings, setting
 from m2a.errors import SettingsError
@@ -35,7 +36,7 @@ class TCASettings(CoreSettings):
     tca_sharpness: float = setting(5.0, "how fast that falls with unlikeness", ge=0, le=40)
 
 
-class TCA(Method):
+class TCA(Baseline):
     """It trains nothing. Its weights are the reservoir: frames' class tokens after each block."""
 
     Settings = TCASettings
@@ -67,7 +68,7 @@ class TCA(Method):
         if tensors["weights"] is not batch.answered_by:  # a further step would store frames twice
             return tensors
         forward = partial(_logits_and_tokens, batch.settings, _has_anchors(tensors))
-        found = yield from batch.values(tensors["weights"], forward, batch.frames)
+        found = yield from values_of(batch, tensors["weights"], forward, batch.frames)
         tensors = {name: tensor.clone() for name, tensor in tensors.items()}
         reservoir = batch.groups.unpack(tensors["weights"])["reservoir"]
         logits, entropies, held = (

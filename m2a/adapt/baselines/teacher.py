@@ -6,16 +6,17 @@ import torch
 from torch import Tensor
 
 from m2a.adapt.baselines.augment import augment
+from m2a.adapt.baselines.base import Baseline
+from m2a.adapt.baselines.gradients import values_of
 from m2a.adapt.batch import Batch
 from m2a.adapt.chunks import by_chunks
-from m2a.adapt.method import Method
 from m2a.adapt.optimizers import Tensors
 from m2a.models.model import Model
 from m2a.models.parameters import Forward
 from m2a.models.passes import Work
 
 
-class MeanTeacher(Method):
+class MeanTeacher(Baseline):
     """A moving average of the trained weights answers, and gives the training target."""
 
     needs_classifier = True
@@ -52,7 +53,7 @@ def augmented_values(
     found = []
     for _ in range(views):
         frames = augment(batch.frames, batch.random)
-        found.append((yield from batch.values(weights, forward, frames)))
+        found.append((yield from values_of(batch, weights, forward, frames)))
     return torch.stack(found)
 
 

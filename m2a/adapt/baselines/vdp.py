@@ -12,8 +12,9 @@ from torch import Tensor
 
 from m2a.adapt import optimizers
 from m2a.adapt.baselines.augment import augment
+from m2a.adapt.baselines.gradients import mean_over_all, measure_statistics, weighted_gradient
 from m2a.adapt.baselines.teacher import MeanTeacher, followed
-from m2a.adapt.batch import Batch, mean_over_all
+from m2a.adapt.batch import Batch
 from m2a.adapt.optimizers import Tensors
 from m2a.base_settings import CoreSettings, setting
 from m2a.models.model import Model
@@ -63,10 +64,10 @@ class VDP(MeanTeacher):
         if last > 0 and (confidence - last).abs() > settings.vdp_jump:
             tensors = tensors | end_domain(tensors, before[own])
         views, mean = [augment(batch.frames, batch.random)], mean_over_all(model, len(targets))
-        gradient, _ = yield from batch.weighted_gradient(
-            before, model.task.learning.cross_entropy, views, mean, targets
+        gradient, _ = yield from weighted_gradient(
+            batch, before, model.task.learning.cross_entropy, views, mean, targets
         )
-        yield from batch.measure_statistics(tensors["teacher"])
+        yield from measure_statistics(batch, tensors["teacher"])
         stiffness, penalised = 2 * settings.vdp_penalty * tensors["importance"], gradient.clone()
         penalised[own] += stiffness * (before[own] - tensors["anchor"])
         tensors = optimizers.step(tensors, penalised, settings)

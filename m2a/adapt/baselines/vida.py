@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from m2a.adapt import optimizers
+from m2a.adapt.baselines.gradients import summed_gradient, values_of
 from m2a.adapt.baselines.published import by_data_set
 from m2a.adapt.baselines.teacher import MeanTeacher, augmented_values, followed, restored
 from m2a.adapt.baselines.vit_parts import class_features, embed, whole_blocks, with_products
@@ -66,13 +67,13 @@ class ViDA(MeanTeacher):
         views = yield from augmented_values(teacher, forward, batch, VIEWS)
         tensors = tensors | {"tilt": tilt(views, settings.vida_threshold)}
         forward = self.forward_for(settings, tensors)
-        targets = yield from batch.values(teacher, forward, batch.frames)
+        targets = yield from values_of(batch, teacher, forward, batch.frames)
 
         def terms(vit: Any, images: Tensor, parameters: Parameters, targets: Tensor) -> Tensor:
             logits = forward(vit, images, parameters).float()
             return symmetric_cross_entropy(logits, targets) / len(batch.frames)
 
-        gradient, losses = yield from batch.summed_gradient(student, terms, batch.frames, targets)
+        gradient, losses = yield from summed_gradient(batch, student, terms, batch.frames, targets)
         batch.losses = {"total": losses.sum()}
         tensors = optimizers.step(tensors, gradient, settings)
         stepped, own = tensors["weights"], batch.groups.span(*ADAPTERS)
