@@ -1,4 +1,4 @@
-"""The design page's layout, stage, task and method, added to a copy of the code just as the page says."""
+"""The design page's examples, added to a copy of the code just as the page says."""
 
 import json
 import os
@@ -35,15 +35,15 @@ def code(tiny, tmp_path_factory):
     for line, registry, path in lines:
         source = (folder / path).read_text()
         (folder / path).write_text(re.sub(rf"(?m)^{registry}\b.*\n", rf"\g<0>{line}\n", source))
-    config = shutil.copytree(tiny["vit"], folder / "tagger") / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"task": "tagging"}))
+    config = shutil.copytree(tiny["vit"], folder / "softer") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"task": "tempered"}))
     return folder
 
 
 @pytest.fixture(scope="module")
 def extended(code):
     site, flags = Site(free_port()), ["--precision", "fp32", "--prompt-limit", 0.02]
-    command = [sys.executable, "-m", "service", "--model", "tagger", "--port", site.port, *flags]
+    command = [sys.executable, "-m", "service", "--model", "softer", "--port", site.port, *flags]
     with Process(*command, cwd=code, env={"PYTHONPATH": os.fspath(code)}):
         eventually(lambda: site.http.get("/readyz").is_success)
         yield site
@@ -81,7 +81,7 @@ def test_the_task_reads_its_own_logits_and_m2a_adapts_it(extended, vit):
     logits = logits_of(
         vit, vit.backend.normalise(vit.preprocessing.frame(frame)[None]), vit.source
     )[0]
-    assert prediction["confidence"] == pytest.approx(logits.max().sigmoid().item(), abs=1e-5)
+    assert prediction["confidence"] == pytest.approx((logits / 2).softmax(0).max().item(), abs=1e-5)
     assert stream.ok("GET", "/settings")["min_batch"] == 2
     stream.predict(scenes(8))
     assert stream.state()["distance"] > 0
@@ -117,10 +117,10 @@ def test_the_method_trains_its_own_parameters_and_they_are_exported(extended, co
 
     (code / "snapshot").write_bytes(download(extended, stream))
     done = python(
-        "m2a", "export", "--model", "tagger", "--snapshot", "snapshot", "--out", "m.onnx", cwd=code
+        "m2a", "export", "--model", "softer", "--snapshot", "snapshot", "--out", "m.onnx", cwd=code
     )
     assert done.returncode == 0, done.stderr
     pixels = np.stack([scene(number) for number in range(4)])
     (logits,) = onnxruntime.InferenceSession(code / "m.onnx").run(None, {"pixels": pixels})
-    exported = torch.from_numpy(logits).sigmoid().amax(1).tolist()
+    exported = (torch.from_numpy(logits) / 2).softmax(1).amax(1).tolist()
     assert exported == pytest.approx(confidences(stream, frames), abs=1e-4)

@@ -137,7 +137,7 @@ def test_the_page_draws_boxes_on_the_upright_photo_and_says_uncertain(detector, 
 
 def test_classes_and_ignored_areas_apply_to_every_reading_of_an_answer(detector):
     stream = detector.stream(threshold=0, review_frames=8, enhance="none")
-    boxes = found(stream, FRAMES[:1])[0]["boxes"]
+    boxes = found(detector.stream(threshold=0), FRAMES[:1])[0]["boxes"]
     name, middle = boxes[0]["label"], (boxes[0]["box"][0] + boxes[0]["box"][2]) / 160
     strip = [[middle + side, y] for side, y in ((-1e-3, 0), (1e-3, 0), (1e-3, 1), (-1e-3, 1))]
     rules = {"classes": [name.upper()], "class_thresholds": {name: 0}, "ignore": [strip]}
