@@ -8,27 +8,26 @@ from m2a.adapt.method import Method
 from m2a.models.model import Model
 
 CLASSES = {
-    "pseudo-label": "PseudoLabel",
-    "tent": "Tent",
-    "sar": "SAR",
-    "deyo": "DeYO",
-    "roid": "ROID",
-    "rem": "REM",
-    "rdumb": "RDumb",
-    "cotta": "CoTTA",
-    "rotta": "RoTTA",
-    "petal": "PETAL",
-    "vida": "ViDA",
-    "vdp": "VDP",
-    "continual-mae": "ContinualMAE",
-    "dpcore": "DPCore",
-    "paid": "PAID",
-    "spa": "SPA",
-    "tca": "TCA",
+    "pseudo-label": "tent:PseudoLabel",
+    "tent": "tent:Tent",
+    "sar": "sar:SAR",
+    "deyo": "deyo:DeYO",
+    "roid": "roid:ROID",
+    "rem": "rem:REM",
+    "rdumb": "rdumb:RDumb",
+    "cotta": "cotta:CoTTA",
+    "rotta": "rotta:RoTTA",
+    "petal": "petal:PETAL",
+    "vida": "vida:ViDA",
+    "vdp": "vdp:VDP",
+    "continual-mae": "continual_mae:ContinualMAE",
+    "dpcore": "dpcore:DPCore",
+    "paid": "paid:PAID",
+    "spa": "spa:SPA",
+    "tca": "tca:TCA",
 }
 BASELINES: dict[str, Method] = {
-    name: resolve_name(f"{__name__}.{name.replace('-', '_')}:{kind}")()
-    for name, kind in CLASSES.items()
+    name: resolve_name(f"{__name__}.{kind}")() for name, kind in CLASSES.items()
 }
 WHOLE_MODEL_COPIES = 4  # in such a stream: its weights, its teacher, and Adam's two moments
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from m2a.adapt import optimizers
-from m2a.adapt.baselines.gradients import mean_over_all, weighted_gradient
+from m2a.adapt.baselines.gradients import mean_gradient
 from m2a.adapt.baselines.teacher import MeanTeacher, followed, restored, teacher_targets
 from m2a.adapt.batch import Batch
 from m2a.adapt.optimizers import Tensors
@@ -26,11 +26,10 @@ class CoTTA(MeanTeacher):
     trains_whole_model = True
 
     def step(self, tensors: Tensors, batch: Batch[CoTTASettings]) -> Work[Tensors]:
-        model, settings, teacher = batch.model, batch.settings, tensors["teacher"]
+        settings, teacher = batch.settings, tensors["teacher"]
         targets = yield from teacher_targets(teacher, batch, settings.cotta_augmentations)
-        mean = mean_over_all(model, len(targets))
-        gradient, _ = yield from weighted_gradient(
-            batch, tensors["weights"], symmetric_cross_entropy, [batch.frames], mean, targets
+        gradient = yield from mean_gradient(
+            batch, tensors["weights"], symmetric_cross_entropy, batch.frames, targets
         )
         tensors = optimizers.step(tensors, gradient, settings)
         return tensors | {

@@ -11,7 +11,6 @@ from torch import Tensor
 from m2a.adapt.batch import Batch
 from m2a.frames import Frames
 from m2a.models.backends.base import Pass
-from m2a.models.model import Model
 from m2a.models.parameters import Forward
 from m2a.models.passes import Shown, Work, infer, slices
 
@@ -41,6 +40,16 @@ def weighted_gradient(
         terms[part] = term(*outcome.logits, *own_targets)
     batch.losses = {"total": (weighting * terms).sum()}
     return total, terms
+
+
+def mean_gradient(
+    batch: Batch[Any], weights: Tensor, term: Callable[..., Tensor], view: Tensor, *targets: Tensor
+) -> Work[Tensor]:
+    """Of the term's mean over all frames, and over pixels where there are any."""
+    every = torch.ones(len(view), *batch.model.logits_shape[1:], device=batch.model.device)
+    return (yield from weighted_gradient(batch, weights, term, [view], mean_over(every), *targets))[
+        0
+    ]
 
 
 def measure_statistics(batch: Batch[Any], weights: Tensor) -> Work[None]:
@@ -111,11 +120,6 @@ def joint_gradient(
 def mean_over(kept: Tensor) -> Tensor:
     """The weighting that makes a sum the mean over what is kept."""
     return kept / kept.sum().clamp(min=1)
-
-
-def mean_over_all(model: Model, frames: int) -> Tensor:
-    """The weighting that makes a sum the mean over all frames, and pixels where there are any."""
-    return mean_over(torch.ones(frames, *model.logits_shape[1:], device=model.device))
 
 
 def _of_first(loss: Callable[[Tensor], Tensor], views: Sequence[Tensor]) -> Tensor:

@@ -49,11 +49,8 @@ class PAID(Aligning):
 
     def added_parameters(self, model: Model) -> Parameters:
         """A reflection twice over changes nothing, so the mirrors start in equal pairs."""
-        blocks, random, groups = (
-            whole_blocks(model.backend.network),
-            torch.Generator().manual_seed(0),
-            {},
-        )
+        random, groups = torch.Generator().manual_seed(0), {}
+        blocks = whole_blocks(model.backend.network)
         blocks = blocks[: math.ceil(EARLY_SHARE * len(blocks))]
         pairs = by_data_set(model, cifar10=14, cifar100=2, imagenet=12) // 2
         for name, matrices in LAYERS.items():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from m2a.adapt import optimizers
-from m2a.adapt.baselines.gradients import mean_over_all, weighted_gradient
+from m2a.adapt.baselines.gradients import mean_gradient
 from m2a.adapt.baselines.published import by_data_set
 from m2a.adapt.baselines.teacher import MeanTeacher, followed, teacher_targets
 from m2a.adapt.batch import Batch
@@ -48,9 +48,7 @@ class PETAL(MeanTeacher):
         loss = by_data_set(
             model, cifar10=cross_entropy, cifar100=cross_entropy, imagenet=symmetric_cross_entropy
         )
-        gradient, _ = yield from weighted_gradient(
-            batch, weights, loss, [batch.frames], mean_over_all(model, len(targets)), targets
-        )
+        gradient = yield from mean_gradient(batch, weights, loss, batch.frames, targets)
 
         def with_prior(gradient: Tensor, weights: Tensor, source: Tensor) -> Tensors:
             return {"sum": gradient + settings.petal_prior_weight / VARIANCE * (weights - source)}

@@ -39,7 +39,7 @@ class ROID(Baseline):
         return self.defaults | toolkit_optimizer(model, given)
 
     def start(self, model: Model, settings: ROIDSettings) -> Tensors:
-        uniform = model.source.values.new_full([len(model.labels)], 1 / len(model.labels))
+        uniform = torch.full([len(model.labels)], 1 / len(model.labels), device=model.device)
         return super().start(model, settings) | {"usual": uniform}
 
     def step(self, tensors: Tensors, batch: Batch[ROIDSettings]) -> Work[Tensors]:

@@ -105,13 +105,9 @@ def _update(
     frames, ages, teacher = frames[ages != 0], ages[ages != 0], tensors["teacher"]
     targets = yield from batch.logits(teacher, frames)
     timeliness = (-ages / CAPACITY).sigmoid().to(teacher.device) / len(ages)
+    loss, views = TASK.learning.cross_entropy, [augment(frames, batch.random)]
     gradient, _ = yield from weighted_gradient(
-        batch,
-        tensors["weights"],
-        TASK.learning.cross_entropy,
-        [augment(frames, batch.random)],
-        timeliness,
-        targets,
+        batch, tensors["weights"], loss, views, timeliness, targets
     )
     tensors = optimizers.step(tensors, gradient, batch.settings)
     momentum = batch.settings.rotta_teacher_momentum

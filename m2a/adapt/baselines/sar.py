@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -36,14 +37,13 @@ class SAR(Baseline):
         return self.defaults | rate_by_batch(model)
 
     def start(self, model: Model, settings: SARSettings) -> Tensors:
-        return super().start(model, settings) | {"recent_loss": model.source.values.new_zeros(())}
+        return super().start(model, settings) | {
+            "recent_loss": torch.zeros((), device=model.device)
+        }
 
     def step(self, tensors: Tensors, batch: Batch[SARSettings]) -> Work[Tensors]:
-        weights, settings, entropy = (
-            tensors["weights"],
-            batch.settings,
-            batch.model.task.learning.entropy,
-        )
+        weights, settings = tensors["weights"], batch.settings
+        entropy = batch.model.task.learning.entropy
         limit = settings.sar_entropy_margin * math.log(len(batch.model.labels))
 
         def entropy_if_confident(logits: Tensor) -> Tensor:

@@ -46,9 +46,8 @@ class SPA(Baseline):
 
     def added_parameters(self, model: Model) -> Parameters:
         head: Any = Classifier().head(model.backend.network)
-        grid = [
-            math.ceil(side / token_size(model.backend.network)) for side in model.preprocessing.size
-        ]
+        patch = token_size(model.backend.network)
+        grid = [math.ceil(side / patch) for side in model.preprocessing.size]
         noise = torch.full(grid, math.sqrt(SPASettings.spa_noise_share))
         return {"predictor": torch.eye(head.in_features), "noise": noise}
 

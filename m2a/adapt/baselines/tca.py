@@ -71,16 +71,11 @@ class TCA(Baseline):
         found = yield from values_of(batch, tensors["weights"], forward, batch.frames)
         tensors = {name: tensor.clone() for name, tensor in tensors.items()}
         reservoir = batch.groups.unpack(tensors["weights"])["reservoir"]
-        logits, entropies, held = (
-            found[:, : len(reservoir)].cpu(),
-            tensors["entropies"],
-            tensors["held"],
-        )
+        entropies, held = tensors["entropies"], tensors["held"]
+        logits = found[:, : len(reservoir)].cpu()
         arrivals = found[:, len(reservoir) :].unflatten(1, reservoir.shape[2:])
-        classes = TASK.classes(logits).tolist()
-        for tokens, index, entropy in zip(
-            arrivals, classes, TASK.learning.entropy(logits), strict=True
-        ):
+        classes, doubts = TASK.classes(logits).tolist(), TASK.learning.entropy(logits)
+        for tokens, index, entropy in zip(arrivals, classes, doubts, strict=True):
             slot = int(held[index].int().argmin())
             if held[index].all():
                 candidates = torch.cat([reservoir[index], tokens[None]]).cpu()

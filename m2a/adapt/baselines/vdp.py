@@ -12,7 +12,7 @@ from torch import Tensor
 
 from m2a.adapt import optimizers
 from m2a.adapt.baselines.augment import augment
-from m2a.adapt.baselines.gradients import mean_over_all, measure_statistics, weighted_gradient
+from m2a.adapt.baselines.gradients import mean_gradient, measure_statistics
 from m2a.adapt.baselines.teacher import MeanTeacher, followed
 from m2a.adapt.batch import Batch
 from m2a.adapt.optimizers import Tensors
@@ -63,10 +63,8 @@ class VDP(MeanTeacher):
         confidence, last = model.task.confidence(targets).mean(), tensors["confidence"]
         if last > 0 and (confidence - last).abs() > settings.vdp_jump:
             tensors = tensors | end_domain(tensors, before[own])
-        views, mean = [augment(batch.frames, batch.random)], mean_over_all(model, len(targets))
-        gradient, _ = yield from weighted_gradient(
-            batch, before, model.task.learning.cross_entropy, views, mean, targets
-        )
+        loss, view = model.task.learning.cross_entropy, augment(batch.frames, batch.random)
+        gradient = yield from mean_gradient(batch, before, loss, view, targets)
         yield from measure_statistics(batch, tensors["teacher"])
         stiffness, penalised = 2 * settings.vdp_penalty * tensors["importance"], gradient.clone()
         penalised[own] += stiffness * (before[own] - tensors["anchor"])

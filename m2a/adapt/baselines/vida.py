@@ -56,7 +56,7 @@ class ViDA(MeanTeacher):
         return dict(zip(ADAPTERS, (downs[0], ups[0], downs[1], ups[1]), strict=True))
 
     def start(self, model: Model, settings: ViDASettings) -> Tensors:
-        return super().start(model, settings) | {"tilt": model.source.values.new_zeros(())}
+        return super().start(model, settings) | {"tilt": torch.zeros((), device=model.device)}
 
     def forward_for(self, settings: ViDASettings, tensors: Tensors) -> Forward:
         return partial(adapted_logits, tensors["tilt"])
