@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from os import PathLike
@@ -13,6 +12,7 @@ import numpy as np
 
 from m2a import pipeline
 from m2a.errors import ArgumentError, SnapshotError, file_error
+from m2a.files import write_whole
 from m2a.media import AnyImage
 from m2a.media.arrays import is_array
 from m2a.media.frame import Frame
@@ -84,13 +84,11 @@ class Stream:
         self.state = initial_state(self.model, self.state.settings)
 
     def save(self, path: str | Path) -> None:
-        partial = Path(f"{_checked_path(path)}.part")
+        file = _checked_path(path)
         try:
-            partial.write_bytes(write_snapshot(self.model, self.state))
-            partial.replace(path)
+            file.parent.stat()  # a missing folder is more likely a typo than a wish
+            write_whole(file, write_snapshot(self.model, self.state))
         except OSError as error:
-            with suppress(OSError):
-                partial.unlink()
             raise file_error(error, "save the snapshot", path) from error
 
     def restore(self, path: str | Path) -> None:

@@ -24,9 +24,10 @@ def resized(frames: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tens
 
 def linear(frames: Tensor, size: Sequence[int]) -> Tensor:
     """As OpenCV resizes, without antialiasing. Rows go first, which skips most of a large frame."""
-    rows = F.interpolate(frames, [size[0], frames.shape[3]], mode="bilinear")
-    result: Tensor = F.interpolate(rows, list(size), mode="bilinear")
-    return result
+    for step in [(size[0], frames.shape[3]), tuple(size)]:
+        if frames.shape[2:] != step:
+            frames = F.interpolate(frames, step, mode="bilinear")
+    return frames
 
 
 def linear_frame(image: Image.Image | np.ndarray, size: tuple[int, int]) -> Tensor:
@@ -36,7 +37,7 @@ def linear_frame(image: Image.Image | np.ndarray, size: tuple[int, int]) -> Tens
             whole, method = (0, 0, *image.size), Image.Transform.EXTENT
             image = image.transform(size[::-1], method, whole, Image.Resampling.BILINEAR)
         image = np.array(image)
-    if image.strides[2] < 0:  # as `bgr[..., ::-1]`, which is slow to copy
-        return linear_frame(image[..., ::-1], size).flip(0)
-    pixels = torch.from_numpy(np.require(image, requirements=["C", "W"]))
-    return linear(pixels[None].permute(0, 3, 1, 2), size)[0].contiguous()
+    order = -1 if image.strides[2] < 0 else 1  # `bgr[..., ::-1]` is slow to copy as it is
+    pixels = torch.from_numpy(np.require(image[..., ::order], requirements=["C", "W"]))
+    [frame] = linear(pixels[None].permute(0, 3, 1, 2), size).numpy()
+    return torch.from_numpy(frame[::order].copy())  # torch would wake its threads for this

@@ -6,14 +6,11 @@ The padding is added last, by the backend. So the equaliser and the stages see t
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from m2a.media.resizing import aspect_of, linear
 from m2a.models.preprocessing import LEAST_SIDE, Preprocessing
-
-GREY = torch.full((3, 1, 1), 114)
 
 
 @dataclass(frozen=True)
@@ -24,6 +21,11 @@ class Letterbox(Preprocessing):
     rounds: bool = True  # the frame's sides to the nearest pixel, or else down
     stride: int = 0  # for a network that takes any multiple of it, and so needs less padding
 
+    @property
+    def least_side(self) -> int:
+        """A camera's frame then has about twice the width that the network sees."""
+        return max(self.size)
+
     def input_size(self, aspect: float, zoom: float = 1.0) -> tuple[int, int]:
         height, width = self.size
         fitted = min(height, width / aspect), min(width, height * aspect)
@@ -31,32 +33,24 @@ class Letterbox(Preprocessing):
         return min(max(high, LEAST_SIDE), height), min(max(wide, LEAST_SIDE), width)
 
     def _stack(self, frames: Sequence[Tensor]) -> Tensor:
-        """Frames of several shapes repeat rows and columns, which `normalise` takes out again."""
+        """Frames of several shapes repeat rows and columns, which `fitted` takes out again."""
         if len({frame.shape for frame in frames}) > 1:
-            fitted = [self._fitted(frame[None], aspect_of(frame)) for frame in frames]
+            fitted = [self.fitted(frame[None], None) for frame in frames]
             size = [max(frame.shape[side] for frame in fitted) for side in (2, 3)]
             frames = [F.interpolate(frame, size, mode="nearest-exact")[0] for frame in fitted]
         return super()._stack(frames)
 
-    def normalise(
-        self, frames: Tensor, aspect: float | None = None, enlargement: float = 1.0
-    ) -> Tensor:
-        return self.scaled(self._fitted(frames, aspect or aspect_of(frames)))
-
-    def padded(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
-        sides = images.shape[2:]
-        gaps = [whole - side for whole, side in zip(self.size, sides, strict=True)]
-        if self.stride:
-            gaps = [-side % self.stride for side in sides]
-        top, left = (gap // 2 if self.centred else 0 for gap in gaps)
-        padded = self.scaled(GREY).repeat(len(images), 1, sides[0] + gaps[0], sides[1] + gaps[1])
-        padded[..., top : top + sides[0], left : left + sides[1]] = images
-        return padded, (left, top)
-
-    def _fitted(self, frames: Tensor, aspect: float) -> Tensor:
-        height, width = size = self.input_size(aspect)
+    def fitted(self, frames: Tensor, aspect: float | None, enlargement: float = 1.0) -> Tensor:
+        height, width = size = self.input_size(aspect or aspect_of(frames))
         if frames.shape[2:] == size:
             return frames
         if frames.shape[2] < height or frames.shape[3] < width:
             return linear(frames, size)
         return F.interpolate(frames, size, mode="nearest-exact")
+
+    def padding(self, height: int, width: int) -> tuple[tuple[int, int], tuple[int, int]]:
+        high, wide = self.size
+        if self.stride:
+            high, wide = (side + -side % self.stride for side in (height, width))
+        origin = (wide - width) // 2, (high - height) // 2
+        return (high, wide), origin if self.centred else (0, 0)

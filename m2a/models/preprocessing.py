@@ -182,26 +182,27 @@ class Preprocessing:
     def normalise(
         self, frames: Tensor, aspect: float | None = None, enlargement: float = 1.0
     ) -> Tensor:
-        """The network's input. `aspect` is the frames' own, if stacking has changed it.
+        """A torch network's input."""
+        by_channel = _by_channel.__wrapped__ if torch.compiler.is_compiling() else _by_channel
+        mean, std = by_channel(frames.device, tuple(self.mean), tuple(self.std))
+        return (self.fitted(frames, aspect, enlargement).float() / 255 - mean) / std
+
+    def fitted(self, frames: Tensor, aspect: float | None, enlargement: float = 1.0) -> Tensor:
+        """At the network's size. `aspect` is the frames' own, if stacking has changed it.
 
         With an `enlargement` of 0, small frames that keep their aspect stay near their own size.
         """
-        if self.keep_aspect:
-            aspect = aspect or aspect_of(frames)
-            own = math.sqrt(math.prod(frames.shape[2:]) / math.prod(self.input_size(aspect)))
-            zoom = min(max(own, LEAST_ZOOM), 1) ** (1 - enlargement)
-            mode = "bicubic" if self.interpolation == "bicubic" else "bilinear"
-            frames = resized(frames.float(), self.input_size(aspect, zoom), mode).clamp(0, 255)
-        return self.scaled(frames)
+        if not self.keep_aspect:
+            return frames
+        aspect = aspect or aspect_of(frames)
+        own = math.sqrt(math.prod(frames.shape[2:]) / math.prod(self.input_size(aspect)))
+        zoom = min(max(own, LEAST_ZOOM), 1) ** (1 - enlargement)
+        mode = "bicubic" if self.interpolation == "bicubic" else "bilinear"
+        return resized(frames.float(), self.input_size(aspect, zoom), mode).clamp(0, 255)
 
-    def scaled(self, frames: Tensor) -> Tensor:
-        by_channel = _by_channel.__wrapped__ if torch.compiler.is_compiling() else _by_channel
-        mean, std = by_channel(frames.device, tuple(self.mean), tuple(self.std))
-        return (frames.float() / 255 - mean) / std
-
-    def padded(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
-        """Normalised images in a letterbox, if it has one, and their left and top in it."""
-        return images, (0, 0)
+    def padding(self, height: int, width: int) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The height and width of a fitted frame's letterbox, and its left and top in that."""
+        return (height, width), (0, 0)
 
 
 IMAGENET = Preprocessing((224, 224), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 0.0, "bilinear")

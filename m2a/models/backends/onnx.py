@@ -25,6 +25,7 @@ TYPES = {
     "tensor(double)": np.float64,
     "tensor(uint8)": np.uint8,
 }
+GREY = 114  # of every exporter's padding
 
 
 class Session:
@@ -41,7 +42,7 @@ class Session:
                 f"{path} must take one batch of RGB or grey images, and takes {self.takes}"
             )
         self.channels_last = sizes[1] not in (1, 3) and (sizes[3] in (1, 3) or sizes[1] > 0)
-        self.channels: Channels = "grey" if sizes[3 if self.channels_last else 1] == 1 else "rgb"
+        self.takes_grey = sizes[3 if self.channels_last else 1] == 1
         height, width = sizes[1:3] if self.channels_last else sizes[2:]
         self.size = (height, width) if height and width else None
         self.rows = sizes[0]
@@ -55,10 +56,6 @@ class Session:
     def gives(self) -> str:
         return _listed(self.inner.get_outputs())
 
-    def want(self, channels: Channels) -> None:
-        """The order of the colours, unless the file takes none."""
-        self.channels = "grey" if self.channels == "grey" else channels
-
     def logits(self, images: Tensor, decoder: Decoder, region: Region | None = None) -> Tensor:
         """A file may take only one size of batch, so the last part is filled up."""
         rows, (height, width), parts = self.rows or len(images), images.shape[2:], []
@@ -70,7 +67,7 @@ class Session:
         return torch.cat(parts)
 
     def run(self, images: Tensor, others: Outputs, names: list[str] | None = None) -> Outputs:
-        images = in_channels(images, self.channels)
+        images = in_channels(images, "grey") if self.takes_grey else images
         images = images.permute(0, 2, 3, 1) if self.channels_last else images
         images = images.round() if self.takes_bytes else images
         inputs = {name: values.astype(self.others[name]) for name, values in others.items()}
@@ -87,16 +84,38 @@ class OnnxBackend(Backend):
     session: Session
     decoder: Decoder
     preprocessing: Preprocessing
+    channels: Channels
     fingerprints: Sequence[str]
     weight_bytes: int
 
     def __post_init__(self) -> None:
         self.least_rows = self.session.rows or 1
+        self._order = slice(None, None, -1 if self.channels == "bgr" else 1)
+        colours = np.array([self.preprocessing.mean, self.preprocessing.std])
+        mean, std = colours[:, self._order, None, None]
+        self._scale, self._shift = (
+            (1 / (255 * std)).astype(np.float32),
+            (mean / std).astype(np.float32),
+        )
+
+    def normalise(
+        self, pixels: Tensor, aspect: float | None = None, enlargement: float = 1.0
+    ) -> Tensor:
+        """They stay bytes until `forward`, since a small network feels each pass over floats."""
+        return self.preprocessing.fitted(pixels, aspect, enlargement)
 
     def forward(self, images: Tensor, weights: Weights) -> tuple[Output, Tensor]:
-        padded, (left, top) = self.preprocessing.padded(images)
-        region = left, top, left + images.shape[3], top + images.shape[2]
-        return Output(self.session.logits(padded, self.decoder, region)), NOTHING
+        """In NumPy, since torch's threads would go on spinning while the network runs."""
+        size, (left, top) = self.preprocessing.padding(*images.shape[2:])
+        right, bottom = left + images.shape[3], top + images.shape[2]
+        levels = np.full((len(images), 3, *size), GREY, np.float32)
+        levels[..., top:bottom, left:right] = images.numpy()[:, self._order]
+        levels *= self._scale
+        levels -= self._shift
+        logits = self.session.logits(
+            torch.from_numpy(levels), self.decoder, (left, top, right, bottom)
+        )
+        return Output(logits), NOTHING
 
 
 def open_session(path: Path) -> Any:

@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms
+from torchvision.ops import nms
 
 from m2a.models.adapters import Channels
 from m2a.models.decoders.base import Canvas, Decoder, Outputs
@@ -27,7 +27,10 @@ from m2a.tasks.candidates import ABSENT
 Arrays = Mapping[str, np.ndarray]  # one frame's outputs by name: float32, without the batch's axis
 
 LEAST_SCORE = 0.001  # as exporters measure AP
-MOST_COMPARED = 3000  # boxes of a frame, since suppression's work grows with their square
+CLASS_GAP = 1e5  # pixels by which classes are moved apart, so that one suppression does for all
+# Suppression's work grows with the square of the boxes, and most of them are faint. So those are
+# looked at only while a frame has fewer than `most_boxes`.
+FAINT, MOST_COMPARED = 0.05, 10_000
 MOST_SHARE = 4  # no share of a frame's side is larger, and of a frame's many boxes some pixel is
 
 
@@ -39,10 +42,12 @@ class Boxes(NamedTuple):
     classes: np.ndarray  # (boxes,): indices
 
     @classmethod
-    def of_best_classes(cls, corners: np.ndarray, scores: np.ndarray) -> Self:
+    def of_best_classes(
+        cls, corners: np.ndarray, scores: np.ndarray, objectness: np.ndarray | float = 1.0
+    ) -> Self:
         """`scores` is (boxes, classes)."""
         best = scores.argmax(1)
-        return cls(corners, scores[np.arange(len(best)), best], best)
+        return cls(corners, objectness * scores[np.arange(len(best)), best], best)
 
 
 @dataclass
@@ -104,17 +109,21 @@ class BoxDecoder(Decoder):
         """The best first."""
         corners, scores, classes = found
         rows = np.flatnonzero(scores >= LEAST_SCORE)
-        rows = rows[np.argsort(-scores[rows])[:MOST_COMPARED]]
+        compared = min(max(np.count_nonzero(scores >= FAINT), self.most_boxes), MOST_COMPARED)
+        rows = rows[np.argsort(-scores[rows])[:compared]]
         if (unnamed := classes[rows] >= self.classes).any():
             warnings.warn("boxes are left out, since --labels lacks their classes", stacklevel=1)
         rows = rows[~unnamed & np.isfinite(corners[rows]).all(1)]
         if self.most_overlap is not None:
-            compared = (
-                corners[rows].astype(scores.dtype),
-                scores[rows],
-                classes[rows] * self.by_class,
+            apart = corners[rows] + (self.by_class * CLASS_GAP * classes[rows])[:, None].astype(
+                float
             )
-            rows = rows[batched_nms(*map(torch.from_numpy, compared), self.most_overlap).numpy()]
+            kept = nms(
+                torch.from_numpy(apart),
+                torch.from_numpy(scores[rows].astype(float)),
+                self.most_overlap,
+            )
+            rows = rows[kept.numpy()]
         rows = rows[: self.most_boxes]
         return Boxes(corners[rows], scores[rows], classes[rows].astype(int))
 

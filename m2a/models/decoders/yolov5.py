@@ -33,4 +33,4 @@ class YoloV5(BoxDecoder):
     def boxes(self, outputs: Arrays, canvas: Canvas) -> Boxes:
         rows = first(outputs)
         found = rows[rows[:, 4] >= LEAST_SCORE, : 5 + self.classes]
-        return Boxes.of_best_classes(corners_of(found), found[:, 4:5] * found[:, 5:])
+        return Boxes.of_best_classes(corners_of(found), found[:, 5:], found[:, 4])

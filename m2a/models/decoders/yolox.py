@@ -40,7 +40,7 @@ class YoloX(BoxDecoder):
             cells = _cells(canvas.height, canvas.width)[kept]
             found[:, :2] = (found[:, :2] + cells[:, :2]) * cells[:, 2:]
             found[:, 2:4] = np.exp(found[:, 2:4]) * cells[:, 2:]
-        return Boxes.of_best_classes(corners_of(found), found[:, 4:5] * found[:, 5:])
+        return Boxes.of_best_classes(corners_of(found), found[:, 5:], found[:, 4])
 
     @cached_property
     def _is_decoded(self) -> bool:

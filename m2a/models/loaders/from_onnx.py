@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from m2a.equaliser.calibration import Calibration
 from m2a.errors import ModelError
 from m2a.models import hardware
+from m2a.models.adapters import Channels
 from m2a.models.backends.onnx import OnnxBackend, Session
 from m2a.models.card import Card
 from m2a.models.decoders.base import Decoder, Exported
@@ -35,16 +36,20 @@ class OnnxCard(Card):
     files: list[Path]  # the graph's, and those of its weights
     fingerprints: list[str]
     decoder: Decoder = Exported()
+    channels: Channels = "rgb"
 
     @property
     def takes_grey(self) -> bool:
-        return self.session.channels == "grey"
+        return self.session.takes_grey
 
     def backend(self, device: str, precision: str) -> OnnxBackend:
         """It runs on the CPU, as it was saved, whichever valid wish is given."""
         hardware.choose_precision(hardware.choose_device(device), precision)
         size = sum(file.stat().st_size for file in self.files)
-        return OnnxBackend(self.session, self.decoder, self.preprocessing, self.fingerprints, size)
+        channels = "grey" if self.takes_grey else self.channels
+        return OnnxBackend(
+            self.session, self.decoder, self.preprocessing, channels, self.fingerprints, size
+        )
 
     def add_negative_class(self) -> None:
         assert isinstance(self.decoder, ScoreDecoder)
@@ -126,7 +131,7 @@ def _read_detector(
         decoder.classes
     ):
         raise ModelError(f"{card.name} has {last + 1} classes or more, not {decoder.classes}")
-    card.task, card.decoder = "detection", decoder
+    card.task, card.decoder, card.channels = "detection", decoder, decoder.channels
     card.name_classes(names, decoder.classes, "its metadata")
     card.preprocessing = replace(usual, size=size or usual.size)
     if isinstance(card.preprocessing, Letterbox) and not session.size:
@@ -134,7 +139,6 @@ def _read_detector(
     if not size:
         height, width = usual.size
         card.doubts.append(f"it takes any size, so it gets {width} × {height}; give --image-size")
-    session.want(decoder.channels)
     session.rows = session.rows or 1  # `nms=True` declares any batch, but fills only its own
 
 
@@ -142,7 +146,7 @@ def _read_classifier(
     card: OnnxCard, metadata: Metadata, graph: Graph, size: tuple[int, int] | None, classes: int
 ) -> bool:
     """False if it isn't one."""
-    card.session.want(metadata.channels)
+    card.channels = metadata.channels
     usual = replace(IMAGENET, size=size or IMAGENET.size)
     own = metadata.preprocessing(usual)
     card.guessed = None if own else "an ONNX file doesn't say how it wants its images"
