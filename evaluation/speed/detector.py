@@ -25,6 +25,8 @@ SIZES = ((640, 480), (1920, 1080))
 PHOTOS = 16
 THRESHOLD = 0.5
 
+Contender = Callable[[Any], Sequence[Any]]  # from a frame to its boxes
+
 
 class BareScript:
     """OpenCV prepares the frame, NumPy decodes, and OpenCV suppresses the boxes that we do."""
@@ -74,8 +76,15 @@ def measure(file: Path, photos: Path, rounds: int) -> Iterator[dict[str, Any]]:
     if not files:
         raise DataError(f"{photos} holds no .jpg files")
     stream = Stream(load_model(file, layout="yolox"), method="source", threshold=THRESHOLD)
-    contenders = {"bare": BareScript(file), "ours": lambda frame: stream.predict(frame)[0].boxes}
-    forms = {"array": np.array, "Pillow": Image.Image.copy, "JPEG": _jpeg}
+    contenders: dict[str, Contender] = {
+        "bare": BareScript(file),
+        "ours": lambda frame: stream.predict(frame)[0].boxes,
+    }
+    forms: dict[str, Callable[[Image.Image], Any]] = {
+        "array": np.array,
+        "Pillow": Image.Image.copy,
+        "JPEG": _jpeg,
+    }
     for width, height in SIZES:
         images = [Image.open(each).convert("RGB").resize((width, height)) for each in files]
         for form, convert in forms.items():
@@ -84,7 +93,7 @@ def measure(file: Path, photos: Path, rounds: int) -> Iterator[dict[str, Any]]:
 
 
 def _in_turns(
-    contenders: dict[str, Callable[[Any], Any]], frames: Sequence[Any], rounds: int
+    contenders: dict[str, Contender], frames: Sequence[Any], rounds: int
 ) -> dict[str, float]:
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     results: dict[str, float] = {}

@@ -7,6 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
+from evaluation.speed import detector
 from evaluation.speed.load import full_hd_jpegs
 from evaluation.speed.plain import Plain
 from evaluation.speed.subject import Subject
@@ -87,3 +88,11 @@ def test_the_in_process_part_needs_no_server_library():
         f"import sys; sys.modules.update(dict.fromkeys({absent})); import evaluation.speed.__main__"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_the_bare_script_finds_the_boxes_that_a_yolox_stream_does(data):
+    rows = list(detector.measure(data / "yolox/yolox_nano.onnx", data / "coco/images", rounds=1))
+    assert len(rows) == 6
+    for row in rows:
+        assert row["ours_boxes"] == pytest.approx(row["bare_boxes"], rel=0.1)
+        assert min(row["bare_boxes"], row["bare_ms"], row["ours_ms"]) > 0

@@ -204,10 +204,11 @@ def test_a_frame_may_come_in_any_form(yolox, frames):
 
 
 def test_a_low_threshold_gets_the_faint_boxes_up_to_a_bound(yolox, export, frames):
-    [found] = Stream(yolox, method="source", threshold=0).predict(frames[0])
-    assert 0.001 <= found.boxes[-1].confidence < 0.002
+    crowd, corner = frames[0], frames[0][:100, :150]
+    found = Stream(yolox, method="source", threshold=0).predict([crowd, corner])
+    assert 0.001 <= found[1].boxes[-1].confidence < 0.003 < found[0].boxes[-1].confidence < 0.011
     unsuppressed = Stream(load_model(export("rfdetr")), method="source", threshold=0)
-    assert len(unsuppressed.predict(frames[0])[0].boxes) == 300
+    assert len(unsuppressed.predict(crowd)[0].boxes) == 300
 
 
 def test_the_equaliser_sees_the_frame_without_its_padding(yolox, frames):

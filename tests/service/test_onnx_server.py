@@ -1,7 +1,14 @@
+import json
+
+import numpy as np
 import onnx
 import onnx.parser
+import pytest
+import tritonclient.http as triton
 
-from tests.support.processes import Server
+from m2a import Stream, load_model
+from tests.service.test_protocol import tensor
+from tests.support.processes import Server, forked, python
 from tests.support.scenes import scenes
 
 MEAN_COLOUR = """
@@ -26,3 +33,44 @@ def test_the_log_says_what_was_guessed_and_that_nothing_is_learned(tmp_path):
         assert '"level": "warning"' in guess
         assert "mean" in guess
         assert ".py" not in guess
+
+
+@pytest.fixture(scope="module")
+def yolox(data, tmp_path_factory):
+    flags = ["--layout", "yolox", "--labels", data / "yolox/classes.txt"]
+    state = tmp_path_factory.mktemp("yolox")
+    with Server(data / "yolox/yolox_nano.onnx", state, *flags).ready() as server:
+        yield server
+
+
+def test_a_yolo_gives_the_same_boxes_by_every_way_in(yolox, data, tmp_path):
+    photo = sorted((data / "coco/images").iterdir())[17].read_bytes()
+    labels = (data / "yolox/classes.txt").read_text().splitlines()
+    model = load_model(data / "yolox/yolox_nano.onnx", layout="yolox", labels=labels)
+    [own] = Stream(model).predict(photo)
+    assert own.counts["person"] > 3
+
+    [served] = yolox.stream().predict([photo])["predictions"]
+    assert served["counts"] == own.counts
+    boxes = np.array([box.box for box in own.boxes])
+    assert [box["box"] for box in served["boxes"]] == pytest.approx(boxes, abs=0.1)
+
+    with triton.InferenceServerClient(f"127.0.0.1:{yolox.port}") as client:
+        inputs, outputs = (
+            [tensor(np.array([photo], object))],
+            [triton.InferRequestedOutput("boxes")],
+        )
+        result = client.infer("m2a", inputs, outputs=outputs, query_params={"stream": "triton"})
+    assert result.as_numpy("boxes")[0] == pytest.approx(boxes, abs=0.1)
+
+    (tmp_path / "0.jpg").write_bytes(photo)
+    fed = python("service.feed", tmp_path, "--url", yolox.url, "--stream", "fed")
+    assert json.loads(fed.stdout)["counts"] == own.counts
+
+
+def test_yolox_scores_on_coco_what_its_authors_steps_do(yolox, data, tmp_path):
+    options = ["--data", data / "coco", "--corruptions", "none", "--method", "source"]
+    done = forked("m2a", "replay", "folder", "--url", yolox.url, *options, "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    [run] = json.loads((tmp_path / "results.json").read_text())["runs"]
+    assert run["mean_ap"] == pytest.approx(26.1, abs=0.3)

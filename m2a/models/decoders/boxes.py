@@ -30,7 +30,7 @@ LEAST_SCORE = 0.001  # as exporters measure AP
 CLASS_GAP = 1e5  # pixels by which classes are moved apart, so that one suppression does for all
 # Suppression's work grows with the square of the boxes, and most of them are faint. So those are
 # looked at only while a frame has fewer than `most_boxes`.
-FAINT, MOST_COMPARED = 0.05, 10_000
+FAINT, MOST_COMPARED = 0.01, 10_000
 MOST_SHARE = 4  # no share of a frame's side is larger, and of a frame's many boxes some pixel is
 
 
