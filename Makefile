@@ -34,7 +34,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 generated: .venv/.dev
-	$(BIN)/python docs/options.py > docs/options.md
+	$(BIN)/python docs/options.py > docs/reference/options.md
 	$(BIN)/python k8s/monitoring/dashboard.py > k8s/monitoring/dashboard.json
 
 .venv/.torch:

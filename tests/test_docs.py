@@ -4,12 +4,12 @@ import sys
 
 from tests.support.processes import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")]
 
 
 def test_the_committed_options_page_is_the_generated_one():
     generated = subprocess.check_output([sys.executable, ROOT / "docs/options.py"], text=True)
-    assert generated == (ROOT / "docs/options.md").read_text()
+    assert generated == (ROOT / "docs/reference/options.md").read_text()
 
 
 def test_every_link_leads_to_a_file():

@@ -1,4 +1,4 @@
-# One pod with a volume. It needs a secret named m2a; see docs/deploying.md.
+# One pod with a volume. It needs a secret named m2a; see docs/guides/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -8,6 +8,6 @@ configMapGenerator:
   - name: m2a-options
     literals:
       - M2A_OPEN_METRICS=true
-      # The pod's memory limit is sized for these; see docs/limits.md.
+      # The pod's memory limit is sized for these; see docs/reference/limits.md.
       - M2A_WHOLE_MODEL_STREAMS=0
       - M2A_BATCH_MEMORY_MB=6144
