@@ -69,6 +69,11 @@ class Client:
             with suppress(ServerError):
                 stream.call("DELETE", "/streams")
 
+    def try_out(self, settings: Mapping[str, Any]) -> Any:
+        """The state of a new stream with these settings, so that a mistake in them shows early."""
+        with self.stream(settings) as stream:
+            return stream.call("GET", "/state")
+
 
 @dataclass(frozen=True)
 class RemoteStream:

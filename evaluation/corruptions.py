@@ -45,8 +45,6 @@ def corrupted_png(
 
 
 def corrupt(image: Image.Image, corruption: str, severity: int, seed: int) -> Image.Image:
-    if corruption == CLEAN:
-        return image
     try:
         import imagecorruptions
     except ImportError as error:

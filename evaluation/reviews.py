@@ -10,8 +10,9 @@ from statistics import fmean
 from rich.table import Column, Table
 
 from evaluation.gauntlet.streams import TRIALS, Footage
+from evaluation.scoring.classes import ClassScorer
 from m2a import Stream, load_model
-from m2a.cli import commas, errors_as_one_line, plain_console, positive
+from m2a.cli import errors_as_one_line, plain_console, positive, some_of
 from m2a.errors import DataError
 from m2a.models.model import Model
 from m2a.review.accuracy import Accuracy, Interval, measure
@@ -40,7 +41,6 @@ def play(model: Model, footage: Footage, trial: str) -> list[Outcome]:
         images = [frame.read() for frame in batch]
         answers = served.predict(images), frozen.predict(images, adapt=False)
         for frame, ours, theirs in zip(batch, *answers, strict=True):
-            assert isinstance(frame.truth, int)
             outcomes.append(Outcome(ours.label, theirs.label, model.labels[frame.truth]))
     return outcomes
 
@@ -96,17 +96,15 @@ def main() -> None:
     add = parser.add_argument
     add("--data", type=Path, required=True, help="a CSV of path,label in camera order")
     add("--model", required=True, help="a classifier of those labels")
-    add("--streams", type=commas, default=STREAMS, help=f"some of: {', '.join(STREAMS)}")
+    add("--streams", type=some_of(STREAMS), default=STREAMS, help=f"of {', '.join(STREAMS)} (all)")
     add("--frames", type=positive, default=3000, help="in each stream (%(default)s)")
     add("--labels", type=positive, default=100, help="in each review (%(default)s)")
     add("--reviews", type=positive, default=200, help="of each stream (%(default)s)")
     options = parser.parse_args()
-    if unknown := [name for name in options.streams if name not in STREAMS]:
-        parser.error(f"--streams has no {unknown[0]!r}; there are {', '.join(STREAMS)}")
     model = load_model(options.model)
     if not model.task.one_class_per_frame:
         raise DataError("reviews are simulated for a classifier")
-    footage = Footage(options.data, model.labels, options.frames, "usual", seed=1)
+    footage = Footage(options.data, ClassScorer(model.labels), options.frames, "usual", seed=1)
     title = f"{options.reviews} reviews of {options.labels} labels, in %"
     table = Table("stream", *(Column(name, justify="right") for name in COLUMNS), title=title)
     for name in options.streams:

@@ -1,7 +1,8 @@
 """What stored results must hold for a report to be made of them. They may hold more."""
 
 from collections import Counter
-from typing import Annotated, Any, Generic, Self, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -17,24 +18,18 @@ class Shape(BaseModel, strict=True, allow_inf_nan=False):
 class DomainShape(Shape):
     name: str
     samples: PositiveInt
-
-    @property
-    def outline(self) -> Any:
-        """What is the same in all runs of a replay."""
-        return self.samples
-
-
-class ClassDomainShape(DomainShape):
-    error: Percent
-    mean_iou: Percent = 0
     class_iou: dict[str, Percent] = {}
     class_recall: dict[str, Percent] = {}
     class_precision: dict[str, Percent] = {}
     class_f1: dict[str, Percent] = {}
+    class_ap: dict[str, Percent] = {}
+    class_boxes: dict[str, NonNegativeInt] = {}
+    mean_iou: Percent = 0
+    ap_without_block: list[Percent] = []
 
-    @property
-    def outline(self) -> Any:
-        return self.samples, self.class_iou.keys()
+
+class ClassDomainShape(DomainShape):
+    error: Percent
 
 
 class BoxDomainShape(DomainShape):
@@ -42,13 +37,7 @@ class BoxDomainShape(DomainShape):
     ap50: Percent
     count_error: Count
     threshold: float
-    class_ap: dict[str, Percent]
-    class_boxes: dict[str, NonNegativeInt]
     ap_without_block: list[Percent] = Field(min_length=1, max_length=20)
-
-    @property
-    def outline(self) -> Any:
-        return self.samples, len(self.ap_without_block)
 
 
 class StageShape(Shape):
@@ -56,10 +45,7 @@ class StageShape(Shape):
     frames: NonNegativeInt
 
 
-D = TypeVar("D", bound=DomainShape)
-
-
-class RunShape(Shape, Generic[D]):
+class RunShape(Shape):
     name: str
     method: str
     seed: int
@@ -72,7 +58,7 @@ class RunShape(Shape, Generic[D]):
     seconds: float = Field(gt=0)
     forward_passes: float
     backward_passes: float
-    domains: list[D] = Field(min_length=1)
+    domains: Sequence[DomainShape]
     stages: list[StageShape]
     frame_errors: dict[str, Hex]
 
@@ -84,51 +70,47 @@ class RunShape(Shape, Generic[D]):
         scored = {name: len(errors) // 2 for name, errors in self.frame_errors.items()}
         if not scored == staged == {domain.name: domain.samples for domain in self.domains}:
             raise ValueError("its domains, stages and frame_errors count different frames")
+        if len({len(domain.ap_without_block) for domain in self.domains}) != 1:
+            raise ValueError("it has no domains, or they have different blocks")
+        own = {"mean_iou"} & self.model_fields_set
+        if not all(own <= domain.model_fields_set for domain in self.domains):
+            raise ValueError("a domain lacks its IoU")
         return self
 
     @property
     def outline(self) -> Any:
         """What is the same in all runs of a replay."""
-        domains = {domain.name: domain.outline for domain in self.domains}
+        domains = {d.name: (d.samples, len(d.ap_without_block)) for d in self.domains}
         return domains, self.model_fields_set - {"adds_to", "state_bytes"}  # added later
 
 
-class ClassRunShape(RunShape[ClassDomainShape]):
+class ClassRunShape(RunShape):
+    domains: Sequence[ClassDomainShape]
     mean_error: Percent
     mean_iou: Percent = 0
     calibration_error: Percent = 0
 
-    @model_validator(mode="after")
-    def _domains_have_iou(self) -> Self:
-        own = {"mean_iou", "class_iou"} if "mean_iou" in self.model_fields_set else set()
-        if not all(own <= domain.model_fields_set for domain in self.domains):
-            raise ValueError("a domain lacks its IoU")
-        return self
 
-
-class BoxRunShape(RunShape[BoxDomainShape]):
+class BoxRunShape(RunShape):
+    domains: Sequence[BoxDomainShape]
     mean_ap: Percent
     mean_ap50: Percent
     mean_count_error: Count
 
-    @model_validator(mode="after")
-    def _blocks_agree(self) -> Self:
-        if len({len(domain.ap_without_block) for domain in self.domains}) > 1:
-            raise ValueError("its domains have different blocks")
-        return self
+
+def check_runs(stored: Mapping[str, Any]) -> None:
+    has_boxes = any("mean_ap" in run for run in stored["runs"])
+    runs = (_BoxRuns if has_boxes else _ClassRuns).model_validate(stored).runs
+    if any(run.outline != runs[0].outline for run in runs):
+        raise ValueError("its runs don't score the same things")
 
 
-R = TypeVar("R", bound=RunShape[Any])
+class _ClassRuns(Shape):
+    runs: list[ClassRunShape]
 
 
-class RunsShape(Shape, Generic[R]):
-    runs: list[R]
-
-    @model_validator(mode="after")
-    def _runs_agree(self) -> Self:
-        if any(run.outline != self.runs[0].outline for run in self.runs):
-            raise ValueError("its runs don't score the same things")
-        return self
+class _BoxRuns(Shape):
+    runs: list[BoxRunShape]
 
 
 class ModelShape(Shape):
@@ -140,8 +122,8 @@ class ModelShape(Shape):
     fingerprint: str
 
 
-class ResultsShape(RunsShape[R], Generic[R]):
-    runs: list[R] = Field(min_length=1)
+class ResultsShape(Shape):
+    runs: list[Any] = Field(min_length=1)
     benchmark: str
     protocol: str
     severity: int

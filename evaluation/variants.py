@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -23,18 +24,15 @@ class Variant:
 
     @property
     def name(self) -> str:
-        return self.title or _named(
-            "frozen" if self.method == "source" else self.method, self.changes
-        )
+        return self.title or _named(self.method, self.changes)
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"method": self.method} | {
-            k: v for k, v in self.changes.items() if k != "batch_size"
-        }
+        own = {key: value for key, value in self.changes.items() if key != "batch_size"}
+        return {"method": self.method} | own
 
 
-FROZEN = Variant("source", {})
+FROZEN = Variant("source", {}, "frozen")
 
 
 def add_set_flag(parser: argparse.ArgumentParser, help: str) -> None:
@@ -44,11 +42,17 @@ def add_set_flag(parser: argparse.ArgumentParser, help: str) -> None:
 
 
 def sweep(text: str) -> Sweep:
-    """`views=2,3` as the setting's name and its values."""
+    """`views=2,3` as the setting's name and its values. Lists and tables are given as JSON."""
     key, _, values = text.partition("=")
-    if not commas(values):
-        raise argparse.ArgumentTypeError("must be KEY=VALUE, or KEY=A,B,C for a sweep")
-    return key.strip().replace("-", "_"), [_value(value) for value in commas(values)]
+    try:
+        found = json.loads(f"[{values}]")
+    except ValueError:
+        found = list(map(_value, commas(values)))
+    if not found or any(isinstance(value, str) and value[:1] in "[{" for value in found):
+        raise argparse.ArgumentTypeError(
+            """must be KEY=VALUE, or KEY=A,B,C for a sweep. A list is JSON: 'classes=["cod"]'"""
+        )
+    return key.strip().replace("-", "_"), found
 
 
 def variants(
@@ -95,7 +99,11 @@ def _ladder(changes: dict[str, Any], model: Mapping[str, Any]) -> Iterator[Varia
 
 
 def _named(name: str, changes: Mapping[str, Any]) -> str:
-    return " ".join([name, *(f"{key}={str(value).lower()}" for key, value in changes.items())])
+    return " ".join([name, *(f"{key}={as_word(value)}" for key, value in changes.items())])
+
+
+def as_word(value: Any) -> str:
+    return re.sub(r"[\s']", "", str(value).lower())
 
 
 def _changes_of(addition: str) -> dict[str, Any]:

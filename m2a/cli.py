@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -105,6 +105,25 @@ def commas(text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
+def several(read: Callable[[str], T]) -> Callable[[str], list[T]]:
+    """For a flag of one value or more, with commas between them."""
+
+    def values(text: str) -> list[T]:
+        return [read(part.strip()) for part in text.split(",")]
+
+    return values
+
+
+def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def chosen(text: str) -> list[str]:
+        found = commas(text.lower())
+        if unknown := [name for name in found or [""] if name not in choices]:
+            raise argparse.ArgumentTypeError(f"no {unknown[0]!r}; there are {', '.join(choices)}")
+        return found
+
+    return chosen
+
+
 def names(text: str) -> list[str]:
     """The classes of `--labels`: `a,b,c`, or a file with that line or one name on each."""
     are_names = not os.path.exists(text) and ("," in text or not {".", "/"} & set(text))
@@ -120,7 +139,3 @@ def names(text: str) -> list[str]:
                 f"{name!r} (index {index}); give each class a name of its own"
             )
     return found
-
-
-def integers(text: str) -> list[int]:
-    return [int(part) for part in text.split(",")]

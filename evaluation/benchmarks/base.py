@@ -6,21 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from evaluation.box_truth import TrueBoxes
 from evaluation.corruptions import CORRUPTIONS
 from evaluation.download import Archive
-from evaluation.tag_truth import TrueTags
-from m2a.data.samples import Mask
+from evaluation.scoring.base import Scorer
 
 T = TypeVar("T")
-Truth = int | TrueTags | Mask | TrueBoxes
 SAMPLE_SEED = 0  # every method and seed is scored on the same frames
 
 
 @dataclass(frozen=True)
 class Frame:
     read: Callable[[], bytes]  # called when its turn comes, so memory stays constant
-    truth: Truth
+    truth: Any  # as the model's scorer has it
 
 
 @dataclass(frozen=True)
@@ -31,16 +28,14 @@ class Domain:
 
 @dataclass(frozen=True)
 class Selection:
-    """What the user asked to replay, and the classes of the model that will answer."""
+    """What the user asked to replay, and the scorer of the model that will answer."""
 
     data: Path
     corruptions: Sequence[str]
     severity: int
-    labels: Sequence[str]
+    scorer: Scorer
     samples: int | None = None
     ids: Path | None = None
-    detector: bool = False
-    multi_label: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """CarlaTTA: one list of frames for each scenario, such as `day_night_1200.txt`."""
 
-from evaluation.benchmarks.base import Domain, Frame, Reading, Selection
-from evaluation.benchmarks.folder import require_files, truths_of
-from m2a.data.samples import CARLA_CLASSES, carla_samples
-from m2a.data.tables import read_list
+from evaluation.benchmarks.base import Reading, Selection
+from evaluation.benchmarks.folder import as_published
+from m2a.data.masks import CARLA_CLASSES
+from m2a.data.samples import Sample, find_samples
 from m2a.errors import DataError
 
 LISTS = "segmentation/datasets/carla_lists/ in github.com/mariodoebler/test-time-adaptation"
@@ -16,13 +16,13 @@ SCENARIOS = {
 
 
 def read_carla_tta(selection: Selection) -> Reading:
-    if len(selection.labels) != len(CARLA_CLASSES):
+    if (classes := len(selection.scorer.labels)) != len(CARLA_CLASSES):
         raise DataError(
-            f"the served model has {len(selection.labels)} classes and CarlaTTA has "
+            f"the served model has {classes} classes and CarlaTTA has "
             f"{len(CARLA_CLASSES)}; serve one fine-tuned on clear_train.txt, from {LISTS}"
         )
-    domains = []
-    for name in selection.corruptions:
+
+    def samples(name: str) -> list[Sample]:
         names = [f"{SCENARIOS[name]}_1200.txt", f"{SCENARIOS[name]}.txt", f"{name}.txt"]
         lists = [selection.data / file for file in names if (selection.data / file).is_file()]
         if not lists:
@@ -30,10 +30,6 @@ def read_carla_tta(selection: Selection) -> Reading:
                 f"{selection.data} has no {names[0]}; copy it there from {LISTS}, or choose other "
                 "scenarios with --corruptions"
             )
-        samples = carla_samples(selection.data, read_list(lists[0])[: selection.samples])
-        require_files(samples)
-        readers = (sample.path.read_bytes for sample in samples)
-        domains.append(
-            Domain(name, list(map(Frame, readers, truths_of(samples, selection.labels))))
-        )
-    return Reading(domains, f"the published layout in {selection.data}", published=True)
+        return find_samples(lists[0])
+
+    return as_published(selection, samples)

@@ -41,18 +41,14 @@ def read_cifar_c(selection: Selection, classes: int) -> Reading:
         if images.dtype != np.uint8 or images.ndim != 4 or len(images) % SEVERITIES:
             raise DataError(f"{path} must hold uint8 images, equally many for each severity")
         each = len(images) // SEVERITIES
-        rows = range((selection.severity - 1) * each, selection.severity * each)[
-            : selection.samples
-        ]
-        frames = [
-            Frame(partial(_png, path, row), indices[truths[row % len(truths)]]) for row in rows
-        ]
-        domains.append(Domain(name, frames))
+        rows = range((selection.severity - 1) * each, selection.severity * each)
+        frames = [Frame(partial(_png, path, n), indices[truths[n % len(truths)]]) for n in rows]
+        domains.append(Domain(name, frames[: selection.samples]))
     return Reading(domains, f"the published layout in {folder}", published=True)
 
 
 def _model_indices(selection: Selection, classes: int) -> list[int]:
-    labels = [label.casefold() for label in selection.labels]
+    labels = [label.casefold() for label in selection.scorer.labels]
     if len(labels) != classes:
         raise DataError(
             f"the served model has {len(labels)} classes; serve one fine-tuned on CIFAR-{classes}"

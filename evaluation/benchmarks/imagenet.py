@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from evaluation.benchmarks.base import Domain, Frame, Reading, Selection, shuffled
-from evaluation.benchmarks.folder import generate, require_files, truths_of
+from evaluation.benchmarks.base import Reading, Selection, shuffled
+from evaluation.benchmarks.folder import as_published, generate
 from evaluation.corruptions import CORRUPTIONS
 from evaluation.download import Archive
 from m2a.data.samples import Sample, find_samples
@@ -25,20 +25,15 @@ def read_imagenet_c(selection: Selection) -> Reading:
         selection = replace(selection, samples=PAPER_SAMPLES)
     if not any((selection.data / name).is_dir() for name in CORRUPTIONS):
         return generate(selection, _samples(selection.data, selection.ids), imagenet_crop=True)
-    domains = []
-    for name in selection.corruptions:
-        folder = selection.data / name / str(selection.severity)
-        if not folder.is_dir():
+
+    def samples(name: str) -> list[Sample]:
+        if not (folder := selection.data / name / str(selection.severity)).is_dir():
             raise DataError(
                 f"{folder} is missing; unpack it there, or leave it out of --corruptions"
             )
-        samples = _samples(folder, selection.ids)[: selection.samples]
-        require_files(samples)
-        readers = (sample.path.read_bytes for sample in samples)
-        domains.append(
-            Domain(name, list(map(Frame, readers, truths_of(samples, selection.labels))))
-        )
-    return Reading(domains, f"the published layout in {selection.data}", published=True)
+        return _samples(folder, selection.ids)
+
+    return as_published(selection, samples)
 
 
 def _samples(folder: Path, ids: Path | None) -> list[Sample]:

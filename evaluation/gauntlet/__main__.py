@@ -1,7 +1,7 @@
 """Replay hard streams to a running server: frozen, plain M2A and guarded M2A on the same frames."""
 
 import argparse
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -9,28 +9,22 @@ from typing import Any
 from rich.progress import Progress
 from rich.table import Column, Table
 
-from evaluation.box_truth import is_detector
 from evaluation.client import Client
-from evaluation.gauntlet.runs import cached_run, run
+from evaluation.gauntlet.runs import Runner
 from evaluation.gauntlet.streams import CONDITIONS, TRIALS, Footage
 from evaluation.play import AS_PUBLISHED
 from evaluation.protocols import Stage
 from evaluation.results import write_results
-from evaluation.tag_truth import is_multi_label
+from evaluation.scoring import scorer_for
+from evaluation.scoring.boxes import BoxScorer
 from evaluation.variants import add_set_flag
-from m2a.cli import DEFAULT_URL, commas, errors_as_one_line, plain_console, positive
+from m2a.cli import DEFAULT_URL, errors_as_one_line, plain_console, positive, some_of
 from m2a.data.archives import unpacking, without_scratch
 from m2a.errors import DataError
 
 OVERALL_POINTS = 1  # above the frozen model, that a guarded stream may be
 QUARTER_POINTS = 3
-COLUMNS = {
-    "frozen": "frozen",
-    "plain": "plain",
-    "guarded": "guarded",
-    "worst_quarter": "worst quarter",
-    "served_frozen": "served frozen",
-}
+COLUMNS = ("frozen", "plain", "guarded", "worst_quarter", "served_frozen")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -38,15 +32,13 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--data", type=Path, required=True, help="a CSV in camera order, class folders, or masks")
     add("--url", default=DEFAULT_URL, help="the server (%(default)s)")
-    add("--streams", type=commas, default=list(TRIALS), help=f"some of: {', '.join(TRIALS)}")
+    add("--streams", type=some_of(TRIALS), default=TRIALS, help=f"of {', '.join(TRIALS)} (all)")
     add("--frames", type=positive, default=1200, help="in each stream (%(default)s)")
     add("--conditions", choices=list(CONDITIONS), default="usual", help="which corruptions to use")
     add("--seed", type=int, default=1, help="of the masks and the shuffles (%(default)s)")
     add_set_flag(parser, "a setting of the guarded runs")
     add("--out", type=Path, default=Path("results/gauntlet"), help="folder to write (%(default)s)")
     options = parser.parse_args()
-    if unknown := [name for name in options.streams if name not in TRIALS]:
-        parser.error(f"--streams has no {unknown[0]!r}; there are {', '.join(TRIALS)}")
     if any(len(values) > 1 for _, values in options.set):
         parser.error("--set takes one value for each setting")
     return options
@@ -61,66 +53,43 @@ def main() -> None:
 
 def _run(options: argparse.Namespace) -> None:
     client, console = Client(options.url), plain_console()
-    if is_detector(client.model):
+    if isinstance(scorer := scorer_for(client.model), BoxScorer):
         raise DataError("the gauntlet doesn't score boxes; for a detector, use `m2a replay folder`")
-    footage = Footage(
-        options.data,
-        client.model["labels"],
-        options.frames,
-        options.conditions,
-        options.seed,
-        multi_label=is_multi_label(client.model),
-    )
+    footage = Footage(options.data, scorer, options.frames, options.conditions, options.seed)
     guarded = {"method": "m2a", "seed": options.seed, "guard": True, "budget": 1, "min_batch": 4}
     guarded |= {key: values[0] for key, values in options.set}
-    with client.stream(guarded):  # a wrong setting shows now
-        pass
+    client.try_out(guarded)
     stages = {name: TRIALS[name].stages(footage) for name in options.streams}
     results: dict[str, Any] = {
-        "format": "m2a-gauntlet",
         "model": client.model["name"],
         "data": f"streams generated from {without_scratch(str(options.data))}",
         "conditions": footage.conditions,
         "settings": guarded,
         "streams": [],
     }
-    options.out.mkdir(parents=True, exist_ok=True)
     with Progress(console=plain_console(stderr=True), transient=True) as progress:
         total = sum((2 + s.scored) * len(s.frames) for trial in stages.values() for s in trial)
         bar = progress.add_task("", total=total)
+        runner = Runner(client, partial(progress.advance, bar))
         for name, trial in stages.items():
             progress.update(bar, description=name)
-            results["streams"].append(
-                _compare(client, name, trial, guarded, lambda frames: progress.advance(bar, frames))
-            )
-            write_results(options.out, results)
+            results["streams"].append(_compare(runner, name, trial, guarded))
+            write_results(options.out, "gauntlet", results)
     console.print(_table(results["streams"], f"Error, %, on {results['data']}"))
-    failed = [row["name"] for row in results["streams"] if not row["holds"]]
-    console.print(
-        f"The guard doesn't hold on: {', '.join(failed)}"
-        if failed
-        else "The guard holds on every stream."
-    )
+    if failed := [row["name"] for row in results["streams"] if not row["holds"]]:
+        console.print(f"The guard doesn't hold on: {', '.join(failed)}")
+    else:
+        console.print("The guard holds on every stream.")
 
 
 def _compare(
-    client: Client,
-    name: str,
-    stages: list[Stage],
-    settings: dict[str, Any],
-    advance: Callable[[int], None],
+    runner: Runner, name: str, stages: list[Stage], settings: dict[str, Any]
 ) -> dict[str, Any]:
-    batch_size = TRIALS[name].batch_size
+    batch_size, unguarded = TRIALS[name].batch_size, {"method": "m2a", "seed": settings["seed"]}
     scored = [Stage("", [frame for stage in stages if stage.scored for frame in stage.frames])]
-    frozen = cached_run(client, scored, 16, {"method": "source"}, advance)
-    plain = cached_run(
-        client,
-        stages,
-        batch_size,
-        {**AS_PUBLISHED, "method": "m2a", "seed": settings["seed"]},
-        advance,
-    )
-    guarded = run(client, stages, batch_size, settings, advance)
+    frozen = runner.cached(scored, 16, {"method": "source"})
+    plain = runner.cached(stages, batch_size, AS_PUBLISHED | unguarded)
+    guarded = runner.run(stages, batch_size, settings)
     worst = guarded.worst_quarter(frozen)
     return {
         "name": name,
@@ -136,9 +105,8 @@ def _compare(
 
 
 def _table(rows: list[dict[str, Any]], title: str) -> Table:
-    table = Table(
-        "stream", *(Column(header, justify="right") for header in COLUMNS.values()), title=title
-    )
+    columns = (Column(key.replace("_", " "), justify="right") for key in COLUMNS)
+    table = Table("stream", *columns, title=title)
     for row in rows:
         table.add_row(row["name"], *(f"{row[key]:.1f}" for key in COLUMNS))
     table.add_section()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,9 @@ from evaluation.client import Client
 from evaluation.corruptions import cache_folder
 from evaluation.play import play
 from evaluation.protocols import Stage
-from m2a.cli import plain_console
-from m2a.data.json_files import blaming, read_object
-from m2a.errors import DataError
-from m2a.files import write_whole
-
-CACHE_VERSION = 1
+from evaluation.results import write_json
+from evaluation.scoring import scorer_for
+from m2a.data.files import note_once
 
 
 @dataclass(frozen=True)
@@ -37,59 +35,46 @@ class Outcome:
         return max(float(quarter.mean()) for quarter in np.array_split(gaps, min(4, len(gaps))))
 
 
-def run(
-    client: Client,
-    stages: Sequence[Stage],
-    batch_size: int,
-    settings: Mapping[str, Any],
-    advance: Callable[[int], None],
-) -> Outcome:
-    errors, served_frozen = [], []
-    with client.stream(settings) as stream:
-        for batch in play(stream, stages, batch_size):
-            for answered in batch.frames:
-                if answered.stage.scored:
-                    errors.append(answered.error)
-                    served_frozen.append(answered.served_by == "source")
-            advance(len(batch.frames))
-    return Outcome(errors, 100 * float(np.mean(served_frozen)))
+@dataclass(frozen=True)
+class Runner:
+    client: Client
+    advance: Callable[[int], None]  # the progress, by so many frames
 
+    def run(self, stages: Sequence[Stage], batch_size: int, settings: Mapping[str, Any]) -> Outcome:
+        errors, served_frozen = list[float](), 0
+        with self.client.stream(settings) as stream:
+            for batch in play(stream, scorer_for(self.client.model), stages, batch_size):
+                if batch.stage.scored:
+                    errors += [answer.error for answer in batch.answers]
+                    served_frozen += len(batch.answers) * (batch.served_by == "source")
+                self.advance(len(batch.answers))
+        return Outcome(errors, 100 * served_frozen / len(errors))
 
-def cached_run(
-    client: Client,
-    stages: Sequence[Stage],
-    batch_size: int,
-    settings: Mapping[str, Any],
-    advance: Callable[[int], None],
-) -> Outcome:
-    """Found again by all that decides it: the model, the settings, and each frame and its truth."""
-    with client.stream(settings) as stream:
-        whole = stream.call("GET", "/settings")
-    model = {key: value for key, value in client.model.items() if key != "name"}
-    digest = hashlib.sha256(
-        json.dumps([CACHE_VERSION, model, whole, batch_size], sort_keys=True).encode()
-    )
-    for stage in stages:
-        digest.update(repr((stage.settings, stage.scored, len(stage.frames))).encode())
-        for frame in stage.frames:
-            digest.update(frame.read() + repr(frame.truth).encode())
-    path = cache_folder() / "gauntlet" / f"{digest.hexdigest()[:32]}.json"
-    if path.exists():
-        try:
-            outcome = _read_outcome(path, sum(len(s.frames) for s in stages if s.scored))
-        except DataError as error:
-            plain_console(stderr=True).print(str(error))
-        else:
-            advance(sum(len(stage.frames) for stage in stages))
+    def cached(
+        self, stages: Sequence[Stage], batch_size: int, settings: Mapping[str, Any]
+    ) -> Outcome:
+        """Found again by all that decides it: the model, the settings, and each frame and truth."""
+        whole = self.client.try_out(settings)["settings"]
+        model = {key: value for key, value in self.client.model.items() if key != "name"}
+        digest = hashlib.sha256(json.dumps([model, whole, batch_size], sort_keys=True).encode())
+        for stage in stages:
+            digest.update(repr((stage.settings, stage.scored, len(stage.frames))).encode())
+            for frame in stage.frames:
+                digest.update(frame.read() + repr(frame.truth).encode())
+        path = cache_folder() / "gauntlet" / f"{digest.hexdigest()[:32]}.json"
+        if outcome := _read(path, sum(len(stage.frames) for stage in stages if stage.scored)):
+            self.advance(sum(len(stage.frames) for stage in stages))
             return outcome
-    outcome = run(client, stages, batch_size, settings, advance)
-    write_whole(path, json.dumps(asdict(outcome)).encode())
-    return outcome
+        outcome = self.run(stages, batch_size, settings)
+        write_json(path, asdict(outcome))
+        return outcome
 
 
-def _read_outcome(path: Path, frames: int) -> Outcome:
-    with blaming(path, "its stream is run again"):
-        outcome = TypeAdapter(Outcome).validate_python(read_object(path))
-        if len(outcome.errors) != frames:
-            raise ValueError(f"it scores {len(outcome.errors)} of {frames} frames")
-    return outcome
+def _read(path: Path, frames: int) -> Outcome | None:
+    if path.exists():
+        with suppress(ValueError):
+            outcome = TypeAdapter(Outcome).validate_json(path.read_bytes())
+            if len(outcome.errors) == frames:
+                return outcome
+        note_once(f"{path} is damaged; its stream is run again")
+    return None

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from evaluation.benchmarks.base import Frame, Truth, shuffled
-from evaluation.benchmarks.folder import require_files, truths_of
-from evaluation.corruptions import CLEAN, corrupted_png
+from evaluation.benchmarks.base import Frame, shuffled
+from evaluation.benchmarks.folder import Scene, frames_of, scenes_of
+from evaluation.corruptions import CLEAN
 from evaluation.protocols import Stage
+from evaluation.scoring.base import Scorer
 from m2a.data.samples import find_samples
 from m2a.media import encode_png
 
@@ -35,46 +36,21 @@ CONDITIONS = {
 NIGHT_SIDE = 224
 PASSES = 10
 
-Scene = tuple[Path, Truth]
-
 
 class Footage:
     """The user's frames, in their own order if they have one."""
 
-    def __init__(
-        self,
-        data: Path,
-        labels: Sequence[str],
-        frames: int,
-        conditions: str,
-        seed: int,
-        *,
-        multi_label: bool = False,
-    ) -> None:
-        samples = find_samples(data)
-        require_files(samples)
-        truths = truths_of(samples, labels, multi_label=multi_label)
-        scenes = list(zip((s.path for s in samples), truths, strict=True))
-        self.all = (
-            shuffled(scenes, seed) if data.is_dir() and isinstance(scenes[0][1], int) else scenes
-        )
+    def __init__(self, data: Path, scorer: Scorer, frames: int, conditions: str, seed: int) -> None:
+        scenes = scenes_of(find_samples(data), scorer)
+        has_no_order = data.is_dir() and isinstance(scenes[0][1], int)
+        self.all = shuffled(scenes, seed) if has_no_order else scenes
         self.camera = self.all[:frames]
         self.shuffled = shuffled(self.camera, seed)
         self.sorted = sorted(self.camera, key=_class)
         self.conditions = CONDITIONS[conditions] | {"clean": (CLEAN, 1)}
 
     def under(self, condition: str, scenes: Sequence[Scene], **stage: Any) -> Stage:
-        corruption, severity = self.conditions[condition]
-        frames = [
-            Frame(
-                path.read_bytes
-                if corruption == CLEAN
-                else partial(corrupted_png, path, corruption, severity),
-                truth,
-            )
-            for path, truth in scenes
-        ]
-        return Stage(condition, frames, **stage)
+        return Stage(condition, frames_of(scenes, *self.conditions[condition]), **stage)
 
     def part(self, start: float, end: float) -> list[Scene]:
         return self.camera[round(start * len(self.camera)) : round(end * len(self.camera))]

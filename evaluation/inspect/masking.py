@@ -40,7 +40,8 @@ def spectra(subject: Subject) -> Figure:
     )
     least, most = torch.stack(list(found.values())).aminmax()
     for place, (name, values) in enumerate(found.items(), start=1):
-        axes = chart.add_subplot(rows, columns, place, title=_shown(name), xticks=[], yticks=[])
+        axes = chart.add_subplot(rows, columns, place, xticks=[], yticks=[])
+        axes.set_title("clean" if name == CLEAN else name)
         picture = axes.imshow(
             torch.fft.fftshift(values), "viridis", vmin=float(least), vmax=float(most)
         )
@@ -108,16 +109,9 @@ def removed_energy(masker: Masker, changes: Tensor, share: float) -> float:
 
 def _masker(subject: Subject, family: Family) -> Masker:
     settings = replace(subject.state.settings, family=family)
-    return Masker(
-        settings,
-        torch.Generator().manual_seed(settings.seed),
-        token_size(subject.model.backend.network),
-    )
+    generator = torch.Generator().manual_seed(settings.seed)
+    return Masker(settings, generator, token_size(subject.model.backend.network))
 
 
 def _some(subject: Subject, name: str) -> Tensor:
     return subject.frames(name, range(min(len(subject.domains[name]), MOST_FRAMES))).float()
-
-
-def _shown(name: str) -> str:
-    return "clean" if name == CLEAN else name

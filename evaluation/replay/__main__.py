@@ -13,12 +13,13 @@ from evaluation.client import Client
 from evaluation.play import play
 from evaluation.replay.arguments import parse_arguments
 from evaluation.replay.bookmark import Bookmark
-from evaluation.replay.overlays import save_overlay
+from evaluation.replay.overlays import save_overlays
 from evaluation.replay.plan import Planned, plan
 from evaluation.replay.scorecard import Scorecard
 from evaluation.report import report
 from evaluation.report.severity import without_clean_severity
 from evaluation.results import Run, write_results
+from evaluation.scoring import scorer_for
 from m2a.cli import errors_as_one_line, plain_console
 from m2a.data.archives import unpacking
 
@@ -52,7 +53,7 @@ def _replay(options: argparse.Namespace, client: Client, console: Console) -> No
         for planned in left:
             bookmark.finish(_run(client, planned, options, bookmark, show))
             finished = list(map(without_clean_severity, bookmark.runs))
-            write_results(options.out, description | {"runs": finished})
+            write_results(options.out, "results", description | {"runs": finished})
     report([description | {"runs": bookmark.runs}], options.out, console)
     bookmark.path.unlink()
 
@@ -64,16 +65,14 @@ def _run(
     bookmark: Bookmark,
     show: Callable[[Planned, Scorecard], None],
 ) -> Run:
-    scorecard, crop = Scorecard(planned.stages, client.model), BENCHMARKS[options.benchmark].crop
-    overlays = options.out / "overlays"
-    with client.stream(planned.settings) as stream:
+    scorer, crop = scorer_for(client.model, planned.settings), BENCHMARKS[options.benchmark].crop
+    scorecard, stages = Scorecard(planned.stages, scorer), planned.stages
+    settings = {key: value for key, value in planned.settings.items() if key not in scorer.applies}
+    with client.stream(settings) as stream:
         bookmark.resume(stream, scorecard)
-        for batch in play(
-            stream, planned.stages, planned.batch_size, crop=crop, skip=scorecard.batches
-        ):
-            scorecard.add(batch.frames, batch.seconds, batch.passes)
-            for answered in batch.frames:
-                save_overlay(answered, planned.variant.name, overlays, client.model["labels"])
+        for batch in play(stream, scorer, stages, planned.batch_size, crop, scorecard.batches):
+            scorecard.add(batch)
+            save_overlays(scorer, batch, planned.variant.name, options.out / "overlays")
             bookmark.mark_if_due(stream, scorecard)
             show(planned, scorecard)
         state = stream.call("GET", "/state")

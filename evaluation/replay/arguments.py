@@ -6,7 +6,7 @@ from pathlib import Path
 from evaluation.benchmarks import BENCHMARKS
 from evaluation.protocols import ORDERS, PROTOCOLS
 from evaluation.variants import add_set_flag
-from m2a.cli import DEFAULT_URL, commas, integers, positive
+from m2a.cli import DEFAULT_URL, commas, positive, several, some_of
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -23,9 +23,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--severity", type=int, choices=range(1, 6), default=5, help="of corruptions (%(default)s)")
     add("--samples", type=positive, help="images for each corruption")
     add("--ids", type=Path, help="for imagenet_c, a list of wnid/filename, such as RobustBench's")
-    add("--batch-size", type=sizes, help="a,b; by default the benchmark's own")
+    add("--batch-size", type=several(positive), help="a,b; by default the benchmark's own")
     add("--protocol", choices=list(PROTOCOLS), help="by default the benchmark's own")
-    add("--order", type=commas, default=["given"], help=f"some of {','.join(ORDERS)} (given)")
+    add("--order", type=some_of(ORDERS), default=["given"], help=f"{','.join(ORDERS)} (given)")
     add(
         "--method",
         type=commas,
@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
         "what each part buys (m2a)",
     )
     add("--family", type=commas, help="a,b (patch)")
-    add("--seeds", type=integers, default=[1], help="1,2,3 (1)")
+    add("--seeds", type=several(int), default=[1], help="1,2,3 (1)")
     add_set_flag(parser, "a stream setting; KEY=A,B,C runs each")
     add("--out", type=Path, default=Path("results"), help="folder for the report (%(default)s)")
     options = parser.parse_args()
@@ -42,13 +42,8 @@ def parse_arguments() -> argparse.Namespace:
     options.batch_size = options.batch_size or [benchmark.batch_size]
     options.protocol = options.protocol or benchmark.protocol
     options.corruptions = [name.lower() for name in options.corruptions or benchmark.domains]
-    for flag, choices in (("corruptions", benchmark.choices), ("order", list(ORDERS))):
-        if unknown := [name for name in getattr(options, flag) or [""] if name not in choices]:
-            parser.error(f"--{flag} has no {unknown[0]!r}; there are {', '.join(choices)}")
+    if unknown := [name for name in options.corruptions if name not in benchmark.choices]:
+        parser.error(f"--corruptions has no {unknown[0]!r}, only {', '.join(benchmark.choices)}")
     if options.ids and options.benchmark != "imagenet_c":
         parser.error("--ids is for imagenet_c")
     return options
-
-
-def sizes(text: str) -> list[int]:
-    return [positive(part) for part in text.split(",")]

@@ -9,20 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import NonNegativeInt
-
-from evaluation.box_truth import is_detector
 from evaluation.client import RemoteStream
 from evaluation.replay.plan import Planned
 from evaluation.replay.scorecard import Scorecard
-from evaluation.results import Run, write_json
-from evaluation.shapes import BoxRunShape, ClassRunShape, Hex, RunsShape, Shape
+from evaluation.results import BOOKMARK, VERSION, Run, read_stored, write_json
 from m2a.data.archives import without_scratch
-from m2a.data.json_files import blaming, read_object
+from m2a.data.json_files import blaming
 from m2a.errors import DataError, ServerError
 
-FORMAT: dict[str, Any] = {"format": "m2a-bookmark", "version": 1}
-BOX_FORMAT = FORMAT | {"version": 2}  # a detector's
 ADVICE = "delete it to start this replay over, or choose another --out"
 LEAST_SECONDS_APART = 5
 WORK_PER_MARK = 50  # times what a mark took, so that marks cost at most 2 %
@@ -36,39 +30,16 @@ DIGESTED_SETTINGS = (
 )
 
 
-class ScorecardShape(Shape, strict=False):  # so that a list may stand for a tuple
-    counts: tuple[NonNegativeInt, NonNegativeInt, float, tuple[int, int]]
-    domains: dict[str, tuple[list[list[NonNegativeInt]], list[float], Hex]]
-
-
-class MarkShape(Shape):
-    snapshot: str
-    scorecard: ScorecardShape
-
-
-class BookmarkShape(RunsShape[ClassRunShape]):
-    plan: str
-    settings: Sequence[dict[str, Any]] = ()
-    current: MarkShape | None
-
-
-class BoxBookmarkShape(RunsShape[BoxRunShape]):
-    checksum: str  # which vouches for the rest
-
-
 class Bookmark:
     def __init__(
         self, folder: Path, description: Mapping[str, Any], plan: Sequence[Planned]
     ) -> None:
-        self.path = folder / "unfinished.json"
-        written_as = BOX_FORMAT if is_detector(description["model"]) else FORMAT
-        self._header = written_as | {"plan": _digest(description, plan)}
-        stored = _read(self.path) if self.path.exists() else {}
+        self.path, self._plan = folder / BOOKMARK, _digest(description, plan)
         self._settings = [planned.settings for planned in plan]
+        stored = _read(self.path) if self.path.exists() else {}
         # Settings outside the digest are compared by name, as far as the bookmark has them.
         pairs = zip(stored.get("settings", []), self._settings, strict=False)
-        same_settings = all(then.items() <= now.items() for then, now in pairs)
-        if not (same_settings and self._header.items() <= stored.items()):
+        if stored.get("plan") != self._plan or not all(a.items() <= b.items() for a, b in pairs):
             stored = {}
         self.runs: list[Run] = stored.get("runs", [])
         self._current: dict[str, Any] | None = stored.get("current")
@@ -100,23 +71,16 @@ class Bookmark:
 
     def _write(self, current: dict[str, Any] | None) -> None:
         self._current = current
-        content = self._header | {"settings": self._settings, "runs": self.runs, "current": current}
+        content = {"format": "m2a-bookmark", "version": VERSION, "plan": self._plan}
+        content |= {"settings": self._settings, "runs": self.runs, "current": current}
         write_json(self.path, content | {"checksum": _checksum(content)})
 
 
 def _read(path: Path) -> dict[str, Any]:
-    with blaming(path, ADVICE):
-        stored = read_object(path)
-        if stored.get("format") != FORMAT["format"]:
-            raise ValueError("it isn't a replay's bookmark")
-        if stored["version"] > BOX_FORMAT["version"]:
-            raise DataError(f"{path} is in format {stored['version']}; upgrade m2a, or {ADVICE}")
-        # The first release wrote no checksum, so the shape is checked too.
-        content = {key: value for key, value in stored.items() if key != "checksum"}
-        if "checksum" in stored and stored["checksum"] != _checksum(content):
-            raise ValueError("its checksum is wrong")
-        has_boxes = stored["version"] == BOX_FORMAT["version"]
-        (BoxBookmarkShape if has_boxes else BookmarkShape).model_validate(stored)
+    stored = read_stored(path, "bookmark", ADVICE)
+    checksum = stored.pop("checksum", None)  # which the first release didn't write
+    if checksum not in (None, _checksum(stored)):
+        raise DataError(f"{path} is damaged (its checksum is wrong); {ADVICE}")
     return stored
 
 

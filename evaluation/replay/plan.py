@@ -11,15 +11,16 @@ from rich.console import Console
 
 from evaluation.benchmarks import BENCHMARKS
 from evaluation.benchmarks.base import Domain, Reading, Selection
-from evaluation.box_truth import is_detector
 from evaluation.client import Client
 from evaluation.corruptions import cache_folder
 from evaluation.download import offer
 from evaluation.play import AS_PUBLISHED
 from evaluation.protocols import ORDERS, PROTOCOLS, Stage
-from evaluation.tag_truth import is_multi_label
+from evaluation.scoring import scorer_for
 from evaluation.variants import FROZEN, Variant, variants
 from m2a.errors import DataError
+
+REPORTING = ("threshold", "classes", "class_thresholds", "ignore")
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def plan(
     if "all" in map(str.lower, map(str, sweeps.get("method", options.method))):
         for reason in client.model.get("refused_methods", {}).values():
             console.print(f"Left out: {reason}")
-    tried = [_probe_state(client, options, *each) for each in wanted]  # a mistake shows now
+    usual = AS_PUBLISHED | dict(BENCHMARKS[options.benchmark].settings)
+    tried = [client.try_out(usual | {"seed": seed} | each.settings) for each, seed in wanted]
     read = _reader(options, client.model, console)
 
     @cache
@@ -79,16 +81,9 @@ def plan(
 
 
 def _frozen(sweeps: dict[str, list[Any]]) -> Variant:
-    """If all the others answer from one threshold, it is only fair that this one does."""
-    if len(thresholds := sweeps.get("threshold", [])) == 1:
-        return replace(FROZEN, changes={"threshold": thresholds[0]}, title=FROZEN.name)
-    return FROZEN
-
-
-def _probe_state(client: Client, options: argparse.Namespace, variant: Variant, seed: int) -> Any:
-    own = BENCHMARKS[options.benchmark].settings
-    with client.stream({**AS_PUBLISHED, **own, "seed": seed, **variant.settings}) as stream:
-        return stream.call("GET", "/state")
+    """If all the others report by one rule, it is only fair that this one does."""
+    shared = {key: sweeps[key][0] for key in REPORTING if len(sweeps.get(key, ())) == 1}
+    return replace(FROZEN, changes=shared)
 
 
 def _reader(
@@ -98,20 +93,12 @@ def _reader(
     if data is None:
         archives = [a for a in benchmark.archives if set(a.corruptions) & set(options.corruptions)]
         if not archives:
-            raise DataError(
-                f"there is nothing to download for this {options.benchmark}; pass --data"
-            )
+            raise DataError(f"there is nothing to download for {options.benchmark}; pass --data")
         data = offer(archives, cache_folder() / options.benchmark, console, agreed=options.download)
-    selection = Selection(
-        data,
-        options.corruptions,
-        options.severity,
-        model["labels"],
-        options.samples,
-        options.ids,
-        is_detector(model),
-        is_multi_label(model),
-    )
-    return cache(
-        lambda severity=options.severity: benchmark.read(replace(selection, severity=severity))
-    )
+
+    @cache
+    def read(severity: int = options.severity) -> Reading:
+        wanted = options.corruptions, severity, scorer_for(model), options.samples, options.ids
+        return benchmark.read(Selection(data, *wanted))
+
+    return read

@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 
 from evaluation.report import report
-from evaluation.report.unfinished import is_unfinished
-from evaluation.results import read_results
+from evaluation.results import is_unfinished, read_results
 from m2a.cli import errors_as_one_line, plain_console
 
 

@@ -107,7 +107,7 @@ def _evidence(entry: Entry, other: Entry, names: tuple[str, str] | None = None) 
 
 def _second_measure(comparison: Comparison) -> Iterator[str]:
     for key, (words, unit, best_of) in SECOND_MEASURES.items():
-        if key in comparison.frozen.runs[0]:
+        if comparison.has(key):
             scores = [round(entry.mean(key), 1) for entry in comparison.entries]
             best = best_of(scores)
             firsts = [e for e, s in zip(comparison.entries, scores, strict=True) if s == best]

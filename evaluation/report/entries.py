@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from evaluation.protocols import PASSES
-from evaluation.report.measures import AP, ERROR, Measure, measure_of
+from evaluation.report.measures import AP, ERROR, Measure
 from evaluation.report.severity import severity_of, without_clean_severity
 from evaluation.results import Results, Run
 
@@ -42,9 +42,7 @@ class Entry:
     @property
     def blocks(self) -> int:
         """How many its intervals rest on."""
-        if self.measure is AP:
-            return len(self.runs[0]["domains"][0]["ap_without_block"])
-        return len(self._blocks())
+        return len(self._blocks(self.measure.key))
 
     def over_seeds(self, figure: Callable[[Run], float]) -> Estimate:
         values = list(map(figure, self.runs))
@@ -55,50 +53,41 @@ class Entry:
 
     @property
     def measure(self) -> Measure:
-        return measure_of(self.runs[0])
+        return ERROR if ERROR.mean in self.runs[0] else AP
 
     @property
     def score(self) -> float:
         return self.mean(self.measure.mean)
 
-    def against(self, other: "Entry") -> Estimate:
-        """Points of error or AP over the other's on the same frames, with a 95 % interval.
+    def by_domain(self, key: str, domain: str | None = None) -> Estimate:
+        """Over the seeds, in one domain or else in the mean of all."""
+        return self.over_seeds(lambda run: fmean(d[key] for d in _domains(run, domain)))
+
+    def against(self, other: "Entry", key: str = "", domain: str | None = None) -> Estimate:
+        """Points over the other's on the same frames, with a 95 % interval.
 
         Neighbouring frames are alike, and corruptions share their images. So the interval is over
         blocks, each of which holds the same stretch of every domain.
         """
-        if self.measure is AP:
-            return self.ap_against(other)
-        return self.frame_errors_against(other, "mean_error")
+        key = key or self.measure.key
+        ours, theirs = (
+            side.by_domain(key, domain).value if domain else side.mean(f"mean_{key}")
+            for side in (self, other)
+        )
+        gaps = self._blocks(key, domain) - other._blocks(key, domain)
+        if len(gaps) < 2:
+            return Estimate(ours - theirs)
+        standard_error = float(gaps.std(ddof=1) / np.sqrt(len(gaps)))
+        return Estimate(ours - theirs, T_95[len(gaps) - 2] * standard_error)
 
     def gain_over(self, other: "Entry") -> Estimate:
         return self.against(other) if self.measure.higher_is_better else other.against(self)
 
-    def frame_errors_against(self, other: "Entry", key: str) -> Estimate:
-        """`key` is the run's mean of them."""
-        gaps = self._blocks() - other._blocks()
-        gap = self.mean(key) - other.mean(key)
-        if len(gaps) < 2:
-            return Estimate(gap)
-        return Estimate(gap, float(T_95[len(gaps) - 2] * gaps.std(ddof=1) / np.sqrt(len(gaps))))
-
-    def ap_against(self, other: "Entry", domain: str | None = None) -> Estimate:
-        """In one domain or in the mean. The interval is a jackknife's, over the blocks."""
-        gap, gaps = (
-            self._mean_over(domain, key) - other._mean_over(domain, key)
-            for key in ("ap", "ap_without_block")
-        )
-        if len(gaps) < 2:
-            return Estimate(float(gap))
-        standard_error = gaps.std() * np.sqrt(len(gaps) - 1)
-        return Estimate(float(gap), float(T_95[len(gaps) - 2] * standard_error))
-
-    def _mean_over(self, domain: str | None, key: str) -> np.ndarray:
-        """Over the seeds, and over all domains unless one is named."""
-        domains = (each for run in self.runs for each in run["domains"])
-        return np.array(np.mean([d[key] for d in domains if domain in (None, d["name"])], axis=0))
-
-    def _blocks(self) -> np.ndarray:
+    def _blocks(self, key: str, domain: str | None = None) -> np.ndarray:
+        """The figure in each block. AP has the jackknife's pseudo-values, less a constant."""
+        if key == AP.key:
+            without = [d["ap_without_block"] for run in self.runs for d in _domains(run, domain)]
+            return np.array((1 - len(without[0])) * np.mean(without, axis=0))
         domains = [
             one_pass
             for run in self.runs
@@ -113,7 +102,7 @@ class Entry:
 
 def ranked(entries: Sequence[Entry]) -> list[Entry]:
     """The best first. Equals keep their order."""
-    return sorted(entries, key=lambda e: -e.score if e.measure.higher_is_better else e.score)
+    return sorted(entries, key=lambda e: -e.measure.as_accuracy(e.score))
 
 
 def frame_errors(run: Run) -> dict[str, np.ndarray]:
@@ -122,8 +111,8 @@ def frame_errors(run: Run) -> dict[str, np.ndarray]:
     return {name: np.frombuffer(bytes.fromhex(errors), np.uint8) for name, errors in stored}
 
 
-def domain_score(run: Run, name: str, key: str = "error") -> float:
-    return float(next(domain[key] for domain in run["domains"] if domain["name"] == name))
+def _domains(run: Run, name: str | None) -> list[dict[str, Any]]:
+    return [domain for domain in run["domains"] if name in (None, domain["name"])]
 
 
 @dataclass(frozen=True)
@@ -163,6 +152,10 @@ class Comparison:
             *((domain["name"], domain["samples"]) for domain in domains),
         )
 
+    def has(self, key: str) -> bool:
+        """Whether its runs have this figure."""
+        return key in self.frozen.runs[0]
+
     def full_title(self, title: str) -> str:
         order = "" if self.order == "given" else self.order
         return ", ".join(filter(None, [title, self.label, order]))
@@ -187,12 +180,6 @@ def comparisons(merged: Sequence[Results]) -> list[Comparison]:
             derived = {"time": run["seconds"] / frozen["seconds"], "repeats": repeats}
             _add(comparison.entries, run | derived, places.get(run["name"], 0))
     return list(found.values())
-
-
-def by_measure(compared: Sequence[Comparison]) -> list[list[Comparison]]:
-    """Error and AP share no table and no chart."""
-    groups = ([c for c in compared if c.measure is measure] for measure in (ERROR, AP))
-    return list(filter(None, groups))
 
 
 def _add(entries: list[Entry], run: Run, place: int) -> None:

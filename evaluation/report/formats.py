@@ -11,6 +11,7 @@ from rich.box import SIMPLE_HEAD
 from evaluation.report.conclusion import Conclusion
 from evaluation.report.entries import Estimate
 from evaluation.report.tables import Table
+from m2a.data.tables import no_formula
 
 COLUMN_WIDTH = 15
 LATEX = {
@@ -46,17 +47,10 @@ def for_terminal(table: Table, width: int) -> Iterator[rich.table.Table]:
     header, *rows = zip(*grid(table), strict=True)
     each = max(1, (width - max(len(row[0]) for row in rows)) // COLUMN_WIDTH)
     for start in range(1, len(header), each):
-        last = start + each >= len(header)
-        part = rich.table.Table(
-            "",
-            *(
-                rich.table.Column(n, justify="right", overflow="fold")
-                for n in header[start : start + each]
-            ),
-            title=table.title,
-            caption=table.note if last else None,
-            box=SIMPLE_HEAD,
-        )
+        caption = table.note if start + each >= len(header) else None
+        part = rich.table.Table("", title=table.title, caption=caption, box=SIMPLE_HEAD)
+        for name in header[start : start + each]:
+            part.add_column(name, justify="right", overflow="fold")
         for row in rows:
             part.add_row(row[0], *row[start : start + each])
         yield part
@@ -72,10 +66,10 @@ def as_csv(table: Table) -> str:
     ]
     text = StringIO()
     writer = csv.writer(text)
-    writer.writerow(["name", *(_no_formula(c + " ±" * (part == "spread")) for c, part in parts)])
+    writer.writerow(["name", *(no_formula(c + " ±" * (part == "spread")) for c, part in parts)])
     for name, row in table.rows.items():
         values = (getattr(row.get(column), part, None) for column, part in parts)
-        writer.writerow([_no_formula(name), *("" if v is None else round(v, 3) for v in values)])
+        writer.writerow([no_formula(name), *("" if v is None else round(v, 3) for v in values)])
     return text.getvalue()
 
 
@@ -119,7 +113,3 @@ def as_latex(table: Table) -> str:
 
 def _markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
-
-
-def _no_formula(text: str) -> str:
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from evaluation.results import Run
-
 
 @dataclass(frozen=True)
 class Measure:
@@ -32,10 +30,6 @@ class Measure:
 
 ERROR = Measure("error", "error", False, "accuracy", "error", "%")
 AP = Measure("ap", "AP", True, "AP", "count error", "boxes a frame")
-
-
-def measure_of(run: Run) -> Measure:
-    return ERROR if ERROR.mean in run else AP
 
 
 def capitalised(name: str) -> str:

@@ -10,9 +10,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from evaluation.charts import DASHES, FROZEN_STYLE, figure, method_style
-from evaluation.report.entries import Comparison, Entry, domain_score, frame_errors
+from evaluation.report.entries import Comparison, Entry, frame_errors
 from evaluation.report.measures import capitalised
 from evaluation.results import Run
+from evaluation.variants import as_word
 
 LINES = 5  # in one chart, beside the frozen model's
 MOST_NAMED_STAGES = 45
@@ -39,7 +40,7 @@ def radar(comparison: Comparison, entries: Sequence[Entry]) -> Figure:
     axes: Any = chart.add_subplot(projection="polar", theta_offset=np.pi / 2, theta_direction=-1)
     angles = np.linspace(0, 2 * np.pi, len(names) + 1)
     for entry in (comparison.frozen, *entries):
-        scores = [np.mean([domain_score(r, n, measure.key) for r in entry.runs]) for n in names]
+        scores = [entry.by_domain(measure.key, name).value for name in names]
         axes.plot(angles, [*scores, scores[0]], label=entry.name, **_style(entry))
     axes.set_xticks(angles[:-1], names)
     for label, across in zip(axes.get_xticklabels(), np.sin(angles[:-1]).round(1), strict=True):
@@ -86,7 +87,7 @@ def sweeps(comparison: Comparison) -> Iterator[Figure]:
             run = entry.runs[0]
             others = " ".join(word for word in entry.name.split() if not word.startswith(f"{key}="))
             if key in (values := run["settings"] | run["changes"]):  # a merged replay may lack it
-                lines[key][others][str(values[key]).lower()] = entry
+                lines[key][others][as_word(values[key])] = entry
     for key, found in lines.items():
         swept = [(name, points) for name, points in found.items() if len(points) > 1]
         for start in range(0, len(swept), LINES):

@@ -4,11 +4,12 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import cycle
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from evaluation.speed.load import PICTURES, apply_load, connect, full_hd_jpegs, jpegs
+from evaluation.speed.load import Load, fitting_jpegs, full_hd_jpegs
 from evaluation.speed.servers import Running, litserve, our_server
 from evaluation.speed.subject import PeerSettings, Row, Subject
 
@@ -26,30 +27,24 @@ class Contest:
     seconds: float  # of each load
     peer_choices: Sequence[PeerSettings]
 
-    @property
-    def streams(self) -> list[str]:
-        return [f"camera-{number}" for number in range(self.cameras)]
-
     def small_frames(self, photos: Path | None) -> Result:
         """Of the model's own size: at full load, then at half, and then with learning."""
         with our_server(self.subject) as server:
-            with connect(server) as http:
-                frames = jpegs(http.get("/model").json()["input_size"], photos)
-            self._adapt(server, frames)
+            load = self._load(fitting_jpegs(server, photos))
+            _adapt(server, load)
             with server.suspended():
-                best = self._best_peer(frames)
-            with self._peer(best, frames) as peer:
-                rows = self._in_turns({PEER: peer, OURS: server}, frames)
+                best = self._best_peer(load)
+            with self._peer(best, load) as peer:
+                rows = self._in_turns({PEER: peer, OURS: server}, load)
             interval = 2 * self.cameras / rows[-1].frames_per_second
-            load = server, self.streams, frames
-            rows.append(apply_load("half load, learning off", *load, self.seconds, interval))
-            self._set(server, budget="auto")
+            rows.append(load.apply("half load, learning off", server, self.seconds, interval))
+            load.configure(server, budget="auto")
             before, started = _work_done(server), time.monotonic()
             longer = max(self.seconds, FRAMES_FOR_A_STEP * interval)
-            rows.append(apply_load("half load, budget auto", *load, longer, interval))
+            rows.append(load.apply("half load, budget auto", server, longer, interval))
             elapsed = time.monotonic() - started
             done = {name: value - before[name] for name, value in _work_done(server).items()}
-        steps = [done[stream] for stream in self.streams]
+        steps = [done[stream] for stream in load.streams]
         return rows, _described(best) | {
             "share of spare time spent learning": done["spare"] / (elapsed - done["answer"]),
             "fewest steps of a stream": min(steps),
@@ -58,64 +53,55 @@ class Contest:
 
     def full_hd(self, photos: Path) -> Result:
         """LitServe is measured with Pillow's usual decoding, and with our reduced one."""
-        frames = full_hd_jpegs(photos)
-        best = self._best_peer(frames)
+        load = self._load(full_hd_jpegs(photos))
+        best = self._best_peer(load)
         with (
             our_server(self.subject) as server,
-            self._peer(replace(best, reduces_jpegs=False), frames) as usual,
-            self._peer(best, frames) as reducing,
+            self._peer(replace(best, reduces_jpegs=False), load) as usual,
+            self._peer(best, load) as reducing,
         ):
-            self._adapt(server, frames)
+            _adapt(server, load)
             servers = {PEER: usual, "LitServe, our decoding": reducing, OURS: server}
-            rows = self._in_turns(servers, frames)
-        return rows, _described(best) | {"KB of a frame": mean(map(len, frames)) / 1024}
+            rows = self._in_turns(servers, load)
+        return rows, _described(best) | {"KB of a frame": mean(map(len, load.frames)) / 1024}
 
-    def _adapt(self, server: Running, frames: list[bytes]) -> None:
-        """Give each stream weights of its own, and then switch its learning off."""
-        self._set(server, min_batch=1)
-        with connect(server) as http:
-            for place, stream in enumerate(self.streams):
-                http.post("/predict", params={"stream": stream}, content=frames[place % PICTURES])
-        self._set(server, budget=0, min_batch=4)
-        apply_load("warming up", server, self.streams, frames, 0)
-
-    def _set(self, server: Running, **settings: Any) -> None:
-        with connect(server) as http:
-            for stream in self.streams:
-                http.patch("/settings", params={"stream": stream}, json=settings)
+    def _load(self, frames: list[bytes]) -> Load:
+        return Load([f"camera-{number}" for number in range(self.cameras)], frames)
 
     @contextmanager
-    def _peer(self, settings: PeerSettings, frames: list[bytes]) -> Iterator[Running]:
+    def _peer(self, settings: PeerSettings, load: Load) -> Iterator[Running]:
         with litserve(self.subject, settings) as peer:
-            apply_load("warming up", peer, self.streams, frames, 0)
+            load.apply("warming up", peer, 0)
             yield peer
 
-    def _best_peer(self, frames: list[bytes]) -> PeerSettings:
+    def _best_peer(self, load: Load) -> PeerSettings:
         def speed(settings: PeerSettings) -> float:
-            with self._peer(settings, frames) as peer:
-                row = apply_load(PEER, peer, self.streams, frames, self.seconds / ROUNDS)
-            return row.frames_per_second
+            with self._peer(settings, load) as peer:
+                return load.apply(PEER, peer, self.seconds / ROUNDS).frames_per_second
 
         choices = self.peer_choices
         return choices[0] if len(choices) == 1 else max(choices, key=speed)
 
-    def _in_turns(self, servers: Mapping[str, Running], frames: list[bytes]) -> list[Row]:
-        turns: dict[str, list[Row]] = {name: [] for name in servers}
+    def _in_turns(self, servers: Mapping[str, Running], load: Load) -> list[Row]:
+        rows = {name: Row(name, 0, [], 0) for name in servers}
         for name in ROUNDS * list(servers):
             with ExitStack() as others:
                 for other in servers.keys() - {name}:
                     others.enter_context(servers[other].suspended())
-                load = servers[name], self.streams, frames, self.seconds / ROUNDS
-                turns[name].append(apply_load(name, *load))
-        return [
-            Row(
-                name,
-                mean(row.frames_per_second for row in rows),
-                [latency for row in rows for latency in row.seconds],
-                max(row.peak_bytes for row in rows),
-            )
-            for name, rows in turns.items()
-        ]
+                turn = load.apply(name, servers[name], self.seconds / ROUNDS)
+            rows[name].frames_per_second += turn.frames_per_second / ROUNDS
+            rows[name].seconds += turn.seconds
+            rows[name].peak_bytes = max(rows[name].peak_bytes, turn.peak_bytes)
+        return list(rows.values())
+
+
+def _adapt(server: Running, load: Load) -> None:
+    """Give each stream weights of its own, and then switch its learning off."""
+    load.configure(server, min_batch=1)
+    for stream, frame in zip(load.streams, cycle(load.frames)):
+        server.call("POST", "/predict", stream, content=frame)
+    load.configure(server, budget=0, min_batch=4)
+    load.apply("warming up", server, 0)
 
 
 def _described(settings: PeerSettings) -> dict[str, Any]:

@@ -4,10 +4,12 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
+from dataclasses import dataclass
 from http.client import HTTPConnection
 from io import BytesIO
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
@@ -32,6 +34,10 @@ def jpegs(size: tuple[int, int], photos: Path | None = None) -> list[bytes]:
     return [_jpeg(read_image(path).resize(size[::-1])) for path in chosen]
 
 
+def fitting_jpegs(server: Running, photos: Path | None = None) -> list[bytes]:
+    return jpegs(server.http.get("/model").json()["input_size"], photos)
+
+
 def full_hd_jpegs(folder: Path) -> list[bytes]:
     """Small photographs are set side by side, since enlarged ones would be quicker to decode."""
     photos, frames = map(read_image, cycle(_find_photos(folder))), []
@@ -48,55 +54,51 @@ def full_hd_jpegs(folder: Path) -> list[bytes]:
     return frames
 
 
-def connect(server: Running) -> httpx.Client:
-    return httpx.Client(
-        base_url=server.url,
-        timeout=None,
-        trust_env=False,  # the server is on this machine, so no proxy applies
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
-        event_hooks={"response": [httpx.Response.raise_for_status]},
-    )
+@dataclass(frozen=True)
+class Load:
+    streams: list[str]
+    frames: list[bytes]
+    may_be_refused: bool = False
+    memory_seconds: float = 0.2  # between looks at the server's memory
 
+    def apply(self, name: str, server: Running, seconds: float, interval: float = 0) -> Row:
+        """Each camera sends at its own phase of `interval`; with none, as soon as it is answered.
 
-def apply_load(
-    name: str,
-    server: Running,
-    streams: list[str],
-    frames: list[bytes],
-    seconds: float,
-    interval: float = 0,
-) -> Row:
-    """Each camera sends at its own phase of `interval`; with none, as soon as it is answered.
+        The cameras share the server's cores, so they use the standard library's light client.
+        """
+        forms = [httpx.Request("POST", server.url, files={"files": frame}) for frame in self.frames]
+        posts, refusals = [(form.read(), dict(form.headers)) for form in forms], list[str]()
 
-    The cameras share the server's cores, so they use the standard library's light client.
-    """
-    forms = [httpx.Request("POST", server.url, files={"files": frame}) for frame in frames]
-    posts = [(form.read(), dict(form.headers)) for form in forms]
+        def camera(place: int, stream: str) -> list[float]:
+            latencies: list[float] = []  # from when each frame was due
+            due = started + interval * random.Random(place).random()
+            with closing(HTTPConnection(urlsplit(server.url).netloc)) as http:
+                while not latencies or due < started + seconds:
+                    time.sleep(max(due - time.monotonic(), 0))
+                    post = posts[(place + len(latencies)) % len(posts)]
+                    http.request("POST", f"/predict?stream={stream}", *post)
+                    content = (reply := http.getresponse()).read()
+                    if reply.status != 200:
+                        refusals.append(f"{name} got {reply.status}: {content[:200]!r}")
+                    latencies.append(time.monotonic() - due)
+                    due = due + interval if interval else time.monotonic()
+            return latencies
 
-    def camera(place: int) -> list[float]:
-        latencies: list[float] = []
-        due = started + interval * random.Random(place).random()
-        with closing(HTTPConnection(urlsplit(server.url).netloc)) as http:
-            while not latencies or due < started + seconds:
-                time.sleep(max(due - time.monotonic(), 0))
-                post = posts[(place + len(latencies)) % len(posts)]
-                http.request("POST", f"/predict?stream={streams[place]}", *post)
-                reply = http.getresponse()
-                content = reply.read()
-                if reply.status != 200:
-                    raise ServerError(f"{name} got {reply.status}: {content[:200]!r}")
-                latencies.append(time.monotonic() - due)
-                due = due + interval if interval else time.monotonic()
-        return latencies
+        with ThreadPoolExecutor(len(self.streams)) as threads:
+            started, peak = time.monotonic(), 0
+            running = [threads.submit(camera, *each) for each in enumerate(self.streams)]
+            while wait(running, self.memory_seconds).not_done:
+                peak = max(peak, server.memory())
+            elapsed = time.monotonic() - started
+        if refusals and not self.may_be_refused:
+            raise ServerError(refusals[0])
+        latencies = [latency for future in running for latency in future.result()]
+        peak = max(peak, server.memory())
+        return Row(name, len(latencies) / elapsed, latencies, peak, len(refusals))
 
-    with ThreadPoolExecutor(len(streams)) as threads:
-        started, peak = time.monotonic(), 0
-        running = [threads.submit(camera, place) for place in range(len(streams))]
-        while wait(running, timeout=0.2).not_done:
-            peak = max(peak, server.memory())
-        elapsed = time.monotonic() - started
-    latencies = [latency for future in running for latency in future.result()]
-    return Row(name, len(latencies) / elapsed, latencies, max(peak, server.memory()))
+    def configure(self, server: Running, **settings: Any) -> None:
+        for stream in self.streams:
+            server.call("PATCH", "/settings", stream, json=settings)
 
 
 def _find_photos(folder: Path) -> list[Path]:

@@ -2,44 +2,38 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from evaluation.speed.load import PICTURES, connect, jpegs
+from evaluation.speed.load import PICTURES, fitting_jpegs
 from evaluation.speed.servers import our_server
-from evaluation.speed.subject import Subject
+from evaluation.speed.subject import MB, Subject
 
-MB = 2**20
 CAMERAS = 16
 
 
 def of_streams(subject: Subject, streams: int) -> dict[str, float]:
     """Each is guarded, adapted, and holds as many frames as it can: one short of `min_batch`."""
     stats = {}
-    with our_server(subject) as server, connect(server) as http:
-        frames = jpegs(http.get("/model").json()["input_size"])
+    with our_server(subject) as server:
+        frames = fitting_jpegs(server)
         for batch in (frames[:4], frames[4:7]):
-            http.post("/predict", files=[("files", frame) for frame in batch])
-        snapshot, before = http.post("/snapshots").json()["id"], server.memory()
+            server.http.post("/predict", files=[("files", frame) for frame in batch])
+        snapshot, before = server.http.post("/snapshots").json()["id"], server.memory()
         for count in range(1, streams + 1):
-            http.post("/restore", params={"stream": f"camera-{count}", "snapshot": snapshot})
+            server.http.post(f"/restore?stream=camera-{count}&snapshot={snapshot}")
             if count in (streams // 10, streams):
+                held = sum(server.metric("m2a_streams", "verdict").values()) - 1
                 stats[f"MB added by {count:,} streams"] = (server.memory() - before) / MB
-                stats[f"of those {count:,}, in memory"] = (
-                    sum(server.metric("m2a_streams", "verdict").values()) - 1
-                )
+                stats[f"of those {count:,}, in memory"] = held
     return stats
 
 
 def over_requests(subject: Subject, requests: int) -> dict[str, float]:
     stats = {}
-    with (
-        our_server(subject, "--budget", "0.1") as server,
-        connect(server) as http,
-        ThreadPoolExecutor(CAMERAS) as threads,
-    ):
-        frames = jpegs(http.get("/model").json()["input_size"])
+    with our_server(subject, "--budget", "0.1") as server, ThreadPoolExecutor(CAMERAS) as threads:
+        frames = fitting_jpegs(server)
 
         def send(number: int) -> None:
             frame = frames[number // CAMERAS % PICTURES]
-            http.post("/predict", params={"stream": f"camera-{number % CAMERAS}"}, content=frame)
+            server.call("POST", "/predict", f"camera-{number % CAMERAS}", content=frame)
 
         for quarter in range(1, 5):
             list(threads.map(send, range(requests // 4)))

@@ -8,10 +8,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import httpx
 import psutil
@@ -30,6 +31,15 @@ class Running:
     def processes(self) -> list[psutil.Process]:
         return [self.process, *self.process.children(recursive=True)]
 
+    @cached_property
+    def http(self) -> httpx.Client:
+        return httpx.Client(
+            base_url=self.url,
+            timeout=None,
+            trust_env=False,  # the server is on this machine, so no proxy applies
+            event_hooks={"response": [httpx.Response.raise_for_status]},
+        )
+
     def memory(self) -> int:
         return sum(int(each.memory_info().rss) for each in self.processes)
 
@@ -44,14 +54,13 @@ class Running:
             for each in self.processes:
                 each.resume()
 
-    def metric(self, name: str, label: str | None = None) -> dict[str, float]:
-        families = text_string_to_metric_families(
-            httpx.get(f"{self.url}/metrics", timeout=600, trust_env=False).text
-        )
-        samples = (
-            sample for family in families for sample in family.samples if sample.name == name
-        )
-        return {sample.labels[label] if label else "": sample.value for sample in samples}
+    def metric(self, name: str, label: str) -> dict[str, float]:
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return {sample.labels[label]: sample.value for sample in samples if sample.name == name}
+
+    def call(self, method: str, route: str, stream: str, **arguments: Any) -> Any:
+        return self.http.request(method, route, params={"stream": stream}, **arguments).json()
 
 
 @contextmanager
@@ -66,11 +75,9 @@ def our_server(subject: Subject, *flags: str) -> Iterator[Running]:
             yield running
 
 
-@contextmanager
-def litserve(subject: Subject, settings: PeerSettings) -> Iterator[Running]:
+def litserve(subject: Subject, settings: PeerSettings) -> AbstractContextManager[Running]:
     arguments = (json.dumps(asdict(each)) for each in (subject, settings))
-    with _launch(["evaluation.speed.peer", *arguments], "/health") as running:
-        yield running
+    return _launch(["evaluation.speed.peer", *arguments], "/health")
 
 
 @contextmanager
@@ -84,20 +91,17 @@ def _launch(command: list[str], probe: str) -> Iterator[Running]:
     )
     running = Running(f"http://127.0.0.1:{port}", process)
     try:
-        while not _answers(running.url + probe):
-            if process.poll() is not None:
-                raise ServerError(f"{command[0]} didn't start; its own message is above")
+        while process.poll() is None:
+            with suppress(httpx.HTTPError):
+                running.http.get(probe)
+                break
             time.sleep(0.2)
+        else:
+            raise ServerError(f"{command[0]} didn't start; its own message is above")
         yield running
     finally:
+        running.http.close()
         with suppress(psutil.NoSuchProcess):
             for each in [*process.children(recursive=True), process]:
                 each.kill()
         process.wait()
-
-
-def _answers(url: str) -> bool:
-    try:
-        return httpx.get(url, trust_env=False).is_success
-    except httpx.TransportError:
-        return False

@@ -12,6 +12,8 @@ from m2a.models.checkpoint import Checkpoint
 from m2a.models.loading import prepare_checkpoint
 from m2a.models.preprocessing import Preprocessing
 
+MB = 2**20
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -55,6 +57,7 @@ class Row:
     frames_per_second: float
     seconds: list[float] = field(repr=False)  # of each batch or request
     peak_bytes: int
+    refused: int = 0  # requests
 
     def stats(self) -> dict[str, float]:
         p50, p95 = 1000 * np.percentile(self.seconds, [50, 95])
@@ -62,5 +65,5 @@ class Row:
             "frames/s": self.frames_per_second,
             "p50 ms": p50,
             "p95 ms": p95,
-            "peak MB": self.peak_bytes / 2**20,
+            "peak MB": self.peak_bytes / MB,
         }

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from m2a.data.files import entries
+from m2a.data.files import entries, has_suffix
 from m2a.errors import DataError
 
 MOST_BYTES = 8 << 30  # unpacked
@@ -18,9 +18,10 @@ SCRATCH = "m2a-unpacked-"
 
 @contextmanager
 def unpacking(data: Path) -> Iterator[Path]:
-    """A zip's content, for as long as the block lasts."""
+    """A zip's content, for as long as the block lasts. Other data stays where it is."""
     with tempfile.TemporaryDirectory(prefix=SCRATCH) as scratch:
-        yield unpacked(data, Path(scratch))
+        # In a folder of the zip's name, so that a message about a file names its zip.
+        yield _unpack(data, Path(scratch, data.name)) if has_suffix(data, ".zip") else data
 
 
 def without_scratch(text: str) -> str:
@@ -28,13 +29,9 @@ def without_scratch(text: str) -> str:
     return re.sub(re.escape(str(Path(tempfile.gettempdir(), SCRATCH))) + r"\w+/", "", text)
 
 
-def unpacked(data: Path, folder: Path) -> Path:
-    """A zip's content, in that new folder. Other data stays where it is."""
-    if data.suffix.lower() != ".zip" or not data.is_file():
-        return data
-    folder = folder / data.name  # so that a message about a file names its zip
+def _unpack(data: Path, folder: Path) -> Path:
     try:
-        folder.mkdir(parents=True)
+        folder.mkdir()
         with zipfile.ZipFile(data) as archive:
             members = archive.infolist()
             if len(members) > MOST_FILES or sum(each.file_size for each in members) > MOST_BYTES:

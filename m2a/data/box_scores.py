@@ -28,11 +28,14 @@ class BoxTally:
 
     def __init__(self, classes: int) -> None:
         self.classes = classes
-        self.frames: list[tuple[BoxRows, BoxRows, float]] = []
+        self.frames: list[tuple[BoxRows, BoxRows, Any]] = []
         self._precision: NDArray[np.float64] | None = None
 
-    def add(self, true: ArrayLike, found: ArrayLike, threshold: float) -> None:
-        """Rows of left, top, right, bottom as shares, the class, and then crowd or confidence."""
+    def add(self, true: ArrayLike, found: ArrayLike, threshold: ArrayLike) -> None:
+        """Rows of left, top, right, bottom as shares, the class, and then crowd or confidence.
+
+        Boxes are counted from the threshold, which may be one for each.
+        """
         true, found = (np.array(rows, np.float64).reshape(-1, 6) for rows in (true, found))
         self.frames.append((true, found, threshold))
         self._precision = None

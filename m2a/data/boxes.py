@@ -1,12 +1,14 @@
 """The labelled objects of a frame."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from m2a.data.files import Note
+from m2a.data.files import Note, note_some
 
 Corners = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the frame
 CORNERS = ("xmin", "ymin", "xmax", "ymax")  # their names in Pascal VOC and in tables
@@ -18,6 +20,7 @@ class Box:
     label: str
     corners: Corners  # in the upright frame
     crowd: bool = False  # many objects in one box, which count neither as found nor as missed
+    where: str = field(default="", compare=False, repr=False)  # in its file
 
 
 @dataclass(frozen=True)
@@ -41,28 +44,31 @@ def around(points: Sequence[float]) -> Corners:
     return min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])
 
 
-class Trimmer:
-    """Cuts a data set's boxes to the frame, and keeps count of those that lose much by it."""
+def turned(corners: Corners, radians: float) -> Corners:
+    """The upright box around one that is turned about its centre."""
+    left, top, right, bottom = corners
+    cos, sin = abs(math.cos(radians)), abs(math.sin(radians))
+    x, y, across, down = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+    across, down = round(across * cos + down * sin, 6), round(across * sin + down * cos, 6)
+    return x - across / 2, y - down / 2, x + across / 2, y + down / 2
 
-    def __init__(self) -> None:
-        self._empty: list[str] = []
-        self._overhanging: list[str] = []
 
-    def trim(self, corners: Corners, where: str) -> Corners | None:
-        """None for a box without area, which a stray click leaves."""
-        left, top, right, bottom = (min(max(share, 0.0), 1.0) for share in corners)
-        if right <= left or bottom <= top:
-            self._empty.append(where)
-            return None
-        if min(corners) < -0.1 or max(corners) > 1.1:
-            self._overhanging.append(where)
-        return left, top, right, bottom
-
-    def report(self, note: Note) -> None:
-        for what, places in (
-            ("left out, as a box with no area in the frame", self._empty),
-            ("cut to the frame, as a box that reaches far outside it", self._overhanging),
-        ):
-            if places:
-                more = f", and {len(places) - 1:,} more" if len(places) > 1 else ""
-                note(f"{what}: {places[0]}{more}")
+def trimmed(
+    found: Iterable[tuple[Path, Sequence[Box]]], classes: tuple[str, ...], note: Note
+) -> list[tuple[Path, Boxes]]:
+    """Each image's boxes, cut to the frame. One without area, which a stray click leaves, goes."""
+    labelled, empty, overhanging = [], [], []
+    for image, boxes in found:
+        kept = []
+        for box in boxes:
+            left, top, right, bottom = (min(max(share, 0.0), 1.0) for share in box.corners)
+            if right <= left or bottom <= top:
+                empty.append(box.where)
+                continue
+            if min(box.corners) < -0.1 or max(box.corners) > 1.1:
+                overhanging.append(box.where)
+            kept.append(replace(box, corners=(left, top, right, bottom)))
+        labelled.append((image, Boxes(tuple(kept), classes)))
+    note_some(empty, "left out, as a box with no area in the frame", note)
+    note_some(overhanging, "cut to the frame, as a box that reaches far outside it", note)
+    return labelled

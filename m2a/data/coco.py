@@ -1,21 +1,34 @@
 """Boxes in COCO's JSON, as COCO, Roboflow, CVAT and Label Studio write it."""
 
-from collections import defaultdict
+import os
+import re
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 from unicodedata import normalize
 
 from pydantic import Field
 
-from m2a.data.boxes import Boxes
+from m2a.data.boxes import Box, Boxes
 from m2a.data.coco_shapes import Annotation, Entry
-from m2a.data.files import Note, first_of, locate
+from m2a.data.files import (
+    Note,
+    files_in,
+    folders_in,
+    has_suffix,
+    locate,
+    name_of,
+    note_some,
+    parent,
+)
 from m2a.data.json_files import blaming, read_object
-from m2a.data.pixel_boxes import Drawing, PixelBox, as_shares, stated_size
+from m2a.data.pixel_boxes import Drawing, as_shares, stated_size
+from m2a.data.split_names import named_splits, split_in
 from m2a.data.tables import INVISIBLE
 from m2a.errors import DataError
 
 ADVICE = "export it again as COCO JSON with boxes"
+EXPORTED_JSON = re.compile(r"instances(_.*)?\.json|.*\.coco\.json", re.IGNORECASE)
 CVAT_LICENCES = [{"name": "", "id": 0, "url": ""}]  # which it writes whatever the data
 
 
@@ -39,41 +52,78 @@ class _File(Entry):
     licenses: Any = None
 
 
-def read_coco(file: Path, note: Note) -> list[tuple[Path, Boxes]]:
-    """Every image that the file lists, in its order."""
+@dataclass(frozen=True)
+class CocoSet:
+    given: Path
+    files: list[Path]  # one for each split
+
+    def splits(self) -> dict[str, Path]:
+        return named_splits((split_in(file.stem), file) for file in self.files)
+
+    def image_files(self) -> list[Path]:
+        return [image for file in self.files for image in _find_images(file, _parse(file))]
+
+    def read(self, note: Note) -> list[tuple[Path, Boxes]]:
+        """Every image that the file lists, in its order."""
+        if len(files := self.files) > 1:
+            raise DataError(
+                f"{self.given} holds {len(files)} COCO files; give one, such as {files[0]}"
+            )
+        return _read(files[0], note)
+
+
+def find_coco(data: Path) -> CocoSet | None:
+    if data.is_file():
+        return CocoSet(data, [data]) if has_suffix(data, ".json") else None
+    folders = filter(None, [data, folders_in(data).get("annotations")])
+    files = [file for folder in folders for file in files_in(folder, ".json")]
+    # COCO's own keypoints have boxes too, but only of people.
+    exported = [file for file in files if EXPORTED_JSON.fullmatch(file.name)]
+    own = parent(data) / "annotations" / f"instances_{name_of(data)}.json"
+    files = exported or list(filter(_looks_like_coco, files)) or ([own] if own.is_file() else [])
+    return CocoSet(data, files) if files else None
+
+
+def _looks_like_coco(file: Path) -> bool:
+    """Without parsing it, so that one that was cut short is reported and not passed over."""
+    content = file.read_bytes() if os.access(file, os.R_OK) else b""
+    is_cut = content.count(b"{") > content.count(b"}")
+    has_shapes = b'"bbox"' in content or b'"segmentation"' in content
+    return b'"file_name"' in content and b'"images"' in content and (has_shapes or is_cut)
+
+
+def _read(file: Path, note: Note) -> list[tuple[Path, Boxes]]:
     content = _parse(file)
-    names = _class_names(content)
-    classes = tuple(dict.fromkeys(names.values()))
-    by_image, folders = _by_image(file, content), _image_folders(file)
+    names, single = _class_names(content), []
+    drawings = {
+        image.id: Drawing(path, file, stated_size(image.width, image.height))
+        for image, path in zip(content.images, _find_images(file, content), strict=True)
+    }
     # COCO keeps masks for crowds. CVAT sets `iscrowd` on any mask, and a set is never all crowds.
     has_no_crowds = content.licenses == CVAT_LICENCES or all(a.iscrowd for a in content.annotations)
-    drawings, single = [], []
-    for image in content.images:
-        size = stated_size(image.width, image.height)
-        drawings.append(Drawing(_find_image(file, image, folders), file, size))
-        for where, annotation in by_image[image.id]:
-            with blaming(Path(where), ADVICE):
-                corners = annotation.corners(where, size)
-            crowd = _is_crowd(annotation, has_no_crowds)
-            if annotation.iscrowd and not crowd:
-                single.append(where)
-            drawings[-1].boxes.append(
-                PixelBox(where, names[annotation.category_id], corners, crowd)
+    for place, annotation in enumerate(content.annotations):
+        where = f"{file}, annotations.{place}"
+        if not (drawing := drawings.get(annotation.image_id)):
+            raise DataError(f"{where} has the image_id {annotation.image_id}, which no image has")
+        if annotation.category_id not in names:
+            raise DataError(
+                f"{where} has the category_id {annotation.category_id}, which no category has"
             )
-    if single:
-        note(f"taken as one object, since CVAT sets iscrowd on every mask: {first_of(single)}")
-    return as_shares(drawings, classes, note, may_stretch=True)
+        with blaming(Path(where), ADVICE):
+            corners = annotation.corners(where, drawing.size)
+        crowd = _is_crowd(annotation, has_no_crowds)
+        if annotation.iscrowd and not crowd:
+            single.append(where)
+        drawing.boxes.append(Box(names[annotation.category_id], corners, crowd, where))
+    note_some(single, "taken as one object, since CVAT sets iscrowd on every mask", note)
+    classes = tuple(dict.fromkeys(names.values()))
+    return as_shares(list(drawings.values()), classes, note, may_stretch=True)
 
 
 def _is_crowd(annotation: Annotation, has_no_crowds: bool) -> bool:
     if (cvat := annotation.attributes) and (cvat.iscrowd or cvat.is_crowd):
         return True
     return bool(annotation.iscrowd) and not (annotation.is_mask and (cvat or has_no_crowds))
-
-
-def coco_images(file: Path) -> list[Path]:
-    folders = _image_folders(file)
-    return [_find_image(file, image, folders) for image in _parse(file).images]
 
 
 def _parse(file: Path) -> _File:
@@ -102,31 +152,15 @@ def _class_names(content: _File) -> dict[str, str]:
     }
 
 
-def _by_image(file: Path, content: _File) -> dict[str, list[tuple[str, Annotation]]]:
-    """Each image's annotations, with their places in the file."""
-    images = {image.id for image in content.images}
-    categories = {category.id for category in content.categories}
-    by_image = defaultdict(list)
-    for place, annotation in enumerate(content.annotations):
-        where = f"{file}, annotations.{place}"
-        if annotation.image_id not in images:
-            raise DataError(f"{where} has the image_id {annotation.image_id}, which no image has")
-        if annotation.category_id not in categories:
-            raise DataError(
-                f"{where} has the category_id {annotation.category_id}, which no category has"
-            )
-        by_image[annotation.image_id].append((where, annotation))
-    return by_image
-
-
-def _image_folders(file: Path) -> list[Path]:
+def _find_images(file: Path, content: _File) -> list[Path]:
     """The split's own folder comes first, since each split may have its frame_000001.jpg."""
     roots = [file.parent]
-    if file.absolute().parent.name.lower() == "annotations":
-        roots.append(file.parent.parent if file.parent.name else Path(".."))
+    if name_of(file.parent).lower() == "annotations":
+        roots.append(parent(file.parent))
     split = file.stem.removeprefix("instances_")
     places = (split, f"images/{split}", "images", "data", "")
-    return [root / place for place in places for root in roots if (root / place).is_dir()]
+    folders = [root / place for place in places for root in roots if (root / place).is_dir()]
+    return [_find_image(file, image, folders) for image in content.images]
 
 
 def _find_image(file: Path, image: _Image, folders: list[Path]) -> Path:

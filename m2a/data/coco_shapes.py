@@ -13,8 +13,8 @@ from pydantic import (
     TypeAdapter,
 )
 
-from m2a.data.boxes import Corners, around
-from m2a.data.pixel_boxes import Size, turned
+from m2a.data.boxes import Corners, around, turned
+from m2a.data.pixel_boxes import Size
 from m2a.errors import DataError
 
 

@@ -46,6 +46,28 @@ def subfolders(folder: Path) -> list[Path]:
     return [path for path in entries(folder) if path.is_dir()]
 
 
+def folders_in(folder: Path) -> dict[str, Path]:
+    """By their names in lower case."""
+    return {path.name.lower(): path for path in subfolders(folder)}
+
+
+def files_in(folder: Path, *suffixes: str) -> list[Path]:
+    return [path for path in entries(folder) if has_suffix(path, *suffixes)]
+
+
+def has_suffix(path: Path, *suffixes: str) -> bool:
+    return path.suffix.lower() in suffixes and path.is_file()
+
+
+def holds_images(folder: Path) -> bool:
+    return any(map(is_image, folder.rglob("*")))
+
+
+def name_of(folder: Path) -> str:
+    """Also of `.`."""
+    return Path(os.path.abspath(folder)).name
+
+
 def parent(folder: Path) -> Path:
     """Also of `.`, and in the form that the user gave."""
     return Path(os.path.normpath(folder / ".."))
@@ -63,7 +85,7 @@ def bare_name(name: str) -> str:
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and path.is_file()
+    return has_suffix(path, *SUFFIXES)
 
 
 def locate(folder: Path, listed: str) -> Path:
@@ -87,8 +109,11 @@ def read_number(word: str, where: str, example: str = "") -> float:
     return value
 
 
-def first_of(places: Sequence[object]) -> str:
-    return f"{places[0]} and {len(places) - 1:,} more" if len(places) > 1 else str(places[0])
+def note_some(places: Sequence[object], what: str, note: Note) -> None:
+    """One line for all that share a fate, if there are any."""
+    if places:
+        more = f" and {len(places) - 1:,} more" if len(places) > 1 else ""
+        note(f"{what}: {places[0]}{more}")
 
 
 def note_left_out(paths: Iterable[Path], why: str, note: Note) -> None:

@@ -23,7 +23,7 @@ class Spellings:
         self._first: dict[str, str] = {}
 
     def of(self, name: str) -> str:
-        return self._first.setdefault(class_key(name), name)
+        return self._first.setdefault(class_key(name), normalize("NFC", name))
 
     @property
     def names(self) -> list[str]:

@@ -3,25 +3,50 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from m2a.data.box_layouts import box_splits, described_folder, has_boxes
-from m2a.data.files import Note, entries, find_files, is_image, note_left_out, note_once, subfolders
+from m2a.data.coco import CocoSet, find_coco
+from m2a.data.files import (
+    Note,
+    entries,
+    find_files,
+    folders_in,
+    has_suffix,
+    holds_images,
+    is_image,
+    note_left_out,
+    note_once,
+    subfolders,
+)
 from m2a.data.label_tables import find_table
 from m2a.data.review_export import is_export
-from m2a.data.split_names import SPLITS as SPLITS
+from m2a.data.split_names import SPLITS
+from m2a.data.voc_layout import VocSet, find_voc
+from m2a.data.yolo import YoloSet, find_yolo, yolo_splits
+from m2a.data.yolo_classes import YAML
 from m2a.errors import DataError
 
 MASK_FOLDERS = ("masks", "labels", "annotations")
 LABEL_SUFFIXES = (".json", ".jsonl", ".xml", ".txt", ".csv", ".tfrecord")
 
 
+def find_exported(data: Path) -> CocoSet | YoloSet | VocSet | None:
+    """A set in the layout of a labelling tool."""
+    return find_coco(data) or find_yolo(data) or find_voc(data)
+
+
+def described_folder(data: Path) -> Path:
+    """A data.yaml stands for its folder. The paths in it are too often wrong to follow."""
+    return data.parent if has_suffix(data, *YAML) else data
+
+
 def images_and_masks(data: Path) -> tuple[Path, Path] | None:
     """The two folders of a segmentation set. `data` holds them, or is a split like images/val."""
-    root, split = (data.parent.parent, data.name) if _is_under_images(data) else (data, "")
-    folders = {folder.name.lower(): folder / split for folder in subfolders(root)}
+    is_split = data.parent.name.lower() == "images" and data.name.lower() in SPLITS
+    root, split = (data.parent.parent, data.name) if is_split else (data, "")
+    folders = {name: folder / split for name, folder in folders_in(root).items()}
     if "images" not in folders:
         return None
     masks = (folders[name] for name in MASK_FOLDERS if name in folders)
-    found = next((folder for folder in masks if _has_images(folder)), folders.get("masks"))
+    found = next(filter(holds_images, masks), folders.get("masks"))
     return (folders["images"], found) if found else None
 
 
@@ -31,8 +56,8 @@ def find_splits(data: Path, note: Note = note_once) -> dict[str, Path]:
     if not data.is_dir() or is_export(data):  # whose folders are classes, whatever their names
         return {}
     pair = images_and_masks(data)
-    if not pair and (boxed := box_splits(data)):
-        return boxed
+    if not pair and (exported := _exported_splits(data)):
+        return exported
     folders = subfolders(pair[0] if pair else data)
     named = [folder for folder in folders if folder.name.lower() in SPLITS]
     # A lone `train` or `valid` among other folders is a class.
@@ -75,28 +100,19 @@ def unread_labels(folder: Path) -> str:
     return f" (the format of {file} isn't one that is read)" if file else ""
 
 
-def check_class_folder(folder: Path, note: Note) -> None:
-    """Catch a folder of whole data sets, whose names would be learned as classes."""
-    if images_and_masks(folder):
-        raise DataError(f"{folder} holds images and masks, so it isn't a class; give that folder")
-    if folder.name.lower() in SPLITS and subfolders(folder):
-        note(f"{folder} is taken for one class. If it holds the classes, give that folder.")
+def _exported_splits(root: Path) -> dict[str, Path]:
+    """Those that aren't whole data sets in folders of their own."""
+    exported = find_exported(root)
+    own = exported.splits() if isinstance(exported, CocoSet | VocSet) else {}
+    return own or yolo_splits(root)
 
 
 def _is_labelled(split: Path) -> bool:
     if pair := images_and_masks(split):
-        return _has_images(pair[1])
+        return holds_images(pair[1])
     classes = (folder for folder in subfolders(split) if folder.name.lower() != "images")
-    return any(map(_has_images, classes)) or _has_label_files(split)
+    return any(map(holds_images, classes)) or _has_label_files(split)
 
 
 def _has_label_files(folder: Path) -> bool:
-    return has_boxes(folder) or bool(find_table(folder))
-
-
-def _is_under_images(data: Path) -> bool:
-    return data.parent.name.lower() == "images" and data.name.lower() in SPLITS
-
-
-def _has_images(folder: Path) -> bool:
-    return any(map(is_image, folder.rglob("*")))
+    return bool(find_exported(folder) or find_table(folder))

@@ -1,16 +1,18 @@
 """Photographs that are stored on their side, and the boxes that were drawn on them."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import ExifTags, Image
 
 from m2a.data.boxes import Corners
-from m2a.data.files import Note, first_of
 from m2a.media import QUARTER_TURNS
 
 UPRIGHT = 1
 MIRRORED_ACROSS, MIRRORED_DOWN = (2, 3, 6, 7), (3, 4, 7, 8)  # after any swap of the axes
+TAKEN_AS_UPRIGHT = (
+    "turned by EXIF, with labels that don't say which way up they were drawn, so taken as drawn "
+    "upright"
+)
 
 
 def read_header(path: Path) -> tuple[tuple[int, int] | None, int]:
@@ -37,11 +39,3 @@ def turn_upright(corners: Corners, orientation: int) -> Corners:
     if orientation in MIRRORED_DOWN:
         top, bottom = 1 - bottom, 1 - top
     return left, top, right, bottom
-
-
-def note_taken_as_upright(paths: Sequence[Path], note: Note) -> None:
-    if paths:
-        note(
-            "turned by EXIF, with labels that don't say which way up they were drawn, so taken as "
-            f"drawn upright: {first_of(paths)}"
-        )

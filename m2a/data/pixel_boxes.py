@@ -2,25 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from m2a.data.boxes import Box, Boxes, Corners, Trimmer
-from m2a.data.files import Note, first_of
-from m2a.data.orientation import UPRIGHT, note_taken_as_upright, read_header, turn_upright
+from m2a.data.boxes import Box, Boxes, Corners, trimmed
+from m2a.data.files import Note, note_some
+from m2a.data.orientation import TAKEN_AS_UPRIGHT, UPRIGHT, read_header, turn_upright
 from m2a.errors import DataError
 from m2a.media import QUARTER_TURNS
 
 Size = tuple[float, float]
 ROUNDING = 2  # pixels, by which a resized image may miss its old shape
-
-
-@dataclass(frozen=True)
-class PixelBox:
-    where: str  # in its file
-    label: str
-    corners: Corners  # in pixels
-    crowd: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,7 +22,7 @@ class Drawing:
     image: Path
     file: Path
     size: Size | None  # as the file gives it
-    boxes: list[PixelBox] = field(default_factory=list)
+    boxes: list[Box] = field(default_factory=list)  # in pixels
 
 
 def stated_size(width: float | None, height: float | None) -> Size | None:
@@ -38,45 +30,34 @@ def stated_size(width: float | None, height: float | None) -> Size | None:
     return (width, height) if width and height and width > 0 and height > 0 else None
 
 
-def turned(corners: Corners, radians: float) -> Corners:
-    """The upright box around one that is turned about its centre."""
-    left, top, right, bottom = corners
-    cos, sin = abs(math.cos(radians)), abs(math.sin(radians))
-    x, y, across, down = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
-    across, down = round(across * cos + down * sin, 6), round(across * sin + down * cos, 6)
-    return x - across / 2, y - down / 2, x + across / 2, y + down / 2
-
-
 def as_shares(
     drawings: Sequence[Drawing], classes: tuple[str, ...], note: Note, *, may_stretch: bool = False
 ) -> list[tuple[Path, Boxes]]:
     """An image of another size than stated was resized: with `may_stretch`, to any shape."""
     _check_pixels([box for drawing in drawings for box in drawing.boxes])
-    labelled, unsure, resized, trimmer = [], [], [], Trimmer()
+    found, unsure, resized = [], [], []
     for drawing in drawings:
+        found.append((drawing.image, boxes := list[Box]()))
         size, orientation = read_header(drawing.image)
-        frame, boxes = drawing.size or size, []
-        # Without a size the image can't be read, and `readable` will say so.
-        if frame and drawing.boxes:
-            turn = _turn_needed(drawing, size, orientation)
-            if turn is None:
-                unsure.append(drawing.image)
-            if size and (upright := frame[::-1] if turn in QUARTER_TURNS else frame) != size:
-                if not may_stretch:
-                    _check_shape(drawing, upright, size)
-                resized.append(drawing.image)
-            for box in drawing.boxes:
-                if corners := trimmer.trim(_shares(box, frame), box.where):
-                    boxes.append(Box(box.label, turn_upright(corners, turn or UPRIGHT), box.crowd))
-        labelled.append((drawing.image, Boxes(tuple(boxes), classes)))
-    trimmer.report(note)
-    note_taken_as_upright(unsure, note)
-    if resized:
-        note(f"of another size than labelled, so its boxes are scaled to fit: {first_of(resized)}")
-    return labelled
+        if not (drawing.boxes and (frame := drawing.size or size)):
+            continue  # without a size the image can't be read, and `readable` will say so
+        turn = _turn_needed(drawing, size, orientation)
+        if turn is None:
+            unsure.append(drawing.image)
+        if size and (upright := frame[::-1] if turn in QUARTER_TURNS else frame) != size:
+            if not may_stretch:
+                _check_shape(drawing, upright, size)
+            resized.append(drawing.image)
+        boxes += [
+            replace(box, corners=turn_upright(_shares(box, frame), turn or UPRIGHT))
+            for box in drawing.boxes
+        ]
+    note_some(unsure, TAKEN_AS_UPRIGHT, note)
+    note_some(resized, "of another size than labelled, so its boxes are scaled to fit", note)
+    return trimmed(found, classes, note)
 
 
-def _check_pixels(boxes: Sequence[PixelBox]) -> None:
+def _check_pixels(boxes: Sequence[Box]) -> None:
     if boxes and all(b.corners[2] - max(b.corners[0], 0) <= 1 >= max(b.corners[:2]) for b in boxes):
         raise DataError(
             f"{boxes[0].where} and all other boxes have no value over 1; they must be in pixels, "
@@ -115,7 +96,7 @@ def _disagreement(drawing: Drawing, size: Size) -> str:
     )
 
 
-def _shares(box: PixelBox, frame: Size) -> Corners:
+def _shares(box: Box, frame: Size) -> Corners:
     (left, top, right, bottom), (width, height) = box.corners, frame
     if not (left <= right < math.inf and top <= bottom < math.inf) or left > width or top > height:
         raise DataError(

@@ -17,6 +17,7 @@ from unicodedata import normalize
 from pydantic import BaseModel, ValidationError
 
 from m2a.data.files import find_images, subfolders
+from m2a.data.tables import no_formula
 from m2a.errors import DataError
 
 FORMAT, VERSION = "m2a-review-export", 1
@@ -62,7 +63,7 @@ def in_class_folders(stream: str, images: Iterable[LabelledImage]) -> Iterator[M
 def with_tags_table(classes: Sequence[str], images: Iterable[LabelledImage]) -> Iterator[Member]:
     table = StringIO()
     writer = csv.writer(table)
-    writer.writerow(["filename", *map(_no_formula, classes)])
+    writer.writerow(["filename", *map(no_formula, classes)])
     for image in images:
         yield image.name, image.content
         tags = {image.label} if isinstance(image.label, str) else set(image.label)
@@ -119,10 +120,6 @@ def read_export(folder: Path) -> list[tuple[Path, str]]:
             label = listed.get(f"{name}/{image.name}") or by_folder.get(name, name)
             samples.append((image, label))
     return samples
-
-
-def _no_formula(text: str) -> str:
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def _folder_name(label: str) -> str:

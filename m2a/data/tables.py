@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from io import StringIO
 from pathlib import Path
 
@@ -23,15 +24,12 @@ class Table:
     file: Path
     titles: list[str]  # of the columns, as written
     names: list[str]  # the same in lower case, or as the reader spells them
-    rows: list[tuple[str, list[str]]]  # each with its place in the file, and a cell for each column
+    rows: dict[str, dict[str, str]]  # by their places in the file, and then by column
 
-    def filled(self, required: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
-        """The rows by column, with their places."""
-        for where, cells in self.rows:
-            row = dict(zip(self.names, cells, strict=True))
-            if empty := [column for column in required if not row[column]]:
+    def require(self, *columns: str) -> None:
+        for where, row in self.rows.items():
+            if empty := [column for column in columns if not row[column]]:
                 raise DataError(f"{where} has no {empty[0]}; fill it in or remove the line")
-            yield where, row
 
 
 def read_text(path: Path) -> str:
@@ -55,6 +53,11 @@ def read_flag(text: str) -> bool | None:
         return FLAGS.get(text.lower())
 
 
+def no_formula(text: str) -> str:
+    """A cell to write, which a spreadsheet won't run."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def read_table(
     path: Path, required: Sequence[str], optional: Sequence[str] | None = None
 ) -> list[dict[str, str]]:
@@ -64,12 +67,9 @@ def read_table(
     """
     known = [*required, *(optional or ())]
     table = read_rows(path, known, lambda names: set(required) <= set(names), ", ".join(required))
-    rows = [row for _, row in table.filled(required)]
-    ignored = [
-        name or f"column {place + 1}"
-        for place, name in enumerate(table.names)
-        if name not in known and any(cells[place] for _, cells in table.rows)
-    ]
+    table.require(*required)
+    rows = list(table.rows.values())
+    ignored = [name for name in table.names if name not in known and any(r[name] for r in rows)]
     if optional is not None and ignored:
         _warn(
             f"{path}: ignoring {', '.join(map(repr, ignored))}; the columns are {', '.join(known)}"
@@ -85,7 +85,8 @@ def read_rows(
     if not (found := _find_header(lines, lambda cells: is_header(_column_names(cells, known)))):
         raise DataError(f"{path} needs a header line with the columns {needs}")
     start, separator, titles = found
-    header, rows = _column_names(titles, known), []
+    header, rows = _column_names(titles, known), {}
+    names = [name or f"column {place}" for place, name in enumerate(header, 1)]
     if twice := [column for column in known if header.count(column) > 1]:
         raise DataError(f"{path} has two columns named {twice[0]}; rename one")
     for number, cells in _records(path, lines, start + 1, separator):
@@ -94,17 +95,16 @@ def read_rows(
         where = f"{path}, line {number}"
         if any(cells[len(header) :]):
             raise DataError(f"{where} has more cells than the header; quote any {separator!r}")
-        cells = (cells + [""] * len(header))[: len(header)]
-        broken = (name for name, cell in zip(header, cells, strict=True) if "\n" in cell)
-        if column := next((name for name in broken if name in known), None):
-            raise DataError(f"{where} has a line break in its {column}; check its quotes")
-        rows.append((where, cells))
-    return Table(path, titles, header, rows)
+        rows[where] = row = dict(zip(names, cells + [""] * len(names), strict=False))
+        if broken := [column for column in known if "\n" in row.get(column, "")]:
+            raise DataError(f"{where} has a line break in its {broken[0]}; check its quotes")
+    return Table(path, titles, names, rows)
 
 
 def _find_header(
     lines: list[str], is_header: Callable[[Sequence[str]], bool]
 ) -> tuple[int, str, list[str]] | None:
+    """The separator is the one under which a line has the wanted columns."""
     for number, line in enumerate(lines[:HEADER_WITHIN_LINES]):
         for separator in SEPARATORS:
             reader = csv.reader([line[:LONGEST_HEADER]], delimiter=separator, skipinitialspace=True)
@@ -130,19 +130,15 @@ def _records(
 ) -> Iterator[tuple[int, list[str]]]:
     """The cells of each row from `lines[start]` on, with the number of the row's first line."""
     # A row may take several lines. One that reaches the empty line added here has an open quote.
-    reader = csv.reader([*lines[start:], "\n"], delimiter=separator, skipinitialspace=True)
-    first = start
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    reader, first = read([*lines[start:], "\n"]), start
     try:
         for cells in reader:
             end = start + reader.line_num
             if end > first + 1:
                 # A later cell's opening quote can pass for the closing one, unless read strictly.
                 text = re.sub(f'" +(?=[{separator}\n]|$)', '"', "".join(lines[first:end]))
-                next(
-                    csv.reader(
-                        StringIO(text), delimiter=separator, skipinitialspace=True, strict=True
-                    )
-                )
+                next(read(StringIO(text), strict=True))
                 inner = (line for cell in cells for line in cell.split("\n")[1:])
                 if any(separator in line for line in inner):
                     _warn(f"{path}: quotes make one row of lines {first + 1} to {end}")

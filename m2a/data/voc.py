@@ -4,30 +4,21 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
-from unicodedata import normalize
 from xml.etree.ElementTree import Element, ParseError, parse
 
-from m2a.data.boxes import CORNERS, Boxes, Corners, from_centre
-from m2a.data.files import Note, bare_name, find_images, first_of, key, note_left_out, read_number
+from m2a.data.boxes import CORNERS, Box, Boxes, Corners, from_centre, turned
+from m2a.data.files import Note, bare_name, find_images, key, note_left_out, read_number
 from m2a.data.labels import Spellings
-from m2a.data.pixel_boxes import Drawing, PixelBox, as_shares, stated_size, turned
+from m2a.data.pixel_boxes import Drawing, as_shares, stated_size
 from m2a.data.tables import read_flag
-from m2a.data.voc_layout import VocSet, voc_masks
+from m2a.data.voc_layout import VocSet
 from m2a.errors import DataError
 
 
 def read_voc(voc: VocSet, note: Note) -> list[tuple[Path, Boxes]]:
-    """An image without an XML file has no objects."""
-    by_image, spellings = _pair(voc, note), Spellings()
-    files = {image: by_image.get(image) for image in voc.image_files()}
-    if not any(files.values()):
-        raise DataError(
-            f"no image in {voc.listing or voc.images} has an .xml of the same name in {voc.labels}"
-        )
-    if bare := [image for image, file in files.items() if not file]:
-        note(f"taken to show no objects, as without a label file: {first_of(bare)}")
-    if masks := voc_masks(voc):
-        note(f"Using the boxes. To use the masks, give {masks}.")
+    files, spellings = voc.with_labels(_pair(voc, note), ".xml", note), Spellings()
+    if voc.masks:
+        note(f"Using the boxes. To use the masks, give {voc.masks}.")
     read = [
         _read(image, file, spellings) if file else (Drawing(image, image, None), (0, 0))
         for image, file in files.items()
@@ -71,14 +62,13 @@ def _read(image: Path, file: Path, spellings: Spellings) -> tuple[Drawing, tuple
         difficult = read_flag(_text(element, "difficult") or "0")
         if difficult is None:
             raise DataError(f"{where} has a <difficult> that isn't 0 or 1")
-        label = spellings.of(normalize("NFC", name))
-        boxes += [PixelBox(where, label, c, difficult) for c in _corners(element, where)]
+        boxes += [Box(spellings.of(name), c, difficult, where) for c in _corners(element, where)]
     sides = (_text(root, f"size/{side}") or "0" for side in ("width", "height"))
     size = stated_size(*(read_number(side, f"{file}, <size>") for side in sides))
     return Drawing(image, file, size, boxes), _shift(root, boxes)
 
 
-def _shift(root: Element, boxes: list[PixelBox]) -> tuple[int, int]:
+def _shift(root: Element, boxes: list[Box]) -> tuple[int, int]:
     """Pascal numbers pixels from 1, and a box includes its last one."""
     if "roboflow" in _text(root, "source/database").lower():
         return 1, 1  # it adds 1 to all four
@@ -90,7 +80,7 @@ def _shift(root: Element, boxes: list[PixelBox]) -> tuple[int, int]:
 
 
 def _shifted(drawing: Drawing, near: int, far: int) -> Drawing:
-    def shift(box: PixelBox) -> PixelBox:
+    def shift(box: Box) -> Box:
         left, top, right, bottom = box.corners
         if right <= left or bottom <= top:  # a stray click mustn't gain an area
             return box

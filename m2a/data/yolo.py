@@ -1,45 +1,91 @@
 """Boxes in YOLO's text files: a line for each, of its class, centre and size as shares."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from m2a.data.box_layouts import YoloSet
-from m2a.data.boxes import Box, Boxes, Corners, Trimmer
-from m2a.data.files import Note, first_of, note_left_out, read_number
-from m2a.data.orientation import UPRIGHT, note_taken_as_upright, read_header
+from m2a.data.boxes import Box, Boxes, trimmed
+from m2a.data.files import (
+    SUFFIXES,
+    Note,
+    files_in,
+    find_files,
+    find_images,
+    folders_in,
+    has_suffix,
+    key,
+    name_of,
+    note_left_out,
+    note_some,
+    parent,
+    read_number,
+    subfolders,
+)
+from m2a.data.mirrored import MirroredSet
+from m2a.data.orientation import TAKEN_AS_UPRIGHT, UPRIGHT, read_header
+from m2a.data.split_names import named_splits, split_in, split_named
 from m2a.data.tables import read_text
-from m2a.data.yolo_classes import MOST_CLASSES, Classes, find_classes
+from m2a.data.yolo_classes import MOST_CLASSES, Classes, find_classes, is_name_list
 from m2a.data.yolo_shapes import Line, read_shapes
 from m2a.errors import DataError
 
 EXAMPLE = "; a line is like 0 0.5 0.5 0.2 0.1"
+CVAT_FOLDER = re.compile(r"obj_.+_data", re.IGNORECASE)
 
 
-def read_yolo(data: YoloSet, note: Note) -> list[tuple[Path, Boxes]]:
-    """An image without a label file has no objects."""
-    classes, trimmer = find_classes(data.name_folders), Trimmer()
-    files, strays = data.label_files()
-    note_left_out(strays, "the labels of no image", note)
-    if files and not any(files.values()):
-        raise DataError(f"no image in {data.images} has a .txt of the same name in {data.labels}")
-    if bare := [path for path, file in files.items() if not file]:
-        note(f"taken to show no objects, as without a label file: {first_of(bare)}")
-    lines = [(path, *line) for path, f in files.items() if f for line in _read(f, classes)]
-    shapes = read_shapes([line for _, _, line in lines], classes.has_keypoints, note)
-    found: dict[Path, list[tuple[int, Corners]]] = {path: [] for path in files}
-    for (path, index, line), corners in zip(lines, shapes, strict=True):
-        if trimmed := trimmer.trim(corners, line.where):
-            found[path].append((index, trimmed))
-    trimmer.report(note)
-    turned = [path for path, boxes in found.items() if boxes and read_header(path)[1] != UPRIGHT]
-    note_taken_as_upright(turned, note)
-    highest = max((index for boxes in found.values() for index, _ in boxes), default=-1)
-    names = classes.names or tuple(map(str, range(highest + 1)))
-    distinct = tuple(dict.fromkeys(names))
-    return [
-        (path, Boxes(tuple(Box(names[index], corners) for index, corners in boxes), distinct))
-        for path, boxes in found.items()
-    ]
+class YoloSet(MirroredSet):
+    def read(self, note: Note) -> list[tuple[Path, Boxes]]:
+        texts = {key(p, self.labels): p for p in find_files(self.labels) if _is_labels(p)}
+        files = {path: texts.get(key(path, self.images)) for path in find_images(self.images)}
+        strays = sorted(set(texts.values()) - set(files.values()))
+        note_left_out(strays, "the labels of no image", note)
+        files, classes = self.with_labels(files, ".txt", note), find_classes(self._name_folders())
+        lines = [(path, *line) for path, f in files.items() if f for line in _read(f, classes)]
+        shapes = read_shapes([line for _, _, line in lines], classes.has_keypoints, note)
+        highest = max((index for _, index, _ in lines), default=-1)
+        names = classes.names or tuple(map(str, range(highest + 1)))
+        found: dict[Path, list[Box]] = {path: [] for path in files}
+        for (path, index, line), corners in zip(lines, shapes, strict=True):
+            found[path].append(Box(names[index], corners, where=line.where))
+        turned = [path for path in found if found[path] and read_header(path)[1] != UPRIGHT]
+        note_some(turned, TAKEN_AS_UPRIGHT, note)
+        return trimmed(found.items(), tuple(dict.fromkeys(names)), note)
+
+    def _name_folders(self) -> list[Path]:
+        """Where the classes may be named: from here up to the data set's root, and no further."""
+        folders = [self.labels, self.images]
+        if self.images.name.lower() == "data":
+            folders.append(parent(self.images))
+        while _is_inner(name_of(folders[-1])):
+            folders.append(parent(folders[-1]))
+        return folders
+
+
+def find_yolo(data: Path) -> YoloSet | None:
+    if data.is_file():
+        is_listing = has_suffix(data, ".txt") and split_named(data.stem)
+        whole = find_yolo(data.parent) if is_listing else None
+        return whole and YoloSet(whole.images, whole.labels, data)
+    folders = folders_in(data)
+    for images, labels in (folders.get("images"), folders.get("labels")), (data, _mirror_of(data)):
+        if images and labels and any(map(_is_labels, labels.rglob("*"))):
+            return YoloSet(images, labels)
+    is_wrapped = list(folders) in (["images"], ["data"])  # the second is FiftyOne's
+    only = _cvat_folders(data) or (list(folders.values()) if is_wrapped else [])
+    for folder in [data, *only] if len(only) == 1 else [data]:
+        if CVAT_FOLDER.fullmatch(folder.name) or _has_labels_beside_images(folder):
+            return YoloSet(folder, folder)
+    return None
+
+
+def yolo_splits(root: Path) -> dict[str, Path]:
+    """CVAT's folders, the folders in images/, or lists."""
+    exported = named_splits((split_in(folder.name), folder) for folder in _cvat_folders(root))
+    if exported or not (yolo := find_yolo(root)):
+        return exported
+    inner = named_splits((split_named(folder.name), folder) for folder in subfolders(yolo.images))
+    splits = inner or named_splits((split_named(f.stem), f) for f in files_in(root, ".txt"))
+    return {split: path for split, path in splits.items() if find_yolo(path)}
 
 
 def _read(file: Path, classes: Classes) -> Iterator[tuple[int, Line]]:
@@ -48,15 +94,39 @@ def _read(file: Path, classes: Classes) -> Iterator[tuple[int, Line]]:
             continue
         where = f"{file}, line {number}"
         index, *values = (read_number(word, where, EXAMPLE) for word in words)
-        _check_class(index, classes, where)
+        if index % 1 or not 0 <= index < MOST_CLASSES:
+            raise DataError(f"{where} starts with {index:g}, which isn't a class's index")
+        if classes.names and index >= len(classes.names):
+            raise DataError(
+                f"{where} has the class {index:g}, but {classes.file} names only 0 to "
+                f"{len(classes.names) - 1}"
+            )
         yield int(index), Line(where, values)
 
 
-def _check_class(index: float, classes: Classes, where: str) -> None:
-    if index % 1 or not 0 <= index < MOST_CLASSES:
-        raise DataError(f"{where} starts with {index:g}, which isn't a class's index")
-    if classes.names and index >= len(classes.names):
-        raise DataError(
-            f"{where} has the class {index:g}, but {classes.file} names only 0 to "
-            f"{len(classes.names) - 1}"
-        )
+def _cvat_folders(root: Path) -> list[Path]:
+    return [folder for folder in subfolders(root) if CVAT_FOLDER.fullmatch(folder.name)]
+
+
+def _mirror_of(images: Path) -> Path | None:
+    """labels/val for images/val, and val/labels for val/images."""
+    for folder, split in (images, ""), (parent(images), name_of(images)):
+        if name_of(folder).lower() == "images":
+            labels = folders_in(parent(folder)).get("labels")
+            return labels and labels / split
+    return None
+
+
+def _has_labels_beside_images(folder: Path) -> bool:
+    """Captions lie beside images too, but don't start with two numbers."""
+    stems = {path.stem for path in files_in(folder, *SUFFIXES)}
+    texts = (path for path in files_in(folder, ".txt") if path.stem in stems and _is_labels(path))
+    return any(re.match(rb"\W*\d[\d.]*\s+-?[\d.]", path.read_bytes()) for path in texts)
+
+
+def _is_labels(path: Path) -> bool:
+    return has_suffix(path, ".txt") and not is_name_list(path)
+
+
+def _is_inner(name: str) -> bool:
+    return bool(name.lower() == "images" or split_named(name) or CVAT_FOLDER.fullmatch(name))

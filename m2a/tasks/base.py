@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from m2a.data.samples import Mask
+from m2a.data.masks import Mask
 from m2a.data.scores import UNLABELLED, Tally
 from m2a.errors import DataError
 from m2a.media.framing import Framing

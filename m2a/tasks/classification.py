@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from m2a.data.samples import Mask
+from m2a.data.masks import Mask
 from m2a.errors import DataError
 from m2a.media.framing import Framing
 from m2a.tasks.base import Scoring, Task

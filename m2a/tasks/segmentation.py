@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from m2a.data.masks import VOID, Mask
 from m2a.data.palette import colourise
-from m2a.data.samples import VOID, Mask
 from m2a.data.scores import UNLABELLED, Tally
 from m2a.errors import DataError
 from m2a.media import base64_png

@@ -1,1 +1,1 @@
-"""`m2a finetune`: from labelled frames to a folder that the server loads."""
+"""Making a model to serve: fine-tuning it, calibrating it, and exporting it."""

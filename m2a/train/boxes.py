@@ -1,5 +1,6 @@
 """Training a detector, with its own library's loss."""
 
+import argparse
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,10 +12,12 @@ from typing import Any
 import psutil
 import torch
 from PIL import Image
+from rich.progress import Progress
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from m2a.data.box_scores import CLASS, CROWD, BoxTally
+from m2a.data.box_scores import CLASS, CROWD, BoxTally, load_scorer
 from m2a.data.boxes import Boxes
 from m2a.data.labels import match_labels
 from m2a.data.samples import Sample
@@ -25,7 +28,8 @@ from m2a.models.checkpoint import Checkpoint
 from m2a.models.hardware import image_layout, in_bf16
 from m2a.tasks.base import Score
 from m2a.tasks.candidates import Candidates
-from m2a.train.training import DIVERGED, BestEpoch, Trainer
+from m2a.train import reports
+from m2a.train.training import DIVERGED, Trainer
 
 # As DETR's authors train it.
 BACKBONE_RATE = 0.1  # of the learning rate
@@ -50,22 +54,52 @@ class Example:
         return replace(self, rows=rows, flipped=not self.flipped)
 
 
-def box_score(tally: BoxTally) -> Score:
+def _score(tally: BoxTally) -> Score:
     return Score("AP", "boxes", tally.ap, tally.class_aps, higher_is_better=True)
 
 
-class DetectorTrainer:
+class DetectorTrainer(Trainer):
     """With `head_only`, the backbone is frozen, and sees each frame once each way round."""
 
-    def __init__(self, options: Trainer, checkpoint: Checkpoint, head_only: bool) -> None:
+    loss_name = "training loss"
+
+    def __init__(
+        self, checkpoint: Checkpoint, options: argparse.Namespace, progress: Progress
+    ) -> None:
+        load_scorer()  # a missing extra shows before the training
+        super().__init__(checkpoint, options, progress)
         assert isinstance(checkpoint.network, Detector)
-        self.options, self.checkpoint, self.head_only = options, checkpoint, head_only
         self.network = checkpoint.network.requires_grad_()
-        self.network.backbone.requires_grad_(not head_only)
+        self.network.backbone.requires_grad_(not options.head_only)
         self._features: dict[tuple[int, bool], Any] = {}
         self._room = CACHE_SHARE * psutil.virtual_memory().available
 
-    def examples(self, samples: Sequence[Sample]) -> list[Example]:
+    def score(self, validation: Sequence[Sample]) -> Score:
+        return _score(self._validate(self._examples(validation)))
+
+    def train(self, training: Sequence[Sample], validation: Sequence[Sample]) -> Score:
+        seen, held_out = self._examples(training), self._examples(validation)
+        steps, optimizer = len(self._batches(seen)), self._optimizer()
+        schedule = LambdaLR(optimizer, partial(_rate, steps * self.options.epochs))
+        if self.options.head_only:
+            self._fill_cache(seen + [example.mirrored() for example in seen])
+
+        def epoch() -> tuple[Score, float, BoxTally]:
+            shuffled, loss = [seen[place] for place in torch.randperm(len(seen))], 0.0
+            batches = self._batches([e.mirrored() if torch.rand(()) < 0.5 else e for e in shuffled])
+            for place in self.track(torch.randperm(steps).tolist(), "training"):
+                loss += self._step(batches[place], optimizer) / steps
+                schedule.step()
+            tally = self._validate(held_out)
+            return _score(tally), loss, tally
+
+        tally = self.keep_best(self.network, epoch)
+        self.checkpoint.threshold = threshold = tally.best_threshold()
+        self.print(reports.by_class_of_box(tally, self.checkpoint.labels, threshold))
+        self.print(f"It counts best at a threshold of {threshold}, which is now its own.")
+        return _score(tally)
+
+    def _examples(self, samples: Sequence[Sample]) -> list[Example]:
         labels, skipped = self.checkpoint.labels, len(self.network.background)
         truths = [sample.truth for sample in samples if isinstance(sample.truth, Boxes)]
         found = match_labels((b.label for truth in truths for b in truth.boxes), labels[skipped:])
@@ -76,39 +110,10 @@ class DetectorTrainer:
             examples.append(Example(sample, torch.from_numpy(truth.rows(indices)).float(), size))
         return examples
 
-    def fit(self, training: list[Example], validation: list[Example]) -> BoxTally:
-        """Leave the network at its best epoch, and return that epoch's validation."""
-        options, progress = self.options, self.options.progress
-        steps = len(self._batches(training))
-        optimizer = self._optimizer()
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, partial(_rate, steps * options.epochs)
-        )
-        if self.head_only:
-            self._fill_cache(training + [example.mirrored() for example in training])
-        bar, best = progress.add_task("", total=steps), BestEpoch[BoxTally]()
-        for epoch in range(1, options.epochs + 1):
-            progress.reset(bar, description=f"epoch {epoch}")
-            shuffled = [training[place] for place in torch.randperm(len(training))]
-            batches = self._batches([e.mirrored() if torch.rand(()) < 0.5 else e for e in shuffled])
-            loss = 0.0
-            for place in torch.randperm(steps):
-                loss += self._step(batches[place], optimizer) / steps
-                schedule.step()
-                progress.advance(bar)
-            tally = self.validate(validation)
-            progress.console.print(
-                f"epoch {epoch}: validation AP {tally.ap:.1f} %, training loss {loss:.3f}"
-            )
-            best.offer(epoch, box_score(tally), loss, self.network, tally)
-            if epoch - best.epoch >= options.patience:
-                break
-        return best.restore(self.network, progress.console.print)
-
     @torch.no_grad()
-    def validate(self, examples: list[Example]) -> BoxTally:
+    def _validate(self, examples: list[Example]) -> BoxTally:
         self.network.eval()
-        tally = BoxTally(self.options.classes)
+        tally = BoxTally(len(self.checkpoint.labels))
         for batch in self._batches(examples):
             with self._images(batch) as images:
                 found = Candidates.of(self.network(images).cpu())
@@ -123,13 +128,13 @@ class DetectorTrainer:
     @torch.no_grad()
     def _fill_cache(self, examples: list[Example]) -> None:
         self.network.eval()
-        for batch in self.options.progress.track(self._batches(examples), description="features"):
+        for batch in self.track(self._batches(examples), "features"):
             if self._room > 0:
-                with self._images(batch) as images, self.options.autocast():
+                with self._images(batch) as images, self.autocast():
                     self.network(images)
 
     def _optimizer(self) -> torch.optim.Optimizer:
-        rate, network = self.options.learning_rate, self.network
+        rate, network = self.options.learning_rate or 1e-4, self.network
         of_backbone, by_factor = set(network.backbone.parameters()), defaultdict(list)
         for name, weight in network.inner.named_parameters():
             factor = NEW_HEAD_RATE if name in network.untrained else 1
@@ -143,9 +148,9 @@ class DetectorTrainer:
             # A few frames would give BatchNorm poor statistics.
             module.training = not isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
         self.network.backbone.eval()
-        single = [e.rows[e.rows[:, CROWD] == 0].to(self.options.device) for e in batch]
+        single = [e.rows[e.rows[:, CROWD] == 0].to(self.device) for e in batch]
         corners, classes = [r[:, :CLASS] for r in single], [r[:, CLASS].long() for r in single]
-        with self._images(batch) as images, self.options.autocast():
+        with self._images(batch) as images, self.autocast():
             try:
                 loss = self.network.loss(images, corners, classes)
             except ValueError as error:  # the library's matching meets boxes that aren't finite
@@ -158,7 +163,7 @@ class DetectorTrainer:
 
     def _batches(self, examples: list[Example]) -> list[list[Example]]:
         """Frames of one size go together, so that none is padded."""
-        by_size, most = defaultdict(list), self.options.batch_size
+        by_size, most = defaultdict(list), self.batch_size
         for example in examples:
             by_size[example.size].append(example)
         return [
@@ -170,9 +175,10 @@ class DetectorTrainer:
     @contextmanager
     def _images(self, batch: list[Example]) -> Iterator[Tensor]:
         """The batch's images. Inside the block, the backbone answers from its cache if it can."""
-        backbone, device = self.network.backbone, self.options.device
+        backbone, device = self.network.backbone, self.device
         keys = [(id(example.sample), example.flipped) for example in batch]
-        run = partial(in_bf16, device, backbone.forward) if self.options.bf16 else backbone.forward
+        run = backbone.forward
+        run = partial(in_bf16, device, run) if self.precision == "bf16" else run
 
         def forward(*inputs: Any, **options: Any) -> Any:
             if not cached:
@@ -199,16 +205,15 @@ class DetectorTrainer:
 
     def _remember(self, keys: list[tuple[int, bool]], features: Any) -> None:
         for row, key in enumerate(keys):
-            if self.head_only and self._room > 0 and key not in self._features:
+            if self.options.head_only and self._room > 0 and key not in self._features:
                 self._features[key] = kept = tree_map_only(Tensor, partial(_kept, row), features)
                 self._room -= sum(t.nbytes for t in tree_leaves(kept) if isinstance(t, Tensor))
 
 
 def _rate(steps: int, step: int) -> float:
     """A short warm-up, and then half a cosine down to nothing."""
-    return (
-        min((step + 1) / min(WARM_UP_STEPS, steps), 1) * (1 + math.cos(math.pi * step / steps)) / 2
-    )
+    warmed = min((step + 1) / min(WARM_UP_STEPS, steps), 1)
+    return warmed * (1 + math.cos(math.pi * step / steps)) / 2
 
 
 def _kept(row: int, values: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
-"""Record what a model's clean frames are like, for the equaliser and for two baselines."""
+"""`m2a calibrate`: the spectrum of clean frames, and a ViT's features of them."""
 
-import argparse
 import math
 from collections.abc import Sequence
 from copy import deepcopy
@@ -8,10 +7,12 @@ from pathlib import Path
 from statistics import mode
 
 import torch
+from pydantic import Field
+from pydantic_settings import CliPositionalArg, CliSuppress
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
-from m2a.cli import plain_console
+from m2a.cli import parse_options, plain_console
 from m2a.data.archives import unpacking
 from m2a.data.files import Note, find_files, is_image, note_left_out
 from m2a.data.samples import listed_images
@@ -19,7 +20,6 @@ from m2a.equaliser.calibration import FILE, LEAST_FRAMES, MOST_FRAMES, Calibrati
 from m2a.errors import DataError, ImageError
 from m2a.frames import Frames
 from m2a.media import read_image
-from m2a.models.arguments import add_model_arguments, model_arguments
 from m2a.models.card import Card
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.fingerprints import backbone_fingerprint
@@ -27,6 +27,8 @@ from m2a.models.loading import prepare_checkpoint
 from m2a.models.model import Model
 from m2a.models.passes import Shown, infer, run_sync
 from m2a.models.preprocessing import Preprocessing
+from m2a.train.files import check_new_file
+from m2a.train.options import ModelCommand
 
 FEW_FRAMES = 64
 FEATURE_FRAMES = 300  # as many as DPCore's authors take
@@ -39,47 +41,34 @@ VIDEO_SUFFIXES = {
 Clean = Path | Tensor  # an image, or a video's frame that is ready for the model
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="m2a calibrate", description=__doc__)
-    add = parser.add_argument
-    add(
-        "data",
-        type=Path,
-        help="clean frames, which need no labels: a video, a folder, a zip, a CSV or a COCO JSON",
+class Options(ModelCommand, cli_prog_name="m2a calibrate"):
+    """Record what a model's clean frames are like, for the equaliser and for two baselines."""
+
+    data: CliPositionalArg[Path] = Field(
+        description="clean frames, labelled or not: a video, a folder, a zip, a CSV or COCO JSON"
     )
-    add("--out", type=Path, help=f"the file to write; by default {FILE} in the model's folder")
-    add("--overwrite", action="store_true", help="replace an existing calibration")
-    add_model_arguments(parser, serving=False)
-    options = parser.parse_args()
-    with unpacking(options.data) as options.data:
-        run(options)
+    out: Path | None = Field(None, description=f"the file; else the model's {FILE}")
+    overwrite: bool = Field(False, description="replace an existing calibration")
+    calibration: CliSuppress[None] = None
 
 
-def run(options: argparse.Namespace) -> None:
-    console, folder = plain_console(), Path(options.model)
-    beside_model = folder.is_dir() and not options.weights and not options.out
-    out = folder / FILE if beside_model else options.out or Path(FILE)
-    if out.is_dir():
-        raise DataError(f"{out} is a folder; name a file, such as --out {out / FILE}")
-    if out.exists() and not options.overwrite:
-        raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
-    images, videos = _clean_files(options.data)
-    checkpoint = prepare_checkpoint(options.model, **model_arguments(options))
-    clean: list[Clean] = [*images, *_video_frames(videos, checkpoint.preprocessing, console.print)]
-    calibration = calibrate(clean, checkpoint.preprocessing, console.print)
-    calibration = with_features(calibration, checkpoint, clean, console.print)
+def main() -> None:
+    options, note = parse_options(Options), plain_console().print
+    beside_model = Path(options.model).is_dir() and not options.weights and not options.out
+    out = Path(options.model, FILE) if beside_model else options.out or Path(FILE)
+    check_new_file(out, FILE, options.overwrite)
+    with unpacking(options.data) as data:
+        images, videos = _clean_files(data)
+        checkpoint = prepare_checkpoint(options.model, **options.model_arguments())
+        clean: list[Clean] = [*images, *_video_frames(videos, checkpoint.preprocessing, note)]
+        calibration = calibrate(clean, checkpoint.preprocessing, note)
+        calibration = with_features(calibration, checkpoint, clean, note)
     out.parent.mkdir(parents=True, exist_ok=True)
     calibration.write(out)
     if calibration.frames < FEW_FRAMES:
-        console.print(
-            f"That is few frames. {FEW_FRAMES} or more varied ones give a steadier result."
-        )
-    use = (
-        "A server takes it up when it starts."
-        if beside_model
-        else f"Serve with --calibration {out}"
-    )
-    console.print(f"Wrote {out} from {calibration.frames} frames. {use}")
+        note(f"That is few frames. {FEW_FRAMES} or more varied ones give a steadier result.")
+    use = "A server loads it as it starts." if beside_model else f"Serve with --calibration {out}"
+    note(f"Wrote {out} from {calibration.frames} frames. {use}")
 
 
 def calibrate(clean: Sequence[Clean], preprocessing: Preprocessing, note: Note) -> Calibration:
@@ -129,9 +118,8 @@ def _even_sample(
             frames.append(each)
             continue
         try:
-            frames.append(
-                preprocessing.frame(read_image(each, least_side=preprocessing.least_side))
-            )
+            image = read_image(each, least_side=preprocessing.least_side)
+            frames.append(preprocessing.frame(image))
         except ImageError:
             unreadable.append(each)
     return frames, unreadable
@@ -156,16 +144,14 @@ def _video_frames(paths: Sequence[Path], preprocessing: Preprocessing, note: Not
     """Evenly spaced over the recordings, as if they were played one after another."""
     if not paths:
         return []
-    try:
-        from m2a.media.video import Recording
-    except ImportError:
-        raise DataError(f"{paths[0]} needs the `video` extra: pip install '.[video]'") from None
+    from m2a.media.video.recording import Recording  # which needs the `video` extra
+
     recordings: list[Recording] = []
     frames: list[Tensor] = []
     for path in paths:
         try:
             recordings.append(Recording(path))
-        except ImageError as error:
+        except DataError as error:
             note(f"left out: {error}")
     total, played = sum(recording.length for recording in recordings), 0
     for recording in filter(lambda each: each.length, recordings):

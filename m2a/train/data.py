@@ -1,7 +1,6 @@
 """From the user's folders to training samples, validation samples and class names."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unicodedata import normalize
 
@@ -9,10 +8,10 @@ from m2a.data.boxes import Boxes
 from m2a.data.files import Note
 from m2a.data.labels import Spellings, class_key, match_labels
 from m2a.data.layouts import choose_split, find_splits
-from m2a.data.masks import highest_class
+from m2a.data.masks import CARLA_CLASSES, Mask, highest_class
 from m2a.data.review_export import is_export
-from m2a.data.samples import CARLA_CLASSES, Mask, Sample, find_samples, readable
-from m2a.data.tags import MULTI_LABEL, Tags, why_multi_label
+from m2a.data.samples import Sample, find_samples, readable
+from m2a.data.tags import MULTI_LABEL, Tags, refuse_tags
 from m2a.errors import DataError
 from m2a.train.splits import split_by_group, split_off_ends, split_off_stretches
 
@@ -25,11 +24,11 @@ class Data:
     labels: list[str]
     training: list[Sample]
     validation: list[Sample]
-    clean: list[Path] = field(default_factory=list)  # to calibrate on
+    clean: list[Path]  # to calibrate on
 
 
 def prepare_data(
-    data: Path | list[Path],
+    sets: list[Path],
     val: Path | None,
     group_by: str | None,
     labels: list[str] | None,
@@ -38,11 +37,11 @@ def prepare_data(
     task: str | None = None,
 ) -> Data:
     """`val` and `group_by` are for the first data set. Each further one holds out its own share."""
-    first, *more = data if isinstance(data, list) else [data]
+    first = sets[0]
     labels = labels and [normalize("NFC", label) for label in labels]
     val = val and choose_split(val, ("val", "test"), note)
     training, validation, clean = [], [], list[Path]()
-    for each in (first, *more):
+    for each in sets:
         own = (val, group_by) if each is first else (None, None)
         kept, held_out = _split(each, *own, seed, note)
         training += kept
@@ -50,25 +49,29 @@ def prepare_data(
         clean = clean or ([] if is_export(each) else [sample.path for sample in kept])
     if not validation:
         raise DataError(f"{first} has too few images or groups to hold some out; give --val")
-    tagged = [(s.path, s.truth) for s in training + validation if isinstance(s.truth, Tags)]
-    if tagged and task == "classification":
-        raise DataError(
-            f"{why_multi_label(tagged)}; leave out --task, or give each image one class"
-        )
-    if tagged or task == MULTI_LABEL:
+    if task == "classification":
+        advice = "leave out --task, or give each image one class"
+        refuse_tags(((sample.path, sample.truth) for sample in training + validation), advice)
+    if task == MULTI_LABEL or any(isinstance(s.truth, Tags) for s in training + validation):
         training, validation = _tagged(training), _tagged(validation)
     if len({type(sample.truth) for sample in training + validation}) > 1:
         raise DataError(
-            f"{' and '.join(map(str, filter(None, (first, *more, val))))} differ in their kind of "
+            f"{' and '.join(map(str, filter(None, (*sets, val))))} differ in their kind of "
             "labels: class labels, masks or boxes"
         )
-    return replace(_with_labels(training, validation, labels, note), clean=clean)
+    data = _with_labels(training, validation, clean, labels, note)
+    if task not in (None, data.task):
+        raise DataError(f"{first} is laid out for {data.task}, not for {task}")
+    note(
+        f"{len(data.labels)} classes, {len(training)} frames to train on, {len(validation)} to "
+        "validate on"
+    )
+    return data
 
 
 def as_tags(data: Data, labels: list[str] | None, note: Note) -> Data:
     """Frames of one class each, for a multi-label model."""
-    tagged = _with_labels(_tagged(data.training), _tagged(data.validation), labels, note)
-    return replace(tagged, clean=data.clean)
+    return _with_labels(_tagged(data.training), _tagged(data.validation), data.clean, labels, note)
 
 
 def _tagged(samples: list[Sample]) -> list[Sample]:
@@ -107,24 +110,14 @@ def _split(
 
 
 def _with_labels(
-    training: list[Sample], validation: list[Sample], labels: list[str] | None, note: Note
+    training: list[Sample],
+    validation: list[Sample],
+    clean: list[Path],
+    given: list[str] | None,
+    note: Note,
 ) -> Data:
-    if isinstance(training[0].truth, Boxes):
-        return Data(
-            "detection", _box_labels(training, validation, labels, note), training, validation
-        )
-    if isinstance(training[0].truth, Tags):
-        return Data(
-            MULTI_LABEL, _tag_labels(training, validation, labels, note), training, validation
-        )
-    masks = [s.truth for s in training + validation if isinstance(s.truth, Mask)]
-    if masks:
-        return Data("segmentation", _mask_labels(masks, labels), training, validation)
-    labels = _class_labels(training, validation, labels)
-    trained = {class_key(str(sample.truth)) for sample in training}
-    if untrained := [label for label in labels if class_key(label) not in trained]:
-        note(f"No frames to train on for: {', '.join(untrained)}")
-    return Data("classification", labels, training, validation)
+    task, find_labels = KINDS[type(training[0].truth)]
+    return Data(task, find_labels(training, validation, given, note), training, validation, clean)
 
 
 def _use_splits(
@@ -144,38 +137,30 @@ def _usable(data: Path, note: Note) -> list[Sample]:
     return readable(find_samples(data, note), note, check_sizes=True)
 
 
-def _class_labels(
-    training: list[Sample], validation: list[Sample], given: list[str] | None
-) -> list[str]:
-    labels = given or sorted({class_key(str(s.truth)): str(s.truth) for s in training}.values())
-    _require_known(((s.path, str(s.truth)) for s in training + validation), labels)
-    if len(labels) < 2:
-        raise DataError(f"the only class is {labels[0]!r}; a classifier needs at least two")
-    return labels
-
-
-def _tag_labels(
+def _frame_labels(
     training: list[Sample], validation: list[Sample], given: list[str] | None, note: Note
 ) -> list[str]:
-    truths = [(s.path, s.truth) for s in training + validation if isinstance(s.truth, Tags)]
-    columns = (name for classes in {tags.classes: 0 for _, tags in truths} for name in classes)
-    labels = given or list(dict.fromkeys(map(Spellings().of, columns)))
-    _require_known(((path, name) for path, tags in truths for name in tags.names), labels)
-    trained = {class_key(name) for _, tags in truths[: len(training)] for name in tags.names}
+    """Classes are sorted, and tags keep the order of their columns."""
+    samples = _tagged(training + validation)
+    truths = [sample.truth for sample in samples if isinstance(sample.truth, Tags)]
+    trained = {class_key(name): name for tags in truths[: len(training)] for name in tags.names}
     if not trained:
         raise DataError("none of the training frames has a tag")
+    if isinstance(training[0].truth, Tags):
+        columns = (name for classes in {tags.classes: 0 for tags in truths} for name in classes)
+        labels = given or list(dict.fromkeys(map(Spellings().of, columns)))
+    elif len(labels := given or sorted(trained.values())) < 2:
+        raise DataError(f"the only class is {labels[0]!r}; a classifier needs at least two")
+    known = set(map(class_key, labels))
+    for sample, tags in zip(samples, truths, strict=True):
+        if unknown := [name for name in tags.names if class_key(name) not in known]:
+            raise DataError(
+                f"{sample.path} is labelled {unknown[0]!r}, which isn't among the classes: "
+                f"{', '.join(labels)}"
+            )
     if untrained := [label for label in labels if class_key(label) not in trained]:
         note(f"No frames to train on for: {', '.join(untrained)}")
     return labels
-
-
-def _require_known(labelled: Iterable[tuple[Path, str]], labels: list[str]) -> None:
-    known = set(map(class_key, labels))
-    for path, name in labelled:
-        if class_key(name) not in known:
-            raise DataError(
-                f"{path} is labelled {name!r}, which isn't among the classes: {', '.join(labels)}"
-            )
 
 
 def _box_labels(
@@ -194,7 +179,10 @@ def _box_labels(
     return labels
 
 
-def _mask_labels(masks: list[Mask], given: list[str] | None) -> list[str]:
+def _mask_labels(
+    training: list[Sample], validation: list[Sample], given: list[str] | None, note: Note
+) -> list[str]:
+    masks = [s.truth for s in training + validation if isinstance(s.truth, Mask)]
     if masks[0].carla:
         return given or list(CARLA_CLASSES)
     highest = highest_class(masks, len(given or ()))
@@ -203,3 +191,12 @@ def _mask_labels(masks: list[Mask], given: list[str] | None) -> list[str]:
     if given and len(given) <= highest:
         raise DataError(f"the masks hold values up to {highest}, but --labels names {len(given)}")
     return given or [str(index) for index in range(highest + 1)]
+
+
+# The task of each kind of truth, and how its classes are named.
+KINDS = {
+    str: ("classification", _frame_labels),
+    Tags: (MULTI_LABEL, _frame_labels),
+    Mask: ("segmentation", _mask_labels),
+    Boxes: ("detection", _box_labels),
+}

@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from m2a.data.labels import class_key
-from m2a.data.samples import VOID, Mask, Sample
+from m2a.data.masks import VOID, Mask
+from m2a.data.samples import Sample
 from m2a.data.scores import UNLABELLED
 from m2a.data.tags import Tags
 from m2a.media import read_image
-from m2a.models.preprocessing import Preprocessing
+from m2a.models.checkpoint import Checkpoint
 
 SCALES = (0.75, 2.0)  # of the paper's segmentation recipe
 
@@ -22,18 +23,11 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
     """Normalised whole frames, each with its class index, a 0 or 1 for each class, or its mask."""
 
     def __init__(
-        self,
-        samples: Sequence[Sample],
-        labels: Sequence[str],
-        preprocessing: Preprocessing,
-        *,
-        augment: bool = False,
+        self, samples: Sequence[Sample], checkpoint: Checkpoint, augment: bool = False
     ) -> None:
-        self.samples = samples
-        self.indices = {class_key(label): index for index, label in enumerate(labels)}
-        self.classes = len(labels)
-        self.preprocessing = preprocessing
-        self.augment = augment
+        self.samples, self.preprocessing, self.augment = samples, checkpoint.preprocessing, augment
+        self.indices = {class_key(label): index for index, label in enumerate(checkpoint.labels)}
+        self.classes = len(checkpoint.labels)
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -1,9 +1,7 @@
-"""Write a model, with a stream's snapshot folded in, as ONNX."""
+"""`m2a export`: an ONNX file from pixels to logits, checked against the model."""
 
-import argparse
 import json
 import logging
-import tempfile
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
@@ -14,45 +12,39 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from m2a.cli import plain_console
+from m2a.cli import parse_options, plain_console
 from m2a.errors import DataError, ModelError
 from m2a.guard.policy import serves_adapted
-from m2a.models.arguments import add_model_arguments, model_arguments
 from m2a.models.backends.pytorch import TorchBackend
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.loaders.from_torchvision import TorchvisionDetector
-from m2a.models.loaders.onnx_metadata import FORMAT as ONNX_FORMAT
-from m2a.models.loaders.onnx_metadata import VERSION
+from m2a.models.loaders.onnx_metadata import FORMAT, VERSION
 from m2a.models.loading import find_calibration, prepare_checkpoint
 from m2a.models.model import Model
 from m2a.models.parameters import Weights
 from m2a.state.snapshot import read_snapshot
 from m2a.state.stream import adapted_weights
+from m2a.train.files import check_new_file, filling
+from m2a.train.options import SnapshotCommand
 
-FORMAT = {"format": ONNX_FORMAT, "version": str(VERSION)}
 TOLERANCE = 1e-3  # of a probability
 
 Enhance = Callable[[Tensor], Tensor]
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser)
-    parser.add_argument("--out", type=Path, required=True, help="the .onnx file to write")
-    parser.add_argument("--overwrite", action="store_true", help="replace an existing --out")
+class Options(SnapshotCommand, cli_prog_name="m2a export"):
+    """Write a model, with a stream's snapshot folded in, as ONNX."""
+
+    out: Path = Field(description="the .onnx file to write")
+    overwrite: bool = Field(False, description="replace an existing --out")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="m2a export", description=__doc__)
-    add_arguments(parser)
-    run(parser.parse_args())
-
-
-def run(options: argparse.Namespace) -> None:
-    console, out = plain_console(), options.out
-    if out.is_dir():
-        raise DataError(f"{out} is a folder; name a file, such as --out {out / 'model.onnx'}")
+    options, console = parse_options(Options), plain_console()
+    check_new_file(out := options.out, "model.onnx", options.overwrite)
     if out.suffix.lower() not in (".onnx", ""):
         raise DataError(
             f"export writes only ONNX, not {out.suffix}; pass --out {out.with_suffix('.onnx')}, "
@@ -60,9 +52,7 @@ def run(options: argparse.Namespace) -> None:
         )
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise ModelError(f"export needs the `export` extra: {missing[0]} isn't installed")
-    if out.exists() and not options.overwrite:
-        raise DataError(f"{out} exists; choose another --out, or pass --overwrite")
-    arguments = model_arguments(options)
+    arguments = options.model_arguments()
     calibration = find_calibration(options.model, arguments.pop("calibration", None))
     checkpoint = replace(prepare_checkpoint(options.model, **arguments), calibration=calibration)
     if not isinstance(checkpoint, Checkpoint):
@@ -85,18 +75,11 @@ def run(options: argparse.Namespace) -> None:
             console.print("This stream is served by the frozen model, and so is its export.")
     assert isinstance(model.backend, TorchBackend)
     model.backend.write(weights, checkpoint.network)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-        file = Path(scratch) / out.name
-        metadata = {
-            "fingerprint": model.fingerprint,
-            "step": str(step),
-            "repairs": json.dumps(repairs),
-        }
+    metadata = {"fingerprint": model.fingerprint, "step": str(step), "repairs": json.dumps(repairs)}
+    with filling(out.parent) as scratch:  # over 2 GB, the weights are a second file
+        file = scratch / out.name
         _write_onnx(_FromPixels(checkpoint, weights, enhance), checkpoint, file, metadata)
         gap = _check(file, model, weights, enhance)
-        for written in Path(scratch).iterdir():  # over 2 GB, the weights are a second file
-            written.replace(out.parent / written.name)
     console.print(f"Wrote {out}. In onnxruntime, its probabilities are within {gap:.1e} of m2a's.")
 
 
@@ -120,8 +103,9 @@ def _write_onnx(
     rows = 1 if _takes_single_frames(checkpoint.network) else 2
     example = torch.zeros(rows, *checkpoint.preprocessing.size, 3, dtype=torch.uint8)
     module.eval()(example)  # what a stage works out on first use must be a constant in the trace
-    metadata = FORMAT | metadata
-    metadata |= {
+    metadata = metadata | {
+        "format": FORMAT,
+        "version": str(VERSION),
         "model": checkpoint.name,
         "task": checkpoint.task,
         "labels": json.dumps(checkpoint.labels),
@@ -165,16 +149,13 @@ def _check(file: Path, model: Model, weights: Weights, enhance: Enhance) -> floa
     """The largest gap in probability, at batch sizes other than the one that was traced."""
     from m2a.models.backends.onnx import open_session
 
-    session = open_session(file)
+    session, backend = open_session(file), model.backend
     gap, random = 0.0, torch.Generator().manual_seed(0)
-    for batch, levels in ((1, 256), (1 if _takes_single_frames(model.backend.network) else 3, 32)):
-        frames = torch.randint(
-            levels, (batch, 3, *model.preprocessing.size), generator=random
-        ).byte()
+    for batch, levels in ((1, 256), (1 if _takes_single_frames(backend.network) else 3, 32)):
+        shape = batch, 3, *model.preprocessing.size
+        frames = torch.randint(levels, shape, generator=random).byte()
         (logits,) = session.run(None, {"pixels": frames.permute(0, 2, 3, 1).numpy()})
-        expected = model.backend.forward(model.backend.normalise(enhance(frames)), weights)[
-            0
-        ].logits
+        expected = backend.forward(backend.normalise(enhance(frames)), weights)[0].logits
         gap = max(model.task.scoring.largest_gap(torch.from_numpy(logits), expected), gap)
     if not gap <= TOLERANCE:
         raise ModelError(f"the export differs from the model by {gap:.1e}, so it wasn't written")

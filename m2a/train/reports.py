@@ -7,18 +7,16 @@ from rich.table import Table
 
 from m2a.data.box_scores import BoxTally
 from m2a.data.scores import TagTally, Tally
-from m2a.tasks import TASKS
-from m2a.train.data import Data
+from m2a.tasks.base import Score
 
 GIVEN_UP = 5  # percent of the right answers, at most, that the suggested threshold calls uncertain
 
 
-def by_class(tally: Tally, data: Data) -> Table:
+def by_class(tally: Tally, score: Score, labels: Sequence[str]) -> Table:
     if isinstance(tally, TagTally):
-        return _by_tag(tally, data.labels)
-    score = TASKS[data.task].scoring.score(tally)
+        return _by_tag(tally, labels)
     table = Table("class", score.unit, f"{score.name} %", title="Validation")
-    for index, label in enumerate(data.labels):
+    for index, label in enumerate(labels):
         shown = f"{score.by_class[index]:.1f}" if index in score.by_class else "-"
         table.add_row(label, str(tally.true[index]), shown)
     table.add_section()

@@ -3,6 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from itertools import pairwise
+from unicodedata import normalize
 
 from m2a.data.samples import Sample
 from m2a.errors import DataError
@@ -39,10 +40,11 @@ def split_by_group(
     column = column.strip().lower()
     groups = defaultdict(list)
     for sample in samples:
-        if not sample.columns.get(column):
-            known = ", ".join(sample.columns)
+        columns = {"folder": str(sample.path.parent)} | sample.columns
+        if not columns.get(column):
+            known = ", ".join(columns)
             raise DataError(f"{sample.path} has no {column!r} to group by; it has: {known}")
-        groups[sample.columns[column]].append(sample)
+        groups[normalize("NFC", columns[column])].append(sample)
     order = list(groups.values())
     random.Random(seed).shuffle(order)
     total, held = Counter(map(_class_of, samples)), Counter[str]()

@@ -1,8 +1,7 @@
 """The network that training starts from: a backbone, and what fits of a fine-tuned head."""
 
 from dataclasses import replace
-
-from torch import nn
+from functools import partial
 
 from m2a.data.files import Note
 from m2a.data.labels import class_key
@@ -11,6 +10,8 @@ from m2a.models.adapters import Adapter, Detector
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.networks import architecture_of
 from m2a.train.data import WHOLE_FRAME_TASKS, Data
+
+DETECTOR_SIZE = (448, 448)  # on a classifier's backbone, whose own size would lose small objects
 
 
 def with_new_head(source: Checkpoint, data: Data, size: tuple[int, int] | None) -> Checkpoint:
@@ -21,7 +22,7 @@ def with_new_head(source: Checkpoint, data: Data, size: tuple[int, int] | None) 
             f"{source.name} can be served, but a new head is put only on "
             "timm's models, ViT, DINOv2 and CLIP; try --model timm/resnet50.a1_in1k"
         )
-    resize(source, size)
+    resize(source, size or (DETECTOR_SIZE if data.task == "detection" else None))
     network = architecture_of(data.task).with_new_head(
         source.network, source.architecture, source.arguments, len(data.labels)
     )
@@ -57,17 +58,13 @@ def known_classes(source: Checkpoint, labels: list[str]) -> dict[int, int]:
 
 def with_trained_head(source: Checkpoint, labels: list[str], note: Note) -> Checkpoint:
     """Each class that the source knows keeps its part of the head, and any other starts afresh."""
+    if isinstance(source.network, Detector):
+        return _with_classes(source, source.network, labels, note)
     known, classes = known_classes(source, labels), len(source.labels)
-
-    def untrained(count: int) -> nn.Module:
-        built: nn.Module = architecture_of(source.task).build(
-            source.architecture, source.arguments, count
-        )
-        return built
-
+    build = partial(architecture_of(source.task).build, source.architecture, source.arguments)
     # The head's tensors are those that grow with the classes, by a block of rows for each.
-    grown = {name: tensor.shape for name, tensor in untrained(classes + 1).state_dict().items()}
-    network = untrained(len(labels))
+    grown = {name: tensor.shape for name, tensor in build(classes + 1).state_dict().items()}
+    network = build(len(labels))
     tensors = network.state_dict()
     for name, trained in source.network.state_dict().items():
         if trained.shape == grown[name]:
@@ -79,15 +76,16 @@ def with_trained_head(source: Checkpoint, labels: list[str], note: Note) -> Chec
     return replace(source, labels=labels, network=network)
 
 
-def detector_for(source: Checkpoint, labels: list[str], note: Note) -> Checkpoint:
+def _with_classes(
+    source: Checkpoint, network: Detector, labels: list[str], note: Note
+) -> Checkpoint:
     """A published detector's many other classes go without mention."""
-    assert isinstance(source.network, Detector)
-    background = source.network.background
+    background = network.background
     labels = [*background, *(label for label in labels if label not in background)]
     known = known_classes(source, labels)
     if source.threshold is not None:
         _note_changes(source, labels, known, note)
-    return replace(source, labels=labels, network=source.network.with_classes(labels, known))
+    return replace(source, labels=labels, network=network.with_classes(labels, known))
 
 
 def _note_changes(source: Checkpoint, labels: list[str], known: dict[int, int], note: Note) -> None:

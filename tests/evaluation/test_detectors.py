@@ -3,9 +3,7 @@
 import csv
 import json
 import re
-import sys
 from functools import partial
-from importlib import import_module
 from random import Random
 
 import numpy as np
@@ -13,20 +11,22 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from evaluation import corruptions
-from evaluation.answers import AnsweredBoxes
 from evaluation.benchmarks.base import Domain, Frame
-from evaluation.box_truth import match_boxes
+from evaluation.play import Batch
 from evaluation.protocols import PROTOCOLS
 from evaluation.replay import bookmark
-from evaluation.replay.overlays import TITLE_BAND
 from evaluation.replay.scorecard import Scorecard
 from evaluation.report.entries import Entry, comparisons
 from evaluation.report.tables import tables
 from evaluation.results import read_results
+from evaluation.scoring.base import Answer
+from evaluation.scoring.boxes import TITLE_BAND, BoxScorer
 from evaluation.variants import variants
 from m2a.data.box_scores import BoxTally
 from m2a.data.boxes import Box, Boxes
+from m2a.data.samples import Sample
 from m2a.errors import DataError
+from tests.support import commands
 from tests.support.boxes import SIZE, coco, write_coco, write_frames
 from tests.support.damage import damaged_trees
 from tests.support.models import LABELS
@@ -42,14 +42,11 @@ def fade(image, corruption, severity, seed):
 
 
 def command(name, *arguments, page=False):
-    """Without the real corruptions, which take seconds to import, and mostly without charts."""
+    """Without the real corruptions, which take seconds to import."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(corruptions, "corrupt", fade)
         patch.setattr(corruptions, "CACHE_VERSION", "faded")
-        if not page:
-            patch.setitem(sys.modules, "evaluation.report.page", None)
-        patch.setattr(sys, "argv", [name, *map(str, arguments)])
-        import_module(f"evaluation.{name}.__main__").main.__wrapped__()
+        commands.command(name, *arguments, page=page)
 
 
 def table(path):
@@ -201,7 +198,33 @@ def test_a_class_that_the_data_lacks_is_not_counted(detector, tank, tmp_path):
     assert run["mean_count_error"] == (found[0][:, 4] != index).sum()
 
 
+def test_a_replay_takes_the_settings_that_say_what_is_reported(detector, tank, tmp_path):
+    folder, true, found = tank
+    index = int(true[1][0, 4])
+    true, found = ([rows[rows[:, 4] == index] for rows in each] for each in (true, found))
+    threshold, tally = float(np.median(np.concatenate(found)[:, 5])) + 1e-6, BoxTally(len(LABELS))
+    for frame in zip(true, found, strict=True):
+        tally.add(*frame, threshold)
+    settings = {
+        "classes": json.dumps([LABELS[index]]),
+        "class-thresholds": json.dumps({LABELS[index]: threshold}),
+        "ignore": "[],[[[0, 0], [1, 0], [1, 1], [0, 1]]]",
+        "threshold": 1,
+        "budget": 0,
+    }
+    flags = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+    command("replay", "folder", "--url", detector.url, "--data", folder, "--out", tmp_path, *flags)
+    frozen, whole, ignoring = read_results(tmp_path)["runs"]
+    for run in (frozen, whole):  # AP is of all of the class's boxes, and the count of the surer
+        scores = run["mean_ap"], run["mean_count_error"]
+        assert scores == pytest.approx((tally.ap, tally.count_error), abs=0.001)
+    assert ignoring["mean_ap"] < whole["mean_ap"]
+
+
 def test_classes_match_by_name():
+    def match_boxes(frames, labels):
+        return BoxScorer(labels).truths([Sample(None, frame) for frame in frames])
+
     frame = Boxes((Box("Traffic_Light", (0, 0, 1, 1)),), ("car", "Traffic_Light", "tram"))
     (truth,) = match_boxes([frame], ["N/A", "person", "car", "N/A", "traffic light"])
     assert (truth.rows, truth.labelled) == (((0, 0, 1, 1, 4, 0),), (2, 4))
@@ -221,12 +244,12 @@ def scored(protocol, hits):
     """A run of one box in each frame, which is found where `hits` says so."""
     frames = [Frame(None, place) for place in range(len(hits))]
     stages = PROTOCOLS[protocol](lambda *_: [Domain(name, frames) for name in "ab"], Random(0))
-    scorecard = Scorecard(stages, {"task": "detection", "labels": ["cod"]})
+    scorecard = Scorecard(stages, BoxScorer(["cod"], {"threshold": 0.5}))
     for stage in stages:
         for place, frame in enumerate(stage.frames):
             found = np.array([[0, 0, 1, 1, 0, 0.9]])[: hits[frame.truth]]
             true = np.array([[0, 0, 1, 1, 0, 0]])
-            scorecard.add([AnsweredBoxes(stage, place, true, found, 0.9, "", 0.5)], 1, (0, 0))
+            scorecard.add(Batch(stage, place, [Answer(true, found, 1 - len(found))], "", 1, (0, 0)))
     return Entry(protocol, [scorecard.scores()])
 
 

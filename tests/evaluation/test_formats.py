@@ -3,43 +3,34 @@
 import csv
 import json
 import shutil
-import sys
-from importlib import import_module
 
 import pytest
 from PIL import Image
 
-from evaluation.box_truth import match_boxes
 from evaluation.replay import bookmark
 from evaluation.replay.scorecard import Scorecard
+from evaluation.scoring.boxes import BoxScorer
 from m2a import Stream, load_model
 from m2a.data.boxes import Box, Boxes
+from m2a.data.samples import Sample
 from m2a.errors import DataError
+from tests.support.commands import command
 from tests.support.processes import Server
 from tests.support.scenes import scene, write_class_folders
 
 COLOURS = {(1, 0): "red", (0, 1): "blue", (1, 1): "magenta", (0, 0): "black"}
 
 
-def command(module, *arguments):
-    """Without the charts, which take seconds."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "evaluation.report.page", None)
-        patch.setattr(sys, "argv", [module, *map(str, arguments)])
-        main = import_module(module).main
-        getattr(main, "__wrapped__", main)()
-
-
 def replay(server, data, out, *flags):
     """The frozen model's scores."""
     options = ["--url", server.url, "--data", data, "--out", out, "--method", "source", *flags]
-    command("evaluation.replay.__main__", "folder", *options)
+    command("replay", "folder", *options)
     return json.loads((out / "results.json").read_text())["runs"][0]["domains"][0]
 
 
 def finetune(data, model, out, *flags):
     options = ["--model", model, "--out", out, "--head-only", "--precision", "fp32", *flags]
-    command("m2a.train.command", data, *options)
+    command("finetune", data, *options)
     return json.loads((out / "config.json").read_text())
 
 
@@ -93,7 +84,8 @@ def test_cvats_masks_are_scored(one_box, data, tmp_path):
 
 def test_pascals_names_match_cocos():
     boxes = tuple(Box(name, (0, 0, 1, 1)) for name in ("motorbike", "tv", "sofa"))
-    (truth,) = match_boxes([Boxes(boxes, ("tv",))], ["couch", "tv", "motorcycle", "sofa"])
+    scorer = BoxScorer(["couch", "tv", "motorcycle", "sofa"])
+    (truth,) = scorer.truths([Sample(None, Boxes(boxes, ("tv",)))])
     assert [row[4] for row in truth.rows] == [2, 1, 3]
 
 
@@ -132,7 +124,7 @@ def test_a_frame_is_wrong_unless_all_its_tags_are_right(tagger, tmp_path, monkey
     assert added == [0, 1, 1]
     assert (scores["error"], scores["class_recall"]) == (20, {"red": 100, "blue": 100})
     assert scores["class_precision"] == {"red": 100, "blue": pytest.approx(200 / 3)}
-    command("evaluation.report.__main__", out, "--out", tmp_path / "report")
+    command("report", out, "--out", tmp_path / "report")
     (row,) = csv.DictReader((tmp_path / "report/class_f1.csv").read_text().splitlines())
     assert (float(row["red"]), float(row["blue"])) == (100, 80)
 

@@ -12,9 +12,11 @@ from evaluation.benchmarks import BENCHMARKS
 from evaluation.benchmarks.base import Domain, Selection
 from evaluation.corruptions import CORRUPTIONS, corrupt
 from evaluation.protocols import PROTOCOLS
+from evaluation.scoring.classes import ClassScorer
+from evaluation.scoring.masks import MaskScorer
 from m2a import Stream, load_model
 from m2a.adapt import METHODS
-from m2a.data.samples import CARLA_CLASSES
+from m2a.data.masks import CARLA_CLASSES
 from m2a.errors import DataError
 from tests.support.processes import forked, free_port, python
 from tests.support.scenes import murky_scenes, scene, write_class_folders, write_masked_frames
@@ -161,7 +163,7 @@ def test_imagenet_c_sends_the_published_bytes_in_the_id_lists_order(tmp_path):
         scene(number).save(tmp_path / "fog/3" / id, "JPEG")
     (tmp_path / "ids.txt").write_text("\r\n".join(ids))
     reading = BENCHMARKS["imagenet_c"].read(
-        Selection(tmp_path, ["fog"], 3, ["?"] * 1000, ids=tmp_path / "ids.txt")
+        Selection(tmp_path, ["fog"], 3, ClassScorer(["?"] * 1000), ids=tmp_path / "ids.txt")
     )
     assert reading.published
     assert [(frame.truth, frame.read()) for frame in reading.domains[0].frames] == [
@@ -174,7 +176,7 @@ def test_cifar_c_sends_the_severitys_rows_without_loss(tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (20, 32, 32, 3), np.uint8)
     np.save(tmp_path / "snow.npy", images)
     np.save(tmp_path / "labels.npy", np.tile([7, 0, 9, 1], 5))
-    selection = Selection(tmp_path, ["snow"], 2, list("abcdefghij"), samples=3)
+    selection = Selection(tmp_path, ["snow"], 2, ClassScorer(list("abcdefghij")), samples=3)
     (domain,) = BENCHMARKS["cifar10_c"].read(selection).domains
     assert [frame.truth for frame in domain.frames] == [7, 0, 9]
     assert np.array_equal(
@@ -191,14 +193,11 @@ def test_carla_masks_are_read_from_the_red_channel_in_training_order(tmp_path):
     ):
         (tmp_path / "town" / part).mkdir(parents=True)
         image.save(tmp_path / "town" / part / "1.png")
+    selection = Selection(tmp_path, ["day2night"], 5, MaskScorer(list(CARLA_CLASSES)))
     with pytest.raises(DataError, match=r"day_night_1200.txt; copy.*carla_lists.*mariodoebler"):
-        BENCHMARKS["carla_tta"].read(Selection(tmp_path, ["day2night"], 5, list(CARLA_CLASSES)))
+        BENCHMARKS["carla_tta"].read(selection)
     (tmp_path / "day_night_1200.txt").write_text("town/camera/1.png\n")
-    (domain,) = (
-        BENCHMARKS["carla_tta"]
-        .read(Selection(tmp_path, ["day2night"], 5, list(CARLA_CLASSES)))
-        .domains
-    )
+    (domain,) = BENCHMARKS["carla_tta"].read(selection).domains
     assert domain.frames[0].truth.read().tolist() == [[0, 13, 255]]
 
 

@@ -10,18 +10,16 @@ import pytest
 from rich.console import Console
 
 from evaluation.charts import chart_style
-from evaluation.play import Answered
 from evaluation.replay.bookmark import Bookmark
 from evaluation.replay.plan import Planned
-from evaluation.replay.scorecard import DomainScore
 from evaluation.report import formats, report
 from evaluation.report.conclusion import conclude
 from evaluation.report.entries import Entry, Estimate, comparisons
 from evaluation.report.plots import figures, sweeps
 from evaluation.report.severity import severity_of
 from evaluation.report.tables import Table, tables
-from evaluation.report.unfinished import is_unfinished
-from evaluation.results import read_results
+from evaluation.results import is_unfinished, read_results
+from evaluation.scoring.classes import ClassScorer
 from evaluation.variants import FROZEN
 from tests.support.processes import ROOT, forked
 from tests.support.scenes import write_class_folders
@@ -117,11 +115,10 @@ def test_an_interval_is_paired():
 
 
 def test_calibration_error_is_the_gap_in_each_bin():
-    score = DomainScore(2)
-    for confidence, predicted in [(0.9, 0), (0.9, 1), (0.55, 0), (0.55, 0)]:
-        score.add(Answered(None, 0, np.array(0), np.array(predicted), confidence, "adapted"))
-    scores = score.scores({"task": "classification", "labels": ["a", "b"]})
-    assert scores["calibration_error"] == pytest.approx((40 + 45) / 2)
+    score = (scorer := ClassScorer(["a", "b"])).new_score([])
+    for confidence, index in [(0.9, 0), (0.9, 1), (0.55, 0), (0.55, 0)]:
+        score.add(scorer.read(0, {"index": index, "confidence": confidence}, b""))
+    assert score.figures()["calibration_error"] == pytest.approx((40 + 45) / 2)
 
 
 def test_names_stay_text_in_every_format():

@@ -13,11 +13,12 @@ from PIL import ExifTags, Image
 from m2a.data.box_scores import BoxTally
 from m2a.data.boxes import Box
 from m2a.data.layouts import find_splits
-from m2a.data.samples import Mask, find_samples, readable
+from m2a.data.masks import Mask
+from m2a.data.samples import find_samples, readable
 from m2a.errors import DataError
 from m2a.media import read_image
-from m2a.train import calibrate
 from tests.support.boxes import CLASSES, coco, objects, write_coco, write_yolo
+from tests.support.commands import command
 from tests.support.damage import damaged_trees
 from tests.support.scenes import write_class_folders, write_masked_frames
 
@@ -304,11 +305,10 @@ def test_a_turned_photographs_box_ends_on_its_object(tmp_path, orientation, suff
     ("write", "given", "frames"),
     [(roboflow_yolo, "data.yaml", 8), (cocos_own, "annotations/instances_val2017.json", 4)],
 )
-def test_a_box_set_calibrates(tiny, tmp_path, monkeypatch, capsys, write, given, frames):
+def test_a_box_set_calibrates(tiny, tmp_path, capsys, write, given, frames):
     write(tmp_path)
     arguments = [tmp_path / given, "--model", tiny["vit"], "--out", tmp_path / "spectrum.json"]
-    monkeypatch.setattr(sys, "argv", ["calibrate", *map(str, arguments)])
-    calibrate.main()
+    command("calibrate", *arguments)
     assert f"from {frames} frames" in " ".join(capsys.readouterr().out.split())
 
 

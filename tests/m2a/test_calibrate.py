@@ -1,6 +1,5 @@
 import json
 import shutil
-from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from m2a.equaliser.spectra import Rings, departure
 from m2a.errors import DataError, ModelError
 from m2a.train import calibrate
 from tests.support.cameras import make_clip
+from tests.support.commands import command
 from tests.support.processes import Server, forked
 from tests.support.scenes import murky_scenes, write_class_folders, write_masked_frames
 
@@ -21,7 +21,8 @@ RELEASED_MODEL = Path(__file__).parents[1] / "released/cb32e94/models/vit"
 
 
 def run(data, model, out=None, overwrite=False):
-    calibrate.run(Namespace(data=data, model=model, weights=None, out=out, overwrite=overwrite))
+    flags = ["--out", out] * bool(out) + ["--overwrite"] * overwrite
+    command("calibrate", data, "--model", model, *flags)
 
 
 def test_a_released_folder_learns_what_its_clean_frames_look_like(tmp_path):
@@ -62,6 +63,13 @@ def test_finetune_records_the_same_as_calibrate(tiny, tmp_path):
     run(data, out, tmp_path / "again.json")
     given = load_model(tiny["vit"], calibration=tmp_path / "again.json").calibration
     assert load_model(out).calibration == given != load_model(tiny["vit"]).calibration
+
+
+def test_the_environment_sets_no_flag(tiny, tmp_path, monkeypatch):
+    for name in ("WEIGHTS", "weights", "M2A_WEIGHTS"):
+        monkeypatch.setenv(name, "missing.pt")
+    run(write_class_folders(tmp_path / "a, b", ["cod"]), tiny["resnet"], tmp_path / "out.json")
+    assert Calibration.read(tmp_path / "out.json").frames == 6
 
 
 def test_masks_are_not_taken_for_frames(tiny, tmp_path):

@@ -6,6 +6,8 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from evaluation.benchmarks.base import Selection
 from evaluation.benchmarks.folder import read_folder
+from evaluation.scoring.classes import ClassScorer
+from evaluation.scoring.masks import MaskScorer
 from m2a.data.labels import match_labels
 from m2a.data.samples import find_samples
 from m2a.data.scores import Tally
@@ -53,11 +55,11 @@ def test_stray_files_are_passed_over_and_frames_keep_their_order(tmp_path):
 def prepared(data, *, val=None, group_by=None, labels=None):
     """What `finetune` would train on, and all that it says."""
     notes = []
-    return prepare_data(data, val, group_by, labels, 0, notes.append), "\n".join(notes)
+    return prepare_data([data], val, group_by, labels, 0, notes.append), "\n".join(notes)
 
 
-def replayed(data, labels):
-    reading = read_folder(Selection(data, ["none"], 5, labels))
+def replayed(data, labels, scorer=ClassScorer):
+    reading = read_folder(Selection(data, ["none"], 5, scorer(labels)))
     return [frame.truth for frame in reading.domains[0].frames], reading.origin
 
 
@@ -107,7 +109,7 @@ def test_a_data_sets_own_splits_are_used(tmp_path, layout, val):
     assert (len(data.training), len(data.validation)) == (8, 4)
     assert "Left for `m2a replay`" in said
     assert prepared(root, val=root)[0] == data
-    truths, origin = replayed(root, data.labels)
+    truths, origin = replayed(root, data.labels, ClassScorer if layout == "classes" else MaskScorer)
     assert len(truths) == 6
     assert origin.endswith("test")
 
@@ -191,7 +193,7 @@ def test_a_picture_of_a_mask_is_refused_with_the_cause(tmp_path, change, suffix,
         with pytest.raises(DataError, match=cause):
             prepared(tmp_path, labels=labels)
     with pytest.raises(DataError, match=cause):
-        replayed(tmp_path, ["water", "fish"])
+        replayed(tmp_path, ["water", "fish"], MaskScorer)
 
 
 def test_masks_of_one_bit_of_many_classes_or_in_another_folder_are_read(tmp_path):

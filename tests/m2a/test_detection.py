@@ -1,6 +1,5 @@
 import json
 import re
-from argparse import ArgumentParser
 from collections import Counter
 from dataclasses import replace
 
@@ -23,8 +22,8 @@ from m2a.state.guard import Evidence, GuardState
 from m2a.tasks import TASKS
 from m2a.tasks.candidates import ABSENT, Candidates
 from m2a.tasks.results import Reporting
-from m2a.train import command, export
 from tests.support.boxes import CLASSES, SIZE, box_scene, objects, write_coco, write_yolo
+from tests.support.commands import command
 from tests.support.libraries import LABELS, save_transformers, trained_torchvision
 from tests.support.scenes import scene
 
@@ -43,12 +42,6 @@ def frame(*boxes, slots=8):
             torch.tensor(box),
         )
     return Candidates(log_odds, corners).logits
-
-
-def run(module, *arguments):
-    parser = ArgumentParser()
-    module.add_arguments(parser)
-    module.run(parser.parse_args(list(map(str, arguments))))
 
 
 @pytest.fixture(scope="module")
@@ -181,7 +174,9 @@ def test_an_export_finds_the_streams_boxes_and_can_be_served(tiny, detr, tmp_pat
     stream.predict([scene(number, (96, 64)) for number in range(4)])
     stream.save(tmp_path / "snapshot")
     out = tmp_path / "tank.onnx"
-    run(export, "--model", tiny["detector"], "--snapshot", tmp_path / "snapshot", "--out", out)
+    command(
+        "export", "--model", tiny["detector"], "--snapshot", tmp_path / "snapshot", "--out", out
+    )
     (logits,) = onnxruntime.InferenceSession(out).run(None, {"pixels": np.stack([image])})
     assert logits.shape == (1, len(LABELS) + 4, 12)
     adapted, exported, frozen = (
@@ -213,7 +208,7 @@ def test_finetune_trains_a_detector_and_only_what_was_asked(
         write_coco(data / "result.json", data / "images")
     options = ["--labels", ",".join(CLASSES), "--val", data, "--epochs", 6, "--learning-rate", 3e-3]
     options += ["--head-only"] * head_only + ["--precision", "fp32"]
-    run(command, data, "--model", source, "--out", out, "--task", "detection", *options)
+    command("finetune", data, "--model", source, "--out", out, "--task", "detection", *options)
     output = capsys.readouterr().out
     assert losses_in(output)[-1] < losses_in(output)[0]
 
@@ -232,11 +227,11 @@ def test_finetune_trains_torchvisions_detector_and_goes_on_from_it(tmp_path, cap
     write_coco(data / "result.json", data / "images", range(4))
     options = ["--val", data, "--head-only", "--epochs", 3, "--precision", "fp32"]
     source = ["--model", name, "--weights", tmp_path / "own.pt", "--image-size", 128]
-    run(command, data, *source, "--out", tmp_path / "first", *options)
+    command("finetune", data, *source, "--out", tmp_path / "first", *options)
     first = capsys.readouterr().out
     assert losses_in(first)[-1] < losses_in(first)[0]
     assert load_model(tmp_path / "first").labels == ["__background__", *CLASSES]
-    run(command, data, "--model", tmp_path / "first", "--out", tmp_path / "second", *options)
+    command("finetune", data, "--model", tmp_path / "first", "--out", tmp_path / "second", *options)
     second = capsys.readouterr().out
     assert "before training" in second
     assert losses_in(second)[0] < losses_in(first)[0]
@@ -258,7 +253,7 @@ def test_a_classifiers_backbone_learns_to_find_and_count(tiny, tmp_path, capsys,
         *head_only,
     ]
     start = ["--model", tiny[kind], "--image-size", 64, "--labels", ",".join(CLASSES)]
-    run(command, data, *start, "--out", out, "--epochs", 60, *options)
+    command("finetune", data, *start, "--out", out, "--epochs", 60, *options)
     answers = Stream(load_model(out), method="source").predict([box_scene(n) for n in range(8)])
     true = [Counter(CLASSES[index] for index, _ in objects(number)) for number in range(8)]
     assert sum(answer.counts == counts for answer, counts in zip(answers, true, strict=True)) >= 6
@@ -269,14 +264,16 @@ def test_a_classifiers_backbone_learns_to_find_and_count(tiny, tmp_path, capsys,
     stream = Stream(load_model(out, precision="fp32"))
     stream.predict([ImageEnhance.Contrast(box_scene(n)).enhance(0.2) for n in range(1, 4)])
     stream.save(tmp_path / "snapshot")
-    run(export, "--model", out, "--snapshot", tmp_path / "snapshot", "--out", tmp_path / "m.onnx")
+    command(
+        "export", "--model", out, "--snapshot", tmp_path / "snapshot", "--out", tmp_path / "m.onnx"
+    )
     murky = ImageEnhance.Contrast(box_scene(3)).enhance(0.2)
     exported = Stream(load_model(tmp_path / "m.onnx"), method="source")
     ours, theirs = (s.predict(murky, adapt=False, threshold=0)[0] for s in (stream, exported))
     assert theirs.boxes[0].box == pytest.approx(ours.boxes[0].box, abs=0.05)
 
     capsys.readouterr()
-    run(command, data, "--model", out, "--out", tmp_path / "more", "--epochs", 1, *options)
+    command("finetune", data, "--model", out, "--out", tmp_path / "more", "--epochs", 1, *options)
     assert (
         float(re.search(r"before training: validation AP ([\d.]+)", capsys.readouterr().out)[1])
         > 50

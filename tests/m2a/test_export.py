@@ -1,6 +1,5 @@
 import base64
 import json
-from argparse import Namespace
 from dataclasses import replace
 from io import BytesIO
 
@@ -14,8 +13,10 @@ from PIL import Image
 from m2a import Stream, load_model
 from m2a.errors import DataError
 from m2a.media import encode_png
+from m2a.media.framing import Framing
 from m2a.tasks import TASKS
-from m2a.train import export
+from m2a.tasks.results import Reporting
+from tests.support.commands import command
 from tests.support.models import LABELS
 from tests.support.processes import Server, forked
 from tests.support.scenes import murky_scenes, scene, scenes, write_class_folders
@@ -51,7 +52,8 @@ def test_an_export_answers_as_the_server_does(load, tiny, tmp_path, kind):
     metadata = session.get_modelmeta().custom_metadata_map
     assert json.loads(metadata["labels"]) == LABELS
     logits = session.run(None, {"pixels": np.stack([frame] * 5)})[0][0]
-    exported = TASKS[metadata["task"]].read(torch.from_numpy(logits), LABELS, frame.size, 1)
+    task, framing = TASKS[metadata["task"]], Framing(frame.size)
+    exported = task.read(torch.from_numpy(logits), LABELS, framing, Reporting(), 1)
     assert (exported.index, exported.confidence) == pytest.approx(
         (served["index"], served["confidence"]), abs=1e-4
     )
@@ -61,7 +63,7 @@ def test_an_export_answers_as_the_server_does(load, tiny, tmp_path, kind):
     assert abs(frozen.confidence - exported.confidence) > 1e-3
 
 
-def test_an_export_holds_a_whole_model_and_restores_contrast(tiny, vit, tmp_path):
+def test_an_export_holds_a_whole_model_and_the_equalisers_repair(tiny, vit, tmp_path):
     stream, frames = (
         Stream(vit, method="cotta", learning_rate=1.0, enhance="spectrum"),
         murky_scenes(4),
@@ -110,7 +112,7 @@ def test_another_formats_name_gets_one_line(tiny, tmp_path):
 @pytest.mark.parametrize("name", ["x.pt", "x.engine", "x.json", "x.onnx.gz", "."])
 def test_a_wrong_out_is_refused_before_any_work(tmp_path, name):
     with pytest.raises(DataError, match=r"--out .*\.onnx"):
-        export.run(Namespace(out=tmp_path / name, overwrite=True))
+        command("export", "--out", tmp_path / name, "--overwrite")
 
 
 @pytest.mark.parametrize("murky", [True, False], ids=["with a repair", "without"])

@@ -1,4 +1,3 @@
-import argparse
 import json
 import shutil
 from dataclasses import replace
@@ -9,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from m2a import Stream, load_model
-from m2a.data.archives import unpacked
+from m2a.data.archives import unpacking
 from m2a.data.layouts import choose_split
 from m2a.data.review_export import LabelledImage, in_class_folders, zipped
 from m2a.data.samples import Sample, find_samples
@@ -17,17 +16,15 @@ from m2a.equaliser.calibration import FILE as CALIBRATION
 from m2a.errors import DataError, ModelError
 from m2a.media import encode_png
 from m2a.models.networks import create_network
-from m2a.train import command
 from m2a.train.reports import threshold_advice
 from m2a.train.splits import split_by_group, split_off_stretches
+from tests.support.commands import command
 from tests.support.models import LABELS, tiny_checkpoint
 from tests.support.scenes import murky_scenes, write_class_folders, write_masked_frames
 
 
 def finetune(*arguments):
-    parser = argparse.ArgumentParser()
-    command.add_arguments(parser)
-    command.run(parser.parse_args([*map(str, arguments), "--precision", "fp32"]))
+    command("finetune", *arguments, "--precision", "fp32")
 
 
 @pytest.mark.parametrize("kind", ["vit", "resnet"])
@@ -171,6 +168,13 @@ def test_a_group_is_never_in_both_splits():
     assert not {s.columns["track"] for s in training} & {s.columns["track"] for s in validation}
 
 
+def test_folders_are_groups_too():
+    samples = [Sample(Path(f"day{n // 10}/{n}.png"), "cod") for n in range(100)]
+    training, validation = split_by_group(samples, "folder", seed=0)
+    assert len(validation) == 20
+    assert not {s.path.parent for s in training} & {s.path.parent for s in validation}
+
+
 def test_the_suggested_threshold_spares_nearly_all_right_answers():
     confidences, right = [0.3, 0.72, *[0.9] * 38, 0.5, 0.6, 0.95], [True] * 40 + [False] * 3
     advice = threshold_advice(confidences, right)
@@ -217,10 +221,10 @@ def test_a_reviews_export_trains_beside_the_old_data_and_spoils_no_calibration(
 
 def test_an_unpacked_export_follows_its_folders_and_a_broken_zip_is_named(tmp_path):
     export = exported(tmp_path / "tank.zip", ["train", "test", "../a", "../a"])
-    folder = unpacked(export, tmp_path / "scratch")
-    assert choose_split(folder) == folder
-    (folder / "test/1.png").rename(folder / "___a/1.png")
-    assert sorted(sample.truth for sample in find_samples(folder)) == ["../a"] * 3 + ["train"]
+    with unpacking(export) as folder:
+        assert choose_split(folder) == folder
+        (folder / "test/1.png").rename(folder / "___a/1.png")
+        assert sorted(sample.truth for sample in find_samples(folder)) == ["../a"] * 3 + ["train"]
     export.write_bytes(export.read_bytes()[:200])
-    with pytest.raises(DataError, match=r"tank\.zip can't be unpacked"):
-        unpacked(export, tmp_path / "again")
+    with pytest.raises(DataError, match=r"tank\.zip can't be unpacked"), unpacking(export):
+        pass

@@ -129,6 +129,7 @@ def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(release, tmp_
     found, released = (
         json.loads((f / "results.json").read_bytes()) for f in (folder / "out", folder)
     )
+    del released["version"]
     for run in released["runs"]:
         del run["seconds"]
     if release == FIRST:  # the frames that were left are equalised
