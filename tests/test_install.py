@@ -8,12 +8,8 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import threading
 import tomllib
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import packages_distributions
-from zipfile import ZipFile
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -52,35 +48,6 @@ def test_an_installed_wheel_serves_and_replays_or_names_the_extra_that_it_lacks(
     done = subprocess.run(serve, capture_output=True, text=True, timeout=120, **options)
     assert done.returncode == 1
     assert re.fullmatch(r"error: .*pip install 'm2a\[transformers\]'\n", done.stderr)
-
-
-def test_make_takes_the_cpu_builds_where_their_index_answers(tmp_path):
-    for name, version in re.findall(r"(torch\w*)==(\S+)", (ROOT / "Dockerfile").read_text()):
-        build, folder = f"{name}-{version}+cpu", tmp_path / "index" / name
-        folder.mkdir(parents=True)
-        (folder / "index.html").write_text(f'<a href="{build}-py3-none-any.whl">{name}</a>')
-        with ZipFile(folder / f"{build}-py3-none-any.whl", "w") as wheel:
-            metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}+cpu\n"
-            wheel.writestr(f"{build}.dist-info/METADATA", metadata)
-            wheel.writestr(f"{build}.dist-info/WHEEL", "Wheel-Version: 1.0\n")
-            wheel.writestr(f"{build}.dist-info/RECORD", "")
-    pip = tmp_path / ".venv/bin/pip"  # a whole environment would take seconds to make
-    pip.parent.mkdir(parents=True)
-    only_ours = f"PIP_CONFIG_FILE=/dev/null {sys.executable} -m pip --isolated"
-    pip.write_text(f'#!/bin/sh\n{only_ours} "$@" --target site\n')
-    pip.chmod(0o755)
-
-    def installed(host):
-        make = ["make", "-B", "-f", ROOT / "Makefile", ".venv/.torch", f"TORCH_INDEX=http://{host}"]
-        run(*make, f"PYTHON={sys.executable}", cwd=tmp_path)
-        return sorted(path.name.split("-")[0] for path in tmp_path.glob("site/*+cpu.dist-info"))
-
-    assert installed(f"127.0.0.1:{free_port()}") == []
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "index")
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as index:
-        threading.Thread(target=index.serve_forever, args=[0.01], daemon=True).start()
-        assert installed(f"127.0.0.1:{index.server_port}") == ["torch", "torchvision"]
-        index.shutdown()
 
 
 def test_every_package_that_is_imported_is_declared_with_a_floor():

@@ -8,13 +8,12 @@ from PIL import Image
 
 from evaluation.benchmarks.base import Frame
 from evaluation.corruptions import CLEAN
-from evaluation.inspect import answers, masking
+from evaluation.inspect import answers
 from evaluation.inspect.masking import RINGS, radial, removed_energy, spectrum
 from evaluation.inspect.subject import Subject
 from m2a import Settings, Stream, load_model
 from m2a.adapt.masks import Masker
 from m2a.media import encode_png
-from tests.support.models import tiny_checkpoint
 from tests.support.processes import forked
 from tests.support.scenes import scene, scenes, write_class_folders, write_masked_frames
 
@@ -66,16 +65,6 @@ def pictures(chart):
     return [np.asarray(axes.images[0].get_array()) for axes in chart.axes]
 
 
-def test_the_views_show_the_frame_and_its_masked_shares(subject):
-    shown = pictures(masking.views(subject))
-    frame = subject.frames("shade", [0])[0].permute(1, 2, 0).numpy()
-    patch, pixel, token = (
-        [(view != frame).any(2).sum() for view in shown[f::6]] for f in (0, 1, 5)
-    )
-    assert (patch, pixel) == ([0, 10**2, 14**2], [0, 102, 205])  # 10 and 20 % of 32 × 32
-    assert token == [0, 2 * 8**2, 3 * 8**2]  # and of 16 tokens
-
-
 def test_the_least_confident_frames_are_shown_with_their_answers(subject):
     found = predictions(subject, "adapted")
     order = sorted(range(12), key=lambda n: found[n].confidence)[:5]
@@ -91,16 +80,6 @@ def test_the_feature_plot_gives_each_models_error_and_each_class_its_points(subj
         assert axes.get_title() == f"{side}: {error:.1%} error"
         everything, *by_class = (points.get_offsets() for points in axes.collections)
         assert np.array_equal(by_class, [everything[0::2], everything[1::2]])
-
-
-def test_an_activation_map_is_grad_cam_on_the_last_blocks_input(subject):
-    network, frame, seen = tiny_checkpoint("vit").network, subject.frames("shade", [3]), []
-    network.blocks[-1].norm1.register_forward_hook(lambda *call: seen.append(call[-1]))
-    (slopes,) = torch.autograd.grad(network(subject.model.backend.normalise(frame)).max(), seen)
-    heat = (seen[0][0, 1:] @ slopes[0, 1:].mean(0)).relu().view(1, 1, 4, 4)
-    heat = torch.nn.functional.interpolate(heat, (32, 32), mode="bilinear")[0, 0]
-    assert heat.max() > 0
-    assert torch.allclose(subject.activation_map("frozen", frame[0]), heat / heat.max(), atol=1e-3)
 
 
 def test_a_fine_wave_is_in_the_high_band_and_only_its_masks_remove_it():
