@@ -41,7 +41,7 @@ class Options(EventOptions, Camera, BaseSettings):
     keep_running: bool = Field(
         False, description="once the sources end, wait for a signal, so that nothing restarts them"
     )
-    unknown: CliUnknownArgs = Field([])
+    unknown: CliUnknownArgs
 
     @classmethod
     def settings_customise_sources(cls, *_: Any, **__: Any) -> tuple[InitSettingsSource]:
