@@ -5,8 +5,11 @@ chance, whenever it came. Disputed frames with higher keys fill up to half of th
 are an even sample of their kind. A labelled frame may leave the sample, but it is never removed.
 """
 
+import time
+from bisect import insort
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from operator import attrgetter
 from statistics import median
 from typing import Literal, Self
@@ -15,6 +18,7 @@ from m2a.tasks.results import Reading
 
 DAY = 86_400
 SCREENED_FOR_EACH_KEPT = 50  # enough to find rare disputes, and to know how rare they are
+BY_KEY = attrgetter("key")
 
 
 @dataclass(frozen=True)
@@ -78,15 +82,15 @@ class Sample:
     def labelled(self) -> list[ReviewFrame]:
         return [frame for frame in self.frames if frame.label is not None]
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return sum(frame.bytes for frame in self.frames)
 
-    @property
+    @cached_property
     def staying_bytes(self) -> int:
         return sum(frame.bytes for frame in self.frames if frame.stays)
 
-    @property
+    @cached_property
     def screening_chance(self) -> float:
         """A frame with a higher key is passed over, which spares a pass of the frozen model."""
         keys = [f.key for f in self.frames if f.sample == "random" and not f.displaced]
@@ -97,27 +101,39 @@ class Sample:
 
     def offer(self, frame: ReviewFrame, chance: float, room: Room) -> Self:
         """Count a frame that was screened with that chance, and keep it if its key is low."""
-        seen, sample = self.seen.after(frame.disputed, chance), self
-        for old in self.frames:
-            if not old.displaced and (old.time < frame.time - DAY or old.model != frame.model):
-                sample = sample._displace(old)
-        frames = (*sample.frames, replace(frame, chance=chance, seen=seen))
-        return replace(sample, frames=frames, seen=seen).within(room)
+
+        def aged(old: ReviewFrame) -> ReviewFrame:
+            is_outdated = old.time < frame.time - DAY or old.model != frame.model
+            return replace(old, displaced=True) if is_outdated and not old.displaced else old
+
+        seen = self.seen.after(frame.disputed, chance)
+        frames = in_order([*map(aged, self.frames), replace(frame, chance=chance, seen=seen)])
+        return replace(self, frames=frames, seen=seen).within(room)
 
     def within(self, room: Room) -> Self:
         """As nearly as the frames that stay allow. A room for none keeps only labelled ones."""
-        wanted = (
-            frame
+        kept = {
+            frame.id: frame
             for frame in self.frames
             if frame.label is not None or (room.frames and (frame.held or not frame.displaced))
-        )
-        sample = replace(self, frames=tuple(wanted))
-        most_bytes = max(room.bytes, sample.staying_bytes)
-        while True:
-            sampled = [frame for frame in sample.frames if not frame.displaced]
-            if sample.bytes <= most_bytes and len(sampled) <= room.frames:
-                return sample
-            sample = sample._shrink(sampled, room.disputed_share)
+        }
+        sampled = sorted((frame for frame in kept.values() if not frame.displaced), key=BY_KEY)
+        random = [frame for frame in sampled if frame.sample == "random"]
+        disputed = [frame for frame in sampled if frame.sample == "disputed"]
+        size = sum(frame.bytes for frame in kept.values())
+        most_bytes = max(room.bytes, sum(frame.bytes for frame in kept.values() if frame.stays))
+        while (count := len(random) + len(disputed)) > room.frames or size > most_bytes:
+            # The random frame with the highest key goes, unless it can stay as a disputed one.
+            last = (disputed if len(disputed) > room.disputed_share * (count - 1) else random).pop()
+            if last.disputed and last.sample == "random":
+                kept[last.id] = replace(last, sample="disputed")
+                insort(disputed, kept[last.id], key=BY_KEY)
+            elif last.stays:
+                kept[last.id] = replace(last, displaced=True)
+            else:
+                size -= kept.pop(last.id).bytes
+        frames = tuple(kept.values())
+        return self if frames == self.frames else replace(self, frames=frames)
 
     def merged(self, stored: "Sample", base: "Sample") -> Self:
         """With what other servers have stored or removed since the store held `base`."""
@@ -139,24 +155,11 @@ class Sample:
         frames = {each.id: each for each in self.frames} | {frame.id: frame}
         return replace(self, frames=in_order(frames.values()))
 
+    def cleared(self) -> Self:
+        return replace(self, frames=(), cleared_at=time.time())
+
     def without(self, id: str) -> Self:
         return replace(self, frames=tuple(frame for frame in self.frames if frame.id != id))
-
-    def _shrink(self, sampled: list[ReviewFrame], disputed_share: float) -> Self:
-        """The random frame with the highest key goes, unless it can stay as a disputed one."""
-        by_key = attrgetter("key")
-        disputed = [frame for frame in sampled if frame.sample == "disputed"]
-        if len(disputed) > disputed_share * (len(sampled) - 1):
-            return self._displace(max(disputed, key=by_key))
-        last = max((frame for frame in sampled if frame.sample == "random"), key=by_key)
-        if last.disputed:
-            return self.with_frame(replace(last, sample="disputed"))
-        return self._displace(last)
-
-    def _displace(self, frame: ReviewFrame) -> Self:
-        if frame.stays:
-            return self.with_frame(replace(frame, displaced=True))
-        return self.without(frame.id)
 
 
 def in_order(frames: Iterable[ReviewFrame]) -> tuple[ReviewFrame, ...]:

@@ -17,7 +17,6 @@ from service.runtime.scheduler import Priority
 from service.runtime.worker import Worker
 from service.schemas import ReviewAnswers
 from service.sessions.registry import Sessions
-from service.sessions.reviewing import frame_bytes
 from service.sessions.session import Session
 from service.storage.review_records import RECORD_BYTES
 from service.storage.reviews import Footage
@@ -38,13 +37,14 @@ class Sampler:
         if not state.settings.review_frames or len(uploads) < len(answer.frames):
             return
         roi, max_pixels = answer.frames.framings[0].roi, self.sessions.options.max_pixels
-        chance, keys = session.review.screening_chance, (random.random() for _ in uploads)
+        review = session.review
+        chance, keys = review.sample.screening_chance, (random.random() for _ in uploads)
         draws = [Draw(row, _new_id(session), key) for row, key in enumerate(keys) if key < chance]
         reviewing = self.sessions.reviewing
         if not (draws and await reviewing.may_sample(session)):
             return
         room = reviewing.room(session)
-        work = screen(state, answer, draws, session.review, room, frame_bytes(session))
+        work = screen(state, answer, draws, review.sample, room, review.frame_bytes)
         sample, kept = await self.worker.do(work, Priority.LEARN, session.name, len(draws))
 
         def cost(each: tuple[Draw, Tensor]) -> int:
@@ -66,9 +66,9 @@ class Sampler:
         recorded = await self.decoders.map(session.name, kept, cost, record)
         for (draw, _), (image_format, footage) in zip(kept, recorded, strict=True):
             if frame := sample.find(draw.id):
-                session.frame_bytes = footage.size + RECORD_BYTES
-                sized = replace(frame, image_format=image_format, bytes=session.frame_bytes)
-                sample, session.footage[draw.id] = sample.with_frame(sized), footage
+                review.encoded_bytes = footage.size + RECORD_BYTES
+                sized = replace(frame, image_format=image_format, bytes=review.encoded_bytes)
+                sample, review.footage[draw.id] = sample.with_frame(sized), footage
         reviewing.keep(session, sample)
 
 

@@ -105,7 +105,7 @@ class EngineCollector(Collector):
         yield _objects(shown, self.engine.model.labels)
         yield _answers(shown, self.engine.class_counts)
         yield from _accuracies(
-            {session.name: session.accuracy(self.engine.model) for session in shown}
+            {session.name: overview.accuracy(session.review.sample) for session in shown}
             | {name: overview.accuracies.get(name) for name in absent}
         )
         yield _confidence(shown)
@@ -184,7 +184,7 @@ def _objects(sessions: list[Session], labels: list[str]) -> Metric:
     )
     few = len(labels) <= MOST_CLASSES
     for session in sessions:
-        if (objects := session.objects) is not None:
+        if (objects := session.activity.objects) is not None:
             counts = Counter(dict.fromkeys(labels if few else (), 0) | objects)
             for label, count in counts.most_common(None if few else LARGEST_SHARES):
                 family.add_metric([session.name, label], count)
@@ -196,7 +196,7 @@ def _answers(sessions: list[Session], classes: ClassCounts) -> Metric:
         "m2a_answers", "Frames by class or tag, or a detector's boxes", labels=["stream", "class"]
     )
     for session in sessions:
-        for label, count in classes.series(session.answered).items():
+        for label, count in classes.series(session.activity.answered).items():
             family.add_metric([session.name, label], count)
     return family
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
@@ -16,7 +15,7 @@ from service.routes.streams import change_stream
 from service.runtime.engine import Engine
 from service.schemas import ChangedStreams, SettingsChange, StreamPage, StreamSummary
 from service.sessions.maintenance import sync_listing
-from service.sessions.overview import Row
+from service.sessions.overview import Row, a_few_at_once
 from service.status import STATUSES, TROUBLES, StatusName
 
 router = APIRouter(tags=["streams"])
@@ -80,15 +79,13 @@ async def change_streams(
         raise Refusal(404, f"no stream's name matches {match!r}; GET /streams lists them")
     failed: dict[str, str] = {}
 
-    async def change_each(waiting: Iterator[str]) -> None:
-        for name in waiting:
-            try:
-                await _change_in_passing(engine, name, changes)
-            except (Refusal, M2AError) as error:
-                failed[name] = str(getattr(error, "detail", error))
+    async def change_one(name: str) -> None:
+        try:
+            await _change_in_passing(engine, name, changes)
+        except (Refusal, M2AError) as error:
+            failed[name] = str(getattr(error, "detail", error))
 
-    waiting = iter(names)
-    await asyncio.gather(*(change_each(waiting) for _ in range(CHANGES_AT_ONCE)))
+    await a_few_at_once(change_one, names, CHANGES_AT_ONCE)
     return ChangedStreams(changed=[name for name in names if name not in failed], failed=failed)
 
 
@@ -97,13 +94,13 @@ async def _change_in_passing(engine: Engine, name: str, changes: dict[str, Any])
     sessions = engine.sessions
     was_here = name in sessions.in_memory
     await change_stream(engine, name, changes, create=False)
-    if not was_here and (session := sessions.in_memory.get(name)) and not session.at_risk:
+    if not was_here and (session := sessions.in_memory.get(name)) and not session.saving.at_risk:
         sessions.eviction.evict(session)
 
 
 def _has_unsavable(engine: Engine) -> bool:
     sessions = engine.sessions.in_memory.values()
-    return engine.persistence.saves_fail and any(session.at_risk for session in sessions)
+    return engine.persistence.saves_fail and any(session.saving.at_risk for session in sessions)
 
 
 def _summary(name: str, changed_at: float, row: Row | None) -> StreamSummary:

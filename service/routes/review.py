@@ -60,7 +60,7 @@ async def list_frames(
     await reviewing.look_for_changes(stream)
     async with engine.sessions.locked(stream) as session:
         require(session)
-        sample, limited = session.review, reviewing.is_short_of_room(session)
+        sample, limited = session.review.sample, reviewing.is_short_of_room(session)
     wanted = (f for f in sample.frames if f.id > after and labelled in (None, f.label is not None))
     frames = sorted(wanted, key=lambda frame: frame.id)
     return ReviewPage(
@@ -96,7 +96,7 @@ async def export(engine: Ready, stream: StreamName) -> Response:
     await engine.sessions.reviewing.look_for_changes(stream)
     async with engine.sessions.locked(stream) as session:
         require(session)
-        labelled = [renamed(question, frame) for frame in session.review.labelled]
+        labelled = [renamed(question, frame) for frame in session.review.sample.labelled]
     if not labelled:
         raise Refusal(404, f"{stream} has no labelled frame; PUT /review/{{id}} labels one")
     files = await engine.persistence.call_store("list", reviews.of, stream)
@@ -180,7 +180,7 @@ def _is_trainable(question: Question, frame: ReviewFrame) -> bool:
 
 async def _give_feedback(engine: Engine, session: Session, frame: ReviewFrame) -> None:
     if fits(question := question_for(engine.model), frame):
-        state = with_feedback(question, session.state, session.review, frame)
+        state = with_feedback(question, session.state, session.review.sample, frame)
         await engine.sessions.give_feedback(session, state)
 
 
@@ -188,8 +188,9 @@ async def _read(engine: Engine, id: str) -> tuple[ReviewFrame, Footage]:
     """The store is read without the lock, which a camera may be waiting for."""
     async with engine.sessions.locked(stream_of(id)) as session:
         frame, footage = _held(session, id)
-    session.on_screen = frame, footage or await _stored(engine, frame)
-    return session.on_screen
+    footage = footage or await _stored(engine, frame)
+    session.review.on_screen = frame, footage
+    return frame, footage
 
 
 async def _find(engine: Engine, session: Session, id: str) -> tuple[ReviewFrame, Footage]:
@@ -198,12 +199,9 @@ async def _find(engine: Engine, session: Session, id: str) -> tuple[ReviewFrame,
 
 
 def _held(session: Session, id: str) -> tuple[ReviewFrame, Footage | None]:
-    """A frame that has left the sample while an operator looked at it can still be labelled."""
     require(session)
-    if frame := session.review.find(id):
-        return frame, session.footage.get(id)
-    if session.replaced and session.replaced[0].id == id:
-        return session.replaced
+    if held := session.review.find(id):
+        return held
     raise _missing(id)
 
 

@@ -42,7 +42,7 @@ NOT_KEPT = {"Cache-Control": "no-store"}  # footage stays out of browsers' and p
 @router.get("/state")
 async def get_state(engine: Ready, stream: StreamName) -> StreamState:
     """How far the stream has adapted, how it is doing, and the guard's verdict."""
-    await engine.sessions.reviewing.look_for_changes(stream)
+    await engine.sessions.reviewing.look_for_changes(stream, by_index=True)
     async with engine.sessions.locked(stream) as session:
         require(session)
         return describe(engine, session)
@@ -53,9 +53,9 @@ async def get_history(engine: Ready, stream: StreamName) -> History:
     """The last few minutes of confidence and drift, for the live page."""
     session = engine.sessions.in_memory.get(stream)
     if session and session.exists:  # without waiting for its step
-        return History(history=list(session.history))
+        return History(history=list(session.activity.history))
     async with engine.sessions.locked(stream) as session:
-        return History(history=list(session.history))
+        return History(history=list(session.activity.history))
 
 
 @router.get("/frame")
@@ -109,7 +109,7 @@ async def set_family(choice: FamilyChoice, engine: Ready, stream: StreamName) ->
 async def reset(engine: Ready, stream: StreamName) -> StreamState:
     """Back to the source weights, a fresh optimiser and the seed's start. Settings stay."""
     async with engine.sessions.editing(stream, create=False, replacing=True) as session:
-        if session.exists or session.provisional:
+        if session.exists or session.saving.provisional:
             require(session)
             start = partial(initial_state, engine.model, session.state.settings)
             await engine.sessions.install(session, await _make(engine, session, start))
@@ -143,8 +143,9 @@ async def delete_stream(engine: Ready, stream: StreamName) -> Deleted:
 
 
 def describe(engine: Engine, session: Session) -> StreamState:
-    at, changed_at = session.last_frame_at, engine.sessions.stored.get(session.name, time.time())
-    accuracy, uncounted = accuracy_of(question_for(engine.model), session.review.frames)
+    at = session.activity.last_frame_at
+    changed_at = engine.sessions.stored.get(session.name, time.time())
+    accuracy, uncounted = accuracy_of(question_for(engine.model), session.review.sample.frames)
     stopped = engine.sessions.reviewing.why_stopped(session)
     sampling = bool(session.state.settings.review_frames) and not stopped
     return StreamState(
@@ -161,7 +162,7 @@ def describe(engine: Engine, session: Session) -> StreamState:
 
 def require(session: Session) -> None:
     """The default stream is always there to look at."""
-    if not session.exists and session.provisional:
+    if not session.exists and session.saving.provisional:
         raise Refusal(503, f"the store can't supply {session.name} now; retry shortly")
     if not session.exists and session.name != "default":
         raise Refusal(404, f"there is no stream {session.name}; it begins with its first frame")
@@ -182,7 +183,7 @@ async def change_stream(
         await engine.sessions.allow(session, settings)  # before a whole model's state is made
         change = partial(with_settings, engine.model, session.state, settings)
         await engine.sessions.install(session, await _make(engine, session, change))
-        if changes.get("review_frames") == 0 and session.review.labelled:
+        if changes.get("review_frames") == 0 and session.review.sample.labelled:
             warn("labelled frames stay; DELETE /review removes them")
         return session.state.settings
 

@@ -86,24 +86,24 @@ class Engine:
         self.metrics.frames.labels(answer.served_by).inc(count)
         if trial:
             return answer
-        if session.is_from_camera(adapt):
-            session.last_frame_at = time.time()
+        if session.activity.is_from_camera(adapt):
+            session.activity.last_frame_at = time.time()
         show = partial(self._show, session, slot, uploads, answer, state)
         if adapt:
             self._start(self._learn(session, state, show, held.pop_all(), account))
             return answer
-        if not session.exists or time.time() - session.saved_at > MARK_USE_SECONDS:
+        if not session.exists or session.saving.age > MARK_USE_SECONDS:
             await self.sessions.install(session, session.state)
         self.sessions.stored[session.name] = time.time()
-        if session.is_from_camera(adapt):
+        if session.activity.is_from_camera(adapt):
             await show()
         return answer
 
     def note_answers(self, stream: str, readings: Sequence[Reading], *, adapt: bool) -> None:
         session = self.sessions.in_memory.get(stream)
-        if session and session.is_from_camera(adapt):
-            self.class_counts.add(session.answered, readings)
-            session.objects = readings[-1] if isinstance(readings[-1], dict) else None
+        if session and session.activity.is_from_camera(adapt):
+            self.class_counts.add(session.activity.answered, readings)
+            session.activity.objects = readings[-1] if isinstance(readings[-1], dict) else None
 
     async def drain(self) -> list[str]:
         """Finish what was accepted, within `--drain-seconds`. It returns the unsaved streams."""
@@ -118,7 +118,7 @@ class Engine:
         while self.queue.frames.total:
             await asyncio.sleep(0.02)
         await asyncio.gather(saving, save_changed(self.sessions))
-        return [name for name, session in self.sessions.in_memory.items() if session.at_risk]
+        return [name for name, session in self.sessions.in_memory.items() if session.saving.at_risk]
 
     async def _show(
         self, session: Session, slot: Slot, uploads: list[Upload], answer: Answer, state: State

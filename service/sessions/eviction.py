@@ -47,7 +47,7 @@ class Eviction:
         unused = not session.users and self.in_memory.get(session.name) is session
         if unused:
             session.stop_learning()
-            session.unsaved = False
+            session.saving.unsaved = False
             del self.in_memory[session.name]
             self.overview.remember(session)
         return unused
@@ -62,11 +62,11 @@ class Eviction:
                 break
             if session.users:
                 continue
-            state, size = session.state, session.memory_bytes
+            state, size, saving = session.state, session.memory_bytes, session.saving
             await self.persistence.save(session)
-            if not session.at_risk and self.evict(session):
+            if not saving.at_risk and self.evict(session):
                 excess -= size
-            elif session.at_risk and session.state is state and not session.provisional:
+            elif saving.at_risk and session.state is state and not saving.provisional:
                 await asyncio.sleep(1)  # a failing store isn't asked many times a second
                 return
 

@@ -55,13 +55,8 @@ async def save_changed(sessions: Sessions, older_than: float | None = None) -> N
                 async with sessions.locked(session.name, recheck=True):
                     pass
 
-    due = [
-        s
-        for s in sessions.in_memory.values()
-        if s.unsaved
-        and (older_than is None or (time.time() - s.saved_at >= older_than and not s.may_wait))
-    ]
-    await asyncio.gather(*(look_for_stored_state(s) for s in due if s.provisional))
+    due = [s for s in sessions.in_memory.values() if s.saving.is_due(older_than)]
+    await asyncio.gather(*(look_for_stored_state(s) for s in due if s.saving.provisional))
     await asyncio.gather(*map(save, due))
 
 
@@ -71,10 +66,11 @@ async def sync_listing(sessions: Sessions) -> dict[str, Listing]:
     listings = await persistence.call_store("list", persistence.saves.of_all)
     for name, listing in listings.items():
         session = sessions.in_memory.get(name)
-        if session and listing.own.latest > session.revision and not session.storing.locked():
-            overtaken = await persistence.is_overtaken(session)
-            if overtaken and not session.storing.locked():
-                sessions.eviction.evict(session)
+        if not session or listing.own.latest <= session.saving.revision:
+            continue
+        is_storing = session.saving.lock.locked
+        if not is_storing() and await persistence.is_overtaken(session) and not is_storing():
+            sessions.eviction.evict(session)
     ours = {name for name, session in sessions.in_memory.items() if session.exists}
     sessions.stored = {
         **{name: listing.modified for name, listing in listings.items() if listing.live},

@@ -16,7 +16,9 @@ from service.config import MB, Options
 from service.errors import StoreError
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
+from service.sessions.activity import Activity
 from service.sessions.current import Current
+from service.sessions.review import Review
 from service.sessions.review_space import ReviewSpace
 from service.sessions.session import Session
 from service.status import Summary
@@ -76,28 +78,31 @@ class Persistence:
 
     def may_be_behind(self, session: Session) -> bool:
         """Whether the store could hold a later state, and it is time to look."""
-        idle = time.time() - session.used_at > IDLE_SECONDS and not session.storing.locked()
-        retry = session.provisional and time.time() - session.saved_at > self.options.save_seconds
-        return idle or retry or session.stale
+        saving = session.saving
+        idle = time.time() - session.used_at > IDLE_SECONDS and not saving.lock.locked()
+        retry = saving.provisional and saving.age > self.options.save_seconds
+        return idle or retry or saving.stale
 
     async def refresh(self, session: Session, *, always: bool = False) -> None:
         """Take the stored state if it is later than ours. The caller holds the session's lock."""
-        if not (always or session.review_is_behind or self.may_be_behind(session)):
+        if not (always or session.review.is_behind or self.may_be_behind(session)):
             return
+        saving = session.saving
         if not self.is_resting:
-            async with session.storing:
+            async with saving.lock:
                 with suppress(StoreError):
-                    await self._catch_up(session)
-                    if session.review_is_behind:
+                    if saving.stale or saving.provisional or await self.is_overtaken(session):
+                        await self._load(session)
+                    if session.review.is_behind:
                         await self.catch_up_review(session)
-        session.review_is_behind = False
-        session.provisional, session.stale = session.provisional or session.stale, False
-        if session.provisional:
-            session.saved_at = time.time()
+        session.review.is_behind = False
+        saving.provisional, saving.stale = saving.provisional or saving.stale, False
+        if saving.provisional:
+            saving.saved_at = time.time()
 
     async def is_overtaken(self, session: Session) -> bool:
         """Whether another server has saved or deleted the stream since this state."""
-        arguments = session.name, session.revision, session.writer
+        arguments = session.name, session.saving.revision, session.saving.writer
         return await self.call_store("load", self.saves.is_overtaken, *arguments)
 
     async def glance(self, listing: Listing) -> tuple[Summary, float | None]:
@@ -111,111 +116,98 @@ class Persistence:
                     summary = found.summary()
         return summary or Summary(), header.last_frame_at
 
-    async def _catch_up(self, session: Session) -> None:
-        if not (session.stale or session.provisional):
-            if not await self.is_overtaken(session):
-                return
-            session.stale = True
+    async def _load(self, session: Session) -> None:
+        saving = session.saving
+        saving.stale |= not saving.provisional  # until the store has answered
         loaded = await self.call_store("load", self.saves.load, session.name)
         stored = loaded.settings is not None
-        review = await self.call_store("load", self.reviews.find, session.name)
+        found = await self.call_store("load", self.reviews.find, session.name)
         # Labels outlast saves that are damaged or missing, and make the stream exist again.
-        has_review = bool(review.sample.labelled if loaded.is_deleted else review.sample.frames)
-        if stored or (session.exists and not session.provisional):
+        has_review = bool(found.sample.labelled if loaded.is_deleted else found.sample.frames)
+        if stored or (session.exists and not saving.provisional):
             session.stop_learning()
-            found = self.start
+            current = self.start
             if loaded.settings:
                 settings = loaded.settings if loaded.state else self._carried_over(loaded.settings)
-                found = await asyncio.to_thread(self._with_stats, loaded.state, settings)
-            session.update(found)
-            session.take_stored_review(review if stored or has_review else None)
-            session.history.clear()
-            session.history.extend(loaded.notes.history)
-            session.last_frame_at = (
-                max(session.last_frame_at or 0, loaded.last_frame_at or 0) or None
-            )
-            # With saved_at 0, the first change is saved at once, so a former owner's save fails.
-            session.exists, session.unsaved, session.saved_at = stored, False, 0
-            session.returning = stored
+                current = await asyncio.to_thread(self._with_stats, loaded.state, settings)
+            session.update(current)
+            session.review = Review()
+            session.activity.take_stored(loaded.notes.history, loaded.last_frame_at)
+            session.exists = session.returning = stored
             session.trains_whole_model &= stored
-        elif has_review:
-            session.take_stored_review(review)
+            # With saved_at 0, the first change is saved at once, so a former owner's save fails.
+            saving.unsaved, saving.saved_at = False, 0
+        if stored or has_review:
+            session.review = Review.stored(found)
         if loaded.other_model:
             models = {"was": loaded.other_model, "now": self.model.fingerprint}
             log.warning(RESTARTED, extra={"stream": session.name, **models})
-        session.revision, session.stale, session.provisional = loaded.revision, False, False
+        saving.revision, saving.stale, saving.provisional = loaded.revision, False, False
         if has_review and not stored:
-            session.exists = session.unsaved = True
-        if has_review and not review.is_whole:
+            session.exists = saving.unsaved = True
+        if has_review and not found.is_whole:
             await self.save_review(session, always=True)
 
     async def catch_up_review(self, session: Session) -> None:
         """The caller holds both of the session's locks."""
-        base = session.saved_review
-        found = await self.call_store("load", self.reviews.find, session.name, base)
-        was_saved = session.review is base
-        session.change_review(session.review.merged(found.sample, base))
-        session.saved_review = session.review if was_saved else found.sample
-        session.review_listing = found.files.listing
+        review = session.review
+        review.merge(await self.call_store("load", self.reviews.find, session.name, review.saved))
 
     async def save(self, session: Session) -> None:
         """It leaves the session `unsaved` if the store fails, and `stale` if that has moved on."""
-        turn = self._large_save if session.trains_whole_model else nullcontext()
-        async with turn, session.storing:
-            if not session.unsaved or session.stale or session.provisional:
+        saving = session.saving
+        async with self._large_save if session.trains_whole_model else nullcontext(), saving.lock:
+            if not saving.at_risk or saving.provisional:
                 return
-            state, session.saved_at = session.state, time.time()
-            arguments = session.name, session.revision, session.writer, state, session.last_frame_at
-            notes = Notes(session.current.summary(), tuple(session.history))
+            state, activity, saving.saved_at = session.state, session.activity, time.time()
+            arguments = session.name, saving.revision, saving.writer, state, activity.last_frame_at
+            notes = Notes(session.current.summary(), tuple(activity.history))
             try:
                 revision = await self.call_store("save", self.saves.save, *arguments, notes)
             except StoreError:
                 if not self.is_resting:  # on a full disk, the frames that it drops make room
                     await self.save_review(session)
-                session.is_refused = self.saves_fail = True
+                saving.is_refused = self.saves_fail = True
                 return
             if revision:
-                session.revision, session.is_refused = revision, False
+                saving.revision, saving.is_refused = revision, False
                 self.metrics.saves.inc()
                 await self.save_review(session)
-                has_changed = session.review is not session.saved_review
-                session.unsaved = has_changed or session.state is not state
+                saving.unsaved = not session.review.is_saved or session.state is not state
             else:
-                session.stale, session.unsaved = True, False
+                saving.stale, saving.unsaved = True, False
                 log.info("yielded to another server's later state", extra={"stream": session.name})
 
     async def save_review(self, session: Session, *, always: bool = False) -> None:
-        """The caller holds `storing`. After a failure, the stream's next save tries again."""
-        review = session.review
-        if review is session.saved_review and not always:
+        """The caller holds the saving's lock. After a failure, the next save tries again."""
+        review, sample = session.review, session.review.sample
+        if review.is_saved and not always:
             return
-        arguments = session.name, review, session.saved_review, dict(session.footage)
+        arguments = session.name, sample, review.saved, dict(review.footage)
         try:
             saved = await self.call_store("save", self.reviews.save, *arguments)
         except StoreError:
-            session.unsaved, session.may_wait, session.is_refused = True, False, True
+            session.saving.note_change()
+            session.saving.is_refused = True
             return
-        session.saved_review, session.is_refused = review, False
-        session.review_is_behind |= saved.is_merged
+        session.saving.is_refused = False
+        review.note_saved(sample)
+        review.is_behind |= saved.is_merged
         self.review_space.note_saved(session.name, saved.bytes)
-        for frame in review.frames:
-            session.footage.pop(frame.id, None)
 
     async def delete(self, session: Session) -> bool:
         """False if the stream's files are only marked as deleted, and stay in the store."""
-        async with session.storing:
+        saving = session.saving
+        async with saving.lock:
             # The review goes first, since labels that were left would bring the stream back.
             is_tidy = await self.call_store("delete", self.reviews.delete, session.name)
-            session.take_stored_review(None)
+            session.review = Review()
             self.review_space.note_saved(session.name, 0)
             self.review_space.needs.pop(session.name, None)
             removed = await self.call_store("delete", self.saves.delete, session.name)
-            session.update(self.start)
-            session.history.clear()
-            session.answered.clear()
-            session.objects = None
-            session.exists = session.unsaved = session.provisional = session.adapted = False
-            session.stale, session.last_frame_at, session.trains_whole_model = True, None, False
+            session.current, session.activity = self.start, Activity()
+            session.exists = session.trains_whole_model = False
+            saving.unsaved, saving.provisional, saving.stale = False, False, True
             return removed and is_tidy
 
     def _carried_over(self, settings: Settings) -> Settings:

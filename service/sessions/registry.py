@@ -57,7 +57,7 @@ class Sessions:
             async with session.lock:
                 session.returning = session.exists
                 await self.persistence.refresh(session, always=recheck)
-                if session.unsaved and session.exists:  # its labels may have brought it back
+                if session.saving.unsaved and session.exists:  # its labels may have brought it back
                     self.stored.setdefault(name, time.time())
                 if create and not session.exists:
                     self._check_new_stream(has_room)
@@ -73,7 +73,7 @@ class Sessions:
         A stream that has to be looked up in the store stays in memory for as long as `held` does.
         """
         session = self.in_memory.get(name)
-        busy = session and session.in_use and not session.stale
+        busy = session and session.in_use and not session.saving.stale
         if session and (busy or not self.persistence.may_be_behind(session)):
             return session.state.settings
         with self.persistence.metrics.stage("wait"):
@@ -90,21 +90,21 @@ class Sessions:
             session.stop_learning()
             yield session
             await self.persistence.save(session)
-            if session.stale:
+            if session.saving.stale:
                 raise Refusal(503, f"another server changed {name} meanwhile; send this again")
-            if session.provisional:
+            if session.saving.provisional:
                 warn(NOT_LOADED, status=202)
-            elif session.unsaved:
+            elif session.saving.unsaved:
                 warn(NOT_SAVED, status=202)
 
     @asynccontextmanager
     async def editing_review(self, name: str) -> AsyncIterator[Session]:
         """Lock a session whose review is as the store has it. Fail if that can't be known."""
         async with self.locked(name, recheck=True) as session:
-            if session.provisional:
+            if session.saving.provisional:
                 raise Refusal(503, f"the store can't supply {name} now; retry shortly")
             if session.exists:
-                async with session.storing:
+                async with session.saving.lock:
                     await self.persistence.catch_up_review(session)
                 self.stored[name] = time.time()
             yield session
@@ -113,10 +113,11 @@ class Sessions:
         """A label is no reason to write a whole model, so that waits for its next save."""
         if torch.equal(state.guard.feedback.counted, session.state.guard.feedback.counted):
             return
-        may_wait = session.trains_whole_model and (session.may_wait or not session.unsaved)
+        saving = session.saving
+        may_wait = session.trains_whole_model and (saving.may_wait or not saving.unsaved)
         session.stop_learning()
         await self.install(session, state)
-        session.may_wait = may_wait
+        saving.may_wait = may_wait
         if not session.trains_whole_model:
             await self.persistence.save(session)
 
@@ -134,13 +135,15 @@ class Sessions:
         before = session.state
         session.update(current)
         if state.monitor is not before.monitor or state.answers is not before.answers:
-            session.note_moment()
-        if session.review.frames and (restored or state.step < before.step):
-            session.review = replace(session.review, weights_since=time.time())
+            session.activity.note_moment(state.monitor)
+        review = session.review
+        if review.sample.frames and (restored or state.step < before.step):
+            review.sample = replace(review.sample, weights_since=time.time())
         if state.settings.review_frames < before.settings.review_frames:
-            self.reviewing.keep(session, session.review)
-            session.replaced = None
-        session.exists, session.unsaved, session.may_wait = True, True, False
+            self.reviewing.keep(session, review.sample)
+            review.replaced = None
+        session.exists = True
+        session.saving.note_change()
         self.stored[session.name] = time.time()
 
     async def allow(self, session: Session, settings: Settings) -> None:
@@ -162,7 +165,7 @@ class Sessions:
 
     async def delete(self, name: str) -> bool:
         async with self.locked(name, recheck=True, replacing=True) as session:
-            existed = session.exists or session.provisional
+            existed = session.exists or session.saving.provisional
             if not await self.persistence.delete(session):
                 warn(NOT_REMOVED)
             self.stored.pop(name, None)

@@ -5,7 +5,6 @@ An operator's change is in the store before it is in the session, so a failure c
 
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 from m2a.review.sample import ReviewFrame, Room, Sample
 from service.errors import StoreError
@@ -15,7 +14,6 @@ from service.sessions.persistence import Persistence
 from service.sessions.review_space import Need
 from service.sessions.session import Session
 from service.storage.review_files import ReviewFiles
-from service.storage.review_records import RECORD_BYTES
 from service.storage.reviews import Footage
 
 NO_ROOM = (
@@ -37,76 +35,71 @@ class Reviewing:
 
     def is_short_of_room(self, session: Session) -> bool:
         """Whether the stream keeps fewer frames than it is set to, for want of room."""
-        room, review = self.room(session), session.review
-        sampled = sum(not frame.displaced for frame in review.frames)
-        return sampled < room.frames and review.bytes + frame_bytes(session) > room.bytes
+        room, sample = self.room(session), session.review.sample
+        sampled = sum(not frame.displaced for frame in sample.frames)
+        return sampled < room.frames and sample.bytes + session.review.frame_bytes > room.bytes
 
     def why_stopped(self, session: Session) -> str:
         """Empty unless a stream that is set to keep frames can keep no new one."""
         if not session.state.settings.review_frames:
             return ""
-        if session.provisional or session.is_refused:
+        if session.saving.provisional or session.saving.is_refused:
             return NO_STORE
-        least = session.review.staying_bytes + frame_bytes(session)
+        least = session.review.sample.staying_bytes + session.review.frame_bytes
         return NO_ROOM if least > self.room(session).bytes else ""
 
     async def may_sample(self, session: Session) -> bool:
-        if not (self.space.is_measured or session.provisional):
+        if not (self.space.is_measured or session.saving.provisional):
             with suppress(StoreError):
                 await self.measure()
-        self.keep(session, session.review)
+        self.keep(session, session.review.sample)
         reason = self.why_stopped(session)
-        if reason and reason != session.logged_stop:
+        if reason and reason != session.review.logged_stop:
             log.warning("sampling stopped", extra={"stream": session.name, "reason": reason})
-        session.logged_stop = reason
+        session.review.logged_stop = reason
         return self.space.is_measured and not reason
 
     def keep(self, session: Session, sample: Sample) -> None:
         """Make a sample the stream's own, within its room."""
         sample = sample.within(self.room(session))
-        if sample != session.review:
-            shown = session.on_screen and session.review.find(session.on_screen[0].id)
-            if session.on_screen and shown and not sample.find(shown.id):
-                session.replaced = replace(shown, displaced=True), session.on_screen[1]
-            session.change_review(sample)
-            session.unsaved, session.may_wait = True, False
+        if sample != session.review.sample:
+            session.review.resample(sample)
+            session.saving.note_change()
         self._note_need(session)
 
     async def label(self, session: Session, frame: ReviewFrame, footage: Footage) -> ReviewFrame:
-        async with session.storing:
+        async with session.saving.lock:
             arguments = session.name, frame, footage
             frame = await self.persistence.call_store("save", self.reviews.label, *arguments)
-            session.saved_review = session.saved_review.with_frame(frame)
-            session.footage.pop(frame.id, None)
-            if session.replaced and session.replaced[0].id == frame.id:
-                session.replaced = None
-            review = session.review.with_frame(frame)
-            is_wanted = frame.label is not None or session.state.settings.review_frames
-            await self._commit(session, review if is_wanted else review.without(frame.id))
+            session.review.note_labelled(frame)
+            if frame.label is None and not session.state.settings.review_frames:
+                session.review.change(session.review.sample.without(frame.id))
+            await self._commit(session)
         return frame
 
     async def delete(self, session: Session, id: str | None = None) -> None:
         """One frame, or all. Nothing has to be written, so it works on a full disk."""
-
-        def left(sample: Sample) -> Sample:
-            return sample.without(id) if id else replace(sample, frames=(), cleared_at=time.time())
-
-        async with session.storing:
+        async with session.saving.lock:
             arguments = session.name, id
             if not await self.persistence.call_store("delete", self.reviews.delete, *arguments):
                 warn(NOT_REMOVED)
-            session.saved_review = left(session.saved_review)
-            session.on_screen = session.replaced = None
-            await self._commit(session, left(session.review))
+            session.review.note_deleted(id)
+            await self._commit(session)
 
-    async def look_for_changes(self, name: str) -> None:
-        """By another server. It needs no lock, so that a page's polls hold up no camera."""
-        session = self.in_memory.get(name)
-        is_reviewed = session and (session.review.frames or session.state.settings.review_frames)
-        if session and is_reviewed and not self.persistence.is_resting:
+    async def look_for_changes(self, name: str, *, by_index: bool = False) -> None:
+        """By another server. It needs no lock, so that a page's polls hold up no camera.
+
+        Going `by_index` spares a listing, and misses only a change whose index couldn't be written.
+        """
+        session, call = self.in_memory.get(name), self.persistence.call_store
+        if not session or self.persistence.is_resting:
+            return
+        if session.review.sample.frames or session.state.settings.review_frames:
             with suppress(StoreError):
-                files = await self.persistence.call_store("list", self.reviews.of, name)
-                session.review_is_behind |= files.listing != session.review_listing
+                revision = session.review.revision
+                if not (by_index and await call("list", self.reviews.is_newest, name, revision)):
+                    files = await call("list", self.reviews.of, name)
+                    session.review.is_behind |= files.listing != session.review.listing
 
     async def measure(self) -> dict[str, ReviewFiles]:
         """Of all streams, so it needs no lock."""
@@ -121,15 +114,14 @@ class Reviewing:
         for name, most_bytes in self.space.rooms(self.space.needs).items():
             session, need = self.in_memory.get(name), self.space.needs.get(name)
             if session and need and need.held > most_bytes and not session.users:
-                before = session.review
+                before = session.review.sample
                 self.keep(session, before)
-                if session.review is not before:
-                    async with session.storing:
+                if session.review.sample is not before:
+                    async with session.saving.lock:
                         await self.persistence.save_review(session)
 
-    async def _commit(self, session: Session, sample: Sample) -> None:
+    async def _commit(self, session: Session) -> None:
         """The index follows at once, without the stream's own save, which may be large."""
-        session.change_review(sample)
         self._note_need(session)
         await self.persistence.save_review(session)
 
@@ -140,12 +132,6 @@ class Reviewing:
             self.space.needs.pop(session.name, None)
 
 
-def frame_bytes(session: Session) -> int:
-    """What its next frame is likely to take."""
-    frames = session.review.frames
-    return session.frame_bytes or (frames[-1].bytes if frames else RECORD_BYTES)
-
-
 def _need(session: Session) -> Need:
-    review, sampled = session.review, session.state.settings.review_frames * frame_bytes(session)
-    return Need(review.bytes, review.staying_bytes + sampled)
+    sample, wanted = session.review.sample, session.state.settings.review_frames
+    return Need(sample.bytes, sample.staying_bytes + wanted * session.review.frame_bytes)

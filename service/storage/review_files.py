@@ -79,6 +79,11 @@ class ReviewFiles:
         return bool(is_there) and not own.mark
 
     @property
+    def revision(self) -> int:
+        """Of its newest index."""
+        return max(self.indexes, default=0)
+
+    @property
     def bytes(self) -> int:
         return sum(item.size for item in self.items)
 

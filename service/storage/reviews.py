@@ -70,6 +70,11 @@ class Reviews:
     def of_all(self) -> dict[str, ReviewFiles]:
         return by_stream(self.store.items(ROOT))
 
+    def is_newest(self, name: str, revision: int) -> bool:
+        """Whether no index has followed that one, which a byte of two files tells."""
+        own, later = (self.store.read(index_key(name, n), 1) for n in (revision, revision + 1))
+        return later is None and own is not None
+
     def find(self, name: str, base: Sample = NO_REVIEW) -> Found:
         """`base` is what this server last knew the store to hold."""
         return _retried(lambda: self._found(self.of(name), base))
@@ -129,7 +134,7 @@ class Reviews:
         kept = {frame.id for frame in merged.frames}
         dropped = [f.id for f in stored.frames if f.id not in kept and f.label is None]
         self._evict(files, dropped + self._strays(files, {*kept, *(f.id for f in stored.frames)}))
-        key = index_key(name, max(files.indexes, default=0) + 1)
+        key = index_key(name, files.revision + 1)
         if not self.store.create(key, records.write_index(merged)):
             raise OvertakenError(f"another server is writing {key}")
         self.saves.remove(self._outdated(files, merged))
@@ -182,7 +187,7 @@ class Reviews:
     def _found(self, files: ReviewFiles, base: Sample) -> Found:
         """The newest index that opens, corrected by the files that are there."""
         revision, index = self._newest(files.indexes, records.read_index)
-        is_indexed = index is not None and revision == max(files.indexes)
+        is_indexed = index is not None and revision == files.revision
         index = index or NO_REVIEW
         frames = {frame.id: frame for frame in index.frames}
         for frame in base.frames:

@@ -1,3 +1,4 @@
+import asyncio
 import signal
 import zipfile
 from dataclasses import replace
@@ -8,6 +9,10 @@ from PIL import Image
 
 from m2a.media import encode_png
 from m2a.review.sample import ReviewFrame, Sample
+from service.config import Options
+from service.monitoring.metrics import ServerMetrics
+from service.sessions.persistence import Persistence
+from service.sessions.registry import Sessions
 from service.storage.folder import FolderStore
 from service.storage.reviews import Footage, Reviews
 from service.storage.saves import Saves
@@ -233,3 +238,33 @@ def test_a_frame_that_one_server_labels_while_another_evicts_it_keeps_its_image(
     label_once("nothing")
     assert [each.label for each in theirs.load("tank").frames] == ["cod"]
     assert theirs.read("tank", frame) == footage
+
+
+def test_a_poll_lists_no_review_and_still_sees_another_servers_label(vit, tmp_path):
+    theirs, listed = saved_twice(FolderStore(tmp_path), vit, pytest.fail), []
+
+    class Noting(FolderStore):
+        def items(self, folder):
+            listed.append(folder)
+            return super().items(folder)
+
+    async def polls():
+        options = Options()
+        sessions = Sessions(Persistence(Noting(tmp_path), vit, options, ServerMetrics()), options)
+
+        async def poll():
+            listed.clear()
+            await sessions.reviewing.look_for_changes("tank", by_index=True)
+            async with sessions.locked("tank") as session:
+                return [f.label for f in session.review.sample.frames], "review/tank" in listed
+
+        await poll()
+        assert await poll() == ([None], False)
+        base = theirs.load("tank")
+        (frame,), footage = base.frames, theirs.read("tank", base.frames[0])
+        labelled = base.with_frame(theirs.label("tank", replace(frame, label="cod"), footage))
+        for _ in range(3):  # by which the index that we know, and the next, are pruned
+            theirs.save("tank", labelled, labelled, {})
+        assert [await poll(), await poll()] == [(["cod"], True), (["cod"], False)]
+
+    asyncio.run(polls())
