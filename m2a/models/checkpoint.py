@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,8 +24,7 @@ from m2a.models.preprocessing import Preprocessing
 from m2a.tasks import TASKS
 
 FORMAT = "m2a-model"
-VERSION = 3  # a folder has the lowest version that can describe it
-NEW_IN_3 = {"multi-label", "upright", "crop_mode", "crop_aspect", "crop_rounds_down", "pad"}
+VERSION = 3
 RESTORE = "put back the one that came with these weights"
 
 
@@ -86,21 +85,19 @@ class Checkpoint(Card):
     def save(self, folder: Path) -> None:
         config = {
             "format": FORMAT,
-            "version": 1,
+            "version": VERSION,
             "architecture": self.architecture,
             "arguments": self.arguments,
             "task": self.task,
             "labels": self.labels,
-            "preprocessing": self.preprocessing.to_json(),
+            "preprocessing": asdict(self.preprocessing),
         }
         if isinstance(network := self.network, Detector):
-            config |= {"version": 2, "library": network.library, "threshold": self.threshold}
+            config |= {"library": network.library, "threshold": self.threshold}
             config["arguments"] = network.describe()
             network.write_weights(folder)
         else:
             write_weights(network, folder)
-        if NEW_IN_3 & {self.task, *self.preprocessing.to_json()}:
-            config["version"] = 3
         (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
         if self.calibration:
             self.calibration.write(folder / CALIBRATION_FILE)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal, TypeGuard
 
@@ -20,7 +20,6 @@ from m2a.media.resizing import aspect_of, linear_frame, resized
 from m2a.media.roi import Roi
 
 LEAST_SIDE = 32  # of a frame that keeps its aspect; a backbone makes one cell of that
-FIRST_FIELDS = ("size", "mean", "std", "crop", "interpolation")
 LEAST_ZOOM = 0.5  # of the model's size
 
 Seen = tuple[Tensor, Framing]  # one frame's pixels, and their place in its picture
@@ -160,12 +159,6 @@ class Preprocessing:
             (height, width) if width <= most[1] or len(set(map(aspect_of, frames))) == 1 else most
         )
         return torch.stack([resized(frame[None], size)[0] for frame in frames])
-
-    def to_json(self) -> dict[str, Any]:
-        """Earlier releases refuse fields that they don't know, so those appear only if used."""
-        usual = {each.name: each.default for each in fields(self) if each.name not in FIRST_FIELDS}
-        values = asdict(self) | {k: usual[k] for k in usual if "crop" in k and not self.crop}
-        return {k: v for k, v in values.items() if k not in usual or v != usual[k]}
 
     @property
     def least_side(self) -> int:

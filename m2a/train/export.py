@@ -5,7 +5,7 @@ import logging
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -109,7 +109,7 @@ def _write_onnx(
         "model": checkpoint.name,
         "task": checkpoint.task,
         "labels": json.dumps(checkpoint.labels),
-        "preprocessing": json.dumps(checkpoint.preprocessing.to_json()),
+        "preprocessing": json.dumps(asdict(checkpoint.preprocessing)),
         "threshold": json.dumps(checkpoint.threshold),
     }
     if checkpoint.calibration:

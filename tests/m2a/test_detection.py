@@ -215,7 +215,7 @@ def test_finetune_trains_a_detector_and_only_what_was_asked(
     before, after = (load(folder) for folder in (source, out))
     assert (after.labels, after.calibrated) == (list(CLASSES), True)
     assert f"threshold of {after.threshold}," in output
-    assert json.loads((out / "config.json").read_bytes())["version"] == 2
+    assert json.loads((out / "config.json").read_bytes())["version"] == 3
     pairs = zip(*(m.backend.network.backbone.parameters() for m in (before, after)), strict=True)
     assert all(torch.equal(*pair) for pair in pairs) == head_only
     assert Stream(after, threshold=0).predict(box_scene(1))[0].counts.keys() <= set(CLASSES)

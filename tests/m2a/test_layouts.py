@@ -19,7 +19,7 @@ FREE = ("batch", 3, "height", "width")
 NAMES = {index: f"kind {index}" for index in range(80)}
 V5 = {"stride": 32, "names": NAMES}
 DETECT = V5 | {"task": "detect", "imgsz": [416, 416]}
-POSE = DETECT | {"task": "pose", "kpt_shape": [2, 2]}
+POSE = DETECT | {"task": "pose"}
 LABELS = {"labels": list(NAMES.values())}
 RF_DETR = {"rfdetr_inference": json.dumps({"class_id_to_name": NAMES})}
 PLACES = (17, 40, 41)  # of crowded photographs
@@ -164,7 +164,7 @@ def test_a_layout_gives_the_boxes_that_its_exporter_would(
         ("yolov8", DETECT, {"size": 320}, "can't take 320 × 320"),
         ("yolov8 obb", DETECT | {"task": "obb"}, {}, "OBB"),
         ("yolov8 obb", {}, {"layout": "yolov8"}, "OBB"),
-        ("yolov8 pose", {}, {"layout": "yolov8"}, "fits no detector's --layout"),
+        ("yolov8 pose", {}, {"layout": "yolov8"}, "fits no --layout"),
     ],
 )
 def test_what_cant_be_read_for_certain_gets_one_line(export, name, file, given, message):

@@ -23,6 +23,11 @@ class Canvas:
     width: int
     region: Region  # of the frame in it; the rest is padding
 
+    def in_pixels(self, shares: np.ndarray) -> np.ndarray:
+        """For (boxes, 4) in shares of the whole input."""
+        pixels: np.ndarray = shares * ((self.width, self.height) * 2)
+        return pixels
+
 
 class Decoder(ABC):
     reads: list[str] | None = None  # the outputs that it needs; None is all

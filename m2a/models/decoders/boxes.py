@@ -3,12 +3,12 @@
 To add a layout, write a module in this folder with a subclass of `BoxDecoder`, and add the module's
 name to `LAYOUTS` in `__init__.py`. That name is then a value of `--layout`. The subclass needs
 `fits` and `boxes`, and overrides the attributes in which its exporter differs from Ultralytics.
-`yolov8.py` is a short example. Resizing, padding, batches and suppression are done for it.
+Resizing, padding, batches and suppression are done for it. `yolov8.py` is a short example, and
+`arrays.py` has helpers.
 """
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -18,20 +18,18 @@ from torch import Tensor
 from torchvision.ops import nms
 
 from m2a.models.adapters import Channels
+from m2a.models.decoders.arrays import Arrays, of_frame
 from m2a.models.decoders.base import Canvas, Decoder, Outputs
 from m2a.models.letterbox import Letterbox
 from m2a.models.loaders.onnx_metadata import Metadata
 from m2a.models.preprocessing import Preprocessing
 from m2a.tasks.candidates import ABSENT
 
-Arrays = Mapping[str, np.ndarray]  # one frame's outputs by name: float32, without the batch's axis
-
 LEAST_SCORE = 0.001  # as exporters measure AP
 CLASS_GAP = 1e5  # pixels by which classes are moved apart, so that one suppression does for all
 # Suppression's work grows with the square of the boxes, and most of them are faint. So those are
 # looked at only while a frame has fewer than `most_boxes`.
 FAINT, MOST_COMPARED = 0.01, 10_000
-MOST_SHARE = 4  # no share of a frame's side is larger, and of a frame's many boxes some pixel is
 
 
 class Boxes(NamedTuple):
@@ -82,11 +80,12 @@ class BoxDecoder(Decoder):
         """Those that the file states, by index."""
         return self.metadata.names(self.count_classes() or 0)
 
-    @property
-    def extras(self) -> int:
-        """The values that follow each box's own in Ultralytics' segment and pose exports."""
+    def classes_among(self, values: int) -> int:
+        """Ultralytics' segment and pose exports have more values for a box after its classes."""
+        if self.metadata.task in ("segment", "pose"):
+            return len(self.metadata.names())
         masks = self.sample.get("output1", np.empty(0))
-        return (len(masks) if masks.ndim == 3 else 0) + self.metadata.keypoint_values
+        return values - (len(masks) if masks.ndim == 3 else 0)
 
     @abstractmethod
     def boxes(self, outputs: Arrays, canvas: Canvas) -> Boxes:
@@ -107,7 +106,7 @@ class BoxDecoder(Decoder):
 
     def _kept(self, found: Boxes) -> Boxes:
         """The best first."""
-        corners, scores, classes = found
+        corners, scores, classes = found.corners, found.scores, found.classes.astype(int)
         rows = np.flatnonzero(scores >= LEAST_SCORE)
         compared = min(max(np.count_nonzero(scores >= FAINT), self.most_boxes), MOST_COMPARED)
         rows = rows[np.argsort(-scores[rows])[:compared]]
@@ -115,48 +114,8 @@ class BoxDecoder(Decoder):
             warnings.warn("boxes are left out, since --labels lacks their classes", stacklevel=1)
         rows = rows[~unnamed & np.isfinite(corners[rows]).all(1)]
         if self.most_overlap is not None:
-            apart = corners[rows] + (self.by_class * CLASS_GAP * classes[rows])[:, None].astype(
-                float
-            )
-            kept = nms(
-                torch.from_numpy(apart),
-                torch.from_numpy(scores[rows].astype(float)),
-                self.most_overlap,
-            )
-            rows = rows[kept.numpy()]
+            apart = corners[rows] + self.by_class * CLASS_GAP * classes[rows, None]
+            tensors = torch.from_numpy(apart), torch.from_numpy(scores[rows].astype(float))
+            rows = rows[nms(*tensors, self.most_overlap).numpy()]
         rows = rows[: self.most_boxes]
-        return Boxes(corners[rows], scores[rows], classes[rows].astype(int))
-
-
-def of_frame(outputs: Outputs, row: int) -> Arrays:
-    batches = {name: each for name, each in outputs.items() if np.ndim(each) > 1}
-    return {name: each[row].astype(np.float32, copy=False) for name, each in batches.items()}
-
-
-def first(outputs: Arrays) -> np.ndarray:
-    """The file's first output, which is its only one in most layouts."""
-    return next(iter(outputs.values()), np.empty(0))
-
-
-def corners_of(centred: np.ndarray) -> np.ndarray:
-    """From (boxes, 4) of a centre's x and y, a width and a height."""
-    centres, halves = centred[:, :2], centred[:, 2:4] / 2
-    return np.concatenate([centres - halves, centres + halves], 1)
-
-
-def pixels_of(shares: np.ndarray, canvas: Canvas) -> np.ndarray:
-    pixels: np.ndarray = shares * np.array([canvas.width, canvas.height] * 2, np.float32)
-    return pixels
-
-
-def are_pixels(boxes: np.ndarray) -> bool:
-    return bool(np.abs(boxes).max(initial=0) > MOST_SHARE)
-
-
-def are_scores(values: np.ndarray) -> bool:
-    """With slack, since onnxruntime's sigmoid is approximate."""
-    return values.size > 0 and bool(values.min() > -1e-3 and values.max() < 1 + 1e-3)
-
-
-def are_indices(values: np.ndarray) -> bool:
-    return bool((values == values.round()).all())
+        return Boxes(corners[rows], scores[rows], classes[rows])

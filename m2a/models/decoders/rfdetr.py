@@ -6,15 +6,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from m2a.models.decoders.base import Canvas
-from m2a.models.decoders.boxes import (
-    LEAST_SCORE,
+from m2a.models.decoders.arrays import (
     Arrays,
-    BoxDecoder,
-    Boxes,
     corners_of,
-    pixels_of,
 )
+from m2a.models.decoders.base import Canvas
+from m2a.models.decoders.boxes import LEAST_SCORE, BoxDecoder, Boxes
 from m2a.models.preprocessing import IMAGENET
 
 
@@ -40,5 +37,5 @@ class RfDetr(BoxDecoder):
         """Each class has a score of its own, so one query may give several boxes."""
         scores = torch.from_numpy(outputs["labels"]).sigmoid().numpy()
         queries, classes = np.nonzero(scores >= LEAST_SCORE)
-        corners = pixels_of(corners_of(outputs["dets"]), canvas)
+        corners = canvas.in_pixels(corners_of(outputs["dets"]))
         return Boxes(corners[queries], scores[queries, classes], classes)

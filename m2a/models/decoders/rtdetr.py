@@ -2,18 +2,16 @@
 
 import numpy as np
 
-from m2a.models.decoders.base import Canvas
-from m2a.models.decoders.boxes import (
+from m2a.models.decoders.arrays import (
     Arrays,
-    BoxDecoder,
-    Boxes,
     are_indices,
     are_pixels,
     are_scores,
     corners_of,
     first,
-    pixels_of,
 )
+from m2a.models.decoders.base import Canvas
+from m2a.models.decoders.boxes import BoxDecoder, Boxes
 from m2a.models.preprocessing import Preprocessing
 
 
@@ -46,7 +44,7 @@ class UltralyticsRtDetr(BoxDecoder):
 
     def fits(self) -> bool:
         rows = first(self.sample)
-        if rows.ndim != 2 or are_pixels(rows[:, :4]) or not rows[:, 2:4].min(initial=1) > 0:
+        if rows.ndim != 2 or len(rows) == 1 or are_pixels(rows[:, :4]) or (rows[:, 2:4] <= 0).any():
             return False
         return are_scores(rows[:, 4:] if self.count_classes() else rows[:, 4:5])
 
@@ -59,7 +57,7 @@ class UltralyticsRtDetr(BoxDecoder):
 
     def boxes(self, outputs: Arrays, canvas: Canvas) -> Boxes:
         rows = first(outputs)
-        corners = pixels_of(corners_of(rows), canvas)
+        corners = canvas.in_pixels(corners_of(rows))
         if self.count_classes():
             return Boxes.of_best_classes(corners, rows[:, 4:])
         return Boxes(corners, rows[:, 4], rows[:, 5])

@@ -1,16 +1,14 @@
 """YOLOv5: (boxes, 5 + classes), with centre and size in pixels, and then objectness."""
 
-from m2a.models.decoders.base import Canvas
-from m2a.models.decoders.boxes import (
-    LEAST_SCORE,
+from m2a.models.decoders.arrays import (
     Arrays,
-    BoxDecoder,
-    Boxes,
     are_pixels,
     are_scores,
     corners_of,
     first,
 )
+from m2a.models.decoders.base import Canvas
+from m2a.models.decoders.boxes import LEAST_SCORE, BoxDecoder, Boxes
 
 
 class YoloV5(BoxDecoder):
@@ -28,7 +26,7 @@ class YoloV5(BoxDecoder):
         return bool(self.metadata.stride)
 
     def count_classes(self) -> int:
-        return int(first(self.sample).shape[1]) - 5 - self.extras
+        return self.classes_among(first(self.sample).shape[1] - 5)
 
     def boxes(self, outputs: Arrays, canvas: Canvas) -> Boxes:
         rows = first(outputs)

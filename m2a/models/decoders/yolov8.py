@@ -1,16 +1,14 @@
 """Ultralytics' v8 to v26, unsuppressed: (4 + classes, boxes), with centre and size in pixels."""
 
-from m2a.models.decoders.base import Canvas
-from m2a.models.decoders.boxes import (
-    LEAST_SCORE,
+from m2a.models.decoders.arrays import (
     Arrays,
-    BoxDecoder,
-    Boxes,
     are_pixels,
     are_scores,
     corners_of,
     first,
 )
+from m2a.models.decoders.base import Canvas
+from m2a.models.decoders.boxes import LEAST_SCORE, BoxDecoder, Boxes
 
 
 class YoloV8(BoxDecoder):
@@ -18,7 +16,7 @@ class YoloV8(BoxDecoder):
 
     def fits(self) -> bool:
         rows = first(self.sample)
-        scores = rows[4 : len(rows) - self.extras]
+        scores = rows[4:][: self.count_classes()]
         return rows.ndim == 2 and are_scores(scores) and are_pixels(rows[:4])
 
     def is_certain(self) -> bool:
@@ -26,7 +24,7 @@ class YoloV8(BoxDecoder):
         return rows < boxes or bool(self.metadata.task)
 
     def count_classes(self) -> int:
-        return len(first(self.sample)) - 4 - self.extras
+        return self.classes_among(len(first(self.sample)) - 4)
 
     def boxes(self, outputs: Arrays, canvas: Canvas) -> Boxes:
         rows = first(outputs)[: 4 + self.classes]

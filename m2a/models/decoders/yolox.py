@@ -7,16 +7,14 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from m2a.models.decoders.base import Canvas
-from m2a.models.decoders.boxes import (
-    LEAST_SCORE,
+from m2a.models.decoders.arrays import (
     Arrays,
-    BoxDecoder,
-    Boxes,
     are_scores,
     corners_of,
     first,
 )
+from m2a.models.decoders.base import Canvas
+from m2a.models.decoders.boxes import LEAST_SCORE, BoxDecoder, Boxes
 from m2a.models.letterbox import Letterbox
 
 

@@ -22,12 +22,10 @@ from m2a.models.fingerprints import by_content
 from m2a.models.letterbox import Letterbox
 from m2a.models.loaders.onnx_graph import Graph
 from m2a.models.loaders.onnx_heads import best_head
-from m2a.models.loaders.onnx_layouts import fitting_layouts, stated_layout
+from m2a.models.loaders.onnx_layouts import box_decoder
 from m2a.models.loaders.onnx_metadata import FORMAT, VERSION, Metadata, with_range
 from m2a.models.loaders.state_dicts import explaining_permissions
 from m2a.models.preprocessing import IMAGENET, Preprocessing
-
-READ_TASKS = ("", "classify", "detect", "segment", "pose")  # as Ultralytics names them
 
 
 @dataclass
@@ -69,12 +67,16 @@ def read(name: str, size: tuple[int, int] | None, classes: int, layout: str | No
     card = OnnxCard(name, "classification", [], IMAGENET, session, files, fingerprints)
     card.takes_bytes = session.takes_bytes
     stated = session.inner.get_modelmeta().custom_metadata_map
+    metadata = Metadata(name, stated)
+    size = session.size or size or metadata.size
     if stated.get("format") == FORMAT:
         if layout:
             raise ModelError(f"{name} is from `m2a export`, so leave out --layout")
         _read_exported(card, stated, graph)
+    elif decoder := box_decoder(session, graph, metadata, size, layout):
+        _read_detector(card, decoder, size, classes)
     else:
-        _read_foreign(card, Metadata(name, stated), graph, size, classes, layout)
+        _read_classifier(card, metadata, graph, size, classes)
     if card.takes_bytes:
         card.preprocessing = with_range(card.preprocessing, 0, 255)
     return card
@@ -93,33 +95,6 @@ def _read_exported(card: OnnxCard, stated: Mapping[str, str], graph: Graph) -> N
     card.repairs = graph.has("Round") if version == 1 else json.loads(stated["repairs"])
 
 
-def _read_foreign(
-    card: OnnxCard,
-    metadata: Metadata,
-    graph: Graph,
-    size: tuple[int, int] | None,
-    classes: int,
-    layout: str | None,
-) -> None:
-    name, session = card.name, card.session
-    size, outputs = session.size or size or metadata.size, session.inner.get_outputs()
-    fitting = {}
-    if layout or session.others or any(len(each.shape) == 3 for each in outputs):
-        fitting = fitting_layouts(session, metadata, size or BoxDecoder.preprocessing.size)
-    # Without its metadata, an OBB export's angle would pass for one more class.
-    if metadata.task == "obb" or (
-        "yolov8" in fitting and "cos" in graph.last_operations(outputs[0].name)
-    ):
-        raise ModelError(f"{name} is an OBB export, and m2a reads only upright boxes")
-    stated = stated_layout(fitting)
-    if stated and (metadata.task or metadata.stride):  # which is more than shapes tell
-        fitting = {stated: fitting[stated]}
-    if (chosen := layout or stated) in fitting:
-        _read_detector(card, fitting[chosen], size, classes)
-    elif layout or session.others or not _read_classifier(card, metadata, graph, size, classes):
-        raise _unread(card, metadata, layout, list(fitting))
-
-
 def _read_detector(
     card: OnnxCard, decoder: BoxDecoder, size: tuple[int, int] | None, classes: int
 ) -> None:
@@ -127,10 +102,9 @@ def _read_detector(
     decoder.classes = decoder.count_classes() or max(names, default=-1) + 1 or classes
     if not decoder.classes:
         raise ModelError(f"{card.name} doesn't say what its classes are; give them with --labels")
-    if (last := int(decoder.boxes(decoder.sample, decoder.canvas).classes.max(initial=0))) >= (
-        decoder.classes
-    ):
-        raise ModelError(f"{card.name} has {last + 1} classes or more, not {decoder.classes}")
+    seen = int(decoder.boxes(decoder.sample, decoder.canvas).classes.max(initial=0)) + 1
+    if seen > decoder.classes:
+        raise ModelError(f"{card.name} has {seen} classes or more, not {decoder.classes}")
     card.task, card.decoder, card.channels = "detection", decoder, decoder.channels
     card.name_classes(names, decoder.classes, "its metadata")
     card.preprocessing = replace(usual, size=size or usual.size)
@@ -144,34 +118,17 @@ def _read_detector(
 
 def _read_classifier(
     card: OnnxCard, metadata: Metadata, graph: Graph, size: tuple[int, int] | None, classes: int
-) -> bool:
-    """False if it isn't one."""
+) -> None:
     card.channels = metadata.channels
     usual = replace(IMAGENET, size=size or IMAGENET.size)
     own = metadata.preprocessing(usual)
     card.guessed = None if own else "an ONNX file doesn't say how it wants its images"
     card.preprocessing = own or usual
     head = best_head(card.name, card.session, graph, usual.size, classes or len(metadata.names()))
-    if head:
-        card.decoder = head.decoder
-        names = dict(enumerate(map(str, head.decoder.keys or ()))) | metadata.names(head.classes)
-        card.name_classes(names, head.classes, "its metadata")
-        card.read_as(head.decoder.scores)
-    return bool(head)
-
-
-def _unread(
-    card: OnnxCard, metadata: Metadata, layout: str | None, fitting: list[str]
-) -> ModelError:
-    if metadata.task not in READ_TASKS:
-        return ModelError(f"{card.name} is a {metadata.task} export, which m2a doesn't read")
-    if fitting:
-        cause = f"isn't in the layout {layout}" if layout else "doesn't say what its boxes mean"
-        return ModelError(f"{card.name} {cause}; give --layout {' or '.join(fitting)}")
-    return ModelError(
-        f"{card.name} gives {card.session.gives}. That fits no detector's --layout, and a "
-        "classifier must give a score for each class, and if it is bytes, their scale"
-    )
+    card.decoder = head.decoder
+    names = dict(enumerate(map(str, head.decoder.keys or ()))) | metadata.names(head.classes)
+    card.name_classes(names, head.classes, "its metadata")
+    card.read_as(head.decoder.scores)
 
 
 def _fingerprint(files: Iterable[Path]) -> str:

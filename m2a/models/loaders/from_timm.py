@@ -11,7 +11,7 @@ from torch import nn
 
 from m2a.errors import ModelError
 from m2a.models.checkpoint import Checkpoint
-from m2a.models.loaders.state_dicts import NO_PREPROCESSING, is_grey, load_fitting, read_state_dict
+from m2a.models.loaders.state_dicts import NO_PREPROCESSING, load_fitting, read_state_dict
 from m2a.models.networks import create_network
 from m2a.models.preprocessing import Preprocessing
 
@@ -33,7 +33,7 @@ def read(name: str, config: dict[str, Any], weights: Path, *, own: bool = False)
     tensors = {k.removeprefix("timm_model."): t for k, t in tensors.items()}  # by Transformers
     classes = len(tensors.get(f"{head}.weight", ()))
     network = create_network(architecture, arguments, classes)
-    load_fitting(network, tensors, weights if own else name)
+    grey = load_fitting(network, tensors, weights if own else name)
     wanted = preprocessing_of(network, card)
     checkpoint = Checkpoint(name, "classification", [], wanted, network, architecture, arguments)
     # The user's own weights may be for other classes than the published ones.
@@ -42,8 +42,7 @@ def read(name: str, config: dict[str, Any], weights: Path, *, own: bool = False)
         checkpoint, {**config.get("pretrained_cfg", {}), **config} if same_classes else {}, classes
     )
     checkpoint.read_as("logits")
-    checkpoint.grey = is_grey(network, tensors)
-    checkpoint.guessed = NO_PREPROCESSING if own else None
+    checkpoint.grey, checkpoint.guessed = grey, NO_PREPROCESSING if own else None
     return checkpoint
 
 

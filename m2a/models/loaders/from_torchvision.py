@@ -25,10 +25,9 @@ from m2a.models.loaders.probing import preprocessing_of
 from m2a.models.loaders.state_dicts import (
     NO_PREPROCESSING,
     Tensors,
-    is_grey,
+    fitted_to,
     load_fitting,
-    read_for,
-    read_state_dict,
+    read_sets,
 )
 from m2a.models.preprocessing import IMAGENET, Preprocessing
 from m2a.tasks.candidates import ABSENT, Candidates
@@ -113,16 +112,13 @@ def read(name: str, weights: Path | None) -> Checkpoint:
     published = models.get_model_weights(architecture).DEFAULT
     labels = published.meta["categories"] if published else []
     if weights is None:
-        network, classes, grey = (
-            models.get_model(architecture, weights="DEFAULT"),
-            len(labels),
-            False,
-        )
+        network = models.get_model(architecture, weights="DEFAULT")
+        classes, grey = len(labels), False
     else:
-        build = partial(_build, architecture, like=read_state_dict(weights))
-        tensors, classes = read_for(weights, build)
-        load_fitting(network := build(classes), tensors, weights)
-        grey = is_grey(network, tensors)
+        sets = read_sets(weights)
+        build = partial(_build, architecture, like=sets[0])
+        tensors, classes = fitted_to(sets, build)
+        grey = load_fitting(network := build(classes), tensors, weights)
     checkpoint = replace(of_network(name, network, architecture), grey=grey)
     checkpoint.labels = list(labels if len(labels) == classes else map(str, range(classes)))
     if checkpoint.task == "classification":
@@ -194,7 +190,8 @@ def _build(architecture: str, classes: int, like: Tensors) -> nn.Module:
 
 def _ending(tensors: Tensors, key: str) -> Tensor | None:
     """Under any prefix."""
-    return next((tensor for name, tensor in tensors.items() if name.endswith(key)), None)
+    found = (t for name, t in tensors.items() if name.replace("_orig_mod.", "").endswith(key))
+    return next(found, None)
 
 
 def _give_whole_tail(network: Any, classes: int) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from functools import cached_property
 from inspect import signature
 from pathlib import Path
 from shutil import copyfile
@@ -19,7 +20,7 @@ from torchvision.ops import box_convert
 from m2a.errors import ModelError
 from m2a.models.adapters import WEIGHTS, Adapter, Detector, in_channels, takes_grey
 from m2a.models.checkpoint import Checkpoint
-from m2a.models.loaders.state_dicts import check_fit, read_for
+from m2a.models.loaders.state_dicts import check_fit, fitted_to, read_sets
 from m2a.models.loaders.transformers_processors import Processor
 from m2a.models.preprocessing import IMAGENET
 from m2a.tasks.candidates import Candidates
@@ -31,17 +32,21 @@ AUTO_CLASSES = {
     "detection": "ObjectDetection",
 }
 # A config may name an attention kernel to download, which would be remote code too.
-LOCAL_CODE: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "eager"}
+BUILDING = {"trust_remote_code": False, "attn_implementation": "eager", "dtype": torch.float32}
 YOLOS_MULTIPLE = 16  # its processor's, whatever the size of a patch
 NEW_CLASS_ODDS = 4  # as a logarithm
 
 
 class Logits(Adapter):
+    @cached_property
+    def takes_mask(self) -> bool:
+        return "pixel_mask" in signature(self.inner.forward).parameters
+
     def forward(self, images: Tensor) -> Any:
         return self.inner(**_inputs(self, images)[0]).logits
 
 
-class Segmenter(Adapter):
+class Segmenter(Logits):
     def forward(self, images: Tensor) -> Any:
         """Its logits keep one shape, and cover the frame without any padding."""
         inputs, (down, across) = _inputs(self, images)
@@ -53,7 +58,7 @@ class Segmenter(Adapter):
         return F.interpolate(seen, (rows, columns), mode="bilinear")
 
 
-def _inputs(adapter: Adapter, images: Tensor) -> tuple[dict[str, Tensor], tuple[float, float]]:
+def _inputs(adapter: Logits, images: Tensor) -> tuple[dict[str, Tensor], tuple[float, float]]:
     """As the processor would give them, and the share of their height and width that is frame."""
     images = in_channels(images, adapter.channels)
     if not adapter.pad:
@@ -61,12 +66,12 @@ def _inputs(adapter: Adapter, images: Tensor) -> tuple[dict[str, Tensor], tuple[
     height, width = images.shape[2:]
     below, right = max(adapter.pad[0] - height, 0), max(adapter.pad[1] - width, 0)
     inputs = {"pixel_values": F.pad(images, (0, right, 0, below))}
-    if "pixel_mask" in signature(adapter.inner.forward).parameters:
+    if adapter.takes_mask:
         inputs["pixel_mask"] = F.pad(torch.ones_like(images[:, 0]), (0, right, 0, below)).long()
     return inputs, (height / (height + below), width / (width + right))
 
 
-class TransformersDetector(Detector):
+class TransformersDetector(Logits, Detector):
     library = "transformers"
 
     @property
@@ -150,10 +155,12 @@ def read(
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
         head = AUTO_CLASSES[task or _task_of(name, config.architectures or [])]
         auto = getattr(transformers, f"AutoModelFor{head}")
-        if weights is None:
-            return of_network(name, pretrained(name, auto, source, config), source, task)
-
-        return of_network(name, _with_weights(auto, config, weights), source, task)
+        network = (
+            _with_weights(auto, config, weights)
+            if weights
+            else pretrained(name, auto, source, config)
+        )
+        return of_network(name, network, source, task)
 
 
 def _with_weights(auto: Any, config: Any, path: Path) -> Any:
@@ -164,21 +171,13 @@ def _with_weights(auto: Any, config: Any, path: Path) -> Any:
         if classes != own.num_labels:
             own.num_labels = classes
         with torch.device("meta"):
-            return auto.from_config(own, dtype=torch.float32, **LOCAL_CODE)
+            return auto.from_config(own, **BUILDING)
 
-    tensors, classes = read_for(path, build)
+    tensors, classes = fitted_to(read_sets(path), build)
     empty = build(classes)
-    network, report = type(empty).from_pretrained(
-        None,
-        config=empty.config,
-        state_dict=dict(tensors),
-        dtype=torch.float32,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-        **LOCAL_CODE,
+    network, missing, extra, misshapen = _load(
+        type(empty), None, config=empty.config, state_dict=dict(tensors)
     )
-    misshapen = sorted(key for key, *_ in report["mismatched_keys"])
-    missing, extra = sorted(report["missing_keys"]), sorted(report["unexpected_keys"])
     check_fit(path, network.state_dict(), tensors, missing, extra, misshapen)
     return network
 
@@ -204,15 +203,14 @@ def of_network(name: str, inner: Any, source: str, task: str | None) -> Checkpoi
     side = getattr(config, "image_size", None) or 224
     native = (side, side) if isinstance(side, int) else tuple(side)
     grey = takes_grey(inner)
-    if not (processor := read_processor(name, source, grey)):
-        network.channels = "grey" if grey else "rgb"
+    processor = read_processor(name, source, grey)
+    network.channels = processor.channels if processor else "grey" if grey else "rgb"
+    if not processor:
         used, checkpoint.guessed = replace(IMAGENET, size=native), "it has no image processor"
     elif own == "classification":
-        network.channels = processor.channels
         any_shape = processor.preprocessing.keep_aspect and _takes_any_shape(network, processor)
         used, checkpoint.guessed = processor.for_classifier(native, any_shape=any_shape)
     else:  # a segmenter's logits must keep one shape
-        network.channels = processor.channels
         used, checkpoint.guessed = processor.for_whole_frames(native, any_shape=own == "detection")
     if config.model_type == "yolos" and used.keep_aspect and not used.upright:
         used = replace(used, side_multiple=YOLOS_MULTIPLE)
@@ -235,25 +233,29 @@ def _takes_any_shape(network: Adapter, processor: Processor) -> bool:
 
 
 def pretrained(name: str, auto: Any, source: str, config: Any) -> Any:
-    network, report = auto.from_pretrained(
-        source,
-        config=config,
-        dtype=torch.float32,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-        **LOCAL_CODE,
-    )
-    if misshapen := sorted(key for key, *_ in report["mismatched_keys"]):
+    network, missing, _, misshapen = _load(auto, source, config=config)
+    if misshapen:
         raise ModelError(
             f"{name} has {misshapen[0]!r} in another shape than its config says; check that "
             "id2label names every class"
         )
-    if missing := sorted(key for key in report["missing_keys"] if "num_batches_tracked" not in key):
+    if missing:
         raise ModelError(
             f"{name} lacks {len(missing)} of a {type(network).__name__}'s tensors, such as "
             f"{missing[0]!r}, which would be left random"
         )
     return network
+
+
+def _load(
+    kind: Any, source: str | None, **given: Any
+) -> tuple[Any, list[str], list[str], list[str]]:
+    """A network, and the keys of its missing, extra and misshapen tensors."""
+    reporting = {"ignore_mismatched_sizes": True, "output_loading_info": True}
+    network, report = kind.from_pretrained(source, **given, **reporting, **BUILDING)
+    missing = sorted(key for key in report["missing_keys"] if "num_batches_tracked" not in key)
+    misshapen = sorted(key for key, *_ in report["mismatched_keys"])
+    return network, missing, sorted(report["unexpected_keys"]), misshapen
 
 
 def _task_of(name: str, classes: list[str]) -> str:

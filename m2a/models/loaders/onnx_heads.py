@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from m2a.errors import ModelError
 from m2a.models.backends.onnx import Session
 from m2a.models.decoders.scores import ScoreDecoder
 from m2a.models.heads import kind_of, probes
@@ -14,7 +15,7 @@ FLOATS = ("tensor(float)", "tensor(float16)", "tensor(double)")
 BYTES = ("tensor(uint8)", "tensor(int8)")
 NAMED_AS_SCORES = re.compile("logit|score|prob", re.IGNORECASE)
 NAMED_AS_FEATURES = re.compile("feat|embed|pool|hidden|latent|pre_?logit", re.IGNORECASE)
-DECIDING = {"topk", "argmax", "argmin", "round", "greater", "greaterorequal", "less", "lessorequal"}
+DECIDING = re.compile("topk|arg(max|min)|round|(greater|less)(orequal)?|nonmaxsuppression")
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,13 @@ class Head:
 
 def best_head(
     name: str, session: Session, graph: Graph, size: tuple[int, int], classes: int
-) -> Head | None:
+) -> Head:
     heads = list(_heads(session, graph, size))
     if not heads:
-        return None
+        raise ModelError(
+            f"{name} gives {session.gives}. That fits no detector's --layout, and a classifier "
+            "must give a score for each class, and if it is bytes, their scale"
+        )
     best = max(heads, key=lambda head: head.fit(classes))
     rivals = [head for head in heads if head.fit(classes)[:2] == best.fit(classes)[:2]]
     # Probabilities tell whether classes exclude each other, and their logits don't.
@@ -61,7 +65,7 @@ def _heads(session: Session, graph: Graph, size: tuple[int, int]) -> Iterator[He
         keys = graph.map_keys(each.name) if each.type.startswith("seq(map") else None
         quantisation = graph.quantisation(each.name) if each.type in BYTES else None
         operations = graph.last_operations(each.name)
-        decides = operations & DECIDING or {"reducemax", "softmax"} <= operations
+        decides = any(map(DECIDING.fullmatch, operations)) or {"reducemax", "softmax"} <= operations
         if (each.type in FLOATS or keys or quantisation) and not decides:
             is_rounded = bool(quantisation) or "dequantizelinear" in operations
             plain = ScoreDecoder(each.name, keys, quantisation, is_rounded)

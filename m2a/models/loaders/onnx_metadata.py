@@ -1,7 +1,6 @@
 """What an ONNX file's metadata says of its classes and images: ONNX's keys, and Ultralytics'."""
 
 import ast
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -34,8 +33,6 @@ class Metadata:
         self.values = {key.lower(): value.strip() for key, value in values.items()}
         self.task = self.values.get("task", "")  # such as detect, in Ultralytics' words
         self.stride: int = _literal(self.values.get("stride", ""), PositiveInt) or 0
-        keypoints = _literal(self.values.get("kpt_shape", ""), list[PositiveInt])
-        self.keypoint_values: int = math.prod(keypoints or [0])  # of each box
 
     def names(self, classes: int = 0) -> dict[int, str]:
         """By index. A list of another length than the `classes` is about something else."""

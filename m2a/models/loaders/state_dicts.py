@@ -54,7 +54,11 @@ def explaining_permissions(path: Path) -> Iterator[None]:
 
 
 def read_state_dict(path: Path, expected: Collection[str] = ()) -> Tensors:
-    """The file's set of tensors that has the most of the `expected` keys, without its prefix."""
+    return _likest(read_sets(path), expected)
+
+
+def read_sets(path: Path) -> list[Tensors]:
+    """Each set of tensors that the file holds, such as a network's and its moving average's."""
     with explaining_permissions(path):
         path.open("rb").close()  # safetensors calls any file that it can't open missing
     content = load_file(path) if path.suffix == ".safetensors" else _load_tensors_only(path)
@@ -63,14 +67,13 @@ def read_state_dict(path: Path, expected: Collection[str] = ()) -> Tensors:
         raise pickle.UnpicklingError
     if key := next((key for tensors in sets for key in tensors if OF_ADAPTER.search(key)), None):
         raise ModelError(f"{path} holds an adapter, such as {key[:100]!r}; {MERGE_IT}")
-    found = (_without_prefix(tensors, expected) for tensors in sets)
-    return max(found, key=lambda tensors: len(tensors.keys() & expected))
+    return sets
 
 
-def read_for(path: Path, build: Callable[[int], nn.Module]) -> tuple[Tensors, int]:
-    """The file's tensors for the networks that `build` makes, and their number of classes."""
+def fitted_to(sets: list[Tensors], build: Callable[[int], nn.Module]) -> tuple[Tensors, int]:
+    """The tensors for the networks that `build` makes, and their number of classes."""
     two, three = build(2).state_dict(), build(3).state_dict()
-    tensors, classes = read_state_dict(path, two), 2
+    tensors, classes = _likest(sets, two), 2
     for key in sorted(two.keys() & tensors.keys()):
         if two[key].shape != three[key].shape:  # a head has a block of rows for each class
             rows_each = len(three[key]) - len(two[key])
@@ -78,18 +81,20 @@ def read_for(path: Path, build: Callable[[int], nn.Module]) -> tuple[Tensors, in
     return tensors, classes
 
 
-def load_fitting(network: nn.Module, tensors: Tensors, origin: object) -> None:
-    """Through the network's own loading, which knows the names of its library's older files."""
+def load_fitting(network: nn.Module, stored: Tensors, origin: object) -> bool:
+    """Through the network's own loading, which knows the names of its library's older files.
+
+    It returns whether they were trained on grey images.
+    """
     own = network.state_dict()
-    tensors = {key: _for_colour(tensor, own.get(key)) for key, tensor in tensors.items()}
+    tensors = {key: _for_colour(tensor, own.get(key)) for key, tensor in stored.items()}
     misshapen = [key for key in own if key in tensors and own[key].shape != tensors[key].shape]
     fitting: Any = OrderedDict((key, t) for key, t in tensors.items() if key not in misshapen)
     if all(key in tensors for key in own if "num_batches_tracked" not in key):
         fitting._metadata = getattr(own, "_metadata", None)  # so it isn't taken for an older one
     missing, extra = network.load_state_dict(fitting, strict=False)
-    check_fit(
-        origin, own, tensors, [key for key in missing if key not in misshapen], extra, misshapen
-    )
+    check_fit(origin, own, tensors, missing, extra, misshapen)
+    return any(tensors[key] is not stored[key] for key in stored)
 
 
 def check_fit(
@@ -101,7 +106,7 @@ def check_fit(
     misshapen: list[str],
 ) -> None:
     unfit = {key for key in extra if not FOR_TRAINING.search(key)} | set(misshapen)
-    missing = [key for key in missing if "num_batches_tracked" not in key]
+    missing = [key for key in missing if "num_batches_tracked" not in key and key not in misshapen]
     if unfit or missing:
         shown = [key for key in tensors if key in unfit] or list(tensors)
         raise ModelError(
@@ -110,9 +115,10 @@ def check_fit(
         )
 
 
-def is_grey(network: nn.Module, tensors: Tensors) -> bool:
-    own = network.state_dict()
-    return any(_for_colour(tensor, own.get(key)) is not tensor for key, tensor in tensors.items())
+def _likest(sets: list[Tensors], expected: Collection[str]) -> Tensors:
+    """The set that has the most of the `expected` keys, without its prefix."""
+    found = (_without_prefix(tensors, expected) for tensors in sets)
+    return max(found, key=lambda tensors: len(tensors.keys() & expected))
 
 
 def _for_colour(tensor: Tensor, own: Tensor | None) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.loaders.from_transformers import id2label, read_processor
-from m2a.models.loaders.state_dicts import is_grey, load_fitting, read_state_dict
+from m2a.models.loaders.state_dicts import load_fitting, read_state_dict
 from m2a.models.networks import create_network
 from m2a.models.preprocessing import IMAGENET, Preprocessing
 
@@ -72,11 +72,10 @@ def read(
     }
     classes, native = len(tensors.get("head.weight", ())), tuple(arguments["img_size"])
     network = create_network(ARCHITECTURE, arguments, classes)
-    load_fitting(network, tensors, name)
     checkpoint = Checkpoint(name, "classification", [], IMAGENET, network, ARCHITECTURE, arguments)
     checkpoint.name_classes(id2label(config.get("id2label") or {}), classes, "its id2label")
     checkpoint.read_by_problem_type(config.get("problem_type"), task)
-    checkpoint.grey = is_grey(network, tensors)
+    checkpoint.grey = load_fitting(network, tensors, name)
     used = _plain_preprocessing(processor or {})
     if processor is None:
         checkpoint.guessed = "it has no image processor"
