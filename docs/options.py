@@ -18,12 +18,12 @@ PAGE = """\
 ## A stream's settings
 
 Change them with `PATCH /settings`, or as keywords of `Stream`. As flags of the server, such as
-`--min-batch 8`, they are what a new stream starts with. `m2a serve --help` gives the values that
-each one takes.
+`--min-batch 8`, they are the choices that a new stream starts with. `m2a serve --help` gives the
+values that each one takes.
 
 A stream keeps only the settings that you chose, which `/state` lists as `choices`. The others
-follow the defaults, also those of later releases. `DELETE /settings/NAME` takes a choice back. A
-new `method`, `layers` or `optimizer` starts from the frozen weights.
+follow the defaults below, and those of later releases. `DELETE /settings/NAME` takes a choice back.
+A new `method`, `layers` or `optimizer` starts from the frozen weights.
 
 {core}
 
