@@ -19,11 +19,13 @@ SAVED_STEPS = 2  # of one frame; credit past that is lost
 
 @dataclass(frozen=True)
 class Plan:
+    """Numbers of frames."""
+
     frames: int
-    watched: int  # frames that the frozen and the adapted model both see
-    learned: int
-    cheap: bool = False
-    probed: int = 0  # watched frames that the frozen model sees both repaired and as they came
+    to_compare: int  # frames that the frozen and the adapted model both see
+    to_learn: int
+    cheap: bool = False  # whether the step takes only the most masked view
+    to_probe: int = 0  # compared frames that the frozen model sees both repaired and as they came
 
 
 def step_cost(state: State) -> float:
@@ -37,16 +39,16 @@ def plan(state: State, frames: int) -> tuple[Plan, State]:
     """The plan for a batch, and the state with the credit that is left for the next."""
     settings = state.settings
     if not state.method.adapts:  # the answer is the frozen model's, so watching is free
-        return Plan(frames, watched=frames, learned=0), replace(state, credit=0.0)
+        return Plan(frames, to_compare=frames, to_learn=0), replace(state, credit=0.0)
     watched = frames if state.guarded else math.ceil(WATCHED_SHARE * frames)
     learned = math.ceil(LEARNED_SHARE * frames) if state.guarded else frames
     probing = state.equaliser.has_repair
     if not state.learns:  # both models are one, so only the probe costs anything
         probed = probing * (settings.budget != 0) * math.ceil(PROBED_SHARE * frames)
-        return Plan(frames, frames, 0, probed=probed), state
+        return Plan(frames, frames, 0, to_probe=probed), state
     if settings.budget in ("auto", 1):
         probed = probing * math.ceil(PROBED_SHARE * watched)
-        return Plan(frames, watched, learned, probed=probed), replace(state, credit=0.0)
+        return Plan(frames, watched, learned, to_probe=probed), replace(state, credit=0.0)
 
     credit, cheap = state.credit + step_cost(state) * frames, state.method.masks
     each = settings.steps * (CHEAP_STEP if cheap else state.method.cost(settings))

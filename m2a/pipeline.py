@@ -3,13 +3,16 @@
     answer: repair → run → smooth → the answer, and the frames join those that are pending
     learn:  filter → watch → guard → the method's step → the new state
 
-Neither changes its arguments: each returns a new `State`. Both are generators, which yield the
-pieces of work that need the model's device. The library runs those at once, with `run_sync`. The
-server queues them among other streams', and replies between the two steps.
+Neither changes its arguments: each returns a new `State`. "Source" is another word for the frozen
+model.
+
+Both are generators. `x = yield work` hands work to the thread that owns the model's device, and gets
+its result. The library runs it at once, with `run_sync`. The server queues it among other streams',
+and replies between the two steps.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,14 +32,17 @@ from m2a.tasks.results import Reporting
 from m2a.watch import comparing, drift
 from m2a.watch.baseline import with_first_spectrum
 
-Update = tuple[Tensors, Batch[Any]]  # a method's new tensors, and the record of its step
+
+class Update(NamedTuple):
+    tensors: Tensors  # the method's new ones
+    batch: Batch[Any]  # with the losses and the passes of its step
 
 
 @dataclass(frozen=True)
 class Answer:
     model: Model
     frames: Frames
-    rules: Reporting
+    reporting: Reporting
     served_by: Literal["adapted", "source"]
     step: int
     output: Output  # the model's own
@@ -46,38 +52,38 @@ class Answer:
     def result(self, row: int, top_k: int = 1, framing: Framing | None = None) -> Any:
         """One frame's class, tags, mask or boxes. It is made on request, as a mask is large."""
         model, framing = self.model, framing or self.frames.framings[row]
-        return model.task.read(self.logits[row], model.labels, framing, self.rules, top_k)
+        return model.task.read(self.logits[row], model.labels, framing, self.reporting, top_k)
 
 
 def answer(
     model: Model,
     state: State,
     frames: Frames,
-    rules: Reporting | None = None,
+    reporting: Reporting | None = None,
     *,
     adapt: bool = True,
     waits: bool = False,
 ) -> HostWork[tuple[Answer, State]]:
     """Answer from the weights as they are. Without `adapt`, the state doesn't change.
 
-    A caller that `waits` for `learn` anyway may get the answer out of the step's own pass.
+    Only the library `waits` for `learn` too. For the paper's exact method, that saves a pass.
     """
-    rules = rules or state.settings.reporting(model)
+    reporting = reporting or state.settings.reporting(model)
     if adapt:
-        state = _measure(state, frames)
+        state = _measure(state, frames)  # `for_adapted` and `for_frozen` then repair the frames
 
     update = output = None
     if adapt and waits and _step_gives_answer(model, state, len(frames)):
         update = yield _step(model, state, frames.pixels)
-        output = Output(torch.cat(update[1].unmasked)[: len(frames)].cpu())
+        output = Output(torch.cat(update.batch.unmasked)[: len(frames)].cpu())
     elif guard.serves_adapted(state):
         output = yield _run(model, state, for_adapted(state, frames))
 
     if output and (logits := state.method.corrected(output.logits)).isfinite().all():
-        given = Answer(model, frames, rules, "adapted", state.step, output, logits, update)
-    else:  # finite weights can still overflow
+        given = Answer(model, frames, reporting, "adapted", state.step, output, logits, update)
+    else:  # the guard doubts the adapted model, or its logits overflowed
         output = yield _run(model, state, for_frozen(model, state, frames))
-        given = Answer(model, frames, rules, "source", 0, output, output.logits)
+        given = Answer(model, frames, reporting, "source", 0, output, output.logits)
     if not adapt:
         return given, state
 
@@ -91,20 +97,21 @@ def learn(model: Model, state: State, update: Update | None = None) -> HostWork[
     if not state.is_due:
         return state
     kept, stages = state.stages.filter(state.pending.frames.pixels)
-    batch, equaliser = state.pending[kept], state.equaliser  # as it answered; watching may pause it
-    plan, state = budget.plan(replace(state, pending=state.pending[()], stages=stages), len(batch))
+    pending, state = state.pending[kept], replace(state, pending=state.pending.last(0))
+    plan, state = budget.plan(replace(state, stages=stages), len(pending))
+    repair = state.equaliser.apply  # as in the answer, even if the comparison pauses the equaliser
 
     rolled_back = False
-    if plan.watched:
-        comparison, batch, state = yield from comparing.compare(model, state, batch, plan)
+    if plan.to_compare:
+        comparison, pending, state = yield from comparing.compare(model, state, pending, plan)
         state, rolled_back = guard.check(model, state, comparison)
     else:
-        state = yield from drift.glance(model, state, batch)
-    if rolled_back or not plan.learned:
+        state = yield from drift.glance(model, state, pending)
+    if rolled_back or not plan.to_learn:
         return state
 
-    chosen = batch[state.stages.select(batch.logits, plan.learned)]
-    pixels = equaliser.apply(chosen.frames.pixels)
+    chosen = pending[state.stages.select(pending.logits, plan.to_learn)]
+    pixels = repair(chosen.frames.pixels)
     learned: State = yield _learn_from(model, state, pixels, chosen.logits, plan, update)
     return learned
 
@@ -119,7 +126,7 @@ def _learn_from(
 ) -> Work[State]:
     """The step, limited by the stages, and installed unless it holds a value that isn't finite."""
     tensors, batch = update or (yield from _step(model, state, pixels, logits, plan.cheap))
-    if state.method.descends:
+    if state.method.descends:  # by small steps, as all but two baselines do
         source = state.groups.source
         before = source if batch.was_reset else state.tensors["weights"]
         weights = state.stages.constrain(tensors["weights"], before, source, plan.frames)
@@ -137,7 +144,7 @@ def _step(
         with_scaled_rate(state.stages.tune(state.settings), len(pixels)),
         state.random(),
         state.groups,
-        replace(adapted_weights(state, len(pixels)), statistics=None),
+        replace(adapted_weights(state, len(pixels)), statistics=None),  # BatchNorm takes its own
         answers=logits,
         answered_by=state.method.weights(state.tensors),
         cheap=cheap,
@@ -145,18 +152,18 @@ def _step(
     tensors = state.tensors
     for _ in range(state.settings.steps):
         tensors = yield from state.method.step(tensors, batch)
-    return tensors, batch
+    return Update(tensors, batch)
 
 
 def _measure(state: State, frames: Frames) -> State:
     """Pending frames are dropped if the equaliser's filter for a new scene would ruin them."""
     equaliser = state.equaliser.measure(frames.pixels)
-    pending = state.pending[()] if equaliser.breaks_with(state.equaliser) else state.pending
+    pending = state.pending.last(0) if equaliser.breaks_with(state.equaliser) else state.pending
     return replace(state, equaliser=equaliser, pending=pending)
 
 
 def _run(model: Model, state: State, shown: Shown) -> Work[Output]:
-    features = any(stage.reads_features for stage in state.stages)
+    features = model.backend.gives_features and any(stage.reads_features for stage in state.stages)
     return (yield from infer(model, shown, features=features)).cpu()
 
 

@@ -61,8 +61,8 @@ class Stream:
             times.append(taken)
         if not seen:
             return []
-        frames, rules = wanted.batch(seen, times), settings.reporting(model)
-        answering = pipeline.answer(model, self.state, frames, rules, adapt=adapt, waits=True)
+        frames, reporting = wanted.batch(seen, times), settings.reporting(model)
+        answering = pipeline.answer(model, self.state, frames, reporting, adapt=adapt, waits=True)
         answer, state = run_sync(model, answering)
         if adapt:
             self.state = run_sync(model, pipeline.learn(model, state, answer.update))

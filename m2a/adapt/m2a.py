@@ -34,10 +34,12 @@ class M2A(Method):
         settings = batch.settings
         masker = Masker(settings, batch.random, token_size(batch.model.backend.network))
         loss = partial(objective, batch.model.task, settings)
-        views, route = masker.views, None
-        if self.drops_tokens(batch):
-            views, route = partial(_repeated, settings.views), partial(with_fewer_tokens, masker)
-        gradient = yield from batch.gradient(tensors["weights"], views, loss, route, settings.views)
+        make_views, route = masker.views, None
+        if self.drops_tokens(batch):  # a ViT's views are masked on their way through the network
+            make_views = partial(_repeated, settings.views)
+            route = partial(with_fewer_tokens, masker)
+        weights = tensors["weights"]
+        gradient = yield from batch.gradient(weights, make_views, loss, route, settings.views)
         return optimizers.step(tensors, gradient, settings)
 
     def drops_tokens(self, batch: Batch[M2ASettings]) -> bool:

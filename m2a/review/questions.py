@@ -28,10 +28,10 @@ class Question(ABC):
     gives_truth: ClassVar[bool] = True  # if not, a label only ranks the two answers
     forms: ClassVar[tuple[type, ...]] = (str,)  # of its readings
 
-    def read(self, logits: Tensor, framing: Framing, rules: Reporting) -> Reading:
+    def read(self, logits: Tensor, framing: Framing, reporting: Reporting) -> Reading:
         """One frame's answer, in the form of a label."""
         reading: Reading = self.model.task.read(
-            logits, self.model.labels, framing, rules, 1
+            logits, self.model.labels, framing, reporting, 1
         ).reading
         return reading
 
@@ -102,7 +102,7 @@ class HowMany(Question):
 class WhichMask(Question):
     gives_truth = False
 
-    def read(self, logits: Tensor, framing: Framing, rules: Reporting) -> Reading:
+    def read(self, logits: Tensor, framing: Framing, reporting: Reporting) -> Reading:
         return self.model.labels[int(self.model.task.main_class(logits[None]))]
 
     def is_disputed(self, readings: tuple[Reading, Reading], logits: tuple[Tensor, Tensor]) -> bool:

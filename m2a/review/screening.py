@@ -84,5 +84,5 @@ def _guard_answers(
 
 
 def _read(question: Question, answer: Answer, row: int, first: Tensor, second: Tensor) -> Pair:
-    framing, rules = answer.frames.framings[row], answer.rules
-    return question.read(first, framing, rules), question.read(second, framing, rules)
+    framing, reporting = answer.frames.framings[row], answer.reporting
+    return question.read(first, framing, reporting), question.read(second, framing, reporting)

@@ -200,7 +200,7 @@ def without_frames(state: State) -> State:
     """With no footage: no frame that waits, none that the method holds, and no thumbnail."""
     return replace(
         state,
-        pending=state.pending[()],
+        pending=state.pending.last(0),
         tensors=state.method.without_frames(state.tensors),
         stages=state.stages.without_frames(),
     )

@@ -132,7 +132,7 @@ class Task(ABC):
 
     @abstractmethod
     def read(
-        self, logits: Tensor, labels: list[str], framing: Framing, rules: Reporting, top_k: int
+        self, logits: Tensor, labels: list[str], framing: Framing, reporting: Reporting, top_k: int
     ) -> Any:
         """One frame's result, from `results.py`."""
 

@@ -25,10 +25,10 @@ class Classification(Task):
     Scoring = ClassScoring
 
     def read(
-        self, logits: Tensor, labels: list[str], framing: Framing, rules: Reporting, top_k: int
+        self, logits: Tensor, labels: list[str], framing: Framing, reporting: Reporting, top_k: int
     ) -> Prediction:
         top = best_guesses(self.probabilities(logits[None])[0], labels, top_k)
-        uncertain = None if rules.threshold is None else top[0].confidence < rules.threshold
+        uncertain = None if reporting.threshold is None else top[0].confidence < reporting.threshold
         return Prediction(**vars(top[0]), top=top, uncertain=uncertain)
 
 

@@ -93,15 +93,18 @@ class ObjectDetection(Task):
     Learning, Scoring = BoxLearning, BoxScoring
 
     def read(
-        self, logits: Tensor, labels: list[str], framing: Framing, rules: Reporting, top_k: int
+        self, logits: Tensor, labels: list[str], framing: Framing, reporting: Reporting, top_k: int
     ) -> Detections:
         """A box has its best class, and is ignored where its centre is."""
-        usual, own = FOUND if rules.threshold is None else rules.threshold, rules.class_thresholds
+        usual, own = (
+            FOUND if reporting.threshold is None else reporting.threshold,
+            reporting.class_thresholds,
+        )
         confidences, values = logits[:-4].amax(0).sigmoid().numpy(), logits.numpy()
         rows = np.flatnonzero(confidences >= max(min(usual, 1, *own.values()), LEAST_CONFIDENCE))
         rows = rows[np.argsort(-confidences[rows], kind="stable")]
         corners = values[-4:, rows].T.astype(float).clip(0, 1)
-        for polygon in rules.ignore:
+        for polygon in reporting.ignore:
             outside = ~contains(polygon, framing.in_frame((corners[:, :2] + corners[:, 2:]) / 2))
             rows, corners = rows[outside], corners[outside]
         pixels = (corners * (framing.seen_size * 2) + framing.origin * 2).round(2)
@@ -110,7 +113,7 @@ class ObjectDetection(Task):
             Detection(labels[index], index, confidence, tuple(box))
             for index, confidence, box in zip(*found, strict=True)
             if np.float32(confidence) >= own.get(labels[index], usual)
-            and (rules.classes is None or labels[index] in rules.classes)
+            and (reporting.classes is None or labels[index] in reporting.classes)
         ]
         return Detections(boxes, dict(Counter(box.label for box in boxes)))
 

@@ -62,10 +62,12 @@ class MultiLabelClassification(Task):
     Learning, Scoring = TagLearning, TagScoring
 
     def read(
-        self, logits: Tensor, labels: list[str], framing: Framing, rules: Reporting, top_k: int
+        self, logits: Tensor, labels: list[str], framing: Framing, reporting: Reporting, top_k: int
     ) -> Tagging:
         top = best_guesses(logits.sigmoid(), labels, top_k)
-        found = (logits.sigmoid() >= (FOUND if rules.threshold is None else rules.threshold)).sum()
+        found = (
+            logits.sigmoid() >= (FOUND if reporting.threshold is None else reporting.threshold)
+        ).sum()
         tags = [labels[index] for index in logits.topk(int(found)).indices.tolist()]
         return Tagging(**vars(top[0]), top=top, uncertain=not tags, tags=tags)
 

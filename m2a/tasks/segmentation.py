@@ -53,10 +53,10 @@ class SemanticSegmentation(Task):
     Scoring = MaskScoring
 
     def read(
-        self, logits: Tensor, labels: list[str], framing: Framing, rules: Reporting, top_k: int
+        self, logits: Tensor, labels: list[str], framing: Framing, reporting: Reporting, top_k: int
     ) -> Segmentation:
         """Pixels under the threshold or outside the region are void. Shares are of the region."""
-        mask, threshold = _best_classes(logits, framing.seen_size), rules.threshold
+        mask, threshold = _best_classes(logits, framing.seen_size), reporting.threshold
         confidence, winner = logits.softmax(0).max(0)
         pixels = winner.flatten().bincount(minlength=len(labels)).clamp(min=1)
         by_class = winner.flatten().bincount(confidence.flatten(), minlength=len(labels)) / pixels

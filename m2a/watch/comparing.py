@@ -19,12 +19,12 @@ def compare(
     It also returns the frames that can be learned from. A step needs the adapted model's logits, so
     if the frozen model answered, those are only the compared ones.
     """
-    sample, shown = batch[evenly_spaced(plan.watched, len(batch))], {}
+    sample, shown = batch[evenly_spaced(plan.to_compare, len(batch))], {}
     if model.learns and not all(sample.by_frozen):
         shown["frozen"] = for_frozen(model, state, sample.frames)
     if state.method.adapts and any(sample.by_frozen):
         shown["adapted"] = for_adapted(state, sample.frames, state.answers.last_batch)
-    if probed := evenly_spaced(plan.probed, len(sample)):
+    if probed := evenly_spaced(plan.to_probe, len(sample)):
         shown["probed"] = _probe(model, state, sample.frames[probed])
     found = (yield infer_to_host(model, shown)) if shown else {}
 

@@ -62,7 +62,7 @@ async def predict(
         served_by=answer.served_by,
         predictions=[],
     )
-    content = head.model_dump_json().replace("[]", f"[{','.join(predictions)}]")
+    content = f"{head.model_dump_json().removesuffix(']}')}{','.join(predictions)}]}}"
     return Response(content, media_type="application/json")
 
 
@@ -83,11 +83,11 @@ async def answer_uploads(
     """Decode them, and hand them to the engine, which answers and then goes on to learn."""
 
     async def work() -> Answer:
-        frames, rules = await admitted.decode(
+        frames, reporting = await admitted.decode(
             uploads, overrides, times=times, crop=crop, create=not trial
         )
         return await admitted.engine.predict(
-            admitted.slot, admitted.held, frames, rules, uploads, adapt=adapt, trial=trial
+            admitted.slot, admitted.held, frames, reporting, uploads, adapt=adapt, trial=trial
         )
 
     return await admitted.unless_given_up(work())

@@ -44,6 +44,7 @@ class Engine:
         self.memory, self.options, self.metrics = memory, options, metrics
         self.queue = Queue(options.queue_frames, memory.body_bytes)
         decoders = options.decoders or max(cores, 2)
+        # Threads for images, a thread for the model's device, and threads for the work around it.
         self.decoders = Decoders(decoders, cores, int(options.decode_memory_mb * MB))
         self.worst_case = memory.worst_case(decoders)
         self.worker = Worker(self.model, cores)
@@ -63,24 +64,26 @@ class Engine:
         slot: Slot,
         held: AsyncExitStack,
         frames: Frames,
-        rules: Reporting,
+        reporting: Reporting,
         uploads: list[Upload],
         *,
         adapt: bool,
         trial: bool = False,
     ) -> Answer:
-        """Answer now. Learning follows, and takes over the request's slot, which `held` has.
+        """Answer now. Learning follows, and takes over what the request has `held`.
 
-        A trial leaves no trace, and makes no stream.
+        That is its slot in the queue and the stream's lock, so the stream's next frames wait for
+        the step. A trial leaves no trace, and makes no stream.
         """
         count = len(frames)
         with self.metrics.stage("wait"):
             locking = self.sessions.locked(slot.stream, create=not trial)
             session = await held.enter_async_context(locking)
         self.memory.check_batch(session.state, count, adapt=adapt)
-        await self.sessions.allow(session, session.state.settings)
+        await self.sessions.allow(session, session.state.settings)  # within --whole-model-streams
+        # Whom the scheduler charges. New streams share an account, so that new names win nothing.
         account = session.name if session.exists or count > self.model.pass_rows else NEW_STREAMS
-        answering = pipeline.answer(self.model, session.state, frames, rules, adapt=adapt)
+        answering = pipeline.answer(self.model, session.state, frames, reporting, adapt=adapt)
         with self.metrics.stage("answer"):
             answer, state = await self.host.run(answering, Priority.ANSWER, account, count)
         self.metrics.frames.labels(answer.served_by).inc(count)
@@ -92,9 +95,7 @@ class Engine:
         if adapt:
             self._start(self._learn(session, state, show, held.pop_all(), account))
             return answer
-        if not session.exists or session.saving.age > MARK_USE_SECONDS:
-            await self.sessions.install(session, session.state)
-        self.sessions.stored[session.name] = time.time()
+        await self._mark_used(session)
         if session.activity.is_from_camera(adapt):
             await show()
         return answer
@@ -119,6 +120,11 @@ class Engine:
             await asyncio.sleep(0.02)
         await asyncio.gather(saving, save_changed(self.sessions))
         return [name for name, session in self.sessions.in_memory.items() if session.saving.at_risk]
+
+    async def _mark_used(self, session: Session) -> None:
+        if not session.exists or session.saving.age > MARK_USE_SECONDS:
+            await self.sessions.install(session, session.state)
+        self.sessions.stored[session.name] = time.time()
 
     async def _show(
         self, session: Session, slot: Slot, uploads: list[Upload], answer: Answer, state: State

@@ -79,7 +79,7 @@ class Memory:
             pending = 0 if settings.budget == "auto" else len(state.pending)
             frames = max(pending + frames, settings.min_batch)
             plan, _ = budget.plan(state, frames)
-            rows = plan.learned if plan.cheap else state.method.step_rows(settings, plan.learned)
+            rows = plan.to_learn if plan.cheap else state.method.step_rows(settings, plan.to_learn)
         needed = max(rows, INFERENCE_SHARE * frames) * self.row_bytes
         if needed > self.batch_bytes:
             raise Refusal(
