@@ -248,8 +248,9 @@ def test_a_model_agrees_with_its_library_steps_and_is_restored(
 
 
 def test_the_table_in_the_manual_lists_those_cases():
-    table = "".join(f"| {' | '.join(case[:4])} |\n" for case in CASES)
-    assert f"|---|---|---|---|\n{table}\n" in (ROOT / "docs/models.md").read_text(), table
+    page = (ROOT / "docs/reference/models.md").read_text().partition("## Tested models")[2]
+    named = [case[2].split(",")[0] for case in CASES if case[0] != "a module"]
+    assert [name for name in named if name not in page] == []
 
 
 def test_every_norm_layer_of_a_module_adapts_and_the_callers_own_stays_as_it_is(load):

@@ -93,10 +93,7 @@ class OnnxBackend(Backend):
         self._order = slice(None, None, -1 if self.channels == "bgr" else 1)
         colours = np.array([self.preprocessing.mean, self.preprocessing.std])
         mean, std = colours[:, self._order, None, None]
-        self._scale, self._shift = (
-            (1 / (255 * std)).astype(np.float32),
-            (mean / std).astype(np.float32),
-        )
+        self._spread, self._shift = np.array([255 * std, mean / std], np.float32)
 
     def normalise(
         self, pixels: Tensor, aspect: float | None = None, enlargement: float = 1.0
@@ -110,7 +107,7 @@ class OnnxBackend(Backend):
         right, bottom = left + images.shape[3], top + images.shape[2]
         levels = np.full((len(images), 3, *size), GREY, np.float32)
         levels[..., top:bottom, left:right] = images.numpy()[:, self._order]
-        levels *= self._scale
+        levels /= self._spread
         levels -= self._shift
         logits = self.session.logits(
             torch.from_numpy(levels), self.decoder, (left, top, right, bottom)
