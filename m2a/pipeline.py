@@ -6,9 +6,9 @@
 Neither changes its arguments: each returns a new `State`. "Source" is another word for the frozen
 model.
 
-Both are generators. `x = yield work` hands work to the thread that owns the model's device, and gets
-its result. The library runs it at once, with `run_sync`. The server queues it among other streams',
-and replies between the two steps.
+Both are generators. `x = yield work` hands work to the thread that owns the model's device, and
+gets its result. The library runs it at once, with `run_sync`. The server queues it among other
+streams' work, and replies between the two steps.
 """
 
 from dataclasses import dataclass, replace

@@ -1,12 +1,11 @@
 """The flags by which any command opens a model."""
 
-import argparse
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from m2a.cli import checked_options, names
+from m2a.cli import names
 from m2a.models.decoders import LAYOUTS
 from m2a.models.loading import DEFAULT_MODEL
 from m2a.models.preprocessing import parse_size
@@ -62,19 +61,3 @@ class ModelOptions(BaseModel):
             "std": self.std and tuple(map(float, self.std.split(","))),
         }
         return {name: value for name, value in given.items() if value is not None}
-
-
-def add_model_arguments(parser: argparse.ArgumentParser, *, serving: bool = True) -> None:
-    """Without `serving`, it leaves out the flags that matter only to answers."""
-    if serving:
-        parser.add_argument(
-            "--snapshot", type=Path, help="a stream's snapshot; without it, the frozen model"
-        )
-    add = parser.add_argument_group("the model, as it is given to the server").add_argument
-    for name, field in ModelOptions.model_fields.items():
-        if serving or name != "calibration":
-            add(f"--{name.replace('_', '-')}", default=field.default, help=field.description)
-
-
-def model_arguments(options: argparse.Namespace) -> dict[str, Any]:
-    return checked_options(ModelOptions, **vars(options)).model_arguments()

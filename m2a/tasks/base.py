@@ -13,9 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from m2a.data.masks import Mask
 from m2a.data.scores import UNLABELLED, Tally
-from m2a.errors import DataError
 from m2a.media.framing import Framing
 from m2a.tasks import losses
 from m2a.tasks.results import Reporting
@@ -83,24 +81,13 @@ class Score:
 
 @dataclass(frozen=True)
 class Scoring:
-    """Answers against the truth, for a replay, for feedback and for fine-tuning."""
+    """Answers against the truth, for feedback, fine-tuning and the check of an export."""
 
     task: "Task"
     training_batch_size: ClassVar[int] = 32
 
-    def pair(self, truth: int | Mask, reply: dict[str, Any], classes: int) -> tuple[Any, Any]:
-        """A frame's true and answered classes, as NumPy arrays of the same shape."""
-        raise DataError(
-            f"{self.task.name} is scored on {self.task.counted}, by `m2a replay folder`"
-        )
-
     def score(self, tally: Tally) -> Score:
         return Score("error", "frames", tally.error, tally.class_errors, higher_is_better=False)
-
-    def results(self, tally: Tally, labels: list[str], calibration_error: float) -> dict[str, Any]:
-        """What a replay reports beside the error."""
-        recall = {labels[index]: share for index, share in tally.class_recalls.items()}
-        return {"calibration_error": calibration_error, "class_recall": recall}
 
     def are_right(self, logits: Tensor, truths: Sequence[Collection[int]]) -> Tensor:
         """For a classifier, given each frame's true classes."""

@@ -1,13 +1,11 @@
 """Any number of classes for each frame, its tags. Logits are (frames, classes), as log-odds."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from m2a.data.scores import TagTally, Tally
 from m2a.media.framing import Framing
 from m2a.tasks.base import Learning, Scoring, Task
 from m2a.tasks.classification import best_guesses
@@ -36,16 +34,6 @@ class TagLearning(Learning):
 
 
 class TagScoring(Scoring):
-    def results(self, tally: Tally, labels: list[str], calibration_error: float) -> dict[str, Any]:
-        """Without the calibration error, since the best tag's confidence isn't that of the set."""
-        assert isinstance(tally, TagTally)
-        by_class = {
-            "class_precision": tally.class_precisions,
-            "class_recall": tally.class_recalls,
-            "class_f1": tally.class_f1s,
-        }
-        return {key: {labels[i]: v for i, v in each.items()} for key, each in by_class.items()}
-
     def are_right(self, logits: Tensor, truths: Sequence[Collection[int]]) -> Tensor:
         answers = (set(tags.nonzero()[:, 0].tolist()) for tags in self.task.classes(logits))
         return torch.tensor([tags == set(true) for tags, true in zip(answers, truths, strict=True)])

@@ -1,7 +1,5 @@
 """One class for each pixel. Logits are (frames, classes, height, width), smaller than the frame."""
 
-import base64
-from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -10,10 +8,9 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from m2a.data.masks import VOID, Mask
+from m2a.data.masks import VOID
 from m2a.data.palette import colourise
-from m2a.data.scores import UNLABELLED, Tally
-from m2a.errors import DataError
+from m2a.data.scores import Tally
 from m2a.media import base64_png
 from m2a.media.framing import Framing, Size
 from m2a.tasks.base import Score, Scoring, Task
@@ -23,23 +20,8 @@ from m2a.tasks.results import Guess, Reporting, Segmentation
 class MaskScoring(Scoring):
     training_batch_size = 4
 
-    def pair(self, truth: int | Mask, reply: dict[str, Any], classes: int) -> tuple[Any, Any]:
-        if not isinstance(truth, Mask):
-            raise DataError("a segmenter is scored on images with masks, and this data has none")
-        true = truth.read().astype(np.int16)
-        true[true == VOID] = UNLABELLED
-        if true.max() >= classes:
-            raise DataError(f"{truth.path} holds class {true.max()}; the model has {classes}")
-        mask = Image.open(BytesIO(base64.b64decode(reply["mask"])))
-        # Small frames are enlarged before they are corrupted.
-        return true, np.asarray(mask.resize(true.shape[::-1], Image.Resampling.NEAREST))
-
     def score(self, tally: Tally) -> Score:
         return Score("IoU", "pixels", tally.mean_iou, tally.class_ious, higher_is_better=True)
-
-    def results(self, tally: Tally, labels: list[str], calibration_error: float) -> dict[str, Any]:
-        ious = {labels[index]: iou for index, iou in tally.class_ious.items()}
-        return {"mean_iou": tally.mean_iou, "class_iou": ious}
 
     def supervised_loss(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         enlarged = F.interpolate(logits.contiguous(), targets.shape[1:], mode="bilinear")

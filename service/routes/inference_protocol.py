@@ -71,7 +71,7 @@ async def model_metadata(engine: OurModel) -> dict[str, Any]:
     return {
         "name": engine.options.v2_name,
         "versions": [VERSION],
-        "platform": "pytorch",
+        "platform": "onnxruntime_onnx" if engine.model.backend.network is None else "pytorch",
         "inputs": [
             {"name": "images", "datatype": "BYTES", "shape": [-1]},
             {"name": "pixels", "datatype": "UINT8", "shape": [-1, -1, -1, 3]},

@@ -89,8 +89,10 @@ async def change_settings(change: SettingsChange, engine: Ready, stream: StreamN
 
 @router.delete("/settings/{name}", response_model=ChangedSettings)
 async def unset_setting(name: str, engine: Ready, stream: StreamName) -> Settings:
-    """The setting follows its default again, in later releases too."""
-    return await change_stream(engine, stream, {}, unset=[name], create=False)
+    """Back to what a new stream has: the server's flag, or else a default that may improve."""
+    flags = engine.persistence.start.state.settings.choices
+    changes = {name: flags[name]} if name in flags else {}
+    return await change_stream(engine, stream, changes, unset=[name], create=False)
 
 
 @router.get("/family")

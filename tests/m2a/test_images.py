@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from m2a.data.samples import find_images
+from m2a.data.files import find_images
 from m2a.errors import ImageError, ImageTooLargeError
 from m2a.media import FORMATS, MAX_SIDE, decoding_bytes, read_image
 from tests.support.scenes import scene

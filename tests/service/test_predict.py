@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from m2a import Stream
-from m2a.data.samples import find_images
+from m2a.data.files import find_images
 from m2a.media import encode_png
 from tests.support.processes import eventually
 from tests.support.scenes import scene, scenes
