@@ -22,8 +22,9 @@ Change them with `PATCH /settings`, or as keywords of `Stream`. As flags of the 
 values that each one takes.
 
 A stream keeps only the settings that you chose, which `/state` lists as `choices`. The others
-follow the defaults below, and those of later releases. `DELETE /settings/NAME` takes a choice back.
-A new `method`, `layers` or `optimizer` starts from the frozen weights.
+follow the defaults below, and those of later releases. `DELETE /settings/NAME` takes a choice back,
+and leaves what a new stream would have. A new `method`, `layers` or `optimizer` starts from the
+frozen weights.
 
 {core}
 

@@ -1,8 +1,9 @@
 import re
+import runpy
 import subprocess
 import sys
 
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, component
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")]
 
@@ -34,3 +35,16 @@ def test_every_link_to_a_section_finds_its_heading():
     ]
     assert len(links) > 10
     assert [(page.name, anchor) for page, anchor in links if anchor not in anchors(page)] == []
+
+
+def test_the_python_pages_first_examples_run(data, tmp_path, monkeypatch):
+    page = (ROOT / "docs/reference/python.md").read_text().partition("## Your own module")[0]
+    (tmp_path / "example.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.S)))
+    for name in ("yolox_nano.onnx", "classes.txt"):
+        (tmp_path / name).symlink_to(data / "yolox" / name)
+    cut = [component("ffmpeg"), "-nostdin", "-i", data / "pets/video.mp4", "-t", "2"]
+    subprocess.run([*cut, tmp_path / "gate.mp4"], check=True)
+    monkeypatch.chdir(tmp_path)
+    example = runpy.run_path("example.py")
+    assert example["found"].counts.keys() == {"person", "car"}
+    assert example["gate"].settings.choices == {"threshold": 0.4}
