@@ -14,6 +14,7 @@ from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors import SafetensorError
 from torch import nn
 
+from m2a.cli import names
 from m2a.data.json_files import blaming, read_object
 from m2a.equaliser.calibration import FILE as CALIBRATION_FILE
 from m2a.equaliser.calibration import Calibration
@@ -54,18 +55,18 @@ def load_model(
     name: Source = DEFAULT_MODEL,
     *,
     weights: str | Path | None = None,
-    labels: Sequence[str] | None = None,
+    labels: Sequence[str] | Path | None = None,
     device: str = "auto",
     precision: str = "auto",
     **preprocessing: Any,
 ) -> Model:
     """Load a Hugging Face id, a timm or torchvision name, a folder, an ONNX file or a module.
 
-    With `weights`, `name` gives the architecture and the file its state dict. Further keywords
-    override how the model wants its images: size, mean, std, crop and interpolation, as in
-    `Preprocessing`; `calibration`, a file from `m2a calibrate`; `task`, for a model that doesn't
-    name its own; `layout`, for an ONNX detector that doesn't; and `transform_input`, as
-    torchvision's GoogLeNet or Inception was trained.
+    With `weights`, `name` gives the architecture and the file its state dict. `labels` may be a
+    file of names. Further keywords override how the model wants its images: size, mean, std, crop
+    and interpolation, as in `Preprocessing`; `calibration`, a file from `m2a calibrate`; `task`,
+    for a model that doesn't name its own; `layout`, for an ONNX detector that doesn't; and
+    `transform_input`, as torchvision's GoogLeNet or Inception was trained.
     """
     calibration, task = preprocessing.pop("calibration", None), preprocessing.pop("task", None)
     card = prepare_checkpoint(name, weights, labels, task, **preprocessing)
@@ -87,7 +88,7 @@ def find_calibration(name: Source, given: str | Path | None) -> Calibration | No
 def prepare_checkpoint(
     name: Source,
     weights: str | Path | None = None,
-    labels: Sequence[str] | None = None,
+    labels: Sequence[str] | Path | None = None,
     task: str | None = None,
     layout: str | None = None,
     **preprocessing: Any,
@@ -95,7 +96,9 @@ def prepare_checkpoint(
     if not isinstance(name, nn.Module):
         checked("name", name, Path, "a model's name, a path or a torch.nn.Module")
     checked("weights", weights, Path | None, "a file's path")
-    checked("labels", labels, list[str | int] | None, "a list of class names")
+    if isinstance(labels, Path) or (isinstance(labels, str) and os.path.isfile(labels)):
+        labels = names(os.path.abspath(labels))
+    checked("labels", labels, list[str | int] | None, "a list of class names, or a file of them")
     labels = None if labels is None else list(map(str, labels))
     for argument, value, choices in [("task", task, TASKS), ("layout", layout, LAYOUTS)]:
         if value not in (None, *choices):
@@ -136,7 +139,10 @@ def read_checkpoint(
         if isinstance(name, nn.Module):
             return from_module.read(name, size, task)
         if _is_onnx(shown):
-            return _read_onnx(shown, size, classes, layout)
+            _need_onnx(shown)
+            from m2a.models.loaders import from_onnx
+
+            return from_onnx.read(shown, size, classes, layout, task)
         return _read_by_name(shown, None if weights is None else Path(weights), task)
     except pickle.UnpicklingError:
         raise ModelError(
@@ -144,9 +150,8 @@ def read_checkpoint(
             "save only the model's state_dict()"
         ) from None
     except KeyError as error:
-        raise ModelError(
-            f"{shown} isn't a timm or Transformers model: {error} is missing"
-        ) from error
+        kind = "in its layout" if _is_onnx(shown) else "a timm or Transformers model"
+        raise ModelError(f"{shown} isn't {kind}: {error} is missing") from error
     except (OSError, ValueError, RuntimeError, EOFError, SafetensorError, *WRONG_VALUE) as error:
         raise ModelError(f"can't load {shown}: {' '.join(str(error).split())[:400]}") from error
 
@@ -202,14 +207,11 @@ def _read_detector(folder: Path, library: str, architecture: str, arguments: Any
     return network
 
 
-def _read_onnx(name: str, size: tuple[int, int] | None, classes: int, layout: str | None) -> Card:
+def _need_onnx(name: str) -> None:
     try:
         import_module("onnxruntime"), import_module("onnx")
     except ImportError:
         raise ModelError(f"{name} needs the `onnx` extra: pip install 'm2a[onnx]'") from None
-    from m2a.models.loaders import from_onnx
-
-    return from_onnx.read(name, size, classes, layout)
 
 
 def _refuse_adapter(name: str, source: str) -> None:

@@ -89,7 +89,8 @@ class Monitor(Stored):
 
     def update(self, task: Task, comparison: Comparison) -> "Monitor":
         adapted, frozen = task.confidence(comparison.adapted), task.confidence(comparison.frozen)
-        agreed = task.agreement(comparison.adapted, comparison.frozen)
+        same = comparison.adapted is comparison.frozen  # then no boxes need pairing
+        agreed = torch.ones(1) if same else task.agreement(comparison.adapted, comparison.frozen)
         weight = moving_weight(len(adapted), self.compared)
         return replace(
             self.with_drift(comparison.frames, frozen),

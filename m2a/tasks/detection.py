@@ -1,5 +1,6 @@
 """Boxes and their counts. `candidates.py` says what the logits hold."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -125,9 +126,10 @@ class ObjectDetection(Task):
 
     def class_shares(self, logits: Tensor) -> Tensor:
         """Of the boxes, so an empty scene has none."""
-        found = Candidates.of(logits)
-        classes = found.log_odds[found.confidences >= FOUND].argmax(1)
-        return classes.bincount(minlength=found.log_odds.shape[2]) / max(len(classes), 1)
+        log_odds = logits[:, :-4].mT.numpy()
+        classes = log_odds[log_odds.max(2) >= math.log(FOUND / (1 - FOUND))].argmax(1)
+        shares = np.bincount(classes, minlength=log_odds.shape[2]) / max(len(classes), 1)
+        return torch.from_numpy(shares.astype(np.float32))
 
     def confidence(self, logits: Tensor) -> Tensor:
         confidences = Candidates.of(logits).confidences

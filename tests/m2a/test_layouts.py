@@ -13,6 +13,9 @@ from torchvision.ops import batched_nms
 
 from m2a import Stream, load_model
 from m2a.errors import M2AError
+from m2a.models.decoders.boxes import BoxDecoder, Boxes
+from m2a.models.loaders import onnx_layouts
+from tests.support.graphs import save_graph
 from tests.support.layouts import rewired
 
 FREE = ("batch", 3, "height", "width")
@@ -160,17 +163,67 @@ def test_a_layout_gives_the_boxes_that_its_exporter_would(
         ("yolox", {}, {"layout": "yolo"}, "one of yolov5, yolov8, yolox"),
         ("yolox", {}, {"layout": "yolox", "labels": ["cat"]}, "has 80 classes, not 1"),
         ("rtdetr", {}, {}, "give them with --labels"),
-        ("rtdetr", {}, {"labels": ["cat"]}, "classes or more, not 1"),
+        ("rtdetr", {}, {"labels": ["cat"]}, "its labels are for 0 to 0"),
         ("yolov8", DETECT, {"size": 320}, "can't take 320 × 320"),
         ("yolov8 obb", DETECT | {"task": "obb"}, {}, "OBB"),
         ("yolov8 obb", {}, {"layout": "yolov8"}, "OBB"),
-        ("yolov8 pose", {}, {"layout": "yolov8"}, "fits no --layout"),
+        ("yolov8 pose", {}, {"layout": "yolov8"}, "isn't in the layout yolov8, or any other"),
     ],
 )
 def test_what_cant_be_read_for_certain_gets_one_line(export, name, file, given, message):
     with pytest.raises(M2AError, match=message) as refusal:
         load_model(export(name, **file), **given)
     assert "\n" not in str(refusal.value)
+
+
+class Counted(BoxDecoder):
+    """Two fixed boxes, of which an output of one axis says how many hold."""
+
+    def fits(self):
+        return "count" in self.sample
+
+    def boxes(self, outputs, canvas):
+        count = int(outputs["count"])
+        return Boxes(*(outputs[name][:count] for name in ("corners", "scores", "kinds")))
+
+
+@pytest.fixture
+def counted(tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_layouts, "decoders_of", lambda layout: [Counted] * (layout == "yolox"))
+
+    def save(corners="8, 8, 16, 24", kind=1):
+        body = f"""
+            corners = Constant<value = float[1,2,4] {{{corners}, {corners}}}>()
+            scores = Constant<value = float[1,2] {{0.9, 0.8}}>()
+            kinds = Constant<value = int64[1,2] {{{kind}, 0}}>()
+            count = Constant<value = int64[1] {{1}}>()"""
+        outputs = "float[1,2,4] corners, float[1,2] scores, int64[1,2] kinds, int64[1] count"
+        return save_graph(tmp_path / "m.onnx", outputs, body, image="float[1,3,32,32]")
+
+    return save
+
+
+def test_a_decoder_gets_outputs_of_one_axis_and_labels_may_be_a_file(counted, tmp_path):
+    (tmp_path / "names").write_text("cod\neel\n")
+    for labels in (tmp_path / "names", str(tmp_path / "names")):
+        model = load_model(counted(), layout="yolox", labels=labels)
+        [found] = Stream(model).predict(Image.new("RGB", (64, 64)))
+        assert [(box.label, box.box) for box in found.boxes] == [("eel", (16, 16, 32, 48))]
+
+
+@pytest.mark.parametrize(
+    ("file", "message"), [({"kind": -1}, "the class -1"), ({"corners": "0, 0, 1, 1"}, "in shares")]
+)
+def test_boxes_that_cant_be_right_are_refused(counted, file, message):
+    with pytest.raises(M2AError, match=message):
+        load_model(counted(**file), layout="yolox", labels=["cod", "eel"])
+
+
+def test_a_file_that_a_layout_fits_is_a_classifier_only_if_it_is_said_to_be(counted):
+    with pytest.raises(M2AError, match="give --layout"):
+        load_model(counted())
+    plain = {"mean": (0, 0, 0), "std": (1, 1, 1)}
+    assert load_model(counted(), task="classification", **plain).labels == ["0", "1"]
 
 
 def test_only_an_onnx_file_has_a_layout():

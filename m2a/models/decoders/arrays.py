@@ -8,17 +8,21 @@ from m2a.models.decoders.base import Outputs
 
 Arrays = Mapping[str, np.ndarray]  # one frame's outputs by name: float32, without the batch's axis
 
-MOST_SHARE = 4  # no share of a frame's side is larger, and of a frame's many boxes some pixel is
+MOST_SHARE = 4  # boxes with a larger value are in pixels; a share may be somewhat over 1
 
 
-def of_frame(outputs: Outputs, row: int) -> Arrays:
-    batches = {name: each for name, each in outputs.items() if np.ndim(each) > 1}
-    return {name: each[row].astype(np.float32, copy=False) for name, each in batches.items()}
+def of_frame(outputs: Outputs, row: int, frames: int) -> Arrays:
+    batches = {name: each for name, each in outputs.items() if isinstance(each, np.ndarray)}
+    return {
+        name: np.asarray(each[row], np.float32)
+        for name, each in batches.items()
+        if each.shape[:1] == (frames,)
+    }
 
 
 def first(outputs: Arrays) -> np.ndarray:
-    """The file's first output, which is its only one in most layouts."""
-    return next(iter(outputs.values()), np.empty(0))
+    """The first that has rows and columns, which is the only output in most layouts."""
+    return next((each for each in outputs.values() if each.ndim == 2), np.empty((0, 0)))
 
 
 def corners_of(centred: np.ndarray) -> np.ndarray:

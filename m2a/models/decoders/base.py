@@ -24,7 +24,7 @@ class Canvas:
     region: Region  # of the frame in it; the rest is padding
 
     def in_pixels(self, shares: np.ndarray) -> np.ndarray:
-        """For (boxes, 4) in shares of the whole input."""
+        """From (boxes, 4) in shares of the whole input to the pixels that `Boxes` holds."""
         pixels: np.ndarray = shares * ((self.width, self.height) * 2)
         return pixels
 

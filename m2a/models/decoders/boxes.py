@@ -3,8 +3,10 @@
 To add a layout, write a module in this folder with a subclass of `BoxDecoder`, and add the module's
 name to `LAYOUTS` in `__init__.py`. That name is then a value of `--layout`. The subclass needs
 `fits` and `boxes`, and overrides the attributes in which its exporter differs from Ultralytics.
-Resizing, padding, batches and suppression are done for it. `yolov8.py` is a short example, and
-`arrays.py` has helpers.
+`yolov8.py` is a short example, and `arrays.py` has helpers.
+
+Resizing, padding, batches and suppression are done for it. So is an input that takes bytes or
+halves, or has its channels last, since the file declares that.
 """
 
 import warnings
@@ -17,8 +19,9 @@ import torch
 from torch import Tensor
 from torchvision.ops import nms
 
+from m2a.errors import ModelError
 from m2a.models.adapters import Channels
-from m2a.models.decoders.arrays import Arrays, of_frame
+from m2a.models.decoders.arrays import Arrays, are_pixels, of_frame
 from m2a.models.decoders.base import Canvas, Decoder, Outputs
 from m2a.models.letterbox import Letterbox
 from m2a.models.loaders.onnx_metadata import Metadata
@@ -37,7 +40,7 @@ class Boxes(NamedTuple):
 
     corners: np.ndarray  # (boxes, 4): left, top, right, bottom, in pixels of the network's input
     scores: np.ndarray  # (boxes,): from 0 to 1
-    classes: np.ndarray  # (boxes,): indices
+    classes: np.ndarray  # (boxes,): indices from 0
 
     @classmethod
     def of_best_classes(
@@ -52,7 +55,7 @@ class Boxes(NamedTuple):
 class BoxDecoder(Decoder):
     # How the exporter prepares a frame, with the size for a file that leaves it free. A plain
     # `Preprocessing` stretches the frame instead. Pixels from 0 to 255 have a std of 1 / 255.
-    preprocessing: ClassVar[Preprocessing] = Letterbox((640, 640), (0, 0, 0), (1, 1, 1))
+    preprocessing: ClassVar[Preprocessing] = Letterbox((640, 640), mean=(0, 0, 0), std=(1, 1, 1))
     channels: ClassVar[Channels] = "rgb"
     # A box is dropped if its IoU with a better one is higher. None is for a file that needs none.
     most_overlap: ClassVar[float | None] = None
@@ -89,7 +92,19 @@ class BoxDecoder(Decoder):
 
     @abstractmethod
     def boxes(self, outputs: Arrays, canvas: Canvas) -> Boxes:
-        """One frame's. It may leave out those under `LEAST_SCORE`, to save time."""
+        """One frame's, and at loading the `sample`'s. It may leave out any under `LEAST_SCORE`."""
+
+    def check(self) -> None:
+        """What the `sample`'s boxes show of a wrong number of classes, or of a wrong layout."""
+        corners, scores, classes = self.boxes(self.sample, self.canvas)
+        name, found = self.metadata.name, classes[scores > 0]
+        if (unnamed := found[(found < 0) | (found >= self.classes)]).size:
+            raise ModelError(
+                f"{name} gives the class {unnamed.max():.0f}, and its labels are for 0 to "
+                f"{self.classes - 1}"
+            )
+        if corners.any() and not are_pixels(corners):
+            raise ModelError(f"{name} gives boxes in shares, where its layout expects pixels")
 
     def decode(self, outputs: Outputs, canvas: Canvas) -> Tensor:
         """The tensor of `tasks/candidates.py`, filled in place, since it is mostly empty."""
@@ -97,7 +112,8 @@ class BoxDecoder(Decoder):
         logits[:, -4:] = 0
         left, top, right, bottom = canvas.region
         for row, candidates in enumerate(logits):
-            corners, scores, classes = self._kept(self.boxes(of_frame(outputs, row), canvas))
+            frame = of_frame(outputs, row, canvas.frames)
+            corners, scores, classes = self._kept(self.boxes(frame, canvas))
             scores, slots = scores.clip(max=1 - 1e-7), np.arange(len(scores))
             shares = (corners - (left, top) * 2) / ((right - left, bottom - top) * 2)
             candidates[classes, slots] = np.log(scores / (1 - scores))
@@ -110,9 +126,10 @@ class BoxDecoder(Decoder):
         rows = np.flatnonzero(scores >= LEAST_SCORE)
         compared = min(max(np.count_nonzero(scores >= FAINT), self.most_boxes), MOST_COMPARED)
         rows = rows[np.argsort(-scores[rows])[:compared]]
-        if (unnamed := classes[rows] >= self.classes).any():
+        named = (classes[rows] >= 0) & (classes[rows] < self.classes)
+        if not named.all():
             warnings.warn("boxes are left out, since --labels lacks their classes", stacklevel=1)
-        rows = rows[~unnamed & np.isfinite(corners[rows]).all(1)]
+        rows = rows[named & np.isfinite(corners[rows]).all(1)]
         if self.most_overlap is not None:
             apart = corners[rows] + self.by_class * CLASS_GAP * classes[rows, None]
             tensors = torch.from_numpy(apart), torch.from_numpy(scores[rows].astype(float))

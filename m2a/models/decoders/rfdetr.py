@@ -6,10 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from m2a.models.decoders.arrays import (
-    Arrays,
-    corners_of,
-)
+from m2a.models.decoders.arrays import Arrays, corners_of
 from m2a.models.decoders.base import Canvas
 from m2a.models.decoders.boxes import LEAST_SCORE, BoxDecoder, Boxes
 from m2a.models.preprocessing import IMAGENET
@@ -19,8 +16,8 @@ class RfDetr(BoxDecoder):
     preprocessing = replace(IMAGENET, size=(576, 576), interpolation="linear")
 
     def fits(self) -> bool:
-        boxes, logits = (self.sample.get(name, np.empty(0)) for name in ("dets", "labels"))
-        return logits.ndim == 2 and boxes.shape == (len(logits), 4)
+        boxes, log_odds = (self.sample.get(name, np.empty(0)) for name in ("dets", "labels"))
+        return log_odds.ndim == 2 and boxes.shape == (len(log_odds), 4)
 
     def is_certain(self) -> bool:
         return True

@@ -44,7 +44,7 @@ class UltralyticsRtDetr(BoxDecoder):
 
     def fits(self) -> bool:
         rows = first(self.sample)
-        if rows.ndim != 2 or len(rows) == 1 or are_pixels(rows[:, :4]) or (rows[:, 2:4] <= 0).any():
+        if len(rows) < 2 or are_pixels(rows[:, :4]) or (rows[:, 2:4] <= 0).any():
             return False
         return are_scores(rows[:, 4:] if self.count_classes() else rows[:, 4:5])
 

@@ -1,12 +1,6 @@
 """YOLOv5: (boxes, 5 + classes), with centre and size in pixels, and then objectness."""
 
-from m2a.models.decoders.arrays import (
-    Arrays,
-    are_pixels,
-    are_scores,
-    corners_of,
-    first,
-)
+from m2a.models.decoders.arrays import Arrays, are_pixels, are_scores, corners_of, first
 from m2a.models.decoders.base import Canvas
 from m2a.models.decoders.boxes import LEAST_SCORE, BoxDecoder, Boxes
 
@@ -16,10 +10,8 @@ class YoloV5(BoxDecoder):
 
     def fits(self) -> bool:
         rows = first(self.sample)
-        if rows.ndim != 2 or self.count_classes() < 1:
-            return False
-        scores = rows[:, 4 : 5 + self.count_classes()]
-        has_sizes = are_pixels(rows[:, :4]) and rows[:, 2:4].min() >= 0
+        scores, sizes = rows[:, 4:][:, : 1 + self.count_classes()], rows[:, 2:4]
+        has_sizes = are_pixels(rows[:, :4]) and (sizes >= 0).all()
         return bool(has_sizes and are_scores(scores) and scores[:, 1:].any())
 
     def is_certain(self) -> bool:

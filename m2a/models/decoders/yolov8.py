@@ -1,12 +1,6 @@
 """Ultralytics' v8 to v26, unsuppressed: (4 + classes, boxes), with centre and size in pixels."""
 
-from m2a.models.decoders.arrays import (
-    Arrays,
-    are_pixels,
-    are_scores,
-    corners_of,
-    first,
-)
+from m2a.models.decoders.arrays import Arrays, are_pixels, are_scores, corners_of, first
 from m2a.models.decoders.base import Canvas
 from m2a.models.decoders.boxes import LEAST_SCORE, BoxDecoder, Boxes
 
@@ -16,8 +10,7 @@ class YoloV8(BoxDecoder):
 
     def fits(self) -> bool:
         rows = first(self.sample)
-        scores = rows[4:][: self.count_classes()]
-        return rows.ndim == 2 and are_scores(scores) and are_pixels(rows[:4])
+        return are_pixels(rows[:4]) and are_scores(rows[4:][: self.count_classes()])
 
     def is_certain(self) -> bool:
         rows, boxes = first(self.sample).shape

@@ -7,12 +7,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from m2a.models.decoders.arrays import (
-    Arrays,
-    are_scores,
-    corners_of,
-    first,
-)
+from m2a.models.decoders.arrays import Arrays, are_scores, corners_of, first
 from m2a.models.decoders.base import Canvas
 from m2a.models.decoders.boxes import LEAST_SCORE, BoxDecoder, Boxes
 from m2a.models.letterbox import Letterbox
@@ -25,7 +20,7 @@ class YoloX(BoxDecoder):
 
     def fits(self) -> bool:
         rows, cells = first(self.sample), _cells(self.canvas.height, self.canvas.width)
-        return rows.ndim == 2 and len(rows) == len(cells) and are_scores(rows[:, 5:])
+        return len(rows) == len(cells) and are_scores(rows[:, 5:])
 
     def count_classes(self) -> int:
         return int(first(self.sample).shape[1]) - 5

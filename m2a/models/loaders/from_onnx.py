@@ -54,8 +54,10 @@ class OnnxCard(Card):
         self.decoder.is_binary = True
 
 
-def read(name: str, size: tuple[int, int] | None, classes: int, layout: str | None) -> OnnxCard:
-    """`size`, `classes` and `layout` are the user's, for a file that leaves them open."""
+def read(
+    name: str, size: tuple[int, int] | None, classes: int, layout: str | None, task: str | None
+) -> OnnxCard:
+    """All but the name are the user's, for a file that leaves them open."""
     path = Path(name)
     with explaining_permissions(path):
         path.open("rb").close()
@@ -73,7 +75,9 @@ def read(name: str, size: tuple[int, int] | None, classes: int, layout: str | No
         if layout:
             raise ModelError(f"{name} is from `m2a export`, so leave out --layout")
         _read_exported(card, stated, graph)
-    elif decoder := box_decoder(session, graph, metadata, size, layout):
+    elif (layout or task in (None, "detection")) and (
+        decoder := box_decoder(session, graph, metadata, size, layout)
+    ):
         _read_detector(card, decoder, size, classes)
     else:
         _read_classifier(card, metadata, graph, size, classes)
@@ -102,9 +106,7 @@ def _read_detector(
     decoder.classes = decoder.count_classes() or max(names, default=-1) + 1 or classes
     if not decoder.classes:
         raise ModelError(f"{card.name} doesn't say what its classes are; give them with --labels")
-    seen = int(decoder.boxes(decoder.sample, decoder.canvas).classes.max(initial=0)) + 1
-    if seen > decoder.classes:
-        raise ModelError(f"{card.name} has {seen} classes or more, not {decoder.classes}")
+    decoder.check()
     card.task, card.decoder, card.channels = "detection", decoder, decoder.channels
     card.name_classes(names, decoder.classes, "its metadata")
     card.preprocessing = replace(usual, size=size or usual.size)

@@ -23,9 +23,14 @@ def box_decoder(
 ) -> BoxDecoder | None:
     """None for what may be a classifier. `layout` is the user's."""
     name, outputs = metadata.name, session.inner.get_outputs()
-    ranks, fitting = {len(each.shape) for each in outputs}, {}
-    if layout or session.others or (3 in ranks and 2 not in ranks):
-        fitting = _fitting(session, metadata, size or BoxDecoder.preprocessing.size)
+    must_fit = layout or session.others or metadata.task in ULTRALYTICS_TASKS
+    fitting = {}
+    if must_fit or any(len(each.shape) == 3 for each in outputs):
+        try:
+            fitting = _fitting(session, metadata, size or BoxDecoder.preprocessing.size)
+        except RuntimeError:
+            if must_fit:  # or else it may be a classifier that takes only its own size
+                raise
     # Without its metadata, an OBB export's angle would pass for one more class.
     is_turned = "yolov8" in fitting and "cos" in graph.last_operations(outputs[0].name)
     if is_turned or metadata.task == "obb":
@@ -40,10 +45,11 @@ def box_decoder(
     if fitting:
         cause = f"isn't in the layout {layout}" if layout else "doesn't say what its boxes mean"
         raise ModelError(f"{name} {cause}; give --layout {' or '.join(fitting)}")
-    if layout or session.others or metadata.task in ULTRALYTICS_TASKS:
+    if must_fit:
         kind = f", a {metadata.task} export," if metadata.task else ""
+        cause = f"isn't in the layout {layout}, or any other" if layout else "fits no --layout"
         raise ModelError(
-            f"{name}{kind} takes {session.takes} and gives {session.gives}, which fits no --layout"
+            f"{name}{kind} {cause}: it takes {session.takes}; it gives {session.gives}"
         )
     return None
 
@@ -55,7 +61,7 @@ def _fitting(session: Session, metadata: Metadata, size: tuple[int, int]) -> dic
     if not kinds:
         return {}
     noise = torch.rand(canvas.frames, 3, *size, generator=torch.Generator())
-    sample = of_frame(session.run(noise, kinds[0][1].other_inputs(canvas)), 0)
+    sample = of_frame(session.run(noise, kinds[0][1].other_inputs(canvas)), 0, canvas.frames)
     decoders = ((layout, kind(metadata, sample, canvas)) for layout, kind in kinds)
     return {layout: decoder for layout, decoder in decoders if decoder.fits()}
 
