@@ -1,5 +1,6 @@
 """A stream for Python callers: answer a batch, then learn from it."""
 
+import os
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -86,7 +87,7 @@ class Stream:
     def save(self, path: str | Path) -> None:
         file = _checked_path(path)
         try:
-            file.parent.stat()  # a missing folder is more likely a typo than a wish
+            os.stat(f"{file.parent}/")  # or else a mistyped folder would be made
             write_whole(file, write_snapshot(self.model, self.state))
         except OSError as error:
             raise file_error(error, "save the snapshot", path) from error
