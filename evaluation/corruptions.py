@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from m2a.errors import DataError
 from m2a.files import write_whole
@@ -37,8 +37,7 @@ def corrupted_png(
     key = hashlib.sha256(recipe + clean).hexdigest()
     cached = cache_folder() / "corruptions" / corruption / f"{key[:32]}.png"
     if not cached.exists():
-        image = read_image(clean, str(path))
-        image = _imagenet_crop(image) if imagenet_crop else _enlarge(image)
+        image = _sized(read_image(clean, str(path)), imagenet_crop)
         png = encode_png(corrupt(image, corruption, severity, seed=int(key[:8], 16)))
         write_whole(cached, png)
     return cached.read_bytes()
@@ -59,18 +58,7 @@ def corrupt(image: Image.Image, corruption: str, severity: int, seed: int) -> Im
     return Image.fromarray(pixels)
 
 
-def _enlarge(image: Image.Image) -> Image.Image:
-    scale = max(1, SIDE / min(image.size))
-    size = round(image.width * scale), round(image.height * scale)
-    return image.resize(size, Image.Resampling.BICUBIC)
-
-
-def _imagenet_crop(image: Image.Image) -> Image.Image:
-    """The middle 224 pixels of 256, as ImageNet-C was made."""
-    if image.size == (SIDE, SIDE):
-        return image
-    side = min(image.size) * SIDE / 256
-    left, top = (image.width - side) / 2, (image.height - side) / 2
-    return image.resize(
-        (SIDE, SIDE), Image.Resampling.BILINEAR, (left, top, left + side, top + side)
-    )
+def _sized(image: Image.Image, imagenet_crop: bool) -> Image.Image:
+    if imagenet_crop and image.size != (SIDE, SIDE):  # the middle 224 of 256, as in ImageNet-C
+        return ImageOps.fit(image, (SIDE, SIDE), Image.Resampling.BILINEAR, bleed=16 / 256)
+    return ImageOps.cover(image, (SIDE, SIDE)) if min(image.size) < SIDE else image

@@ -25,25 +25,21 @@ class Tally:
 
     @property
     def class_errors(self) -> dict[int, float]:
-        return self._of_present_classes(self.true - self.right, self.true)
+        return _percents(self.true - self.right, self.true)
 
     @property
     def class_recalls(self) -> dict[int, float]:
-        return {index: 100 - error for index, error in self.class_errors.items()}
+        return _percents(self.right, self.true)
 
     @property
     def class_ious(self) -> dict[int, float]:
-        return self._of_present_classes(self.right, self.true + self.predicted - self.right)
+        unions = self.true + self.predicted - self.right
+        return _percents(self.right, unions * (self.true > 0))
 
     @property
     def mean_iou(self) -> float:
         """Over the classes that the truth holds, so that every method has the same divisor."""
         return sum(self.class_ious.values()) / max(len(self.class_ious), 1)
-
-    def _of_present_classes(
-        self, part: NDArray[np.int64], whole: NDArray[np.int64]
-    ) -> dict[int, float]:
-        return {int(i): float(100 * part[i] / whole[i]) for i in np.flatnonzero(self.true)}
 
 
 class TagTally(Tally):

@@ -21,7 +21,7 @@ from m2a.train.arguments import DEFAULT_FOR_BOXES, parse_arguments
 from m2a.train.boxes import DetectorTrainer
 from m2a.train.calibrate import calibrate, with_features
 from m2a.train.classes import ClassTrainer
-from m2a.train.data import Data, as_tags, prepare_data
+from m2a.train.data import Data, prepare_data
 from m2a.train.files import filling
 from m2a.train.start import known_classes, labels_like, resize, with_new_head, with_trained_head
 
@@ -39,6 +39,10 @@ def main() -> None:
         val = options.val and stack.enter_context(unpacking(options.val))
         data = prepare_data(
             sets, val, options.group_by, options.labels, options.seed, console.print, options.task
+        )
+        console.print(
+            f"{len(data.labels)} classes, {len(data.training)} frames to train on, "
+            f"{len(data.validation)} to validate on"
         )
         with Progress(console=console, transient=True) as progress:
             checkpoint, setback = _train(data, options, progress)
@@ -62,7 +66,7 @@ def _train(
     source, before = _read_source(options, console), None
     if source.task == MULTI_LABEL and data.task == "classification" and not options.task:
         console.print(f"{source.name} is {MULTI_LABEL}, and stays so. Each frame has one tag.")
-        data = as_tags(data, options.labels and data.labels, console.print)
+        data = data.tagged().labelled(options.labels and data.labels, console.print)
     goes_on = source.task == data.task and not options.weights and is_fine_tuned(options.model)
     if goes_on or (detects and source.task == data.task):
         labels = labels_like(source, data) if goes_on and not options.labels else data.labels

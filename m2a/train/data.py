@@ -1,7 +1,8 @@
 """From the user's folders to training samples, validation samples and class names."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 from unicodedata import normalize
 
 from m2a.data.boxes import Boxes
@@ -20,11 +21,27 @@ WHOLE_FRAME_TASKS = ("classification", MULTI_LABEL)
 
 @dataclass(frozen=True)
 class Data:
-    task: str
-    labels: list[str]
     training: list[Sample]
     validation: list[Sample]
     clean: list[Path]  # to calibrate on
+    labels: list[str] = field(default_factory=list)
+
+    @property
+    def task(self) -> str:
+        return KINDS[type(self.training[0].truth)][0]
+
+    @property
+    def truths(self) -> list[Any]:
+        """Of the training frames, and then of the others."""
+        return [sample.truth for sample in self.training + self.validation]
+
+    def labelled(self, given: list[str] | None, note: Note) -> "Data":
+        _, find_labels = KINDS[type(self.training[0].truth)]
+        return replace(self, labels=find_labels(self, given, note))
+
+    def tagged(self) -> "Data":
+        """For a multi-label model, with a frame's class as its one tag."""
+        return replace(self, training=_tagged(self.training), validation=_tagged(self.validation))
 
 
 def prepare_data(
@@ -52,26 +69,15 @@ def prepare_data(
     if task == "classification":
         advice = "leave out --task, or give each image one class"
         refuse_tags(((sample.path, sample.truth) for sample in training + validation), advice)
-    if task == MULTI_LABEL or any(isinstance(s.truth, Tags) for s in training + validation):
-        training, validation = _tagged(training), _tagged(validation)
-    if len({type(sample.truth) for sample in training + validation}) > 1:
-        raise DataError(
-            f"{' and '.join(map(str, filter(None, (*sets, val))))} differ in their kind of "
-            "labels: class labels, masks or boxes"
-        )
-    data = _with_labels(training, validation, clean, labels, note)
+    data = Data(training, validation, clean)
+    if task == MULTI_LABEL or Tags in map(type, data.truths):
+        data = data.tagged()
+    if len(set(map(type, data.truths))) > 1:
+        given = " and ".join(map(str, filter(None, (*sets, val))))
+        raise DataError(f"{given} differ in their kind of labels: class labels, masks or boxes")
     if task not in (None, data.task):
         raise DataError(f"{first} is laid out for {data.task}, not for {task}")
-    note(
-        f"{len(data.labels)} classes, {len(training)} frames to train on, {len(validation)} to "
-        "validate on"
-    )
-    return data
-
-
-def as_tags(data: Data, labels: list[str] | None, note: Note) -> Data:
-    """Frames of one class each, for a multi-label model."""
-    return _with_labels(_tagged(data.training), _tagged(data.validation), data.clean, labels, note)
+    return data.labelled(labels, note)
 
 
 def _tagged(samples: list[Sample]) -> list[Sample]:
@@ -109,17 +115,6 @@ def _split(
     return split_off_ends(samples)
 
 
-def _with_labels(
-    training: list[Sample],
-    validation: list[Sample],
-    clean: list[Path],
-    given: list[str] | None,
-    note: Note,
-) -> Data:
-    task, find_labels = KINDS[type(training[0].truth)]
-    return Data(task, find_labels(training, validation, given, note), training, validation, clean)
-
-
 def _use_splits(
     splits: dict[str, Path], root: Path, val: Path | None, group_by: str | None, note: Note
 ) -> tuple[Path, Path | None]:
@@ -137,16 +132,13 @@ def _usable(data: Path, note: Note) -> list[Sample]:
     return readable(find_samples(data, note), note, check_sizes=True)
 
 
-def _frame_labels(
-    training: list[Sample], validation: list[Sample], given: list[str] | None, note: Note
-) -> list[str]:
+def _frame_labels(data: Data, given: list[str] | None, note: Note) -> list[str]:
     """Classes are sorted, and tags keep the order of their columns."""
-    samples = _tagged(training + validation)
-    truths = [sample.truth for sample in samples if isinstance(sample.truth, Tags)]
-    trained = {class_key(name): name for tags in truths[: len(training)] for name in tags.names}
+    truths, samples = data.tagged().truths, data.training + data.validation
+    trained = {class_key(name): name for t in truths[: len(data.training)] for name in t.names}
     if not trained:
         raise DataError("none of the training frames has a tag")
-    if isinstance(training[0].truth, Tags):
+    if data.task == MULTI_LABEL:
         columns = (name for classes in {tags.classes: 0 for tags in truths} for name in classes)
         labels = given or list(dict.fromkeys(map(Spellings().of, columns)))
     elif len(labels := given or sorted(trained.values())) < 2:
@@ -163,26 +155,22 @@ def _frame_labels(
     return labels
 
 
-def _box_labels(
-    training: list[Sample], validation: list[Sample], given: list[str] | None, note: Note
-) -> list[str]:
+def _box_labels(data: Data, given: list[str] | None, note: Note) -> list[str]:
     """`--labels` orders a data set's classes, or names them if it has only numbers."""
-    truths = [s.truth for s in training + validation if isinstance(s.truth, Boxes)]
+    truths, cut = data.truths, len(data.training)
     named = {class_key(name): name for each in {t.classes: 0 for t in truths} for name in each}
     labels = given or list(named.values())
     indices = match_labels((box.label for truth in truths for box in truth.boxes), labels)
-    trained = {indices[box.label] for truth in truths[: len(training)] for box in truth.boxes}
-    if not trained or not any(truth.boxes for truth in truths[len(training) :]):
+    trained = {indices[box.label] for truth in truths[:cut] for box in truth.boxes}
+    if not trained or not any(truth.boxes for truth in truths[cut:]):
         raise DataError("the training frames and the validation frames both need some boxes")
     if untrained := [label for index, label in enumerate(labels) if index not in trained]:
         note(f"No boxes to train on for: {', '.join(untrained)}")
     return labels
 
 
-def _mask_labels(
-    training: list[Sample], validation: list[Sample], given: list[str] | None, note: Note
-) -> list[str]:
-    masks = [s.truth for s in training + validation if isinstance(s.truth, Mask)]
+def _mask_labels(data: Data, given: list[str] | None, note: Note) -> list[str]:
+    masks = data.truths
     if masks[0].carla:
         return given or list(CARLA_CLASSES)
     highest = highest_class(masks, len(given or ()))
