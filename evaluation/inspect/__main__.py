@@ -22,7 +22,7 @@ class Options(SnapshotCommand, cli_prog_name="m2a inspect"):
     """Draw masked views, spectra, activation maps, features and the least confident frames."""
 
     data: Path = Field(description="clean labelled images, to be corrupted")
-    corruptions: str = Field("", description="a,b; the first is drawn most. By default, all")
+    corruptions: str | None = Field(None, description="a,b, or else all; the first is drawn most")
     severity: int = Field(5, ge=1, le=5, description="from 1 to 5")
     samples: PositiveInt = Field(200, description="images")
     out: Path = Field(Path("results/inspect"), description="folder to write")
@@ -31,7 +31,7 @@ class Options(SnapshotCommand, cli_prog_name="m2a inspect"):
 @errors_as_one_line()
 def main() -> None:
     options = parse_options(Options)
-    corruptions = commas(options.corruptions.lower()) or CORRUPTIONS
+    corruptions = commas((options.corruptions or "").lower()) or CORRUPTIONS
     if unknown := [name for name in corruptions if name not in CORRUPTIONS]:
         raise DataError(f"--corruptions has no {unknown[0]!r}; there are {', '.join(CORRUPTIONS)}")
     with unpacking(options.data) as options.data:

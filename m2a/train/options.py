@@ -10,7 +10,10 @@ from m2a.models.arguments import ModelOptions
 
 class ModelCommand(BaseSettings, ModelOptions):
     model_config = SettingsConfigDict(
-        cli_kebab_case=True, cli_implicit_flags=True, cli_hide_none_type=True
+        cli_kebab_case=True,
+        cli_implicit_flags=True,
+        cli_hide_none_type=True,
+        cli_enforce_required=True,
     )
 
     @classmethod
