@@ -27,7 +27,11 @@ Polygons = Annotated[
     WithJsonSchema({"type": "array", "items": {"type": "array", "items": _POINT, "minItems": 3}}),
 ]
 ClassName = str | Annotated[int, Field(ge=0, strict=True)]
-Classes = Annotated[list[ClassName], Field(min_length=1, max_length=MOST_CLASSES)]
+Classes = Annotated[
+    list[ClassName],
+    Field(min_length=1, max_length=MOST_CLASSES),
+    BeforeValidator(lambda given: given.tolist() if hasattr(given, "tolist") else given),
+]
 ClassThresholds = Annotated[
     dict[ClassName, Share],
     Field(max_length=MOST_CLASSES),

@@ -101,12 +101,12 @@ def learn(model: Model, state: State, update: Update | None = None) -> HostWork[
     plan, state = budget.plan(replace(state, stages=stages), len(pending))
     repair = state.equaliser.apply  # as in the answer, even if the comparison pauses the equaliser
 
+    if not plan.to_compare or (state.equaliser.is_repairing and not plan.to_probe):
+        state = yield from drift.glance(model, state, pending)
     rolled_back = False
     if plan.to_compare:
         comparison, pending, state = yield from comparing.compare(model, state, pending, plan)
         state, rolled_back = guard.check(model, state, comparison)
-    else:
-        state = yield from drift.glance(model, state, pending)
     if rolled_back or not plan.to_learn:
         return state
 

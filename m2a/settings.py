@@ -7,6 +7,7 @@ one flat dataclass, from which the flags, the request's schema and the options p
 import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, fields
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -72,39 +73,46 @@ class Settings(_Validated):
 
     @property
     def choices(self) -> dict[str, Any]:
-        return dict(vars(self)["_choices"])
+        return deepcopy(dict(vars(self)["_choices"]))
 
     @classmethod
     def resolve(cls, choices: Mapping[str, Any], model: Model | None = None) -> Self:
         """The choices, over the method's defaults for this model, over those of its task."""
         chosen = cls(**choices)
         values = model.task.defaults if model and chosen.guard else {}
-        values = values | _method_defaults(chosen.method, model, choices)
+        values = values | _method_defaults(chosen.method, model)
         if "learning_rate" in choices:  # a rate of one's own is taken as it is
             values["rate_scaling"] = "none"
-        settings = cls(**values | chosen.choices | (_own_classes(chosen, model) if model else {}))
+        settings = cls(**values | chosen.choices | (_fitted(chosen, model) if model else {}))
         vars(settings)["_choices"] = chosen.choices
         return settings
 
     def changed(self, changes: Mapping[str, Any], model: Model | None = None) -> Self:
         """A new method brings its own defaults, for whatever the changes leave open."""
-        choices, method = self.choices, type(self)(method=changes.get("method", self.method)).method
-        if method != self.method:
-            before = _method_defaults(self.method, model, ())
-            replaced = before | _method_defaults(method, model, changes)
+        choices, changes = self.choices, self._differing(changes)
+        checked = type(self)(**choices | dict(changes))
+        changes = {name: getattr(checked, name) for name in changes}
+        if (method := changes.get("method", self.method)) != self.method:
+            usual, own = _method_defaults(method, model), _method_defaults(method, model, changes)
+            replaced = _method_defaults(self.method, model) | usual
             choices = {name: value for name, value in choices.items() if name not in replaced}
-        else:  # some of a method's defaults depend on what is chosen, and must stay as they are
-            before = _method_defaults(method, model, choices)
-            after = _method_defaults(method, model, choices | dict(changes))
-            choices |= {n: getattr(self, n) for n in before if after.get(n) != before[n]}
+            if own != usual:  # a rate or an optimiser of one's own rules out a toolkit's
+                choices |= {name: own.get(name, SETTINGS[name].default) for name in usual}
         if "learning_rate" in changes:
             choices.pop("rate_scaling", None)
-        settings = self.resolve(choices | dict(changes), model)
-        if len(json.dumps(json.dumps(settings.choices))) > MOST_BYTES:
+        choices |= changes | (_named_classes(changes, model) if model else {})
+        if len(json.dumps(json.dumps(choices))) > MOST_BYTES:
             raise SettingsError(f"settings take at most {MOST_BYTES >> 10} KB; give fewer values")
-        if model:
-            _check_classes({name: settings.choices[name] for name in changes}, model)
-        return settings
+        return self.resolve(choices, model)
+
+    def _differing(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Settings that are read and all written back choose only what was edited in between."""
+        if changes.keys() != SETTINGS.keys() or changes["method"] != self.method:
+            return changes
+        edited = {name: value for name, value in changes.items() if value != getattr(self, name)}
+        return edited | (
+            {"rate_scaling": changes["rate_scaling"]} if "learning_rate" in edited else {}
+        )
 
     def unset(self, names: Collection[str], model: Model) -> Self:
         """With the defaults again, in place of those choices."""
@@ -124,24 +132,34 @@ BASELINE_SETTINGS = {each.name for method in BASELINES.values() for each in fiel
 BASELINE_SETTINGS -= {each.name for each in fields(METHODS["m2a"].Settings)}
 
 
-def _method_defaults(name: str, model: Model | None, given: Collection[str]) -> dict[str, Any]:
+def _method_defaults(name: str, model: Model | None, given: Collection[str] = ()) -> dict[str, Any]:
     return METHODS[name].defaults_for(model, given) if model else METHODS[name].defaults
 
 
-def _check_classes(changes: Mapping[str, Any], model: Model) -> None:
+def _named_classes(changes: Mapping[str, Any], model: Model) -> dict[str, Any]:
+    """A class that is given by its index is kept by its name, which another model may share."""
+    named: dict[str, Any] = {}
     for name in filter(changes.get, FOR_DETECTORS):
         if model.task.gives != "boxes":
             raise SettingsError(
                 f"{name} is for a detector, and this model is for {model.task.name}"
             )
-        try:
-            match_labels(map(str, () if name == "ignore" else changes[name]), model.labels)
-        except DataError as error:
-            raise SettingsError(f"{name}: {error}") from None
+        if name != "ignore":
+            try:
+                found = match_labels(map(str, given := changes[name]), model.labels)
+            except DataError as error:
+                raise SettingsError(f"{name}: {error}") from None
+            labels = [model.labels[found[str(each)]] for each in given]
+            named[name] = (
+                labels if name == "classes" else dict(zip(labels, given.values(), strict=True))
+            )
+    return named
 
 
-def _own_classes(chosen: Settings, model: Model) -> dict[str, Any]:
-    """In the model's spelling. A stream may come from another model, with names that this lacks."""
+def _fitted(chosen: Settings, model: Model) -> dict[str, Any]:
+    """A stream may come from another model, with classes that this lacks or spells otherwise."""
+    if model.task.gives != "boxes":
+        return dict.fromkeys(FOR_DETECTORS)
     own: dict[str | int, str] = {label: label for label in model.labels}
     for name in {*(chosen.classes or ()), *chosen.class_thresholds} - own.keys():
         with suppress(DataError):

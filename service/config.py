@@ -112,7 +112,7 @@ class ServerOptions(BaseSettings, ModelOptions):
 
     def stream_defaults(self, model: Model | None = None) -> Settings:
         given = self.model_dump(include=self.model_fields_set & set(SETTINGS))
-        typed = {name: FROM_TEXT[name].parse(given[name]) for name in given.keys() & FROM_TEXT}
+        typed = {name: FROM_TEXT[name].parse(given[name]) for name in FROM_TEXT if given.get(name)}
         return Settings().changed(given | typed, model)
 
 

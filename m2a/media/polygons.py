@@ -18,7 +18,8 @@ EXAMPLE = "such as [[[0, 0], [0.5, 0], [0, 0.5]]]"
 def check_polygons(value: Any) -> list[Polygon]:
     if value is None:
         return []
-    if not isinstance(value, list | tuple | np.ndarray):
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(value, list | tuple):
         raise SettingsError(f"ignore must be a list of {FORM}, {EXAMPLE}, not {value!r:.80}")
     if len(value) > MOST_POLYGONS:
         raise SettingsError(f"ignore takes at most {MOST_POLYGONS} polygons")
@@ -46,7 +47,7 @@ def _checked(given: Any) -> Polygon:
     if not ((points >= 0) & (points <= 1)).all():
         advice = "; divide pixels by the frame's width and height" * bool((points > 1).any())
         raise SettingsError(f"ignore must be {FORM}, not {given!r:.80}{advice}")
-    if np.linalg.matrix_rank(points - points[0]) < 2:
+    if np.linalg.matrix_rank(points.astype(float) - points[0]) < 2:
         raise SettingsError(f"ignore holds {given!r:.80}, whose points lie on one line")
     polygon: Polygon = points.astype(float).round(6).tolist()
     return polygon

@@ -73,9 +73,9 @@ def choices_in(stored: Values, version: int, model: Model) -> Values:
     own = METHODS[stored["method"]].defaults_for(model, ())
     usual = vars(Settings()) | DEFAULTS_BEFORE_5 | own
     choices = {name: value for name, value in stored.items() if value != usual[name]}
-    # Some of a method's defaults depend on the choices, and its tensors fit only what they had.
+    # Its tensors fit only what they had, and a rate of one's own now turns scaling off.
     today = Settings.resolve(choices, model)
-    kept = (name for name in (*own, *RESTARTING, "rate_scaling") if name in stored)
+    kept = (name for name in (*RESTARTING, "rate_scaling") if name in stored)
     return choices | {name: stored[name] for name in kept if getattr(today, name) != stored[name]}
 
 

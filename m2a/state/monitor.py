@@ -63,7 +63,7 @@ class Histogram(Stored):
 class Comparison:
     """Both models' logits on the same frames."""
 
-    frames: Tensor
+    frames: Tensor | None  # None if they were repaired, which hides drift
     adapted: Tensor
     frozen: Tensor
 
@@ -93,7 +93,7 @@ class Monitor(Stored):
         agreed = torch.ones(1) if same else task.agreement(comparison.adapted, comparison.frozen)
         weight = moving_weight(len(adapted), self.compared)
         return replace(
-            self.with_drift(comparison.frames, frozen),
+            self if comparison.frames is None else self.with_drift(comparison.frames, frozen),
             compared=self.compared + len(adapted),
             adapted_confidence=_lerp(self.adapted_confidence, adapted, weight),
             frozen_confidence=_lerp(self.frozen_confidence, frozen, weight),

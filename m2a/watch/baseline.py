@@ -17,9 +17,9 @@ def with_first_spectrum(model: Model, state: State) -> State:
 
 
 def with_baseline(state: State) -> State:
-    """At budget 0 the frozen model may have seen few frames, and then only the spectrum counts."""
+    """At a low budget, the frozen model may have seen too few frames. The next ones count too."""
     monitor, spectrum = state.monitor, _spectrum(state)
-    too_few = state.settings.budget == 0 and monitor.lit < BASELINE_FRAMES
+    too_few = state.settings.budget not in (1, "auto") and monitor.lit < BASELINE_FRAMES
     if not (monitor.lit or (too_few and any(spectrum) and not state.answers.is_dark)):
         raise DataError("the stream has no recent period yet; send it some frames that aren't dark")
     monitor = replace(

@@ -29,8 +29,9 @@ def compare(
     found = (yield infer_to_host(model, shown)) if shown else {}
 
     adapted, frozen = found.get("adapted", sample.logits), found.get("frozen", sample.logits)
-    comparison = unrepaired = Comparison(sample.frames.pixels, adapted, frozen)
     equaliser, clarity = state.equaliser, model.task.learning.clarity
+    as_they_came = None if equaliser.is_repairing else sample.frames.pixels
+    comparison = unrepaired = Comparison(as_they_came, adapted, frozen)
     if probed and equaliser.trusted:  # drift is of the frames as they came
         unrepaired = Comparison(sample.frames.pixels[probed], adapted[probed], found["probed"])
         equaliser = equaliser.judge(clarity(frozen[probed]), clarity(found["probed"]))

@@ -1,4 +1,4 @@
-"""Drift at a small fixed cost, for the batches on which the budget pays for no comparison."""
+"""Drift at a small fixed cost, where the budget pays for no frozen pass on frames as they came."""
 
 from dataclasses import replace
 

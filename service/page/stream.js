@@ -92,6 +92,6 @@ function showCharts(history, state) {
 }
 
 function whyNoHistory({ frames, settings }) {
-  if (settings.budget === 0) return "A budget of 0 measures nothing.";
+  if (settings.budget === 0) return "At a budget of 0, the two models aren't compared.";
   return frames ? "No frames have been compared yet." : "Waiting for frames.";
 }

@@ -212,6 +212,11 @@ class Persistence:
 
     def _carried_over(self, settings: Settings) -> Settings:
         """They may be from an earlier model, whose method this one can't take."""
+        if (classes := settings.choices.get("classes")) and not settings.classes:
+            log.warning(
+                "a stream's classes aren't this model's, so all are reported",
+                extra={"classes": classes},
+            )
         if reason := refused_methods(self.model).get(settings.method):
             log.warning("a stream goes on with m2a", extra={"reason": reason})
             return settings.changed({"method": "m2a"}, self.model)

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from m2a import Stream
+from m2a import Stream, load_model
 from m2a.models.backends.pytorch import TorchBackend
+from m2a.watch.baseline import with_baseline
 from tests.support.scenes import murky_scenes, scenes
 
 
@@ -65,3 +66,19 @@ def test_an_adapted_stream_is_still_watched_when_it_stops_learning(vit):
     stream.predict(murky_scenes(128))
     assert (stream.state.step, stream.state.monitor.lit) == (before.step, before.monitor.lit + 4)
     assert stream.stats.drift > before.monitor.drift
+
+
+@pytest.mark.filterwarnings("ignore:.*give .*--")
+def test_a_model_that_does_not_learn_measures_no_drift_on_repaired_frames(data):
+    stream = Stream(load_model(data / "awkward/models/external-a/model.onnx"), budget=0)
+    stream.predict(murky_scenes(64))
+    assert stream.state.equaliser.is_repairing
+    assert (stream.state.monitor.compared, stream.state.monitor.lit) == (64, 2)
+
+
+def test_a_baseline_at_a_low_budget_waits_for_enough_frames(vit):
+    stream = Stream(vit, budget=0.01)
+    for start in range(0, 64, 16):
+        stream.predict(scenes(16, start))
+    assert 0 < stream.state.monitor.lit < 64
+    assert with_baseline(stream.state).monitor.drift is None

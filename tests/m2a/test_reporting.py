@@ -61,7 +61,7 @@ def test_classes_are_named_as_users_type_them_and_outlast_a_snapshot(detr):
     for typed in (name.upper(), index):
         stream = Stream(detr, threshold=1, classes=[typed], class_thresholds={typed: 0})
         stream.state = read_snapshot(detr, write_snapshot(detr, stream.state))
-        assert stream.settings.classes == [name]
+        assert stream.settings.classes == stream.settings.choices["classes"] == [name]
         assert stream.predict(scene(0))[0].counts == {name: everything.counts[name]}
     stream.change(classes=None, class_thresholds=None)
     assert stream.predict(scene(0))[0].boxes == []
@@ -81,6 +81,7 @@ def test_a_model_without_a_streams_classes_reports_its_own_and_keeps_the_choice(
         ({"classes": "cod"}, "a list of"),
         ({"class_thresholds": {"cod": 60}}, "from 0 to 1"),
         ({"class_thresholds": {"wrasse": 0.5}}, "'wrasse'"),
+        ({"ignore": np.array(3)}, "a list of polygons"),
         ({"ignore": LEFT_HALF}, "a list of polygons"),
         ({"ignore": [LEFT_HALF[:2]]}, "three or more points"),
         ({"ignore": [[[0, 0], [640, 0], [0, 480]]]}, "divide pixels"),

@@ -1,5 +1,7 @@
 """A stream keeps its user's choices, and everything else follows the defaults."""
 
+from dataclasses import asdict
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,6 +31,29 @@ def test_a_choice_can_be_taken_back(vit):
     assert (stream.settings.choices, stream.stats.frames) == ({"method": "sar"}, 4)
     with pytest.raises(SettingsError, match="unknown setting 'view'"):
         stream.unset("view")
+
+
+@pytest.mark.parametrize("method", ["tent", "roid"])
+@pytest.mark.parametrize("choice", [{"learning_rate": 0.01}, {"optimizer": "sgd"}])
+def test_taking_a_change_back_gives_the_methods_own_default(vit, method, choice):
+    stream = Stream(vit, method=method)
+    stream.change(**choice)
+    stream.unset(*choice)
+    assert stream.settings == Stream(vit, method=method).settings
+    assert stream.settings.choices == {"method": method}
+
+
+def test_taking_a_rate_back_keeps_the_weights(vit):
+    stream = Stream(vit, method="tent", learning_rate=0.01)
+    stream.predict(scenes(4))
+    stream.unset("learning_rate")
+    assert (stream.state.step, stream.settings.learning_rate) == (1, 1e-3)
+
+
+def test_settings_that_are_all_written_back_choose_only_what_was_edited(vit):
+    stream = Stream(vit, seed=3)
+    stream.change(**asdict(stream.settings) | {"views": 2})
+    assert stream.settings.choices == {"seed": 3, "views": 2}
 
 
 CHANGES = [{"learning_rate": 0.01}, {"optimizer": "sgd"}, {"views": 2}, {"guard": False}]

@@ -101,7 +101,8 @@ def test_a_stored_default_is_no_choice_and_follows_a_better_one(
     stream.restore(release / "snapshots/unguarded.safetensors")
     stream.change(guard=True)
     assert (stream.settings.budget, stream.settings.min_batch) == (1, 4)
-    assert stream.settings.choices.keys() >= ANSWERS[release]["snapshots"][name]["settings"].keys()
+    stored = ANSWERS[release]["snapshots"]["unguarded"]["settings"]
+    assert stream.settings.choices.items() >= (stored | {"guard": True}).items()
 
 
 @each_release

@@ -3,7 +3,9 @@ import time
 import pytest
 
 from m2a import Stream, load_model
+from m2a.cli import checked_options
 from m2a.state.snapshot import write_snapshot
+from service.config import Options
 from tests.support.scenes import scenes
 
 
@@ -126,3 +128,9 @@ def test_frames_bring_their_times_or_are_timed_on_arrival(stream):
     for times in ("1,2", "noon", "nan", "1798891200400"):
         reply = stream.call("POST", "/predict", {"times": times}, content=scenes(1)[0])
         assert (reply.status_code, "times" in reply.json()["error"]) == (400, True)
+
+
+def test_null_as_a_flag_is_the_whole_frame_and_every_class():
+    flags = ["--roi", "null", "--classes", "null", "--ignore", "null"]
+    settings = checked_options(Options, _cli_parse_args=flags).stream_defaults()
+    assert (settings.roi, settings.classes, settings.ignore) == (None, None, [])
