@@ -118,8 +118,9 @@ class OnnxBackend(Backend):
 def open_session(path: Path) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()  # else it counts the node's
-    # torch needs the cores between two runs.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Its threads spin from one node to the next, but briefly, since others need the cores too.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "30")
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors have no base of their own
