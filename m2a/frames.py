@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,7 +41,7 @@ class Frames:
 
     def __add__(self, later: "Frames") -> "Frames":
         return Frames(
-            torch.cat([resized(self.pixels, later.pixels.shape[2:]), later.pixels]),
+            joined(resized(self.pixels, later.pixels.shape[2:]), later.pixels),
             [*self.times, *later.times],
             [*self.framings, *later.framings],
             [*self.aspects, *later.aspects],
@@ -48,6 +49,11 @@ class Frames:
 
     def with_pixels(self, pixels: Tensor) -> Self:
         return self if pixels is self.pixels else replace(self, pixels=pixels)
+
+
+def joined(earlier: Tensor, later: Tensor) -> Tensor:
+    """By NumPy. torch would wake its threads, which then spin on cores that ONNX Runtime needs."""
+    return torch.from_numpy(np.concatenate([earlier.numpy(), later.numpy()]))
 
 
 def evenly_spaced(count: int, among: int) -> list[int]:

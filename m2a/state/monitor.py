@@ -131,7 +131,7 @@ def _lerp(average: float, values: Tensor, weight: float) -> float:
 
 
 def _is_dark(frames: Tensor) -> Tensor:
-    return frames[..., ::4, ::4].mean((1, 2, 3), dtype=torch.float32) < DARK_LEVEL
+    return torch.from_numpy(frames.numpy()[..., ::4, ::4].mean((1, 2, 3)) < DARK_LEVEL)
 
 
 def _bin_counts(confidences: Tensor) -> list[float]:

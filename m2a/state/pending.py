@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from m2a.errors import SnapshotError
-from m2a.frames import Frames
+from m2a.frames import Frames, joined
 from m2a.models.model import Model
 from m2a.models.preprocessing import LEAST_SIDE
 from m2a.stored import Record, Stored
@@ -44,7 +44,7 @@ class PendingFrames(Stored):
     def __add__(self, later: "PendingFrames") -> "PendingFrames":
         if not self:
             return later
-        logits = torch.cat([self.logits, later.logits])
+        logits = joined(self.logits, later.logits)
         return PendingFrames(
             self.frames + later.frames, logits, [*self.by_frozen, *later.by_frozen]
         )

@@ -39,8 +39,8 @@ class BoxLearning(Learning):
 
     def entropy(self, logits: Tensor) -> Tensor:
         """Of whether the candidate is an object of its best class."""
-        best = Candidates.of(logits).best_log_odds
-        return F.binary_cross_entropy_with_logits(best, best.sigmoid(), reduction="none")
+        doubt = -Candidates.of(logits).best_log_odds.abs()
+        return F.softplus(doubt) - doubt * doubt.sigmoid()
 
     def pseudo_label_loss(self, logits: Tensor) -> Tensor:
         return -F.logsigmoid(Candidates.of(logits).best_log_odds.abs())
@@ -132,7 +132,8 @@ class ObjectDetection(Task):
         return torch.from_numpy(shares.astype(np.float32))
 
     def confidence(self, logits: Tensor) -> Tensor:
-        confidences = Candidates.of(logits).confidences
+        """Frame by frame, since a batch is large enough to wake torch's threads."""
+        confidences = torch.cat([Candidates.of(frame).confidences for frame in logits.split(1)])
         best = confidences.topk(min(BEST_BOXES, confidences.shape[1])).values
         return best.mean(1).clamp(min=CONFIDENCE_FLOOR)
 
