@@ -1,41 +1,18 @@
 """The orders in which a stream meets a benchmark's domains."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from operator import attrgetter
 from random import Random
-from typing import Any
 
-from evaluation.benchmarks import base
-from evaluation.benchmarks.base import Domain, Frame
+from evaluation import footage
+from evaluation.footage import Frame, Stage
 from m2a.errors import DataError
 
 PASSES = 10
 PIECES = 3
-
-
-@dataclass(frozen=True)
-class Stage:
-    """Frames that are sent under one condition. Stages of one name are scored together."""
-
-    name: str
-    frames: Sequence[Frame]
-    reset: bool = False  # before the first frame
-    adapt: bool = True
-    scored: bool = True
-    settings: Mapping[str, Any] = field(default_factory=dict)  # changed before the first frame
-
-
-Domains = Callable[..., list[Domain]]  # at a given severity, or else at the user's
-
-
-def continual(domains: Domains, random: Random) -> list[Stage]:
-    return [Stage(domain.name, domain.frames) for domain in domains()]
-
-
-def separate(domains: Domains, random: Random) -> list[Stage]:
-    return [Stage(domain.name, domain.frames, reset=True) for domain in domains()]
+Domains = Callable[..., list[Stage]]  # at a given severity, or else at the user's
 
 
 def lifelong(domains: Domains, random: Random) -> list[Stage]:
@@ -49,25 +26,24 @@ def generalisation(domains: Domains, random: Random) -> list[Stage]:
     seen = len(once) * 2 // 3
     if not seen:
         raise DataError("the generalisation protocol needs at least two corruptions")
-    return [Stage(d.name, d.frames, adapt=i < seen, scored=i >= seen) for i, d in enumerate(once)]
+    return [replace(d, adapt=i < seen, scored=i >= seen) for i, d in enumerate(once)]
 
 
 def dynamic(domains: Domains, random: Random) -> list[Stage]:
-    rounds: list[list[Stage]] = [[] for _ in range(PIECES)]
-    for domain in domains():
+    def pieces(domain: Stage) -> list[Stage]:
         # The gaps between uniform cuts are Dirichlet(1).
         cuts = sorted(random.randint(0, len(domain.frames)) for _ in range(PIECES - 1))
-        for stages, (start, end) in zip(
-            rounds, pairwise([0, *cuts, len(domain.frames)]), strict=True
-        ):
-            stages.append(Stage(domain.name, domain.frames[start:end]))
+        spans = pairwise([0, *cuts, len(domain.frames)])
+        return [Stage(domain.name, domain.frames[start:end]) for start, end in spans]
+
+    rounds = zip(*map(pieces, domains()), strict=True)
     return [stage for stages in rounds for stage in random.sample(stages, len(stages))]
 
 
 def shuffled(domains: Domains, random: Random) -> list[Stage]:
     once = domains()
     passes = (random.sample(once, len(once)) for _ in range(PASSES))
-    return [Stage(d.name, d.frames, reset=i == 0) for order in passes for i, d in enumerate(order)]
+    return [replace(d, reset=i == 0) for order in passes for i, d in enumerate(order)]
 
 
 def severities(domains: Domains, random: Random) -> list[Stage]:
@@ -87,10 +63,11 @@ def by_class(frames: Sequence[Frame]) -> list[Frame]:
 # Of the frames within each domain.
 ORDERS: dict[str, Callable[[Sequence[Frame]], list[Frame]]] = {
     "given": list,
-    "shuffled": base.shuffled,
+    "shuffled": footage.shuffled,
     "sorted": by_class,
 }
-PROTOCOLS = {
-    protocol.__name__: protocol
-    for protocol in (continual, separate, lifelong, generalisation, dynamic, shuffled, severities)
+PROTOCOLS: dict[str, Callable[[Domains, Random], list[Stage]]] = {
+    "continual": lambda domains, _: domains(),
+    "separate": lambda domains, _: [replace(domain, reset=True) for domain in domains()],
+    **{each.__name__: each for each in (lifelong, generalisation, dynamic, shuffled, severities)},
 }

@@ -35,7 +35,7 @@ class Outcome:
 def play(model: Model, footage: Footage, trial: str) -> list[Outcome]:
     """A default stream's answers and the frozen model's. Neither sees a label."""
     served, frozen, outcomes = Stream(model), Stream(model, method="source"), []
-    frames = [frame for stage in TRIALS[trial].stages(footage) for frame in stage.frames]
+    frames = [frame for stage in TRIALS[trial](footage) for frame in stage.frames]
     for start in range(0, len(frames), BATCH_SIZE):
         batch = frames[start : start + BATCH_SIZE]
         images = [frame.read() for frame in batch]

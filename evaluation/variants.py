@@ -56,24 +56,21 @@ def sweep(text: str) -> Sweep:
 
 
 def variants(
-    methods: Sequence[str], sweeps: Mapping[str, list[Any]], model: Mapping[str, Any] | None = None
+    methods: Sequence[str], sweeps: Mapping[str, list[Any]], model: Mapping[str, Any]
 ) -> list[Variant]:
     """Every combination, once. Only M2A has a family. `model` is the server's description."""
-    sweeps = dict(sweeps)
-    refused = (model or {}).get("refused_methods", {})
-    methods = [m for each in sweeps.pop("method", methods) for m in _expand(str(each), refused)]
+    refused = model.get("refused_methods", {})
+    methods = [method for each in methods for method in _expand(str(each).lower(), refused)]
     found: dict[str, Variant] = {}
     for text, *values in product(methods, *sweeps.values()):
         method, *additions = text.split("+")
-        changes = {
-            k: v
-            for k, v in zip(sweeps, values, strict=True)
-            if k != "family" or method in ("m2a", "default")
-        }
+        changes = dict(zip(sweeps, values, strict=True))
+        if method not in ("m2a", "default"):
+            changes.pop("family", None)
         for addition in additions:
             changes |= _changes_of(addition)
         if method == "default":
-            found |= {rung.name: rung for rung in _ladder(changes, model or {})}
+            found |= {rung.name: rung for rung in _ladder(changes, model)}
         elif method != "source":
             found[Variant(method, changes).name] = Variant(method, changes)
     return list(found.values())
@@ -115,8 +112,8 @@ def _changes_of(addition: str) -> dict[str, Any]:
 
 
 def _expand(method: str, refused: Collection[str]) -> list[str]:
-    if method.lower() != "all":
-        return [method.lower()]
+    if method != "all":
+        return [method]
     from m2a.adapt import METHODS  # it takes seconds to import, and only this case needs it
 
     return ["m2a+guard", *(name for name in METHODS if name not in refused)]

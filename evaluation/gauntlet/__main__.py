@@ -11,19 +11,14 @@ from rich.table import Column, Table
 
 from evaluation.client import Client
 from evaluation.gauntlet.runs import Runner
-from evaluation.gauntlet.streams import CONDITIONS, TRIALS, Footage
-from evaluation.play import AS_PUBLISHED
-from evaluation.protocols import Stage
+from evaluation.gauntlet.streams import BATCH_SIZES, CONDITIONS, TRIALS, Footage
 from evaluation.results import write_results
 from evaluation.scoring import scorer_for
-from evaluation.scoring.boxes import BoxScorer
 from evaluation.variants import add_set_flag
 from m2a.cli import DEFAULT_URL, errors_as_one_line, plain_console, positive, some_of
 from m2a.data.archives import unpacking, without_scratch
 from m2a.errors import DataError
 
-OVERALL_POINTS = 1  # above the frozen model, that a guarded stream may be
-QUARTER_POINTS = 3
 COLUMNS = ("frozen", "plain", "guarded", "worst_quarter", "served_frozen")
 
 
@@ -53,13 +48,14 @@ def main() -> None:
 
 def _run(options: argparse.Namespace) -> None:
     client, console = Client(options.url), plain_console()
-    if isinstance(scorer := scorer_for(client.model), BoxScorer):
+    if client.model["task"] == "detection":
         raise DataError("the gauntlet doesn't score boxes; for a detector, use `m2a replay folder`")
+    scorer = scorer_for(client.model)
     footage = Footage(options.data, scorer, options.frames, options.conditions, options.seed)
     guarded = {"method": "m2a", "seed": options.seed, "guard": True, "budget": 1, "min_batch": 4}
     guarded |= {key: values[0] for key, values in options.set}
     client.try_out(guarded)
-    stages = {name: TRIALS[name].stages(footage) for name in options.streams}
+    stages = {name: TRIALS[name](footage) for name in options.streams}
     results: dict[str, Any] = {
         "model": client.model["name"],
         "data": f"streams generated from {without_scratch(str(options.data))}",
@@ -73,35 +69,14 @@ def _run(options: argparse.Namespace) -> None:
         runner = Runner(client, partial(progress.advance, bar))
         for name, trial in stages.items():
             progress.update(bar, description=name)
-            results["streams"].append(_compare(runner, name, trial, guarded))
+            row = runner.compare(trial, BATCH_SIZES[name], guarded)
+            results["streams"].append({"name": name, **row})
             write_results(options.out, "gauntlet", results)
     console.print(_table(results["streams"], f"Error, %, on {results['data']}"))
     if failed := [row["name"] for row in results["streams"] if not row["holds"]]:
         console.print(f"The guard doesn't hold on: {', '.join(failed)}")
     else:
         console.print("The guard holds on every stream.")
-
-
-def _compare(
-    runner: Runner, name: str, stages: list[Stage], settings: dict[str, Any]
-) -> dict[str, Any]:
-    batch_size, unguarded = TRIALS[name].batch_size, {"method": "m2a", "seed": settings["seed"]}
-    scored = [Stage("", [frame for stage in stages if stage.scored for frame in stage.frames])]
-    frozen = runner.cached(scored, 16, {"method": "source"})
-    plain = runner.cached(stages, batch_size, AS_PUBLISHED | unguarded)
-    guarded = runner.run(stages, batch_size, settings)
-    worst = guarded.worst_quarter(frozen)
-    return {
-        "name": name,
-        "frames": len(frozen.errors),
-        "frozen": frozen.error,
-        "plain": plain.error,
-        "guarded": guarded.error,
-        "worst_quarter": worst,
-        "served_frozen": guarded.served_frozen,
-        "holds": round(guarded.error - frozen.error, 6) <= OVERALL_POINTS
-        and round(worst, 6) <= QUARTER_POINTS,
-    }
 
 
 def _table(rows: list[dict[str, Any]], title: str) -> Table:

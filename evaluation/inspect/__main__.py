@@ -4,8 +4,7 @@ from pathlib import Path
 
 from pydantic import Field, PositiveInt
 
-from evaluation.benchmarks.base import Selection
-from evaluation.benchmarks.folder import read_folder
+from evaluation.benchmarks.folder import Selection, read_folder
 from evaluation.corruptions import CLEAN, CORRUPTIONS
 from evaluation.inspect.subject import Subject
 from evaluation.scoring import scorer_for

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from evaluation.benchmarks.base import Frame
 from evaluation.corruptions import CLEAN
+from evaluation.footage import Frame
 from m2a.frames import Frames
 from m2a.media import read_image
 from m2a.models.backends.pytorch import TorchBackend

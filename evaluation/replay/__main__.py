@@ -1,8 +1,10 @@
-"""The replay from start to end: plan the runs, score each, and report."""
+"""Score a running server on a benchmark, beside its frozen model."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -10,18 +12,61 @@ from rich.progress import Progress
 
 from evaluation.benchmarks import BENCHMARKS
 from evaluation.client import Client
-from evaluation.play import play
-from evaluation.replay.arguments import parse_arguments
+from evaluation.protocols import ORDERS, PROTOCOLS
 from evaluation.replay.bookmark import Bookmark
-from evaluation.replay.overlays import save_overlays
 from evaluation.replay.plan import Planned, plan
-from evaluation.replay.scorecard import Scorecard
+from evaluation.replay.scorecard import Scorecard, save_overlays
 from evaluation.report import report
-from evaluation.report.severity import without_clean_severity
-from evaluation.results import Run, write_results
+from evaluation.results import Run, without_clean_severity, write_results
 from evaluation.scoring import scorer_for
-from m2a.cli import errors_as_one_line, plain_console
+from evaluation.variants import add_set_flag
+from m2a.cli import (
+    DEFAULT_URL,
+    commas,
+    errors_as_one_line,
+    plain_console,
+    positive,
+    several,
+    some_of,
+)
 from m2a.data.archives import unpacking
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="m2a replay", description=__doc__)
+    add = parser.add_argument
+    add("benchmark", choices=list(BENCHMARKS))
+    add("--url", default=DEFAULT_URL, help="the server (%(default)s)")
+    add("--data", type=Path, help="the published layout, or clean labelled images to corrupt")
+    add("--download", action="store_true", help="without --data, fetch the official files unasked")
+    add("--corruptions", type=commas, help="a,b or none; for carla_tta, scenarios (all)")
+    add("--severity", type=int, choices=range(1, 6), default=5, help="of corruptions (%(default)s)")
+    add("--samples", type=positive, help="images for each corruption")
+    add("--ids", type=Path, help="for imagenet_c, a list of wnid/filename, such as RobustBench's")
+    add("--batch-size", type=several(positive), help="a,b; by default the benchmark's own")
+    add("--protocol", choices=list(PROTOCOLS), help="by default the benchmark's own")
+    add("--order", type=some_of(ORDERS), default=["given"], help=f"{','.join(ORDERS)} (given)")
+    add(
+        "--method",
+        type=commas,
+        default=["m2a"],
+        help="a,b or all; also tent+guard, m2a+pixel, cotta+learning_rate=1e-4; `default` shows "
+        "what each part buys (m2a)",
+    )
+    add("--family", type=commas, help="a,b (patch)")
+    add("--seeds", type=several(int), default=[1], help="1,2,3 (1)")
+    add_set_flag(parser, "a stream setting; KEY=A,B,C runs each")
+    add("--out", type=Path, default=Path("results"), help="folder for the report (%(default)s)")
+    options = parser.parse_args()
+    benchmark = BENCHMARKS[options.benchmark]
+    options.batch_size = options.batch_size or [benchmark.batch_size]
+    options.protocol = options.protocol or benchmark.protocol
+    options.corruptions = [name.lower() for name in options.corruptions or benchmark.domains]
+    if unknown := [name for name in options.corruptions if name not in benchmark.choices]:
+        parser.error(f"--corruptions has no {unknown[0]!r}, only {', '.join(benchmark.choices)}")
+    if options.ids and options.benchmark != "imagenet_c":
+        parser.error("--ids is for imagenet_c")
+    return options
 
 
 @errors_as_one_line()
@@ -49,9 +94,19 @@ def _replay(options: argparse.Namespace, client: Client, console: Console) -> No
         console.print(f"Resuming from {bookmark.path}")
     left = runs[len(bookmark.runs) :]
     with Progress(console=plain_console(stderr=True), transient=True) as progress:
-        show = _progress_reporter(left, progress, console)
+        # The bar counts passes, so that it moves evenly. The first batch gives the estimate.
+        bar = progress.add_task("", total=(total := sum(planned.passes for planned in left)))
+
+        def show(before: float, passes: float, seconds: float) -> None:
+            if not progress.tasks[bar].completed:
+                duration = _rough_duration(seconds / passes * (total - passes))
+                console.print(f"Estimated time: about {duration}, and more for new corruptions")
+            progress.update(bar, completed=before + passes)
+
         for planned in left:
-            bookmark.finish(_run(client, planned, options, bookmark, show))
+            progress.update(bar, description=planned.variant.name)
+            showing = partial(show, progress.tasks[bar].completed)
+            bookmark.finish(_run(client, planned, options, bookmark, showing))
             finished = list(map(without_clean_severity, bookmark.runs))
             write_results(options.out, "results", description | {"runs": finished})
     report([description | {"runs": bookmark.runs}], options.out, console)
@@ -63,18 +118,18 @@ def _run(
     planned: Planned,
     options: argparse.Namespace,
     bookmark: Bookmark,
-    show: Callable[[Planned, Scorecard], None],
+    show: Callable[[float, float], None],
 ) -> Run:
     scorer, crop = scorer_for(client.model, planned.settings), BENCHMARKS[options.benchmark].crop
     scorecard, stages = Scorecard(planned.stages, scorer), planned.stages
     settings = {key: value for key, value in planned.settings.items() if key not in scorer.applies}
     with client.stream(settings) as stream:
         bookmark.resume(stream, scorecard)
-        for batch in play(stream, scorer, stages, planned.batch_size, crop, scorecard.batches):
+        for batch in stream.play(scorer, stages, planned.batch_size, crop, scorecard.batches):
             scorecard.add(batch)
             save_overlays(scorer, batch, planned.variant.name, options.out / "overlays")
             bookmark.mark_if_due(stream, scorecard)
-            show(planned, scorecard)
+            show(planned.cost * scorecard.frames, scorecard.seconds)
         state = stream.call("GET", "/state")
     return {
         "name": planned.variant.name,
@@ -88,26 +143,6 @@ def _run(
         **scorecard.scores(),
         "settings": planned.settings,
     }
-
-
-def _progress_reporter(
-    runs: Sequence[Planned], progress: Progress, console: Console
-) -> Callable[[Planned, Scorecard], None]:
-    """The bar counts passes, so that it moves evenly. The first batch gives the estimate."""
-    costs = [planned.cost * planned.frames for planned in runs]
-    before = {id(planned): sum(costs[:place]) for place, planned in enumerate(runs)}
-    bar = progress.add_task("", total=sum(costs))
-
-    def show(planned: Planned, scorecard: Scorecard) -> None:
-        done = planned.cost * scorecard.frames
-        if not progress.tasks[bar].completed:
-            seconds = scorecard.seconds / done * (sum(costs) - done)
-            console.print(
-                f"Estimated time: about {_rough_duration(seconds)}, and more for new corruptions"
-            )
-        progress.update(bar, description=planned.variant.name, completed=before[id(planned)] + done)
-
-    return show
 
 
 def _rough_duration(seconds: float) -> str:

@@ -6,8 +6,8 @@ from pathlib import Path
 from rich.console import Console
 
 from evaluation.report import formats
+from evaluation.report.comparisons import comparisons
 from evaluation.report.conclusion import conclude
-from evaluation.report.entries import comparisons
 from evaluation.report.tables import tables
 from evaluation.results import Results
 

@@ -2,24 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from evaluation.report import chance
-from evaluation.report.chance import Verdict, beats, judge
-from evaluation.report.entries import Comparison, Entry, ranked
-from evaluation.report.measures import capitalised
+from evaluation.report.comparisons import Comparison
+from evaluation.report.entries import BLOCKS, Entry, Verdict, capitalised, ranked
 
 MOST_NAMED = 3
 FROZEN = "the frozen model"
 # Figures that may rank the entries otherwise: their words, their unit, and which end is best.
 SECOND_MEASURES = {
     "mean_iou": ("highest mean IoU", "%", max),
-    "mean_count_error": ("lowest count error", "boxes a frame", min),
+    "count_error": ("lowest count error", "boxes a frame", min),
 }
 
 
-@dataclass(frozen=True)
-class Conclusion:
+class Conclusion(NamedTuple):
     sentence: str
     details: list[str]
     chance: str  # what the word means; empty if nothing was compared
@@ -29,66 +26,57 @@ class Conclusion:
         return list(filter(None, [self.sentence, *self.details, self.chance]))
 
 
-@dataclass(frozen=True)
-class Finding:
-    """Of one comparison."""
-
-    claim: str
-    evidence: str
-    remarks: list[str]
-
-
 def conclude(compared: Sequence[Comparison], unfinished: Sequence[str] = ()) -> Conclusion:
     """`unfinished` names the replays that have runs still to make."""
-    findings = list(map(_finding, compared))
-    if len(findings) == 1:
-        sentence, details = f"{findings[0].claim}: {findings[0].evidence}.", findings[0].remarks
+    if len(compared) == 1:
+        claim, evidence, details = _finding(compared[0])
+        sentence = f"{claim}: {evidence}."
     else:
-        sentence = _overall(compared, findings)
-        details = [
-            " ".join([f"{_heading(c)}: {found.claim}; {found.evidence}.", *found.remarks])
-            for c, found in zip(compared, findings, strict=True)
-        ]
-        details += _between_models(compared)
+        sentence, details = _of_several(compared)
     if unfinished:
         sentence = f"so far, {sentence}"
-        details += [
-            f"The replay in {name} is unfinished, and only its finished runs count here."
-            for name in unfinished
-        ]
+    for name in unfinished:
+        details += [f"The replay in {name} is unfinished, and only its finished runs count here."]
     methods = [entry for comparison in compared for entry in comparison.entries[1:]]
-    explanation = chance.explanation(
-        seeded=any(len(entry.runs) > 1 for entry in methods), many_methods=len(methods) > 1
+    chance = _chance(methods) if methods or len(compared) > 1 else ""
+    return Conclusion(capitalised(sentence), details, chance)
+
+
+def _chance(methods: Sequence[Entry]) -> str:
+    seeded = any(len(entry.runs) > 1 for entry in methods)
+    seeds = "A lead must also hold with every seed." if seeded else "Other seeds weren't tried."
+    many = " Each gap is judged alone, so among many, one may pass by luck." * (len(methods) > 1)
+    return (
+        "Chance is the luck of which frames were scored. ± is a gap's 95 % interval, from up to "
+        f"{BLOCKS} stretches of the same frames, and a gap no larger than that is within chance. "
+        f"{seeds}{many}"
     )
-    anything_compared = bool(methods) or len(compared) > 1
-    return Conclusion(capitalised(sentence), details, explanation if anything_compared else "")
 
 
-def _finding(comparison: Comparison) -> Finding:
+def _finding(comparison: Comparison) -> tuple[str, str, list[str]]:
+    """A claim, its evidence, and remarks."""
     frozen, methods = comparison.frozen, ranked(comparison.entries[1:])
     if not methods:
-        return Finding(f"only {FROZEN} ran", f"{_measure(frozen)} is {frozen.score:.1f} %", [])
-    gainers = [entry for entry in methods if beats(entry, frozen)]
-    losers = [entry for entry in methods if beats(frozen, entry)]
+        return f"only {FROZEN} ran", f"{_measure(frozen)} is {frozen.score:.1f} %", []
+    gainers = [entry for entry in methods if entry.beats(frozen)]
+    losers = [entry for entry in methods if frozen.beats(entry)]
     leader, remarks = (gainers or methods)[0], []
     others = [entry for entry in methods if entry is not leader]
     if gainers:
-        claim = f"{_name(leader)} wins"
-        if rivals := [entry for entry in others if not beats(leader, entry)]:
-            claim = (
-                f"{_name(leader)} beats {FROZEN}, with no clear lead over {_names(rivals, 'or')}"
-            )
+        rivals = _names([entry for entry in others if not leader.beats(entry)], "or")
+        outcome = f"beats {FROZEN}, with no clear lead over {rivals}" if rivals else "wins"
+        claim = f"{_name(leader)} {outcome}"
         if others:
             remarks.append(f"Beside the best other method, {_evidence(leader, others[0])}.")
     elif len(losers) == len(methods):
         claim = f"{FROZEN} wins"
-    elif judge(leader, frozen) is Verdict.TOO_FEW_FRAMES:
+    elif leader.verdict_over(frozen) is Verdict.TOO_FEW_FRAMES:
         claim = "there are too few frames to name a winner"
     else:
         claim = f"no method clearly beats {FROZEN}"
     if 0 < len(losers) < len(methods):
         remarks.append(f"Beyond chance, {FROZEN} is better than {_names(losers[::-1], 'and')}.")
-    return Finding(claim, _evidence(leader, frozen), [*remarks, *_second_measure(comparison)])
+    return claim, _evidence(leader, frozen), [*remarks, *_second_measure(comparison)]
 
 
 def _evidence(entry: Entry, other: Entry, names: tuple[str, str] | None = None) -> str:
@@ -97,7 +85,7 @@ def _evidence(entry: Entry, other: Entry, names: tuple[str, str] | None = None) 
     measure, gap = _measure(entry), ahead.gain_over(behind)
     if round(gap.value, 1) == 0 and f"{entry.score:.1f}" == f"{other.score:.1f}":
         return f"{measure} is {entry.score:.1f} % for both {ours} and {theirs}"
-    verdict = judge(ahead, behind)
+    verdict = ahead.verdict_over(behind)
     spread = f" ± {gap.spread:.1f}" if gap.spread and verdict is not Verdict.TOO_FEW_FRAMES else ""
     return (
         f"{measure} is {entry.score:.1f} % for {ours} and {other.score:.1f} % for {theirs}, and "
@@ -107,7 +95,7 @@ def _evidence(entry: Entry, other: Entry, names: tuple[str, str] | None = None) 
 
 def _second_measure(comparison: Comparison) -> Iterator[str]:
     for key, (words, unit, best_of) in SECOND_MEASURES.items():
-        if comparison.has(key):
+        if comparison.frozen.has(key):
             scores = [round(entry.mean(key), 1) for entry in comparison.entries]
             best = best_of(scores)
             firsts = [e for e, s in zip(comparison.entries, scores, strict=True) if s == best]
@@ -115,20 +103,22 @@ def _second_measure(comparison: Comparison) -> Iterator[str]:
             yield f"The {words} is {best:.1f} {unit}, for {_names(firsts, 'and')}{frozen}."
 
 
-def _overall(compared: Sequence[Comparison], findings: Sequence[Finding]) -> str:
-    where = defaultdict(list)
-    for comparison, finding in zip(compared, findings, strict=True):
-        where[finding.claim].append(_heading(comparison))
+def _of_several(compared: Sequence[Comparison]) -> tuple[str, list[str]]:
+    """The sentence and the details."""
+    where, details = defaultdict(list), []
+    for comparison in compared:
+        claim, evidence, remarks = _finding(comparison)
+        where[claim].append(_heading(comparison))
+        details.append(" ".join([f"{_heading(comparison)}: {claim}; {evidence}.", *remarks]))
+    details += _between_models(compared)
     if len(where) == 1:
-        return f"in each of the {len(findings)} set-ups, {findings[0].claim}."
-    opening = f"the result differs between the {len(findings)} set-ups"
-    if len(where) > MOST_NAMED:
-        return f"{opening}."
-    parts = [
+        return f"in each of the {len(compared)} set-ups, {claim}.", details
+    parts = "; ".join(
         f"{claim} ({names[0] if len(names) == 1 else f'in {len(names)} of them'})"
         for claim, names in where.items()
-    ]
-    return f"{opening}: {'; '.join(parts)}."
+    )
+    which = f": {parts}" if len(where) <= MOST_NAMED else ""
+    return f"the result differs between the {len(compared)} set-ups{which}.", details
 
 
 def _between_models(compared: Sequence[Comparison]) -> Iterator[str]:
@@ -137,7 +127,7 @@ def _between_models(compared: Sequence[Comparison]) -> Iterator[str]:
     for comparison in compared:
         alike[comparison.frames].append(comparison)
     for group in (group for group in alike.values() if len(group) > 1):
-        first, second, *_ = sorted(group, key=lambda c: -c.measure.as_accuracy(c.best.score))
+        first, second, *_ = sorted(group, key=lambda c: -c.best.accuracy())
         ours, theirs = (f"{_name(c.best)} ({_heading(c)})" for c in (first, second))
         evidence = _evidence(first.best, second.best, (ours, theirs))
         yield f"Of the two best set-ups on the same frames, {evidence}."
@@ -148,7 +138,7 @@ def _heading(comparison: Comparison) -> str:
 
 
 def _measure(entry: Entry) -> str:
-    return "the share of wrong pixels" if "mean_iou" in entry.runs[0] else entry.measure.name
+    return "the share of wrong pixels" if entry.has("mean_iou") else entry.measure.name
 
 
 def _name(entry: Entry) -> str:
@@ -160,4 +150,4 @@ def _names(entries: Sequence[Entry], conjunction: str) -> str:
     names = list(map(_name, entries))
     if len(names) > MOST_NAMED:
         names[MOST_NAMED - 1 :] = [f"{len(names) - MOST_NAMED + 1} others"]
-    return f" {conjunction} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return f" {conjunction} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

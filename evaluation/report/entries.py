@@ -1,19 +1,20 @@
-"""Runs, gathered into what a report compares."""
+"""One variant's figures, and whether its lead over another is more than luck."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from evaluation.protocols import PASSES
-from evaluation.report.measures import AP, ERROR, Measure
-from evaluation.report.severity import severity_of, without_clean_severity
-from evaluation.results import Results, Run
+from evaluation.results import MEANS, Run
 
 BLOCKS = 20
+# With fewer, luck alone puts one side ahead in every block more than one time in 20.
+LEAST_BLOCKS = 6
+# A segmenter's frame errors are stored in whole points, so a smaller gap may show no spread.
+STORED_STEP = 1.0
 # Student's t at 95 %, for 2 to 20 blocks.
 T_95 = (
     12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23,
@@ -21,10 +22,30 @@ T_95 = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Measure(NamedTuple):
+    """The one figure by which entries are ranked, and the words for it."""
+
+    key: str
+    name: str
+    accuracy: str  # the name of its form in which more is better
+    frame_error: str  # what `frame_errors` holds
+    frame_error_unit: str
+
+
+ERROR = Measure("error", "error", "accuracy", "error", "%")
+AP = Measure("ap", "AP", "AP", "count error", "boxes a frame")
+
+
+class Estimate(NamedTuple):
     value: float
     spread: float | None = None
+
+
+class Verdict(Enum):
+    BEYOND_CHANCE = "is beyond chance"
+    WITHIN_CHANCE = "is within chance"
+    SEEDS_DISAGREE = "doesn't hold with every seed"
+    TOO_FEW_FRAMES = "can't be told from chance on so few frames"
 
 
 @dataclass(frozen=True)
@@ -40,53 +61,70 @@ class Entry:
         return bool(self.runs[0]["method"] == "source")
 
     @property
-    def blocks(self) -> int:
-        """How many its intervals rest on."""
-        return len(self._blocks(self.measure.key))
-
-    def over_seeds(self, figure: Callable[[Run], float]) -> Estimate:
-        values = list(map(figure, self.runs))
-        return Estimate(fmean(values), stdev(values) if len(values) > 1 else None)
-
-    def mean(self, key: str) -> float:
-        return fmean(run[key] for run in self.runs)
-
-    @property
     def measure(self) -> Measure:
-        return ERROR if ERROR.mean in self.runs[0] else AP
+        return ERROR if self.has(ERROR.key) else AP
 
     @property
     def score(self) -> float:
-        return self.mean(self.measure.mean)
+        return self.mean(self.measure.key)
 
-    def by_domain(self, key: str, domain: str | None = None) -> Estimate:
-        """Over the seeds, in one domain or else in the mean of all."""
-        return self.over_seeds(lambda run: fmean(d[key] for d in _domains(run, domain)))
+    def accuracy(self, seed: int | None = None) -> float:
+        """The score, such that more is better: with that seed if it has it, and else with all."""
+        score = Entry("", [run for run in self.runs if run["seed"] == seed] or self.runs).score
+        return score if self.measure is AP else 100 - score
 
-    def against(self, other: "Entry", key: str = "", domain: str | None = None) -> Estimate:
+    def has(self, key: str) -> bool:
+        return MEANS.get(key, key) in self.runs[0]
+
+    def mean(self, key: str) -> float:
+        return self.figure(key).value
+
+    def figure(self, key: str, domain: str | None = None) -> Estimate:
+        """Over the seeds, in one domain or else in the whole run."""
+        if domain:
+            values = [each[key] for each in self.domains(domain)]
+        else:
+            values = [run[MEANS.get(key, key)] for run in self.runs]
+        return Estimate(fmean(values), stdev(values) if len(values) > 1 else None)
+
+    def domains(self, name: str | None = None) -> list[dict[str, Any]]:
+        return [d for run in self.runs for d in run["domains"] if name in (None, d["name"])]
+
+    def against(self, other: Self, key: str = "", domain: str | None = None) -> Estimate:
         """Points over the other's on the same frames, with a 95 % interval.
 
         Neighbouring frames are alike, and corruptions share their images. So the interval is over
         blocks, each of which holds the same stretch of every domain.
         """
         key = key or self.measure.key
-        ours, theirs = (
-            side.by_domain(key, domain).value if domain else side.mean(f"mean_{key}")
-            for side in (self, other)
-        )
+        gap = self.figure(key, domain).value - other.figure(key, domain).value
         gaps = self._blocks(key, domain) - other._blocks(key, domain)
         if len(gaps) < 2:
-            return Estimate(ours - theirs)
-        standard_error = float(gaps.std(ddof=1) / np.sqrt(len(gaps)))
-        return Estimate(ours - theirs, T_95[len(gaps) - 2] * standard_error)
+            return Estimate(gap)
+        return Estimate(gap, T_95[len(gaps) - 2] * float(gaps.std(ddof=1) / np.sqrt(len(gaps))))
 
-    def gain_over(self, other: "Entry") -> Estimate:
-        return self.against(other) if self.measure.higher_is_better else other.against(self)
+    def gain_over(self, other: Self) -> Estimate:
+        return self.against(other) if self.measure is AP else other.against(self)
+
+    def beats(self, other: Self) -> bool:
+        return self.verdict_over(other) is Verdict.BEYOND_CHANCE
+
+    def verdict_over(self, other: Self) -> Verdict:
+        """Figures are rounded first, so it agrees with what is printed."""
+        if len(self._blocks(self.measure.key)) < LEAST_BLOCKS:
+            return Verdict.TOO_FEW_FRAMES
+        lead = self.gain_over(other)
+        if round(lead.value, 1) <= round(lead.spread or STORED_STEP, 1):
+            return Verdict.WITHIN_CHANCE
+        # The interval is of the mean over seeds, which one lucky seed can carry.
+        seeds = {run["seed"] for side in (self, other) if len(side.runs) > 1 for run in side.runs}
+        holds = all(self.accuracy(seed) > other.accuracy(seed) for seed in seeds)
+        return Verdict.BEYOND_CHANCE if holds else Verdict.SEEDS_DISAGREE
 
     def _blocks(self, key: str, domain: str | None = None) -> np.ndarray:
         """The figure in each block. AP has the jackknife's pseudo-values, less a constant."""
         if key == AP.key:
-            without = [d["ap_without_block"] for run in self.runs for d in _domains(run, domain)]
+            without = [each["ap_without_block"] for each in self.domains(domain)]
             return np.array((1 - len(without[0])) * np.mean(without, axis=0))
         domains = [
             one_pass
@@ -102,7 +140,7 @@ class Entry:
 
 def ranked(entries: Sequence[Entry]) -> list[Entry]:
     """The best first. Equals keep their order."""
-    return sorted(entries, key=lambda e: -e.measure.as_accuracy(e.score))
+    return sorted(entries, key=Entry.accuracy, reverse=True)
 
 
 def frame_errors(run: Run) -> dict[str, np.ndarray]:
@@ -111,107 +149,6 @@ def frame_errors(run: Run) -> dict[str, np.ndarray]:
     return {name: np.frombuffer(bytes.fromhex(errors), np.uint8) for name, errors in stored}
 
 
-def _domains(run: Run, name: str | None) -> list[dict[str, Any]]:
-    return [domain for domain in run["domains"] if name in (None, domain["name"])]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """Variants of one model on the same frames in the same order. The frozen model is first."""
-
-    results: Results
-    label: str  # what tells it from the report's other set-ups; empty if there are none
-    order: str
-    entries: list[Entry] = field(default_factory=list)
-
-    @property
-    def frozen(self) -> Entry:
-        return self.entries[0]
-
-    @property
-    def best(self) -> Entry:
-        return ranked(self.entries)[0]
-
-    @property
-    def measure(self) -> Measure:
-        return self.frozen.measure
-
-    @property
-    def domains(self) -> list[str]:
-        return list(self.frozen.runs[0]["frame_errors"])
-
-    @property
-    def frames(self) -> tuple[Any, ...]:
-        """It's equal for comparisons that were scored on the same frames."""
-        results, domains = self.results, self.frozen.runs[0]["domains"]
-        return (
-            *(results[key] for key in ("benchmark", "protocol", "data", "id_list")),
-            results["model"]["task"],
-            severity_of(results),
-            self.order,
-            *((domain["name"], domain["samples"]) for domain in domains),
-        )
-
-    def has(self, key: str) -> bool:
-        """Whether its runs have this figure."""
-        return key in self.frozen.runs[0]
-
-    def full_title(self, title: str) -> str:
-        order = "" if self.order == "given" else self.order
-        return ", ".join(filter(None, [title, self.label, order]))
-
-
-def comparisons(merged: Sequence[Results]) -> list[Comparison]:
-    """Replays of the same set-up join. A variant that two of them ran with one seed counts once."""
-    merged = [each | {"runs": list(map(without_clean_severity, each["runs"]))} for each in merged]
-    methods = (run["name"] for each in merged for run in each["runs"] if run["method"] != "source")
-    places = {name: place for place, name in enumerate(dict.fromkeys(methods))}
-    setups = list(dict.fromkeys(map(_setup, merged)))
-    labels = _labels(setups)
-    found: dict[tuple[str, str], Comparison] = {}
-    for results in merged:
-        label = labels[setups.index(_setup(results))]
-        repeats = PASSES if results["protocol"] == "shuffled" else 1
-        for run in results["runs"]:
-            comparison = found.setdefault(
-                (label, run["order"]), Comparison(results, label, run["order"])
-            )
-            frozen = next(r for r in results["runs"] if r["order"] == run["order"])
-            derived = {"time": run["seconds"] / frozen["seconds"], "repeats": repeats}
-            _add(comparison.entries, run | derived, places.get(run["name"], 0))
-    return list(found.values())
-
-
-def _add(entries: list[Entry], run: Run, place: int) -> None:
-    entry = next((entry for entry in entries if entry.name == run["name"]), None)
-    if entry is None:
-        entries.append(Entry(run["name"], [run], place))
-    elif run["method"] != "source" and all(run["seed"] != other["seed"] for other in entry.runs):
-        entry.runs.append(run)
-
-
-def _labels(setups: Sequence[tuple[str, ...]]) -> list[str]:
-    """With only the parts that help to tell them apart, since sentences hold these names."""
-    labels: list[tuple[str, ...]] = [()] * len(setups)
-    for parts in zip(*setups, strict=True):
-        longer = [(*label, part) for label, part in zip(labels, parts, strict=True)]
-        if len(set(longer)) > len(set(labels)):
-            labels = longer
-    return list(map(", ".join, labels))
-
-
-def _setup(results: Results) -> tuple[str, ...]:
-    model, domains = results["model"], results["runs"][0]["domains"]
-    return (
-        Path(model["name"]).name,
-        results["benchmark"],
-        results["protocol"],
-        severity_of(results) or "no corruption",
-        f"batches of {results['batch_size']}",
-        f"{sum(domain['samples'] for domain in domains)} frames",
-        "×".join(map(str, model["input_size"][::-1])),
-        model["precision"],
-        f"weights {model['fingerprint'][:8]}",
-        results["data"],
-        " ".join(sorted(domain["name"] for domain in domains)),
-    )
+def capitalised(name: str) -> str:
+    """Unlike `str.capitalize`, it leaves AP as it is."""
+    return name[0].upper() + name[1:]

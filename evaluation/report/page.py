@@ -8,11 +8,10 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from evaluation.charts import chart_style
+from evaluation.report.comparisons import Comparison, severity_of
 from evaluation.report.conclusion import Conclusion
-from evaluation.report.entries import Comparison
 from evaluation.report.formats import grid
 from evaluation.report.plots import figures
-from evaluation.report.severity import severity_of
 from evaluation.report.tables import Table
 
 

@@ -3,15 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from evaluation.charts import DASHES, FROZEN_STYLE, figure, method_style
-from evaluation.report.entries import Comparison, Entry, frame_errors
-from evaluation.report.measures import capitalised
+from evaluation.report.comparisons import Comparison
+from evaluation.report.entries import Entry, capitalised, frame_errors
 from evaluation.results import Run
 from evaluation.variants import as_word
 
@@ -36,11 +35,11 @@ def figures(compared: Sequence[Comparison]) -> Iterator[Figure]:
 
 def radar(comparison: Comparison, entries: Sequence[Entry]) -> Figure:
     names, measure = comparison.domains, comparison.measure
-    chart = figure(comparison.full_title(f"{measure.title} by domain, %"), 10, 5.5)
+    chart = figure(comparison.full_title(f"{capitalised(measure.name)} by domain, %"), 10, 5.5)
     axes: Any = chart.add_subplot(projection="polar", theta_offset=np.pi / 2, theta_direction=-1)
     angles = np.linspace(0, 2 * np.pi, len(names) + 1)
     for entry in (comparison.frozen, *entries):
-        scores = [entry.by_domain(measure.key, name).value for name in names]
+        scores = [entry.figure(measure.key, name).value for name in names]
         axes.plot(angles, [*scores, scores[0]], label=entry.name, **_style(entry))
     axes.set_xticks(angles[:-1], names)
     for label, across in zip(axes.get_xticklabels(), np.sin(angles[:-1]).round(1), strict=True):
@@ -96,12 +95,12 @@ def sweeps(comparison: Comparison) -> Iterator[Figure]:
 
 def _sweep(comparison: Comparison, key: str, lines: dict[str, dict[str, Entry]]) -> Figure:
     measure = comparison.measure
-    chart = figure(comparison.full_title(f"{measure.title} by {key}"), 7.5, 3.6)
-    axes = chart.add_subplot(xlabel=key, ylabel=measure.label)
+    chart = figure(comparison.full_title(f"{capitalised(measure.name)} by {key}"), 7.5, 3.6)
+    axes = chart.add_subplot(xlabel=key, ylabel=f"{measure.name}, %")
     axes.axhline(comparison.frozen.score, label="frozen", **FROZEN_STYLE)
     named = sum(map(len, lines.values())) <= MOST_NAMED_POINTS
     for dashes, (name, points) in zip(DASHES, lines.items(), strict=False):
-        scores = [entry.over_seeds(itemgetter(measure.mean)) for entry in points.values()]
+        scores = [entry.figure(measure.key) for entry in points.values()]
         # Each point is a method with a look of its own, so the line through them takes none.
         values = [score.value for score in scores]
         axes.plot(list(points), values, label=f"{name}, by {key}", color="0.5", linestyle=dashes)
@@ -123,8 +122,7 @@ def against_cost(comparison: Comparison) -> Figure:
     for entry in comparison.entries:
         passes = f"{entry.mean('forward_passes'):.1f} + {entry.mean('backward_passes'):.1f}"
         label = f"{entry.name}: {entry.runs[0]['trained_values']:,}; {passes}"
-        accuracy = measure.as_accuracy(entry.score)
-        axes.plot(entry.mean("time"), accuracy, label=label, **_point_style(entry))
+        axes.plot(entry.mean("time"), entry.accuracy(), label=label, **_point_style(entry))
     axes.set_xscale("log", base=2)  # CoTTA takes ten times as long as the others
     axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(0.1)

@@ -1,7 +1,7 @@
 """The paper's mean errors, for runs on the files that it used."""
 
 from evaluation.corruptions import CORRUPTIONS
-from evaluation.report.entries import Comparison
+from evaluation.report.comparisons import Comparison
 
 METHODS = ("frozen", "tent", "sar", "deyo", "roid", "rem", "m2a family=low-freq", "m2a")
 ERRORS = {
@@ -12,15 +12,12 @@ ERRORS = {
 }
 
 
-def applies(comparison: Comparison) -> bool:
-    results = comparison.results
-    known = (results["benchmark"], results["protocol"]) in ERRORS
-    return known and results["published_layout"] and results["severity"] == 5
-
-
 def errors(comparison: Comparison) -> dict[str, float]:
+    """By method, if it ran on those files."""
     results = comparison.results
-    return dict(zip(METHODS, ERRORS[results["benchmark"], results["protocol"]], strict=True))
+    found = ERRORS.get((results["benchmark"], results["protocol"]))
+    applies = results["published_layout"] and results["severity"] == 5
+    return dict(zip(METHODS, found, strict=True)) if found and applies else {}
 
 
 def differences(comparison: Comparison) -> str:

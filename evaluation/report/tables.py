@@ -1,24 +1,23 @@
 """What the report's tables hold."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from operator import itemgetter
 from statistics import fmean, pstdev
 
 from evaluation.report import published
-from evaluation.report.entries import Comparison, Entry, Estimate
-from evaluation.report.measures import AP, ERROR
+from evaluation.report.comparisons import Comparison
+from evaluation.report.entries import AP, ERROR, Entry, Estimate
 
 Row = dict[str, Estimate]
 MOST_CLASSES = 24
-# A table is made of each figure that the runs have. The first key is a run's, and then a domain's.
+# A table is made of each of these figures that the runs have.
 BY_DOMAIN = {
-    ("mean_error", "error"): "Error, %",
-    ("mean_iou", "mean_iou"): "Mean IoU, %",
-    ("mean_ap", "ap"): "AP, %",
-    ("mean_ap50", "ap50"): "AP50, %",
-    ("mean_count_error", "count_error"): "Count error, boxes a frame",
+    "error": "Error, %",
+    "mean_iou": "Mean IoU, %",
+    "ap": "AP, %",
+    "ap50": "AP50, %",
+    "count_error": "Count error, boxes a frame",
 }
 BY_CLASS = {
     "class_recall": "Recall by class, %",
@@ -42,94 +41,94 @@ class Table:
 
 
 def tables(compared: Sequence[Comparison]) -> Iterator[Table]:
-    return (table for table in _tables(compared) if table.rows)
-
-
-def _tables(compared: Sequence[Comparison]) -> Iterator[Table]:
-    for (mean, key), title in BY_DOMAIN.items():
-        yield _by_domain(key, title, [each for each in compared if each.has(mean)])
-    note = "Points of AP over the frozen model's on the same frames, with 95 % intervals."
-    yield Table("ap_against_frozen", "AP against frozen", _rows(compared, _ap_gains), note)
-    yield Table("class_iou", "IoU by class, %", _rows(compared, _class_ious))
+    found = [_by_domain(key, compared) for key in BY_DOMAIN]
+    found += [_ap_against_frozen(compared)]
+    found += [Table("class_iou", "IoU by class, %", _class_means("class_iou", compared))]
     for measure in (ERROR, AP):  # which share no table
         alike = [each for each in compared if each.measure is measure]
         for table in (_summary(alike), _gains(alike)) if alike else ():
             renamed = replace(table, name=f"{table.name}-ap", title=f"{table.title}, for detectors")
-            yield renamed if measure is AP and len(alike) < len(compared) else table
-    yield from (_by_class(key, title, compared) for key, title in BY_CLASS.items())
-    for number, comparison in enumerate(filter(published.applies, compared), 1):
-        scores = published.errors(comparison).items()
-        yield Table(
-            f"published-{number}",
-            comparison.full_title("Published in the paper, not measured here"),
-            {name: {"published error, %": Estimate(error)} for name, error in scores},
-            published.differences(comparison),
-        )
+            found += [renamed if measure is AP and len(alike) < len(compared) else table]
+    found += [_by_class(key, compared) for key in BY_CLASS]
+    yield from (table for table in found if table.rows)
+    for number, comparison in enumerate(filter(published.errors, compared), 1):
+        errors = published.errors(comparison).items()
+        rows = {name: {"published error, %": Estimate(error)} for name, error in errors}
+        title = comparison.full_title("Published in the paper, not measured here")
+        yield Table(f"published-{number}", title, rows, published.differences(comparison))
 
 
-def _rows(
-    compared: Sequence[Comparison], row: Callable[[Comparison, Entry], Row]
-) -> dict[str, Row]:
-    """Of each entry that has one."""
-    rows = {c.full_title(entry.name): row(c, entry) for c in compared for entry in c.entries}
-    return {name: cells for name, cells in rows.items() if cells}
+def _entries(compared: Sequence[Comparison]) -> Iterator[tuple[str, Entry, Comparison]]:
+    return ((c.full_title(entry.name), entry, c) for c in compared for entry in c.entries)
 
 
-def _by_domain(key: str, title: str, compared: Sequence[Comparison]) -> Table:
-    def row(comparison: Comparison, entry: Entry) -> Row:
-        return {name or "mean": entry.by_domain(key, name) for name in (*comparison.domains, None)}
-
-    return Table(key, title, _rows(compared, row), SEEDS if _is_seeded(compared) else "")
-
-
-def _ap_gains(comparison: Comparison, entry: Entry) -> Row:
-    frozen, names = comparison.frozen, (*comparison.domains, None)
-    if entry.measure is not AP or entry is frozen:
-        return {}
-    return {name or "mean": entry.against(frozen, domain=name) for name in names}
+def _by_domain(key: str, compared: Sequence[Comparison]) -> Table:
+    compared = [each for each in compared if each.frozen.has(key)]
+    rows = {
+        name: {domain or "mean": entry.figure(key, domain) for domain in (*c.domains, None)}
+        for name, entry, c in _entries(compared)
+    }
+    return Table(key, BY_DOMAIN[key], rows, SEEDS if _is_seeded(compared) else "")
 
 
-def _class_ious(comparison: Comparison, entry: Entry) -> Row:
-    return _class_means(entry, "class_iou", "{domain}: {label}")
+def _ap_against_frozen(compared: Sequence[Comparison]) -> Table:
+    rows = {
+        name: {d or "mean": entry.against(c.frozen, domain=d) for d in (*c.domains, None)}
+        for name, entry, c in _entries(compared)
+        if entry.measure is AP and entry is not c.frozen
+    }
+    note = "Points of AP over the frozen model's on the same frames, with 95 % intervals."
+    return Table("ap_against_frozen", "AP against frozen", rows, note)
 
 
-def _by_class(key: str, title: str, compared: Sequence[Comparison]) -> Table:
+def _by_class(key: str, compared: Sequence[Comparison]) -> Table:
     """With no more classes than a page has room for."""
-    table = Table(key, title, _rows(compared, lambda _, entry: _class_means(entry, key)))
+    table = Table(key, BY_CLASS[key], rows := _class_means(key, compared))
     if len(table.columns) <= MOST_CLASSES:
         return table
-    rows = table.rows.values()
-    ranks = {c: pstdev(row[c].value for row in rows if c in row) for c in table.columns}
+    ranks = {c: pstdev(row[c].value for row in rows.values() if c in row) for c in table.columns}
     why = "differ most between rows"
     if key == "class_ap":  # a class with a box or two differs most by chance
-        boxes = [each.frozen.runs[0]["domains"][0].get("class_boxes", {}) for each in compared]
+        boxes = [each.frozen.domains()[0].get("class_boxes", {}) for each in compared]
         ranks, why = {c: sum(of.get(c, 0) for of in boxes) for c in ranks}, "have the most boxes"
     shown = sorted(ranks, key=ranks.__getitem__, reverse=True)[:MOST_CLASSES]
-    kept = {name: {c: row[c] for c in shown if c in row} for name, row in table.rows.items()}
+    kept = {name: {c: row[c] for c in shown if c in row} for name, row in rows.items()}
     note = f"These {MOST_CLASSES} classes {why}. results.json has them all."
     return replace(table, rows=kept, note=note)
 
 
-def _class_means(entry: Entry, key: str, column: str = "{label}") -> Row:
-    scores = defaultdict(list)
-    for domain in (domain for run in entry.runs for domain in run["domains"]):
-        for label, score in domain.get(key, {}).items():
-            scores[column.format(domain=domain["name"], label=label)].append(score)
-    return {name: Estimate(fmean(each)) for name, each in scores.items()}
+def _class_means(key: str, compared: Sequence[Comparison]) -> dict[str, Row]:
+    """Over seeds and domains, but an IoU is given for each domain."""
+    rows: dict[str, Row] = {}
+    for name, entry, _ in _entries(compared):
+        scores = defaultdict(list)
+        for domain in entry.domains():
+            for label, score in domain.get(key, {}).items():
+                scores[f"{domain['name']}: {label}" if key == "class_iou" else label].append(score)
+        if scores:
+            rows[name] = {column: Estimate(fmean(each)) for column, each in scores.items()}
+    return rows
 
 
 def _is_seeded(compared: Sequence[Comparison]) -> bool:
-    return any(len(entry.runs) > 1 for comparison in compared for entry in comparison.entries)
+    return any(len(entry.runs) > 1 for _, entry, _ in _entries(compared))
 
 
 def _gains(compared: Sequence[Comparison]) -> Table:
-    rows: dict[str, Row] = {}
-    for comparison in compared:
-        by_name = {entry.name: entry for entry in comparison.entries}
-        for entry in comparison.entries:
-            if before := by_name.get(entry.runs[0].get("adds_to", "")):
-                for each, against in ((comparison.frozen, None), (entry, before)):
-                    rows[comparison.full_title(each.name)] = _gain(each, against)
+    def row(entry: Entry, gain: Estimate) -> Row:
+        return {
+            f"{entry.measure.name}, %": Estimate(entry.score),
+            "this part buys": gain,
+            "time": Estimate(entry.mean("time")),
+            "passes": Estimate(entry.mean("forward_passes") + entry.mean("backward_passes")),
+        }
+
+    rows = {}
+    for name, entry, comparison in _entries(compared):
+        if before := comparison.named(entry.runs[0].get("adds_to", "")):
+            frozen = comparison.frozen
+            rows[comparison.full_title(frozen.name)] = row(frozen, Estimate(0))
+            rows[name] = row(entry, entry.gain_over(before))
     note = (
         "Each row adds one part of the default stream. What it buys is in points of "
         f"{compared[0].measure.name} on the same frames, with a 95 % interval. Time and passes are "
@@ -138,37 +137,16 @@ def _gains(compared: Sequence[Comparison]) -> Table:
     return Table("gains", "What bought what", rows, note)
 
 
-def _gain(entry: Entry, before: Entry | None) -> Row:
-    return {
-        entry.measure.label: Estimate(entry.score),
-        "this part buys": entry.gain_over(before) if before else Estimate(0),
-        "time": Estimate(entry.mean("time")),
-        "passes": Estimate(entry.mean("forward_passes") + entry.mean("backward_passes")),
-    }
-
-
 def _summary(compared: Sequence[Comparison]) -> Table:
     """A row for each variant, with the orders side by side."""
-    rows: dict[str, Row] = {}
-    costs: dict[str, list[Entry]] = {}
-    measure = compared[0].measure
-    several_orders = len({comparison.order for comparison in compared}) > 1
-    for comparison in compared:
-        for entry in comparison.entries:
-            scores = {
-                measure.label: entry.over_seeds(itemgetter(measure.mean)),
-                "against frozen": entry.against(comparison.frozen),
-                "against the best": entry.against(comparison.best),
-            }
-            if "calibration_error" in entry.runs[0]:
-                scores["calibration error, %"] = Estimate(entry.mean("calibration_error"))
-            if measure is AP:
-                scores |= _box_scores(entry, comparison.frozen)
-            name = ", ".join(filter(None, [entry.name, comparison.label]))
-            prefix = f"{comparison.order}: " if several_orders else ""
-            rows.setdefault(name, {}).update({prefix + key: value for key, value in scores.items()})
-            costs.setdefault(name, []).append(entry)
-    for name, entries in costs.items():
+    rows, in_all_orders = defaultdict[str, Row](dict), defaultdict(list)
+    measure, several_orders = compared[0].measure, len({each.order for each in compared}) > 1
+    for _, entry, comparison in _entries(compared):
+        name = ", ".join(filter(None, [entry.name, comparison.label]))
+        prefix = f"{comparison.order}: " if several_orders else ""
+        rows[name] |= {prefix + key: score for key, score in _scores(entry, comparison)}
+        in_all_orders[name].append(entry)
+    for name, entries in in_all_orders.items():
         for key in ("time", "forward_passes", "backward_passes"):
             rows[name][key.replace("_", " ")] = Estimate(fmean(e.mean(key) for e in entries))
         rows[name]["trained values"] = Estimate(entries[0].runs[0]["trained_values"])
@@ -184,10 +162,14 @@ def _summary(compared: Sequence[Comparison]) -> Table:
     return Table("summary", "Summary", rows, note)
 
 
-def _box_scores(entry: Entry, frozen: Entry) -> Row:
-    return {
-        "AP50, %": Estimate(entry.mean("mean_ap50")),
-        "count error": Estimate(entry.mean("mean_count_error")),
-        "count error against frozen": entry.against(frozen, "count_error"),
-        "threshold, %": Estimate(100 * entry.runs[0]["domains"][0]["threshold"]),
-    }
+def _scores(entry: Entry, comparison: Comparison) -> Iterator[tuple[str, Estimate]]:
+    yield f"{entry.measure.name}, %", entry.figure(entry.measure.key)
+    yield "against frozen", entry.against(comparison.frozen)
+    yield "against the best", entry.against(comparison.best)
+    if entry.has("calibration_error"):
+        yield "calibration error, %", Estimate(entry.mean("calibration_error"))
+    if entry.measure is AP:
+        yield "AP50, %", Estimate(entry.mean("ap50"))
+        yield "count error", Estimate(entry.mean("count_error"))
+        yield "count error against frozen", entry.against(comparison.frozen, "count_error")
+        yield "threshold, %", Estimate(100 * entry.domains()[0]["threshold"])

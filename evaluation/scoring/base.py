@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
@@ -23,24 +23,13 @@ class Answer:
     confidence: float = 0
 
 
-class Score(Protocol):
-    """Of one domain, so far."""
-
-    frame_errors: bytearray
-
-    def add(self, answer: Answer) -> None: ...
-
-    def figures(self) -> dict[str, Any]: ...
-
-    def to_json(self) -> list[Any]: ...
-
-    def restore(self, stored: list[Any]) -> None: ...
-
-
-@dataclass(frozen=True)
+@dataclass
 class Scorer(ABC):
+    """It reads replies beside the truth, and keeps the score of one domain."""
+
     labels: Sequence[str]
     settings: Mapping[str, Any] = field(default_factory=dict)  # of the stream, over the model's
+    frames: Sequence[object] = ()  # of the domain. Some may be the same
     query: ClassVar[Mapping[str, float]] = {}  # of each request
     applies: ClassVar[Collection[str]] = ()  # settings that the server isn't to apply
 
@@ -52,8 +41,16 @@ class Scorer(ABC):
     def read(self, truth: Any, reply: Reply, sent: bytes) -> Answer: ...
 
     @abstractmethod
-    def new_score(self, frames: Sequence[object]) -> Score:
-        """For a domain with these frames, some of which may be the same."""
+    def add(self, answer: Answer) -> None: ...
+
+    @abstractmethod
+    def figures(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def to_json(self) -> list[Any]: ...
+
+    @abstractmethod
+    def restore(self, stored: list[Any]) -> None: ...
 
     def draw(self, sent: bytes, answer: Answer) -> list[Image.Image]:
         """The frame, the truth and the answer, if they have places in it."""

@@ -34,10 +34,16 @@ class TrueBoxes:
     labelled: tuple[int, ...]  # the model's classes that the data set has too
 
 
+@dataclass
 class BoxScorer(Scorer):
     # AP needs every box, so the thresholds are applied here.
     query: ClassVar[Mapping[str, float]] = {"threshold": 0}
     applies = ("class_thresholds",)
+
+    def __post_init__(self) -> None:
+        load_scorer()  # if it's missing, that shows before the first frame
+        self._tally = BoxTally(len(self.labels))
+        self._figures: dict[str, Any] = {}
 
     def truths(self, samples: Sequence[Sample]) -> list[TrueBoxes]:
         """By name, since data sets and models number the same classes differently."""
@@ -63,58 +69,54 @@ class BoxScorer(Scorer):
         found[:, :4] /= read_image(sent, least_side=32).info["size"] * 2
         found = found[np.isin(found[:, CLASS], truth.labelled)]
         if reported := self.settings.get("classes"):
-            true = true[np.isin(self._names(true), reported)]
+            true = true[[self._name(row) in reported for row in true]]
         return Answer(true, found, abs(len(self._counted(found)) - (true[:, CROWD] == 0).sum()))
 
-    def new_score(self, frames: Sequence[object]) -> "BoxScore":
-        return BoxScore(self, frames)
-
-    def draw(self, sent: bytes, answer: Answer) -> list[Image.Image]:
-        frame = ImageOps.contain(read_image(sent), (PANEL_SIDE, PANEL_SIDE))
-        true, found = answer.truth, self._counted(answer.predicted)[::-1]  # the surest is on top
-        true_names = [self.labels[int(row[CLASS])] + " (crowd)" * bool(row[CROWD]) for row in true]
-        found_names = [f"{self.labels[int(row[CLASS])]} {row[CONFIDENCE]:.2f}" for row in found]
-        bare = _boxed(frame, true[:0], [])
-        return [bare, _boxed(frame, true, true_names), _boxed(frame, found, found_names)]
-
-    def thresholds(self, found: BoxRows) -> np.ndarray:
-        """From which each box counts."""
-        own, usual = self.settings.get("class_thresholds", {}), self.settings["threshold"]
-        return np.array([own.get(name, usual) for name in self._names(found)])
-
-    def _counted(self, found: BoxRows) -> BoxRows:
-        return np.asarray(found[found[:, CONFIDENCE] >= self.thresholds(found)])
-
-    def _names(self, rows: BoxRows) -> list[str]:
-        return [self.labels[int(index)] for index in rows[:, CLASS]]
-
-
-class BoxScore:
-    def __init__(self, scorer: BoxScorer, frames: Sequence[object]) -> None:
-        load_scorer()  # if it's missing, that shows before the first frame
-        self._scorer, self._frames, self._images = scorer, len(frames), len(set(map(id, frames)))
-        self._tally = BoxTally(len(scorer.labels))
-        self._figures: dict[str, Any] = {}
-        self.frame_errors = bytearray()
-
     def add(self, answer: Answer) -> None:
-        self._tally.add(answer.truth, answer.predicted, self._scorer.thresholds(answer.predicted))
-        self.frame_errors.append(min(round(answer.error), 255))
-        if len(self.frame_errors) == self._frames:
+        self._tally.add(answer.truth, answer.predicted, self._thresholds(answer.predicted))
+        if len(self._tally.frames) == len(self.frames):
             # A finished domain's boxes would only swell the memory and the bookmark.
             self._figures, self._tally = self._score(), self._tally.only([])
 
     def figures(self) -> dict[str, Any]:
         return self._figures
 
+    def to_json(self) -> list[Any]:
+        frames = [[_packed(true), _packed(found)] for true, found, _ in self._tally.frames]
+        return [frames, self._figures]
+
+    def restore(self, stored: list[Any]) -> None:
+        frames, self._figures = stored
+        for true, found in (map(_unpacked, frame[:2]) for frame in frames):
+            self._tally.add(true, found, self._thresholds(found))
+
+    def draw(self, sent: bytes, answer: Answer) -> list[Image.Image]:
+        frame = ImageOps.contain(read_image(sent), (PANEL_SIDE, PANEL_SIDE))
+        true, found = answer.truth, self._counted(answer.predicted)[::-1]  # the surest is on top
+        true_names = [self._name(row) + " (crowd)" * bool(row[CROWD]) for row in true]
+        found_names = [f"{self._name(row)} {row[CONFIDENCE]:.2f}" for row in found]
+        bare = _boxed(frame, true[:0], [])
+        return [bare, _boxed(frame, true, true_names), _boxed(frame, found, found_names)]
+
+    def _thresholds(self, found: BoxRows) -> np.ndarray:
+        """From which each box counts."""
+        own, usual = self.settings.get("class_thresholds", {}), self.settings["threshold"]
+        return np.array([own.get(self._name(row), usual) for row in found])
+
+    def _counted(self, found: BoxRows) -> BoxRows:
+        return np.asarray(found[found[:, CONFIDENCE] >= self._thresholds(found)])
+
+    def _name(self, row: np.ndarray) -> str:
+        return self.labels[int(row[CLASS])]
+
     def _score(self) -> dict[str, Any]:
-        tally, by_label = self._tally, self._scorer.by_label
+        tally, by_label = self._tally, self.by_label
         boxes, class_aps = tally.true.tolist(), tally.class_aps
         return {
             "ap": tally.ap,
             "ap50": tally.ap50,
             "count_error": tally.count_error,
-            "threshold": float(self._scorer.settings["threshold"]),
+            "threshold": float(self.settings["threshold"]),
             "class_ap": by_label(class_aps),
             "class_boxes": by_label({index: boxes[index] for index in class_aps}),
             "class_count_error": by_label(tally.class_count_errors),
@@ -126,18 +128,10 @@ class BoxScore:
 
         A block is a stretch of the images, with every pass that a protocol makes over them.
         """
-        count = min(BLOCKS, self._images)
-        blocks = np.arange(self._frames) % self._images * count // self._images
+        images = len(set(map(id, self.frames)))
+        count = min(BLOCKS, images)
+        blocks = np.arange(len(self.frames)) % images * count // images
         return [self._tally.only(np.flatnonzero(blocks != n).tolist()).ap for n in range(count)]
-
-    def to_json(self) -> list[Any]:
-        frames = [[_packed(true), _packed(found)] for true, found, _ in self._tally.frames]
-        return [frames, self._figures]
-
-    def restore(self, stored: list[Any]) -> None:
-        frames, self._figures = stored
-        for true, found in (map(_unpacked, frame[:2]) for frame in frames):
-            self._tally.add(true, found, self._scorer.thresholds(found))
 
 
 def _packed(rows: BoxRows) -> str:

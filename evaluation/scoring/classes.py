@@ -1,7 +1,7 @@
 """One class for each frame. Tags and masks are tallied by class in the same way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,8 +15,13 @@ from m2a.data.tags import refuse_tags
 CALIBRATION_BINS = 15
 
 
+@dataclass
 class ClassScorer(Scorer):
-    tally: ClassVar[type[Tally]] = Tally
+    tally_type: ClassVar[type[Tally]] = Tally
+
+    def __post_init__(self) -> None:
+        self.tally = self.tally_type(len(self.labels))
+        self.overconfidence = np.zeros(CALIBRATION_BINS)  # confidence less correctness, summed
 
     def truths(self, samples: Sequence[Sample]) -> Sequence[Any]:
         advice = "serve a multi-label model, such as `m2a finetune` trains on this data"
@@ -30,32 +35,17 @@ class ClassScorer(Scorer):
         error = 100.0 * (reply["index"] != truth)
         return Answer(np.array(truth), np.array(reply["index"]), error, reply["confidence"])
 
-    def new_score(self, frames: Sequence[object]) -> "ClassScore":
-        return ClassScore(self, self.tally(len(self.labels)))
-
-    def figures(self, tally: Any, calibration_error: float) -> dict[str, Any]:
-        """What is reported beside the error."""
-        recalls = self.by_label(tally.class_recalls)
-        return {"calibration_error": calibration_error, "class_recall": recalls}
-
-
-@dataclass
-class ClassScore:
-    scorer: ClassScorer
-    tally: Tally
-    frame_errors: bytearray = field(default_factory=bytearray)
-    # Confidence less correctness, summed.
-    overconfidence: np.ndarray = field(default_factory=lambda: np.zeros(CALIBRATION_BINS))
-
     def add(self, answer: Answer) -> None:
         self.tally.add(answer.truth, answer.predicted)
-        self.frame_errors.append(round(answer.error))
         place = min(int(answer.confidence * CALIBRATION_BINS), CALIBRATION_BINS - 1)
         self.overconfidence[place] += answer.confidence - (1 - answer.error / 100)
 
     def figures(self) -> dict[str, Any]:
-        calibration_error = 100 * abs(self.overconfidence).sum() / len(self.frame_errors)
-        return {"error": self.tally.error} | self.scorer.figures(self.tally, calibration_error)
+        return {
+            "error": self.tally.error,
+            "calibration_error": 100 * abs(self.overconfidence).sum() / self.tally.true.sum(),
+            "class_recall": self.by_label(self.tally.class_recalls),
+        }
 
     def to_json(self) -> list[Any]:
         return [[row.tolist() for row in vars(self.tally).values()], self.overconfidence.tolist()]

@@ -13,7 +13,7 @@ from evaluation.scoring.classes import ClassScorer
 from m2a.data.masks import VOID, Mask
 from m2a.data.palette import colourise
 from m2a.data.samples import Sample
-from m2a.data.scores import UNLABELLED, Tally
+from m2a.data.scores import UNLABELLED
 from m2a.errors import DataError
 from m2a.media import read_image
 
@@ -33,8 +33,9 @@ class MaskScorer(ClassScorer):
         wrong = (found != true)[true != UNLABELLED]
         return Answer(true, found, 100 * wrong.sum() / max(len(wrong), 1))
 
-    def figures(self, tally: Tally, calibration_error: float) -> dict[str, Any]:
-        return {"mean_iou": tally.mean_iou, "class_iou": self.by_label(tally.class_ious)}
+    def figures(self) -> dict[str, Any]:
+        ious = self.by_label(self.tally.class_ious)
+        return {"error": self.tally.error, "mean_iou": self.tally.mean_iou, "class_iou": ious}
 
     def draw(self, sent: bytes, answer: Answer) -> list[Image.Image]:
         frame = read_image(sent).resize(answer.truth.shape[::-1])

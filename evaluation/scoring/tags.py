@@ -15,7 +15,8 @@ from m2a.data.tags import Tags
 
 
 class TagScorer(ClassScorer):
-    tally = TagTally
+    tally: TagTally
+    tally_type = TagTally
 
     def truths(self, samples: Sequence[Sample]) -> Sequence[int | tuple[int, ...]]:
         """A frame of one class has that one tag."""
@@ -35,10 +36,11 @@ class TagScorer(ClassScorer):
         true, found = (np.isin(self.labels, each) for each in names)
         return Answer(true, found, 100.0 * (true != found).any())
 
-    def figures(self, tally: TagTally, calibration_error: float) -> dict[str, Any]:
+    def figures(self) -> dict[str, Any]:
         """Without the calibration error, since the best tag's confidence isn't that of the set."""
         return {
-            "class_precision": self.by_label(tally.class_precisions),
-            "class_recall": self.by_label(tally.class_recalls),
-            "class_f1": self.by_label(tally.class_f1s),
+            "error": self.tally.error,
+            "class_precision": self.by_label(self.tally.class_precisions),
+            "class_recall": self.by_label(self.tally.class_recalls),
+            "class_f1": self.by_label(self.tally.class_f1s),
         }

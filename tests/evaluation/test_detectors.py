@@ -11,12 +11,13 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from evaluation import corruptions
-from evaluation.benchmarks.base import Domain, Frame
-from evaluation.play import Batch
+from evaluation.client import Batch
+from evaluation.footage import Frame, Stage
 from evaluation.protocols import PROTOCOLS
 from evaluation.replay import bookmark
 from evaluation.replay.scorecard import Scorecard
-from evaluation.report.entries import Entry, comparisons
+from evaluation.report.comparisons import comparisons
+from evaluation.report.entries import Entry
 from evaluation.report.tables import tables
 from evaluation.results import read_results
 from evaluation.scoring.base import Answer
@@ -243,7 +244,7 @@ def test_a_model_that_cant_learn_has_no_learning_rungs():
 def scored(protocol, hits):
     """A run of one box in each frame, which is found where `hits` says so."""
     frames = [Frame(None, place) for place in range(len(hits))]
-    stages = PROTOCOLS[protocol](lambda *_: [Domain(name, frames) for name in "ab"], Random(0))
+    stages = PROTOCOLS[protocol](lambda *_: [Stage(name, frames) for name in "ab"], Random(0))
     scorecard = Scorecard(stages, BoxScorer(["cod"], {"threshold": 0.5}))
     for stage in stages:
         for place, frame in enumerate(stage.frames):

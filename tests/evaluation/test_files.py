@@ -8,7 +8,7 @@ import pytest
 
 from evaluation.replay.bookmark import Bookmark
 from evaluation.replay.plan import Planned
-from evaluation.report.entries import comparisons
+from evaluation.report.comparisons import comparisons
 from evaluation.report.tables import tables
 from evaluation.results import read_results
 from evaluation.variants import FROZEN

@@ -1,13 +1,12 @@
 import math
-from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from evaluation.benchmarks.base import Frame
 from evaluation.corruptions import CLEAN
+from evaluation.footage import Frame
 from evaluation.inspect import answers
 from evaluation.inspect.masking import RINGS, radial, removed_energy, spectrum
 from evaluation.inspect.subject import Subject
@@ -48,7 +47,7 @@ def subject(vit):
     shaded = [np.array(scene(n)) // np.uint8([4] * 16 + [1] * 16)[:, None] for n in range(12)]
     images = {CLEAN: scenes(12), "shade": [encode_png(Image.fromarray(a)) for a in shaded]}
     domains = {
-        name: [Frame(partial(bytes, image), n % 2) for n, image in enumerate(files)]
+        name: [Frame(image, n % 2, reader=bytes) for n, image in enumerate(files)]
         for name, files in images.items()
     }
     return Subject(vit, stream.state, domains)

@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 from evaluation.benchmarks import BENCHMARKS
-from evaluation.benchmarks.base import Domain, Selection
+from evaluation.benchmarks.folder import Selection
 from evaluation.corruptions import CORRUPTIONS, corrupt
+from evaluation.footage import Stage
 from evaluation.protocols import PROTOCOLS
 from evaluation.scoring.classes import ClassScorer
 from evaluation.scoring.masks import MaskScorer
@@ -212,7 +213,7 @@ def test_each_corruption_is_seeded_and_follows_the_severity(name):
 
 
 def test_protocols_order_and_reset_as_the_paper_does():
-    domains = [Domain(name, range(50)) for name in CORRUPTIONS]
+    domains = [Stage(name, range(50)) for name in CORRUPTIONS]
     stages = {name: protocol(lambda *_: domains, Random(1)) for name, protocol in PROTOCOLS.items()}
     assert {
         name: (len(found), sum(stage.reset for stage in found)) for name, found in stages.items()

@@ -13,10 +13,10 @@ from evaluation.charts import chart_style
 from evaluation.replay.bookmark import Bookmark
 from evaluation.replay.plan import Planned
 from evaluation.report import formats, report
+from evaluation.report.comparisons import comparisons, severity_of
 from evaluation.report.conclusion import conclude
-from evaluation.report.entries import Entry, Estimate, comparisons
+from evaluation.report.entries import Entry, Estimate
 from evaluation.report.plots import figures, sweeps
-from evaluation.report.severity import severity_of
 from evaluation.report.tables import Table, tables
 from evaluation.results import is_unfinished, read_results
 from evaluation.scoring.classes import ClassScorer
@@ -115,10 +115,10 @@ def test_an_interval_is_paired():
 
 
 def test_calibration_error_is_the_gap_in_each_bin():
-    score = (scorer := ClassScorer(["a", "b"])).new_score([])
+    scorer = ClassScorer(["a", "b"])
     for confidence, index in [(0.9, 0), (0.9, 1), (0.55, 0), (0.55, 0)]:
-        score.add(scorer.read(0, {"index": index, "confidence": confidence}, b""))
-    assert score.figures()["calibration_error"] == pytest.approx((40 + 45) / 2)
+        scorer.add(scorer.read(0, {"index": index, "confidence": confidence}, b""))
+    assert scorer.figures()["calibration_error"] == pytest.approx((40 + 45) / 2)
 
 
 def test_names_stay_text_in_every_format():

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
-from evaluation.benchmarks.base import Selection
-from evaluation.benchmarks.folder import read_folder
+from evaluation.benchmarks.folder import Selection, read_folder
 from evaluation.scoring.classes import ClassScorer
 from evaluation.scoring.masks import MaskScorer
 from m2a.data.labels import match_labels

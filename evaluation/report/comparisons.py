@@ -1,0 +1,114 @@
+"""Replays' runs, gathered by the set-up that they had."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evaluation.corruptions import CORRUPTIONS
+from evaluation.protocols import PASSES
+from evaluation.report.entries import Entry, Measure, ranked
+from evaluation.results import Results, Run, without_clean_severity
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Variants of one model on the same frames in the same order. The frozen model is first."""
+
+    results: Results
+    label: str  # what tells it from the report's other set-ups; empty if there are none
+    order: str
+    entries: list[Entry] = field(default_factory=list)
+
+    @property
+    def frozen(self) -> Entry:
+        return self.entries[0]
+
+    @property
+    def best(self) -> Entry:
+        return ranked(self.entries)[0]
+
+    @property
+    def measure(self) -> Measure:
+        return self.frozen.measure
+
+    @property
+    def domains(self) -> list[str]:
+        return list(self.frozen.runs[0]["frame_errors"])
+
+    @property
+    def frames(self) -> tuple[Any, ...]:
+        """It's equal for comparisons that were scored on the same frames."""
+        results = self.results
+        data = (results[key] for key in ("benchmark", "protocol", "data", "id_list"))
+        domains = ((domain["name"], domain["samples"]) for domain in self.frozen.domains())
+        return *data, *domains, results["model"]["task"], severity_of(results), self.order
+
+    def named(self, name: str) -> Entry | None:
+        return next((entry for entry in self.entries if entry.name == name), None)
+
+    def add(self, run: Run, place: int) -> None:
+        """A variant that two replays ran with one seed counts once."""
+        if not (entry := self.named(run["name"])):
+            self.entries.append(Entry(run["name"], [run], place))
+        elif not entry.is_frozen and all(run["seed"] != other["seed"] for other in entry.runs):
+            entry.runs.append(run)
+
+    def full_title(self, title: str) -> str:
+        order = "" if self.order == "given" else self.order
+        return ", ".join(filter(None, [title, self.label, order]))
+
+
+def comparisons(merged: Sequence[Results]) -> list[Comparison]:
+    """Replays of the same set-up join."""
+    merged = [each | {"runs": list(map(without_clean_severity, each["runs"]))} for each in merged]
+    methods = (run["name"] for each in merged for run in each["runs"] if run["method"] != "source")
+    places = {name: place for place, name in enumerate(dict.fromkeys(methods))}
+    found: dict[tuple[str, str], Comparison] = {}
+    for results, label in zip(merged, _labels(merged), strict=True):
+        repeats = PASSES if results["protocol"] == "shuffled" else 1
+        for run in results["runs"]:
+            frozen = next(each for each in results["runs"] if each["order"] == run["order"])
+            derived = {"time": run["seconds"] / frozen["seconds"], "repeats": repeats}
+            key = label, run["order"]
+            comparison = found.setdefault(key, Comparison(results, *key))
+            comparison.add(run | derived, places.get(run["name"], 0))
+    return list(found.values())
+
+
+def severity_of(results: Results) -> str:
+    """In words. It's empty for clean images and for scenarios, though the flag is recorded."""
+    scored = {domain["name"].split(",")[0] for domain in results["runs"][0]["domains"]}
+    # A stream may adapt on corruptions, and be scored on clean images alone.
+    if scored.isdisjoint(CORRUPTIONS) and not results["data"].startswith("corruptions generated"):
+        return ""
+    if results["protocol"] == "severities":
+        return "severities 1, 3 and 5"
+    return f"severity {results['severity']}"
+
+
+def _labels(merged: Sequence[Results]) -> list[str]:
+    """With only the parts that help to tell set-ups apart, since sentences hold these names."""
+    labels: list[tuple[str, ...]] = [()] * len(merged)
+    for parts in zip(*map(_setup, merged), strict=True):
+        longer = [(*label, part) for label, part in zip(labels, parts, strict=True)]
+        if len(set(longer)) > len(set(labels)):
+            labels = longer
+    return list(map(", ".join, labels))
+
+
+def _setup(results: Results) -> tuple[str, ...]:
+    model, domains = results["model"], results["runs"][0]["domains"]
+    return (
+        Path(model["name"]).name,
+        results["benchmark"],
+        results["protocol"],
+        severity_of(results) or "no corruption",
+        f"batches of {results['batch_size']}",
+        f"{sum(domain['samples'] for domain in domains)} frames",
+        "×".join(map(str, model["input_size"][::-1])),
+        model["precision"],
+        f"weights {model['fingerprint'][:8]}",
+        results["data"],
+        " ".join(sorted(domain["name"] for domain in domains)),
+    )
