@@ -22,24 +22,12 @@ from m2a.media.roi import Roi
 if TYPE_CHECKING:
     from torch import Tensor
 
-__all__ = [
-    "FORMATS",
-    "MAX_PIXELS",
-    "MAX_SIDE",
-    "QUARTER_TURNS",
-    "AnyImage",
-    "ImageSource",
-    "base64_png",
-    "decoding_bytes",
-    "encode_png",
-    "read_image",
-]
+__all__ = ["FORMATS", "MAX_PIXELS", "MAX_SIDE", "decoding_bytes", "read_image"]
 
 QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 BAND_PIXELS = 1 << 18  # colours are converted this many at a time, to hold no more whole copies
 
-ImageSource = Image.Image | bytes | str | PathLike[str]
-AnyImage: TypeAlias = "ImageSource | np.ndarray | Tensor"
+AnyImage: TypeAlias = "Image.Image | bytes | str | PathLike[str] | np.ndarray | Tensor"
 
 
 def read_image(

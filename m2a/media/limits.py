@@ -5,14 +5,8 @@ import re
 from io import BytesIO
 
 from PIL import Image, ImageFile, UnidentifiedImageError
-from PIL.TiffImagePlugin import (
-    IMAGELENGTH,
-    IMAGEWIDTH,
-    ROWSPERSTRIP,
-    TILELENGTH,
-    TILEWIDTH,
-    TiffImageFile,
-)
+from PIL.ExifTags import Base as Tag
+from PIL.TiffImagePlugin import TiffImageFile
 
 from m2a.errors import ImageError, ImageTooLargeError
 from m2a.media import depth, jpeg
@@ -98,8 +92,8 @@ def _block_pixels(file: Image.Image) -> int:
     if not isinstance(file, TiffImageFile):
         return 0
     tags = file.tag_v2
-    rows = min(tags.get(ROWSPERSTRIP) or tags[IMAGELENGTH], tags[IMAGELENGTH])
-    return int(tags.get(TILEWIDTH, tags[IMAGEWIDTH])) * int(tags.get(TILELENGTH, rows))
+    rows = min(tags.get(Tag.RowsPerStrip) or tags[Tag.ImageLength], tags[Tag.ImageLength])
+    return int(tags.get(Tag.TileWidth, tags[Tag.ImageWidth])) * int(tags.get(Tag.TileLength, rows))
 
 
 def most_decoding_bytes(max_pixels: int, file_bytes: int) -> int:
