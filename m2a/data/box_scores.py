@@ -1,6 +1,7 @@
 """A detector's average precision, in percent, and its error in counts."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from types import ModuleType
 from typing import Any, Self
@@ -16,20 +17,20 @@ THRESHOLDS = np.arange(1, 100) / 100
 MOST_OF_A_CLASS = 100  # in a frame. COCO's rule: less confident boxes than these aren't scored
 
 
-def load_scorer() -> ModuleType:
+def load_scorer(purpose: str = "scoring boxes") -> ModuleType:
     try:
         return import_module("faster_coco_eval")
     except ImportError as error:
-        raise DataError(f"scoring boxes needs the `detection` extra: {error}") from error
+        raise DataError(f"{purpose} needs the `detection` extra: {error}") from error
 
 
+@dataclass
 class BoxTally:
     """Keeps each frame's true and found boxes, since AP ranks the boxes of all frames together."""
 
-    def __init__(self, classes: int) -> None:
-        self.classes = classes
-        self.frames: list[tuple[BoxRows, BoxRows, Any]] = []
-        self._precision: NDArray[np.float64] | None = None
+    classes: int
+    frames: list[tuple[BoxRows, BoxRows, Any]] = field(default_factory=list)
+    _scored: NDArray[np.float64] | None = field(default=None, init=False)
 
     def add(self, true: ArrayLike, found: ArrayLike, threshold: ArrayLike) -> None:
         """Rows of left, top, right, bottom as shares, the class, and then crowd or confidence.
@@ -38,18 +39,20 @@ class BoxTally:
         """
         true, found = (np.array(rows, np.float64).reshape(-1, 6) for rows in (true, found))
         self.frames.append((true, found, threshold))
-        self._precision = None
+        self._scored = None
 
     def only(self, places: Iterable[int]) -> Self:
         """The tally of some of the frames."""
-        part = type(self)(self.classes)
-        part.frames = [self.frames[place] for place in places]
-        return part
+        return replace(self, frames=[self.frames[place] for place in places])
+
+    def counted_from(self, threshold: float) -> Self:
+        return replace(self, frames=[(true, found, threshold) for true, found, _ in self.frames])
 
     @property
     def true(self) -> NDArray[np.int64]:
         """Boxes by class, without the crowds."""
-        return np.asarray(self._true_counts().sum(0))
+        counts = (self._counts(true, true[:, CROWD] == 0) for true, _, _ in self.frames)
+        return sum(counts, np.zeros(self.classes)).astype(np.int64)
 
     @property
     def ap(self) -> float:
@@ -68,47 +71,39 @@ class BoxTally:
     @property
     def count_error(self) -> float:
         """In boxes for each frame, whatever their classes."""
-        return float(abs(self._surplus().sum(1)).sum() / max(len(self.frames), 1))
+        errors = [abs(self._surplus(*frame).sum()) for frame in self.frames]
+        return float(sum(errors) / max(len(errors), 1))
 
     @property
     def class_count_errors(self) -> dict[int, float]:
         """Of the classes that were labelled or counted."""
-        errors = abs(self._surplus()).sum(0)
+        errors = np.sum([abs(self._surplus(*frame)) for frame in self.frames], 0)
         shown = np.flatnonzero(errors + self.true)
         return {int(i): float(errors[i] / len(self.frames)) for i in shown}
 
     def best_threshold(self) -> float:
         """The one that counts each class best. Of equally good ones, the middle one."""
-        true = self._true_counts()
-        errors = np.array([abs(self._found_counts(t) - true).sum() for t in THRESHOLDS])
+        errors = np.zeros(len(THRESHOLDS))
+        for true, found, _ in self.frames:
+            errors += abs(self._surplus(true, found, THRESHOLDS[:, None])).sum(1)
         best = THRESHOLDS[errors == errors.min()]
         return float(best[len(best) // 2])
 
-    def _surplus(self) -> NDArray[np.int64]:
-        return self._found_counts() - self._true_counts()
+    def _surplus(self, true: BoxRows, found: BoxRows, threshold: Any) -> NDArray[np.float64]:
+        """By how many a frame's count of each class is too high."""
+        counts = self._counts(found, found[:, CONFIDENCE] >= threshold)
+        return counts - self._counts(true, true[:, CROWD] == 0)
 
-    def _true_counts(self) -> NDArray[np.int64]:
-        return self._counts(true[true[:, CROWD] == 0] for true, _, _ in self.frames)
-
-    def _found_counts(self, threshold: float | None = None) -> NDArray[np.int64]:
-        return self._counts(
-            found[found[:, CONFIDENCE] >= (own if threshold is None else threshold)]
-            for _, found, own in self.frames
-        )
-
-    def _counts(self, frames: Iterable[BoxRows]) -> NDArray[np.int64]:
-        """By frame and class."""
-        rows = [np.bincount(f[:, CLASS].astype(int), minlength=self.classes) for f in frames]
-        return np.array(rows, np.int64).reshape(len(rows), self.classes)
+    def _counts(self, rows: BoxRows, counted: NDArray[np.bool_]) -> NDArray[np.float64]:
+        """From (…, boxes) to (…, classes)."""
+        one_hot = rows[:, CLASS, None] == np.arange(self.classes)
+        return np.asarray(counted @ one_hot.astype(float))
 
     def _precisions(self) -> NDArray[np.float64]:
         """By IoU, recall and class, for the classes that the truth holds."""
-        if self._precision is None:
-            self._precision = self._score(np.flatnonzero(self.true).tolist())
-        return self._precision
-
-    def _score(self, classes: list[int]) -> NDArray[np.float64]:
-        scorer = load_scorer()
+        if self._scored is not None:
+            return self._scored
+        scorer, classes = load_scorer(), np.flatnonzero(self.true).tolist()
         if not classes:
             return np.zeros((1, 1, 0))
         true = scorer.COCO(_as_coco([frame[0] for frame in self.frames], classes, "iscrowd"))
@@ -118,7 +113,8 @@ class BoxTally:
         scoring.params.areaRng, scoring.params.areaRngLbl = scoring.params.areaRng[:1], ["all"]
         scoring.evaluate()
         scoring.accumulate()
-        return np.array(scoring.eval["precision"][..., 0, 0])
+        self._scored = np.array(scoring.eval["precision"][..., 0, 0])
+        return self._scored
 
 
 def _as_coco(frames: list[BoxRows], classes: list[int], last_column: str) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def turned(corners: Corners, radians: float) -> Corners:
     cos, sin = abs(math.cos(radians)), abs(math.sin(radians))
     x, y, across, down = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
     across, down = round(across * cos + down * sin, 6), round(across * sin + down * cos, 6)
-    return x - across / 2, y - down / 2, x + across / 2, y + down / 2
+    return from_centre([x, y, across, down])
 
 
 def trimmed(

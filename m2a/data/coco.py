@@ -4,23 +4,14 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any
+from typing import Any
 from unicodedata import normalize
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 
 from m2a.data.boxes import Box, Boxes
 from m2a.data.coco_shapes import Annotation, Entry
-from m2a.data.files import (
-    Note,
-    files_in,
-    folders_in,
-    has_suffix,
-    locate,
-    name_of,
-    note_some,
-    parent,
-)
+from m2a.data.files import Note, files_in, folders_in, locate, name_of, note_some, parent
 from m2a.data.json_files import blaming, read_object
 from m2a.data.pixel_boxes import Drawing, as_shares, stated_size
 from m2a.data.split_names import named_splits, split_in
@@ -35,13 +26,13 @@ CVAT_LICENCES = [{"name": "", "id": 0, "url": ""}]  # which it writes whatever t
 class _Image(Entry):
     id: str
     file_name: str
-    width: Annotated[float, Field(ge=0)] | None = None
-    height: Annotated[float, Field(ge=0)] | None = None
+    width: NonNegativeFloat | None = None
+    height: NonNegativeFloat | None = None
 
 
 class _Category(Entry):
     id: str
-    name: Annotated[str, Field(min_length=1)]
+    name: str = Field(min_length=1)
     supercategory: str | None = None
 
 
@@ -65,16 +56,15 @@ class CocoSet:
 
     def read(self, note: Note) -> list[tuple[Path, Boxes]]:
         """Every image that the file lists, in its order."""
-        if len(files := self.files) > 1:
-            raise DataError(
-                f"{self.given} holds {len(files)} COCO files; give one, such as {files[0]}"
-            )
-        return _read(files[0], note)
+        first, count = self.files[0], len(self.files)
+        if count > 1:
+            raise DataError(f"{self.given} holds {count} COCO files; give one, such as {first}")
+        return _read(first, note)
 
 
 def find_coco(data: Path) -> CocoSet | None:
     if data.is_file():
-        return CocoSet(data, [data]) if has_suffix(data, ".json") else None
+        return CocoSet(data, [data]) if data.suffix.lower() == ".json" else None
     folders = filter(None, [data, folders_in(data).get("annotations")])
     files = [file for folder in folders for file in files_in(folder, ".json")]
     # COCO's own keypoints have boxes too, but only of people.
@@ -105,33 +95,22 @@ def _read(file: Path, note: Note) -> list[tuple[Path, Boxes]]:
         where = f"{file}, annotations.{place}"
         if not (drawing := drawings.get(annotation.image_id)):
             raise DataError(f"{where} has the image_id {annotation.image_id}, which no image has")
-        if annotation.category_id not in names:
-            raise DataError(
-                f"{where} has the category_id {annotation.category_id}, which no category has"
-            )
+        if (category := annotation.category_id) not in names:
+            raise DataError(f"{where} has the category_id {category}, which no category has")
         with blaming(Path(where), ADVICE):
             corners = annotation.corners(where, drawing.size)
-        crowd = _is_crowd(annotation, has_no_crowds)
+        crowd = annotation.is_crowd(has_no_crowds)
         if annotation.iscrowd and not crowd:
             single.append(where)
-        drawing.boxes.append(Box(names[annotation.category_id], corners, crowd, where))
+        drawing.boxes.append(Box(names[category], corners, crowd, where))
     note_some(single, "taken as one object, since CVAT sets iscrowd on every mask", note)
     classes = tuple(dict.fromkeys(names.values()))
     return as_shares(list(drawings.values()), classes, note, may_stretch=True)
 
 
-def _is_crowd(annotation: Annotation, has_no_crowds: bool) -> bool:
-    if (cvat := annotation.attributes) and (cvat.iscrowd or cvat.is_crowd):
-        return True
-    return bool(annotation.iscrowd) and not (annotation.is_mask and (cvat or has_no_crowds))
-
-
 def _parse(file: Path) -> _File:
-    try:
-        with blaming(file, ADVICE):
-            content = _File.model_validate(read_object(file))
-    except OSError as error:
-        raise DataError(f"can't read {file}: {error.strerror}") from error
+    with blaming(file, ADVICE):
+        content = _File.model_validate(read_object(file))
     for kind in ("images", "categories"):
         seen = set()
         for place, entry in enumerate(getattr(content, kind)):

@@ -1,25 +1,18 @@
 """The box around a COCO annotation, which may be turned, or have only a polygon or a mask."""
 
 import math
-from importlib import import_module
 from typing import Annotated, Any
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    NonNegativeInt,
-    PositiveInt,
-    TypeAdapter,
-)
+from pydantic import BaseModel, BeforeValidator, NonNegativeInt, PositiveInt, TypeAdapter
 
+from m2a.data.box_scores import load_scorer
 from m2a.data.boxes import Corners, around, turned
 from m2a.data.pixel_boxes import Size
 from m2a.errors import DataError
 
 
-class Entry(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+class Entry(BaseModel, allow_inf_nan=False, coerce_numbers_to_str=True):
+    """A part of a COCO file."""
 
 
 class _Attributes(Entry):
@@ -35,9 +28,7 @@ class _Runs(Entry):
     counts: list[NonNegativeInt] | str
 
 
-_POLYGONS = TypeAdapter[list[list[float]] | list[float]](
-    list[list[float]] | list[float], config=Entry.model_config
-)
+_POLYGONS = TypeAdapter[Any](list[list[float]] | list[float], config=Entry.model_config)
 
 
 def _only_a_dict(attributes: object) -> object:
@@ -58,6 +49,11 @@ class Annotation(Entry):
     @property
     def is_mask(self) -> bool:
         return isinstance(self.segmentation, dict)
+
+    def is_crowd(self, masks_are_objects: bool) -> bool:
+        if (cvat := self.attributes) and (cvat.iscrowd or cvat.is_crowd):
+            return True
+        return bool(self.iscrowd) and not (self.is_mask and (cvat or masks_are_objects))
 
     def corners(self, where: str, frame: Size | None) -> Corners:
         degrees = (self.attributes and self.attributes.rotation) or 0
@@ -80,17 +76,14 @@ class Annotation(Entry):
         return turned(corners, math.radians(degrees)) if degrees else corners
 
     def _around_polygons(self) -> Corners:
-        listed: list[Any] = _POLYGONS.validate_python(self.segmentation)
+        listed = _POLYGONS.validate_python(self.segmentation)
         polygons = listed if isinstance(listed[0], list) else [listed]
         if any(len(polygon) % 2 for polygon in polygons) or max(map(len, polygons)) < 6:
             raise ValueError("a polygon needs an x and a y for each of three corners or more")
         return around([value for polygon in polygons for value in polygon])
 
     def _around_mask(self, frame: Size | None) -> Corners:
-        try:
-            masks = import_module("faster_coco_eval.core.mask")
-        except ImportError as error:
-            raise DataError(f"reading COCO's masks needs the `detection` extra: {error}") from error
+        masks = load_scorer("reading COCO's masks").mask
         runs = _Runs.model_validate(self.segmentation)
         (height, width), coded = runs.size, runs.model_dump(mode="json")
         if isinstance(runs.counts, list):

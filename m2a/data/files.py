@@ -1,6 +1,5 @@
 """A data set's files as people keep them, and naming those that go unused."""
 
-import math
 import os
 import re
 import sys
@@ -9,8 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from unicodedata import normalize
-
-from m2a.errors import DataError
 
 SUFFIXES = {
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff",
@@ -73,17 +70,6 @@ def parent(folder: Path) -> Path:
     return Path(os.path.normpath(folder / ".."))
 
 
-def key(path: Path, under: Path) -> str:
-    """What an image shares with its labels' file, in a folder that mirrors its own."""
-    return normalize("NFC", path.relative_to(under).with_suffix("").as_posix())
-
-
-def bare_name(name: str) -> str:
-    """Without an image's suffix, which some tools keep in the name of its labels' file."""
-    stem, suffix = os.path.splitext(name)
-    return stem if suffix.lower() in SUFFIXES else name
-
-
 def is_image(path: Path) -> bool:
     return has_suffix(path, *SUFFIXES)
 
@@ -97,16 +83,6 @@ def locate(folder: Path, listed: str) -> Path:
         spellings = [folder / part, *(folder / normalize(form, part) for form in ("NFC", "NFD"))]
         folder = next((spelling for spelling in spellings if spelling.exists()), spellings[0])
     return folder
-
-
-def read_number(word: str, where: str, example: str = "") -> float:
-    try:
-        value = float(word)
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise DataError(f"{where} has {word[:40]!r}, which isn't a number{example}")
-    return value
 
 
 def note_some(places: Sequence[object], what: str, note: Note) -> None:

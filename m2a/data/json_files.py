@@ -24,13 +24,9 @@ def blaming(path: Path, advice: str, kind: type[M2AError] = DataError) -> Iterat
     try:
         yield
     except (ValueError, TypeError, LookupError, RuntimeError) as error:
-        raise kind(f"{path} is damaged ({_problem(error)}); {advice}") from error
-
-
-def _problem(error: Exception) -> str:
-    text = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-    if isinstance(error, ValidationError):
-        first = error.errors()[0]
-        place, message = ".".join(map(str, first["loc"])), first["msg"]
-        text = ": ".join(filter(None, [place, message.removeprefix("Value error, ")]))
-    return " ".join(text.split())[:200]
+        text = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            place, message = ".".join(map(str, first["loc"])), first["msg"]
+            text = ": ".join(filter(None, [place, message.removeprefix("Value error, ")]))
+        raise kind(f"{path} is damaged ({' '.join(text.split())[:200]}); {advice}") from error

@@ -6,10 +6,10 @@ from pathlib import Path
 from unicodedata import normalize
 
 from m2a.data.boxes import CORNERS, Box, Boxes
-from m2a.data.files import SUFFIXES, Note, files_in, folders_in, locate, note_some, read_number
+from m2a.data.files import SUFFIXES, Note, files_in, folders_in, locate, note_some
 from m2a.data.labels import Spellings, class_key
 from m2a.data.pixel_boxes import Drawing, as_shares, stated_size
-from m2a.data.tables import Table, read_flag, read_rows
+from m2a.data.tables import Table, read_flag, read_number, read_rows
 from m2a.data.tags import Tags
 from m2a.errors import DataError
 
@@ -156,7 +156,7 @@ def _boxes(table: Table, label: str, images: dict[str, Path], note: Note) -> lis
             left, top, right, bottom = (_number(row[c], f"{where}, {c}") for c in CORNERS)
             box = Box(spellings.of(row[label]), (left, top, right, bottom), where=where)
             drawings[image].boxes.append(box)
-    boxed = as_shares(list(drawings.values()), tuple(sorted(spellings.names)), note)
+    boxed = as_shares(list(drawings.values()), tuple(sorted(spellings.values())), note)
     return [(image, boxes, cells[image]) for image, boxes in boxed]
 
 

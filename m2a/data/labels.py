@@ -16,18 +16,11 @@ def class_key(name: str) -> str:
     return normalize("NFD", normalize("NFD", name).casefold())
 
 
-class Spellings:
+class Spellings(dict[str, str]):
     """Gives each class its first spelling, so that "Cod" and "cod" are one."""
 
-    def __init__(self) -> None:
-        self._first: dict[str, str] = {}
-
     def of(self, name: str) -> str:
-        return self._first.setdefault(class_key(name), normalize("NFC", name))
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._first.values())
+        return self.setdefault(class_key(name), normalize("NFC", name))
 
 
 def match_labels(names: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
@@ -39,10 +32,11 @@ def match_labels(names: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
         for synonym in label.split(","):
             synonyms[label_key(synonym)].add(index)
     numbered = {str(index): {index} for index in range(len(labels))}
-    if len(labels) == IMAGENET_CLASSES and any(
-        re.fullmatch(r"n\d{8}", label_key(n)) for n in names
-    ):
-        numbered |= {wnid: {index} for index, wnid in enumerate(_wnids())}
+    has_wnids = any(re.fullmatch(r"n\d{8}", label_key(name)) for name in names)
+    if has_wnids and len(labels) == IMAGENET_CLASSES:
+        from timm.data import ImageNetInfo  # imports torch, which only this case needs
+
+        numbered |= {wnid: {index} for index, wnid in enumerate(ImageNetInfo().label_names())}
 
     found = {}
     for name in names:
@@ -78,9 +72,3 @@ def label_key(name: str) -> str:
 
 def _some(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:5])) + (", …" if len(names) > 5 else "")
-
-
-def _wnids() -> list[str]:
-    from timm.data import ImageNetInfo  # imports torch, which only this case needs
-
-    return list(ImageNetInfo().label_names())

@@ -19,7 +19,7 @@ from m2a.data.files import (
 from m2a.data.label_tables import find_table
 from m2a.data.review_export import is_export
 from m2a.data.split_names import SPLITS
-from m2a.data.voc_layout import VocSet, find_voc
+from m2a.data.voc import VocSet, find_voc
 from m2a.data.yolo import YoloSet, find_yolo, yolo_splits
 from m2a.data.yolo_classes import YAML
 from m2a.errors import DataError
@@ -56,8 +56,11 @@ def find_splits(data: Path, note: Note = note_once) -> dict[str, Path]:
     if not data.is_dir() or is_export(data):  # whose folders are classes, whatever their names
         return {}
     pair = images_and_masks(data)
-    if not pair and (exported := _exported_splits(data)):
-        return exported
+    if not pair:
+        exported = find_exported(data)
+        own = exported.splits() if isinstance(exported, CocoSet | VocSet) else {}
+        if own := own or yolo_splits(data):  # which aren't whole data sets in folders of their own
+            return own
     folders = subfolders(pair[0] if pair else data)
     named = [folder for folder in folders if folder.name.lower() in SPLITS]
     # A lone `train` or `valid` among other folders is a class.
@@ -98,13 +101,6 @@ def unread_labels(folder: Path) -> str:
     files = (p for p in find_files(folder) if p.suffix.lower() in LABEL_SUFFIXES)
     file = next((p for p in files if not p.name.lower().startswith(("readme", "licen"))), None)
     return f" (the format of {file} isn't one that is read)" if file else ""
-
-
-def _exported_splits(root: Path) -> dict[str, Path]:
-    """Those that aren't whole data sets in folders of their own."""
-    exported = find_exported(root)
-    own = exported.splits() if isinstance(exported, CocoSet | VocSet) else {}
-    return own or yolo_splits(root)
 
 
 def _is_labelled(split: Path) -> bool:

@@ -1,12 +1,13 @@
-"""What YOLO and Pascal VOC share: a file of labels for each image, and lists of splits."""
+"""What YOLO, Pascal VOC and masks share: a file of labels for each image, and lists of splits."""
 
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from unicodedata import normalize
 
-from m2a.data.files import Note, find_images, key, note_some
+from m2a.data.files import SUFFIXES, Note, find_files, find_images, note_left_out, note_some
 from m2a.data.tables import read_text
 from m2a.errors import DataError
 
@@ -30,6 +31,16 @@ class MirroredSet:
             listed.append(path)
         return listed
 
+    def pairs(
+        self, is_labels: Callable[[Path], bool], kind: str, note: Note
+    ) -> dict[Path, Path | None]:
+        """Each image with the file of its name, if there is one."""
+        files = list(filter(is_labels, find_files(self.labels)))
+        by_key = {key(file, self.labels): file for file in files}
+        pairs = {image: by_key.get(key(image, self.images)) for image in find_images(self.images)}
+        note_left_out(sorted(set(files) - set(pairs.values())), f"the {kind} of no image", note)
+        return pairs
+
     def with_labels(
         self, files: Mapping[Path, Path | None], suffix: str, note: Note
     ) -> dict[Path, Path | None]:
@@ -43,6 +54,17 @@ class MirroredSet:
         bare = [image for image, file in pairs.items() if not file]
         note_some(bare, "taken to show no objects, as without a label file", note)
         return pairs
+
+
+def key(path: Path, under: Path) -> str:
+    """What an image shares with its labels' file, in a folder that mirrors its own."""
+    return normalize("NFC", path.relative_to(under).with_suffix("").as_posix())
+
+
+def bare_name(name: str) -> str:
+    """Without an image's suffix, which some tools keep in the name of its labels' file."""
+    stem, suffix = os.path.splitext(name)
+    return stem if suffix.lower() in SUFFIXES else name
 
 
 def listed_names(listing: Path) -> Iterator[tuple[str, list[str]]]:

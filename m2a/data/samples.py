@@ -8,17 +8,14 @@ from unicodedata import normalize
 from m2a.data.boxes import Boxes
 from m2a.data.files import (
     Note,
-    bare_name,
     entries,
     find_files,
     find_images,
     folders_in,
     holds_images,
     is_image,
-    key,
     note_left_out,
     note_once,
-    note_some,
     subfolders,
 )
 from m2a.data.label_tables import Row, find_table, listed_in_table, read_labels
@@ -30,11 +27,11 @@ from m2a.data.layouts import (
     unread_labels,
 )
 from m2a.data.masks import Mask, read_carla_list
+from m2a.data.mirrored import MirroredSet
 from m2a.data.review_export import is_export, read_export
 from m2a.data.split_names import SPLITS
 from m2a.data.tags import Tags
-from m2a.data.voc import read_voc
-from m2a.data.voc_layout import IMAGE_FOLDERS, MASK_FOLDERS, VocSet
+from m2a.data.voc import IMAGE_FOLDERS, MASK_FOLDERS
 from m2a.errors import DataError, ImageError
 from m2a.media import FORMATS, read_image
 
@@ -102,13 +99,10 @@ def readable(
             note(f"skipped: {error}")
     if not kept:
         raise DataError("none of the images can be read")
-    for name in sorted(_classes(samples) - _classes(kept)):
+    classes = {sample.truth for sample in samples if isinstance(sample.truth, str)}
+    for name in sorted(classes - {sample.truth for sample in kept}):
         note(f"the class {name!r} is left out, as none of its images can be read")
     return kept
-
-
-def _classes(samples: Sequence[Sample]) -> set[str]:
-    return {sample.truth for sample in samples if isinstance(sample.truth, str)}
 
 
 def _read(data: Path, note: Note) -> Sequence[tuple[Path, Truth] | Row]:
@@ -116,9 +110,7 @@ def _read(data: Path, note: Note) -> Sequence[tuple[Path, Truth] | Row]:
         return read_export(data)
     if data.is_dir() and (folders := images_and_masks(data)):
         return _pair_masks(*folders, note)
-    if isinstance(exported := find_exported(data), VocSet):
-        return _voc_masks(exported, note) if exported.has_masks else read_voc(exported, note)
-    if exported:
+    if exported := find_exported(data):
         return exported.read(note)
     if table := find_table(data):
         return read_carla_list(table) or read_labels(table, note)
@@ -159,21 +151,10 @@ def _class_folders(data: Path, note: Note) -> list[tuple[Path, str]]:
     return list(labels.items())
 
 
-def _voc_masks(voc: VocSet, note: Note) -> list[tuple[Path, Mask]]:
-    """Only some of Pascal's images have masks."""
-    masks = voc.label_files()
-    pairs = {path: masks.get(bare_name(key(path, voc.images))) for path in voc.image_files()}
-    note_some([path for path in pairs if not pairs[path]], "left out, as without a mask", note)
-    return [(path, Mask(mask)) for path, mask in pairs.items() if mask]
-
-
 def _pair_masks(images: Path, masks: Path, note: Note) -> list[tuple[Path, Mask]]:
     files = find_files(images) + find_files(masks)
     note_left_out((path for path in files if not is_image(path)), NOT_READ, note)
-    all_masks = find_images(masks)
-    by_key = {key(path, masks): path for path in all_masks}
-    pairs = {path: by_key.get(key(path, images)) for path in find_images(images)}
+    pairs = MirroredSet(images, masks).pairs(is_image, "mask", note)
     if lonely := [path for path, mask in pairs.items() if not mask]:
         raise DataError(f"{lonely[0]} has no mask of the same name in {masks}")
-    note_left_out(sorted(set(all_masks) - set(pairs.values())), "the mask of no image", note)
     return [(path, Mask(mask)) for path, mask in pairs.items() if mask]

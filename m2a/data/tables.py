@@ -1,6 +1,7 @@
 """CSV files as spreadsheets save them and people type them."""
 
 import csv
+import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -53,27 +54,31 @@ def read_flag(text: str) -> bool | None:
         return FLAGS.get(text.lower())
 
 
+def read_number(word: str, where: str, example: str = "") -> float:
+    try:
+        value = float(word)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise DataError(f"{where} has {word[:40]!r}, which isn't a number{example}")
+    return value
+
+
 def no_formula(text: str) -> str:
     """A cell to write, which a spreadsheet won't run."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str] | None = None
+    path: Path, required: Sequence[str], optional: Sequence[str]
 ) -> list[dict[str, str]]:
-    """The rows under the header that names the required columns. Column names become lower case.
-
-    With `optional`, those are the only other columns that the caller reads, so the rest are named.
-    """
-    known = [*required, *(optional or ())]
+    """The rows under the header that names the required columns. Unknown ones get a warning."""
+    known = [*required, *optional]
     table = read_rows(path, known, lambda names: set(required) <= set(names), ", ".join(required))
     table.require(*required)
     rows = list(table.rows.values())
-    ignored = [name for name in table.names if name not in known and any(r[name] for r in rows)]
-    if optional is not None and ignored:
-        _warn(
-            f"{path}: ignoring {', '.join(map(repr, ignored))}; the columns are {', '.join(known)}"
-        )
+    if others := [repr(n) for n in table.names if n not in known and any(row[n] for row in rows)]:
+        _warn(f"{path}: ignoring {', '.join(others)}; the columns are {', '.join(known)}")
     return rows
 
 

@@ -1,32 +1,147 @@
-"""Boxes in Pascal VOC's XML: a file for each image, with corners in pixels."""
+"""Where Pascal VOC's files lie: in its own folders, in other tools', or beside the images."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path, PureWindowsPath
-from xml.etree.ElementTree import Element, ParseError, parse
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from m2a.data.boxes import CORNERS, Box, Boxes, Corners, from_centre, turned
-from m2a.data.files import Note, bare_name, find_images, key, note_left_out, read_number
-from m2a.data.labels import Spellings
-from m2a.data.pixel_boxes import Drawing, as_shares, stated_size
-from m2a.data.tables import read_flag
-from m2a.data.voc_layout import VocSet
+from m2a.data.boxes import Boxes
+from m2a.data.files import (
+    SUFFIXES,
+    Note,
+    entries,
+    files_in,
+    find_files,
+    find_images,
+    folders_in,
+    has_suffix,
+    name_of,
+    note_left_out,
+    note_some,
+    parent,
+    subfolders,
+)
+from m2a.data.masks import Mask
+from m2a.data.mirrored import MirroredSet, bare_name, key, listed_names
+from m2a.data.split_names import named_splits, split_named
+from m2a.data.voc_boxes import named_image, read_boxes
 from m2a.errors import DataError
 
+IMAGE_FOLDERS = ("jpegimages", "images", "pngimages", "data")
+XML_FOLDERS = ("annotations", "annotation", "labels", "xmls", "xml")
+CLASS_MASKS = "segmentationclass"
+MASK_FOLDERS = (CLASS_MASKS, "segmentationclassaug", "segmentationobject")
+ROOT_TAG = re.compile(rb"<(\w+:)?annotation[\s>/]", re.IGNORECASE)
 
-def read_voc(voc: VocSet, note: Note) -> list[tuple[Path, Boxes]]:
-    files, spellings = voc.with_labels(_pair(voc, note), ".xml", note), Spellings()
-    if voc.masks:
-        note(f"Using the boxes. To use the masks, give {voc.masks}.")
-    read = [
-        _read(image, file, spellings) if file else (Drawing(image, image, None), (0, 0))
-        for image, file in files.items()
-    ]
-    # No file says where it counts from, but one that has a 0 can't count from 1.
-    from_zero = any(0 in box.corners[:2] for drawing, _ in read for box in drawing.boxes)
-    drawings = [drawing if from_zero else _shifted(drawing, *shift) for drawing, shift in read]
-    return as_shares(drawings, tuple(sorted(spellings.names)), note)
+
+@dataclass(frozen=True)
+class VocSet(MirroredSet):
+    root: Path = field(kw_only=True)
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether the labels are masks, and not boxes."""
+        return self.labels.name.lower() == CLASS_MASKS
+
+    @property
+    def masks(self) -> Path | None:
+        folder = folders_in(self.root).get(CLASS_MASKS)
+        return folder if folder and entries(folder) else None
+
+    def label_files(self) -> dict[str, Path]:
+        suffixes = SUFFIXES if self.has_masks else [".xml"]
+        files = (path for path in find_files(self.labels) if has_suffix(path, *suffixes))
+        return {bare_name(key(path, self.labels)): path for path in files}
+
+    def read(self, note: Note) -> Sequence[tuple[Path, Boxes | Mask]]:
+        if self.has_masks:  # only some of Pascal's images have one
+            masks = self.label_files()
+            pairs = {p: masks.get(bare_name(key(p, self.images))) for p in self.image_files()}
+            note_some([p for p in pairs if not pairs[p]], "left out, as without a mask", note)
+            return [(path, Mask(mask)) for path, mask in pairs.items() if mask]
+        files = self.with_labels(_pair(self, note), ".xml", note)
+        if self.masks:
+            note(f"Using the boxes. To use the masks, give {self.masks}.")
+        return read_boxes(files, note)
+
+    def splits(self) -> dict[str, Path]:
+        """Those that have labels, which Pascal's own test images lack."""
+        inner = ((split_named(folder.name), folder) for folder in subfolders(self.images))
+        splits = named_splits((name, folder) for name, folder in inner if name and find_voc(folder))
+        if splits or not (sets := folders_in(self.root).get("imagesets")):
+            return splits
+        sets = folders_in(sets).get("segmentation" if self.has_masks else "main", sets)
+        files = {file.stem.lower(): file for file in files_in(sets, ".txt")}
+        lists = [(split_named(stem), file) for stem, file in files.items()]
+        if "trainval" in files and "val" not in dict(lists):
+            lists.append(("train", files["trainval"]))
+        labelled = self.label_files()
+        return {
+            split: file
+            for split, file in named_splits(lists).items()
+            if any(bare_name(name) in labelled for _, names in listed_names(file) for name in names)
+        }
+
+
+def find_voc(data: Path) -> VocSet | None:
+    """From its root or a folder above it, one of its folders, or a list in ImageSets."""
+    if data.is_file():
+        return _from_listing(data) if has_suffix(data, ".txt") else None
+    if found := _from_root(data) or _from_part(data):
+        return found
+    folders = subfolders(data)
+    if _describes_any(files_in(data, ".xml")) and files_in(data, *SUFFIXES):
+        return VocSet(data, data, root=data)
+    if len(folders) == 1 and folders[0].name.lower() in IMAGE_FOLDERS:
+        return find_voc(folders[0])
+    inner = (f for f in folders if f.name.lower().startswith("voc") and not f.is_symlink())
+    nested = [found for f in inner if subfolders(f) and (found := find_voc(f))]
+    if len(nested) > 1:
+        raise DataError(f"{data} holds {len(nested)} VOC sets; give one, such as {nested[0].root}")
+    return nested[0] if nested else None
+
+
+def _from_root(root: Path, split: str = "") -> VocSet | None:
+    folders = {name: f / split for name, f in folders_in(root).items() if (f / split).is_dir()}
+    if not (images := next((folders[name] for name in IMAGE_FOLDERS if name in folders), None)):
+        return None
+    for name in XML_FOLDERS:
+        if name in folders and _describes_any(folders[name].rglob("*")):
+            return VocSet(images, folders[name], root=root)
+    return VocSet(images, folders[CLASS_MASKS], root=root) if CLASS_MASKS in folders else None
+
+
+def _from_part(folder: Path) -> VocSet | None:
+    name = name_of(folder)
+    if name.lower() not in ("jpegimages", *XML_FOLDERS, CLASS_MASKS) and subfolders(folder):
+        return None  # class folders, whose images may have boxes too
+    if name_of(parent(folder)).lower() in IMAGE_FOLDERS and split_named(name):
+        return _from_root(parent(parent(folder)), name)
+    if name.lower() not in (*IMAGE_FOLDERS, *XML_FOLDERS, CLASS_MASKS):
+        return None
+    voc = _from_root(parent(folder))
+    if voc and name.lower() == CLASS_MASKS:
+        return replace(voc, labels=parent(folder) / name)
+    return voc if voc and name in (voc.images.name, voc.labels.name) else None
+
+
+def _from_listing(listing: Path) -> VocSet | None:
+    above = (listing.parent, parent(listing.parent))
+    sets = next((folder for folder in above if name_of(folder).lower() == "imagesets"), None)
+    voc = _from_root(parent(sets)) if sets else None
+    if voc and name_of(listing.parent).lower() == "segmentation":
+        voc = replace(voc, labels=voc.masks or voc.labels)
+    return voc and replace(voc, listing=listing)
+
+
+def _describes_any(files: Iterable[Path]) -> bool:
+    """Cameras and map programs leave XML about too. The NULs are UTF-16's."""
+    for file in (file for file in files if has_suffix(file, ".xml") and os.access(file, os.R_OK)):
+        with file.open("rb") as opened:
+            if ROOT_TAG.search(opened.read(4096).replace(b"\0", b"")):
+                return True
+    return False
 
 
 def _pair(voc: VocSet, note: Note) -> dict[Path, Path]:
@@ -40,93 +155,10 @@ def _pair(voc: VocSet, note: Note) -> dict[Path, Path]:
             paired[image] = files[name]
     bare, strays = {image.name: image for image in images if image not in paired}, []
     for file in (file for name, file in files.items() if name not in seen):
-        named = PureWindowsPath(_text(_parse(file), "filename")).name if bare else ""
+        named = named_image(file) if bare else ""
         if named in bare:
             paired[bare.pop(named)] = file
         else:
             strays.append(file)
     note_left_out(strays, "the labels of no image", note)
     return paired
-
-
-def _read(image: Path, file: Path, spellings: Spellings) -> tuple[Drawing, tuple[int, int]]:
-    """The boxes as written, and what to take from their near and far corners to count from 0."""
-    root, boxes = _parse(file), []
-    if root.tag != "annotation":
-        raise DataError(f"{file} is XML of <{root.tag}>, where Pascal VOC has <annotation>")
-    for number, element in enumerate(root.iter("object"), 1):
-        where = f"{file}, object {number}"
-        if not (name := _text(element, "name")):
-            raise DataError(f"{where} has no <name>")
-        # As in Pascal's own scoring, a difficult object counts neither as found nor as missed.
-        difficult = read_flag(_text(element, "difficult") or "0")
-        if difficult is None:
-            raise DataError(f"{where} has a <difficult> that isn't 0 or 1")
-        boxes += [Box(spellings.of(name), c, difficult, where) for c in _corners(element, where)]
-    sides = (_text(root, f"size/{side}") or "0" for side in ("width", "height"))
-    size = stated_size(*(read_number(side, f"{file}, <size>") for side in sides))
-    return Drawing(image, file, size, boxes), _shift(root, boxes)
-
-
-def _shift(root: Element, boxes: list[Box]) -> tuple[int, int]:
-    """Pascal numbers pixels from 1, and a box includes its last one."""
-    if "roboflow" in _text(root, "source/database").lower():
-        return 1, 1  # it adds 1 to all four
-    is_cvat = _text(root, "source/annotation") == _text(root, "source/image") == "Unknown"
-    is_between_pixels = any(value % 1 for box in boxes for value in box.corners)
-    is_turned = root.find("object/robndbox") is not None
-    has_attributes = root.find("object/attributes/attribute") is not None
-    return (0, 0) if is_cvat or has_attributes or is_between_pixels or is_turned else (1, 0)
-
-
-def _shifted(drawing: Drawing, near: int, far: int) -> Drawing:
-    def shift(box: Box) -> Box:
-        left, top, right, bottom = box.corners
-        if right <= left or bottom <= top:  # a stray click mustn't gain an area
-            return box
-        return replace(box, corners=(left - near, top - near, right - far, bottom - far))
-
-    return replace(drawing, boxes=list(map(shift, drawing.boxes)))
-
-
-def _corners(element: Element, where: str) -> Iterator[Corners]:
-    """An object's own boxes, and not those of its parts."""
-    if (box := element.find("robndbox")) is not None:  # roLabelImg's
-        *shape, angle = (_value(box, tag, where) for tag in ("cx", "cy", "w", "h", "angle"))
-        yield turned(from_centre(shape), angle)
-        return
-    if not (boxes := element.findall("bndbox")):
-        raise DataError(f"{where} has no <bndbox>; export its polygons as COCO JSON")
-    attributes = {_text(a, "name"): _text(a, "value") for a in element.iter("attribute")}
-    degrees = read_number(attributes.get("rotation") or "0", f"{where}, rotation")  # CVAT's
-    for box in boxes:
-        for holder, tag in ((h, t) for h in (element, box) for t in ("rotation", "angle")):
-            if _text(holder, tag) and _value(holder, tag, where):
-                raise DataError(
-                    f"{where} has a rotation in <{tag}>, whose unit and pivot differ from tool to "
-                    "tool; export such boxes as polygons"
-                )
-        left, top, right, bottom = (_value(box, tag, where) for tag in CORNERS)
-        corners = left, top, right, bottom
-        is_in_order = left <= right and top <= bottom  # or else it is refused later
-        yield turned(corners, math.radians(degrees)) if degrees and is_in_order else corners
-
-
-def _parse(file: Path) -> Element:
-    try:
-        root = parse(file).getroot()  # it follows no external entity, and limits the others' growth
-    except (ParseError, ValueError, LookupError) as error:
-        raise DataError(f"{file} is damaged ({error}); save it as XML in UTF-8") from error
-    except OSError as error:
-        raise DataError(f"can't read {file}: {error.strerror}") from error
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()  # without its namespace
-    return root
-
-
-def _text(element: Element, path: str) -> str:
-    return " ".join((element.findtext(path) or "").split())
-
-
-def _value(element: Element, tag: str, where: str) -> float:
-    return read_number(_text(element, tag), f"{where}, <{tag}>")

@@ -9,24 +9,19 @@ from m2a.data.files import (
     SUFFIXES,
     Note,
     files_in,
-    find_files,
-    find_images,
     folders_in,
     has_suffix,
-    key,
     name_of,
-    note_left_out,
     note_some,
     parent,
-    read_number,
     subfolders,
 )
 from m2a.data.mirrored import MirroredSet
-from m2a.data.orientation import TAKEN_AS_UPRIGHT, UPRIGHT, read_header
+from m2a.data.pixel_boxes import TAKEN_AS_UPRIGHT, UPRIGHT, read_header
 from m2a.data.split_names import named_splits, split_in, split_named
-from m2a.data.tables import read_text
+from m2a.data.tables import read_number, read_text
 from m2a.data.yolo_classes import MOST_CLASSES, Classes, find_classes, is_name_list
-from m2a.data.yolo_shapes import Line, read_shapes
+from m2a.data.yolo_shapes import read_shapes
 from m2a.errors import DataError
 
 EXAMPLE = "; a line is like 0 0.5 0.5 0.2 0.1"
@@ -35,30 +30,28 @@ CVAT_FOLDER = re.compile(r"obj_.+_data", re.IGNORECASE)
 
 class YoloSet(MirroredSet):
     def read(self, note: Note) -> list[tuple[Path, Boxes]]:
-        texts = {key(p, self.labels): p for p in find_files(self.labels) if _is_labels(p)}
-        files = {path: texts.get(key(path, self.images)) for path in find_images(self.images)}
-        strays = sorted(set(texts.values()) - set(files.values()))
-        note_left_out(strays, "the labels of no image", note)
-        files, classes = self.with_labels(files, ".txt", note), find_classes(self._name_folders())
+        files = self.with_labels(self.pairs(_is_labels, "labels", note), ".txt", note)
+        classes = self._classes()
         lines = [(path, *line) for path, f in files.items() if f for line in _read(f, classes)]
-        shapes = read_shapes([line for _, _, line in lines], classes.has_keypoints, note)
-        highest = max((index for _, index, _ in lines), default=-1)
+        numbers = {where: values for _, where, _, values in lines}
+        shapes = read_shapes(numbers, classes.has_keypoints, note)
+        highest = max((index for _, _, index, _ in lines), default=-1)
         names = classes.names or tuple(map(str, range(highest + 1)))
         found: dict[Path, list[Box]] = {path: [] for path in files}
-        for (path, index, line), corners in zip(lines, shapes, strict=True):
-            found[path].append(Box(names[index], corners, where=line.where))
+        for path, where, index, _ in lines:
+            found[path].append(Box(names[index], shapes[where], where=where))
         turned = [path for path in found if found[path] and read_header(path)[1] != UPRIGHT]
         note_some(turned, TAKEN_AS_UPRIGHT, note)
         return trimmed(found.items(), tuple(dict.fromkeys(names)), note)
 
-    def _name_folders(self) -> list[Path]:
-        """Where the classes may be named: from here up to the data set's root, and no further."""
+    def _classes(self) -> Classes:
+        """They may be named from here up to the data set's root, and no further."""
         folders = [self.labels, self.images]
         if self.images.name.lower() == "data":
             folders.append(parent(self.images))
         while _is_inner(name_of(folders[-1])):
             folders.append(parent(folders[-1]))
-        return folders
+        return find_classes(folders)
 
 
 def find_yolo(data: Path) -> YoloSet | None:
@@ -88,7 +81,8 @@ def yolo_splits(root: Path) -> dict[str, Path]:
     return {split: path for split, path in splits.items() if find_yolo(path)}
 
 
-def _read(file: Path, classes: Classes) -> Iterator[tuple[int, Line]]:
+def _read(file: Path, classes: Classes) -> Iterator[tuple[str, int, list[float]]]:
+    """Each line's place, its class, and its other numbers."""
     for number, line in enumerate(read_text(file).splitlines(), 1):
         if not (words := line.split("#")[0].split()):
             continue
@@ -101,7 +95,7 @@ def _read(file: Path, classes: Classes) -> Iterator[tuple[int, Line]]:
                 f"{where} has the class {index:g}, but {classes.file} names only 0 to "
                 f"{len(classes.names) - 1}"
             )
-        yield int(index), Line(where, values)
+        yield where, int(index), values
 
 
 def _cvat_folders(root: Path) -> list[Path]:

@@ -1,7 +1,7 @@
 """The names of a YOLO data set's classes, from its data.yaml or its list of names."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -28,11 +28,11 @@ def find_classes(folders: Iterable[Path]) -> Classes:
     has_keypoints = False
     for folder in folders:
         files = sorted(filter(Path.is_file, entries(folder)), key=lambda f: f.stem != "data")
-        for file in files:
-            if file.suffix.lower() in YAML and (classes := _from_yaml(file)):
-                has_keypoints |= classes.has_keypoints
-                if classes.names:
-                    return replace(classes, has_keypoints=has_keypoints)
+        for file in (file for file in files if file.suffix.lower() in YAML):
+            content = _read_yaml(file)
+            has_keypoints |= "kpt_shape" in content
+            if "names" in content:
+                return Classes(_names(file, content["names"]), file, has_keypoints)
         for file in filter(is_name_list, files):
             if names := read_list(file):
                 return Classes(tuple(normalize("NFC", name) for name in names), file, has_keypoints)
@@ -43,10 +43,10 @@ def is_name_list(file: Path) -> bool:
     return file.name.lower() == "classes.txt" or file.suffix.lower() in (".names", ".labels")
 
 
-def _from_yaml(file: Path) -> Classes | None:
+def _read_yaml(file: Path) -> dict[Any, Any]:
     text = read_text(file)
     if "names" not in text and "kpt_shape" not in text:
-        return None
+        return {}
     try:
         content = yaml.safe_load(text)
     except (yaml.YAMLError, ValueError) as error:
@@ -54,10 +54,7 @@ def _from_yaml(file: Path) -> Classes | None:
         where = f"{file}, line {mark.line + 1}" if mark else file
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
         raise DataError(f"{where} isn't valid YAML: {problem}") from error
-    if not isinstance(content, dict):
-        return None
-    names = _names(file, content["names"]) if "names" in content else ()
-    return Classes(names, file, "kpt_shape" in content)
+    return content if isinstance(content, dict) else {}
 
 
 def _names(file: Path, listed: Any) -> tuple[str, ...]:

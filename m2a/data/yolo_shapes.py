@@ -5,7 +5,6 @@ confidence, and then a track's id.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 from m2a.data.boxes import Corners, around, from_centre
 from m2a.data.files import Note
@@ -15,97 +14,85 @@ FARTHEST = 1.5  # a share beyond this is no slip of the hand
 SLACK = 0.02  # of the frame, by which a point may miss its box
 KEYPOINT_SHARE = 0.25  # of the lines; few polygons pass for a box with points in it
 
-
-@dataclass(frozen=True)
-class Line:
-    where: str
-    values: Sequence[float]  # after the class
+Lines = dict[str, list[float]]  # the numbers after the class, by where they stand
 
 
-def read_shapes(lines: Sequence[Line], has_keypoints: bool, note: Note) -> list[Corners]:
+def read_shapes(lines: Lines, has_keypoints: bool, note: Note) -> dict[str, Corners]:
     """The box of each line."""
-    if short := [line for line in lines if len(line.values) < 4]:
+    if short := [where for where, values in lines.items() if len(values) < 4]:
         raise DataError(
-            f"{short[0].where} has {len(short[0].values)} numbers after the class; a box has 4, "
-            "and a polygon has an x and a y for each corner"
+            f"{short[0]} has {len(lines[short[0]])} numbers after the class; a box has 4, and a "
+            "polygon has an x and a y for each corner"
         )
     if has_keypoints:
-        return [_corners(line.values[:4], line.where) for line in lines]
-    _check_keypoints(lines)
-    polygons = [line for line in lines if len(line.values) > 5]
-    even = [line for line in polygons if len(line.values) % 2 == 0]
-    has_bare_polygons = not all(map(_may_be_tracked, even))
-    tracked = _tracked(even)
-    if tracked:
+        return {where: _corners(values[:4], where) for where, values in lines.items()}
+    posed = [where for where, values in lines.items() if _looks_posed(values)]
+    if len(posed) > KEYPOINT_SHARE * len(lines):
+        raise DataError(
+            f"{posed[0]} looks like a box and keypoints, and not like a polygon; give their "
+            "kpt_shape in a data.yaml, as in `kpt_shape: [17, 3]`"
+        )
+    even = {where: v for where, v in lines.items() if len(v) > 5 and len(v) % 2 == 0}
+    has_bare_polygons = not all(map(_may_be_tracked, even.values()))
+    if tracked := _tracked(even):
         note(f"taken to end in a confidence and a track's id: {min(tracked)}, and lines like it")
-    elif even and all(len(line.values) == 6 for line in lines):
-        where = f"{even[0].where}, and all others"
+    elif even and all(len(values) == 6 for values in lines.values()):
+        where = f"{next(iter(even))}, and all others"
         note(f"taken for a triangle, and not for a box and two more numbers: {where}")
-    shapes = []
-    for line in lines:
-        if len(line.values) % 2:
-            line = _without_last(line, has_bare_polygons)
-        values = line.values[:-2] if line.where in tracked else line.values
-        shapes.append(_corners(values, line.where))
+    shapes = {}
+    for where, values in lines.items():
+        if len(values) % 2:
+            values = _without_last(values, where, has_bare_polygons)
+        shapes[where] = _corners(values[:-2] if where in tracked else values, where)
     return shapes
 
 
-def _without_last(line: Line, has_bare_polygons: bool) -> Line:
+def _without_last(values: list[float], where: str, has_bare_polygons: bool) -> list[float]:
     """Whether it is a confidence or an id, the box is the same."""
-    *values, last = line.values
+    *shape, last = values
     if last % 1 and not 0 < last < 1:
         raise DataError(
-            f"{line.where} ends in {last:g}, which is neither a confidence nor a track's id; if "
-            "it is a rotation, export the box's four corners (Ultralytics' OBB)"
+            f"{where} ends in {last:g}, which is neither a confidence nor a track's id; if it is "
+            "a rotation, export the box's four corners (Ultralytics' OBB)"
         )
-    is_cut = has_bare_polygons and last % 1 and len(values) > 4
-    if is_cut or (len(values) == 6 and _may_be_tracked(replace(line, values=values))):
+    is_cut = has_bare_polygons and last % 1 and len(shape) > 4
+    if is_cut or (len(shape) == 6 and _may_be_tracked(shape)):
         raise DataError(
-            f"{line.where} has {len(line.values)} numbers after the class; a polygon has an x and "
-            "a y for each corner, and only a confidence and a track's id may follow a box"
+            f"{where} has {len(values)} numbers after the class; a polygon has an x and a y for "
+            "each corner, and only a confidence and a track's id may follow a box"
         )
-    return replace(line, values=values)
+    return shape
 
 
-def _tracked(lines: Sequence[Line]) -> set[str]:
+def _tracked(lines: Lines) -> set[str]:
     """Where the last two numbers are no corner. An id of 0 or 1 could be the frame's edge."""
-    possible = list(filter(_may_be_tracked, lines))
-    sure = [line for line in possible if max(line.values[-2:]) > FARTHEST]
-    if not sure and len(possible) < len(lines):
+    possible = [where for where, values in lines.items() if _may_be_tracked(values)]
+    sure = {where for where in possible if max(lines[where][-2:]) > FARTHEST}
+    all_may_be = len(possible) == len(lines)
+    if not (sure or all_may_be):
         return set()
-    if sure and len(possible) == len(lines):
-        return {line.where for line in lines}
-    tracked = {line.where for line in sure}
-    for line in (line for line in possible if line.where not in tracked):
-        values, edge = line.values[:-2], line.values[-1]
-        if len(values) == 4 and len(possible) == len(lines):
-            tracked.add(line.where)  # since no set holds only triangles that end on an edge
-        elif len(values) == 4 or not (
-            edge in (values[1], values[-1]) or around(values) == around(line.values)
-        ):
+    if sure and all_may_be:
+        return set(lines)
+    for where in (where for where in possible if where not in sure):
+        *shape, confidence, edge = values = lines[where]
+        is_corner = edge in (shape[1], shape[-1]) or around(shape) == around(values)
+        if len(shape) == 4 and all_may_be:
+            sure.add(where)  # since no set holds only triangles that end on an edge
+        elif len(shape) == 4 or not is_corner:
             raise DataError(
-                f"{line.where} ends in {line.values[-2]:g} {edge:g}, which may be a corner, or a "
-                "confidence and a track's id; save the labels without the ids, or as boxes"
+                f"{where} ends in {confidence:g} {edge:g}, which may be a corner, or a confidence "
+                "and a track's id; save the labels without the ids, or as boxes"
             )
-    return tracked
+    return sure
 
 
-def _may_be_tracked(line: Line) -> bool:
-    *shape, confidence, track = line.values
+def _may_be_tracked(values: Sequence[float]) -> bool:
+    *shape, confidence, track = values
     if len(shape) == 4 and track % 1:
         confidence, track = track, confidence  # as some trackers write them
     if track % 1 or not 0 <= confidence <= 1:
         return False
     return len(shape) > 4 or abs(track) > FARTHEST or track < 0 or _is_in_frame(from_centre(shape))
-
-
-def _check_keypoints(lines: Sequence[Line]) -> None:
-    posed = [line for line in lines if _looks_posed(line.values)]
-    if len(posed) > KEYPOINT_SHARE * len(lines):
-        raise DataError(
-            f"{posed[0].where} looks like a box and keypoints, and not like a polygon; give their "
-            "kpt_shape in a data.yaml, as in `kpt_shape: [17, 3]`"
-        )
 
 
 def _looks_posed(values: Sequence[float]) -> bool:
@@ -128,7 +115,7 @@ def _looks_posed(values: Sequence[float]) -> bool:
 
 
 def _corners(values: Sequence[float], where: str) -> Corners:
-    if (farthest := max(values, key=abs)) > FARTHEST or farthest < -FARTHEST:
+    if abs(farthest := max(values, key=abs)) > FARTHEST:
         raise DataError(
             f"{where} has {farthest:g}, which looks like pixels; divide by the image's width and "
             "height, since YOLO's values are shares from 0 to 1"

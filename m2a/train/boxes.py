@@ -12,7 +12,6 @@ from typing import Any
 import psutil
 import torch
 from PIL import Image
-from rich.progress import Progress
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
@@ -28,8 +27,8 @@ from m2a.models.checkpoint import Checkpoint
 from m2a.models.hardware import image_layout, in_bf16
 from m2a.tasks.base import Score
 from m2a.tasks.candidates import Candidates
-from m2a.train import reports
-from m2a.train.training import DIVERGED, Trainer
+from m2a.train.reports import by_class_of_box, track
+from m2a.train.training import DIVERGED, Trainer, Validation
 
 # As DETR's authors train it.
 BACKBONE_RATE = 0.1  # of the learning rate
@@ -54,50 +53,41 @@ class Example:
         return replace(self, rows=rows, flipped=not self.flipped)
 
 
-def _score(tally: BoxTally) -> Score:
-    return Score("AP", "boxes", tally.ap, tally.class_aps, higher_is_better=True)
-
-
 class DetectorTrainer(Trainer):
     """With `head_only`, the backbone is frozen, and sees each frame once each way round."""
 
     loss_name = "training loss"
 
-    def __init__(
-        self, checkpoint: Checkpoint, options: argparse.Namespace, progress: Progress
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint, options: argparse.Namespace) -> None:
         load_scorer()  # a missing extra shows before the training
-        super().__init__(checkpoint, options, progress)
+        super().__init__(checkpoint, options)
         assert isinstance(checkpoint.network, Detector)
         self.network = checkpoint.network.requires_grad_()
         self.network.backbone.requires_grad_(not options.head_only)
         self._features: dict[tuple[int, bool], Any] = {}
         self._room = CACHE_SHARE * psutil.virtual_memory().available
 
-    def score(self, validation: Sequence[Sample]) -> Score:
-        return _score(self._validate(self._examples(validation)))
+    def validate(self, samples: Sequence[Sample]) -> Validation:
+        return self._validate(self._examples(samples), loss=0)
 
-    def train(self, training: Sequence[Sample], validation: Sequence[Sample]) -> Score:
+    def train(self, training: Sequence[Sample], validation: Sequence[Sample]) -> Validation:
         seen, held_out = self._examples(training), self._examples(validation)
         steps, optimizer = len(self._batches(seen)), self._optimizer()
         schedule = LambdaLR(optimizer, partial(_rate, steps * self.options.epochs))
         if self.options.head_only:
             self._fill_cache(seen + [example.mirrored() for example in seen])
 
-        def epoch() -> tuple[Score, float, BoxTally]:
+        def epoch() -> Validation:
             shuffled, loss = [seen[place] for place in torch.randperm(len(seen))], 0.0
             batches = self._batches([e.mirrored() if torch.rand(()) < 0.5 else e for e in shuffled])
-            for place in self.track(torch.randperm(steps).tolist(), "training"):
+            for place in track(torch.randperm(steps).tolist(), "training"):
                 loss += self._step(batches[place], optimizer) / steps
                 schedule.step()
-            tally = self._validate(held_out)
-            return _score(tally), loss, tally
+            return self._validate(held_out, loss)
 
-        tally = self.keep_best(self.network, epoch)
-        self.checkpoint.threshold = threshold = tally.best_threshold()
-        self.print(reports.by_class_of_box(tally, self.checkpoint.labels, threshold))
-        self.print(f"It counts best at a threshold of {threshold}, which is now its own.")
-        return _score(tally)
+        best = self.keep_best(self.network, epoch)
+        self.checkpoint.threshold = best.threshold
+        return best
 
     def _examples(self, samples: Sequence[Sample]) -> list[Example]:
         labels, skipped = self.checkpoint.labels, len(self.network.background)
@@ -111,7 +101,7 @@ class DetectorTrainer(Trainer):
         return examples
 
     @torch.no_grad()
-    def _validate(self, examples: list[Example]) -> BoxTally:
+    def _validate(self, examples: list[Example], loss: float) -> Validation:
         self.network.eval()
         tally = BoxTally(len(self.checkpoint.labels))
         for batch in self._batches(examples):
@@ -123,12 +113,16 @@ class DetectorTrainer(Trainer):
             rows = torch.cat([found.corners.clamp(0, 1), scored], 2)
             for example, own in zip(batch, rows, strict=True):
                 tally.add(example.rows.numpy(), own.numpy(), threshold=0.5)
-        return tally
+        tally = tally.counted_from(threshold := tally.best_threshold())
+        score = Score("AP", "boxes", tally.ap, tally.class_aps, higher_is_better=True)
+        table = by_class_of_box(tally, self.checkpoint.labels)
+        advice = f"It counts best at a threshold of {threshold}, which is now its own."
+        return Validation(score, loss, [table, advice], threshold)
 
     @torch.no_grad()
     def _fill_cache(self, examples: list[Example]) -> None:
         self.network.eval()
-        for batch in self.track(self._batches(examples), "features"):
+        for batch in track(self._batches(examples), "features"):
             if self._room > 0:
                 with self._images(batch) as images, self.autocast():
                     self.network(images)
@@ -181,11 +175,11 @@ class DetectorTrainer(Trainer):
         run = partial(in_bf16, device, run) if self.precision == "bf16" else run
 
         def forward(*inputs: Any, **options: Any) -> Any:
-            if not cached:
-                features = run(*inputs, **options)
-                self._remember(keys, features)
-                return features
-            return tree_map(partial(_joined, device), *(self._features[key] for key in keys))
+            if cached:
+                return tree_map(partial(_joined, device), *(self._features[key] for key in keys))
+            features = run(*inputs, **options)
+            self._remember(keys, features)
+            return features
 
         cached = all(key in self._features for key in keys)
         blank = torch.zeros((), device=device).expand(len(batch), 3, *batch[0].size)

@@ -12,9 +12,9 @@ from pydantic_settings import CliPositionalArg, CliSuppress
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
-from m2a.cli import parse_options, plain_console
+from m2a.cli import parse_options
 from m2a.data.archives import unpacking
-from m2a.data.files import Note, find_files, is_image, note_left_out
+from m2a.data.files import find_files, is_image, note_left_out
 from m2a.data.samples import listed_images
 from m2a.equaliser.calibration import FILE, LEAST_FRAMES, MOST_FRAMES, Calibration, SourceFeatures
 from m2a.errors import DataError, ImageError
@@ -29,6 +29,7 @@ from m2a.models.passes import Shown, infer, run_sync
 from m2a.models.preprocessing import Preprocessing
 from m2a.train.files import check_new_file
 from m2a.train.options import ModelCommand
+from m2a.train.reports import say
 
 FEW_FRAMES = 64
 FEATURE_FRAMES = 300  # as many as DPCore's authors take
@@ -53,38 +54,33 @@ class Options(ModelCommand, cli_prog_name="m2a calibrate"):
 
 
 def main() -> None:
-    options, note = parse_options(Options), plain_console().print
+    options = parse_options(Options)
     beside_model = Path(options.model).is_dir() and not options.weights and not options.out
     out = Path(options.model, FILE) if beside_model else options.out or Path(FILE)
     check_new_file(out, FILE, options.overwrite)
     with unpacking(options.data) as data:
         images, videos = _clean_files(data)
         checkpoint = prepare_checkpoint(options.model, **options.model_arguments())
-        clean: list[Clean] = [*images, *_video_frames(videos, checkpoint.preprocessing, note)]
-        calibration = calibrate(clean, checkpoint.preprocessing, note)
-        calibration = with_features(calibration, checkpoint, clean, note)
+        clean: list[Clean] = [*images, *_video_frames(videos, checkpoint.preprocessing)]
+        calibration = with_features(calibrate(clean, checkpoint.preprocessing), checkpoint, clean)
     out.parent.mkdir(parents=True, exist_ok=True)
     calibration.write(out)
     if calibration.frames < FEW_FRAMES:
-        note(f"That is few frames. {FEW_FRAMES} or more varied ones give a steadier result.")
+        say(f"That is few frames. {FEW_FRAMES} or more varied ones give a steadier result.")
     use = "A server loads it as it starts." if beside_model else f"Serve with --calibration {out}"
-    note(f"Wrote {out} from {calibration.frames} frames. {use}")
+    say(f"Wrote {out} from {calibration.frames} frames. {use}")
 
 
-def calibrate(clean: Sequence[Clean], preprocessing: Preprocessing, note: Note) -> Calibration:
+def calibrate(clean: Sequence[Clean], preprocessing: Preprocessing) -> Calibration:
     """From an even sample of the images."""
     frames, unreadable = _even_sample(clean, MOST_FRAMES, preprocessing)
-    note_left_out(unreadable, "can't be read", note)
+    note_left_out(unreadable, "can't be read", say)
     sizes = [(frame.shape[1], frame.shape[2]) for frame in frames]  # a detector's may differ
     return Calibration.measure(frames, mode(sizes or [preprocessing.size]))
 
 
 def with_features(
-    calibration: Calibration,
-    checkpoint: Card,
-    clean: Sequence[Clean],
-    note: Note,
-    device: str = "auto",
+    calibration: Calibration, checkpoint: Card, clean: Sequence[Clean], device: str = "auto"
 ) -> Calibration:
     """With a ViT classifier's features of the images. No method needs another model's."""
     if not (isinstance(checkpoint, Checkpoint) and type(checkpoint.network) is VisionTransformer):
@@ -92,7 +88,7 @@ def with_features(
     frames, _ = _even_sample(clean, FEATURE_FRAMES, checkpoint.preprocessing)
     if len(frames) < LEAST_FRAMES:
         return calibration
-    note(f"Measuring the model's features on {len(frames)} frames, for dpcore and paid.")
+    say(f"Measuring the model's features on {len(frames)} frames, for dpcore and paid.")
     model = Model(deepcopy(checkpoint), device)
     shown = Shown(Frames.of(torch.stack(frames)), model.source)
     output = run_sync(model, infer(model, shown, features=True))
@@ -140,19 +136,18 @@ def _clean_files(data: Path) -> tuple[list[Path], list[Path]]:
     return images, videos
 
 
-def _video_frames(paths: Sequence[Path], preprocessing: Preprocessing, note: Note) -> list[Tensor]:
+def _video_frames(paths: Sequence[Path], preprocessing: Preprocessing) -> list[Tensor]:
     """Evenly spaced over the recordings, as if they were played one after another."""
     if not paths:
         return []
     from m2a.media.video.recording import Recording  # which needs the `video` extra
 
-    recordings: list[Recording] = []
-    frames: list[Tensor] = []
+    recordings, frames = [], list[Tensor]()
     for path in paths:
         try:
             recordings.append(Recording(path))
         except DataError as error:
-            note(f"left out: {error}")
+            say(f"left out: {error}")
     total, played = sum(recording.length for recording in recordings), 0
     for recording in filter(lambda each: each.length, recordings):
         played += recording.length

@@ -93,43 +93,27 @@ def _split(
     data: Path, val: Path | None, group_by: str | None, seed: int, note: Note
 ) -> tuple[list[Sample], list[Sample]]:
     if splits := find_splits(data, note):
-        data, val = _use_splits(splits, data, val, group_by, note)
-    samples = _usable(data, note)
+        if "train" not in splits:
+            raise DataError(f"{data} has no train/ of labelled images; give the folder to train on")
+        # The test split never chooses an epoch, so that a replay of it stays fair.
+        data, val = splits["train"], val or (None if group_by else splits.get("val"))
+        note(f"Training on {data}" + (f", and validating on {val}." if val else "."))
+        if unused := [str(split) for split in splits.values() if split not in (data, val)]:
+            note(f"Left for `m2a replay`: {', '.join(unused)}")
+    samples = readable(find_samples(data, note), note, check_sizes=True)
     if val:
-        return samples, _usable(val, note)
+        return samples, readable(find_samples(val, note), note, check_sizes=True)
     if group_by:
         return split_by_group(samples, group_by, seed)
+    doubt = "If the same scenes recur in the data, {} gives a truer figure."
     if isinstance(samples[0].truth, Boxes | Tags):
-        note(
-            "Validating on a few stretches of the frames. If the same scenes recur in the data, "
-            "--val gives a truer figure."
-        )
+        note(f"Validating on a few stretches of the frames. {doubt.format('--val')}")
         return split_off_stretches(samples)
     if is_export(data):
         note(f"Adding {len(samples)} reviewed frames, and validating on the last of each class.")
     else:
-        note(
-            "Validating on the last frames of each class. If the same scenes recur in the data, "
-            "--val or --group-by gives a truer figure."
-        )
+        note(f"Validating on the last frames of each class. {doubt.format('--val or --group-by')}")
     return split_off_ends(samples)
-
-
-def _use_splits(
-    splits: dict[str, Path], root: Path, val: Path | None, group_by: str | None, note: Note
-) -> tuple[Path, Path | None]:
-    """The test split never chooses an epoch, so that a replay of it stays fair."""
-    if "train" not in splits:
-        raise DataError(f"{root} has no train/ of labelled images; give the folder to train on")
-    val = val or (None if group_by else splits.get("val"))
-    note(f"Training on {splits['train']}" + (f", and validating on {val}." if val else "."))
-    if unused := [str(split) for split in splits.values() if split not in (splits["train"], val)]:
-        note(f"Left for `m2a replay`: {', '.join(unused)}")
-    return splits["train"], val
-
-
-def _usable(data: Path, note: Note) -> list[Sample]:
-    return readable(find_samples(data, note), note, check_sizes=True)
 
 
 def _frame_labels(data: Data, given: list[str] | None, note: Note) -> list[str]:

@@ -15,7 +15,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from m2a.cli import parse_options, plain_console
+from m2a.cli import parse_options
 from m2a.errors import DataError, ModelError
 from m2a.guard.policy import serves_adapted
 from m2a.models.backends.pytorch import TorchBackend
@@ -29,6 +29,7 @@ from m2a.state.snapshot import read_snapshot
 from m2a.state.stream import adapted_weights
 from m2a.train.files import check_new_file, filling
 from m2a.train.options import SnapshotCommand
+from m2a.train.reports import say
 
 TOLERANCE = 1e-3  # of a probability
 
@@ -43,7 +44,7 @@ class Options(SnapshotCommand, cli_prog_name="m2a export"):
 
 
 def main() -> None:
-    options, console = parse_options(Options), plain_console()
+    options = parse_options(Options)
     check_new_file(out := options.out, "model.onnx", options.overwrite)
     if out.suffix.lower() not in (".onnx", ""):
         raise DataError(
@@ -72,7 +73,7 @@ def main() -> None:
         if serves_adapted(state):
             weights = adapted_weights(state, frames=0)
         else:
-            console.print("This stream is served by the frozen model, and so is its export.")
+            say("This stream is served by the frozen model, and so is its export.")
     assert isinstance(model.backend, TorchBackend)
     model.backend.write(weights, checkpoint.network)
     metadata = {"fingerprint": model.fingerprint, "step": str(step), "repairs": json.dumps(repairs)}
@@ -80,7 +81,7 @@ def main() -> None:
         file = scratch / out.name
         _write_onnx(_FromPixels(checkpoint, weights, enhance), checkpoint, file, metadata)
         gap = _check(file, model, weights, enhance)
-    console.print(f"Wrote {out}. In onnxruntime, its probabilities are within {gap:.1e} of m2a's.")
+    say(f"Wrote {out}. In onnxruntime, its probabilities are within {gap:.1e} of m2a's.")
 
 
 class _FromPixels(nn.Module):
@@ -100,7 +101,10 @@ class _FromPixels(nn.Module):
 def _write_onnx(
     module: nn.Module, checkpoint: Checkpoint, file: Path, metadata: dict[str, str]
 ) -> None:
-    rows = 1 if _takes_single_frames(checkpoint.network) else 2
+    import onnx
+
+    # torchvision's detectors loop over frames, and are written for torch's tracing exporter.
+    rows = 1 if isinstance(checkpoint.network, TorchvisionDetector) else 2
     example = torch.zeros(rows, *checkpoint.preprocessing.size, 3, dtype=torch.uint8)
     module.eval()(example)  # what a stage works out on first use must be a constant in the trace
     metadata = metadata | {
@@ -120,7 +124,8 @@ def _write_onnx(
         with warnings.catch_warnings(action="ignore"):
             if rows == 1:
                 export(module, (example,), file, dynamo=False, opset_version=18)
-                _add_metadata(file, metadata)
+                onnx.helper.set_model_props(graph := onnx.load(file), metadata)
+                onnx.save(graph, file)
             else:
                 program: Any = export(
                     module, (example,), dynamic_shapes=[{0: "batch"}], dynamo=True, verbose=False
@@ -132,26 +137,14 @@ def _write_onnx(
         raise ModelError(f"torch can't write {checkpoint.name} as ONNX: {reason}") from error
 
 
-def _takes_single_frames(network: nn.Module) -> bool:
-    """torchvision's detectors loop over frames, and are written for torch's tracing exporter."""
-    return isinstance(network, TorchvisionDetector)
-
-
-def _add_metadata(file: Path, metadata: dict[str, str]) -> None:
-    import onnx
-
-    graph = onnx.load(file)
-    onnx.helper.set_model_props(graph, metadata)
-    onnx.save(graph, file)
-
-
 def _check(file: Path, model: Model, weights: Weights, enhance: Enhance) -> float:
     """The largest gap in probability, at batch sizes other than the one that was traced."""
     from m2a.models.backends.onnx import open_session
 
     session, backend = open_session(file), model.backend
     gap, random = 0.0, torch.Generator().manual_seed(0)
-    for batch, levels in ((1, 256), (1 if _takes_single_frames(backend.network) else 3, 32)):
+    is_single = isinstance(backend.network, TorchvisionDetector)
+    for batch, levels in ((1, 256), (1 if is_single else 3, 32)):
         shape = batch, 3, *model.preprocessing.size
         frames = torch.randint(levels, shape, generator=random).byte()
         (logits,) = session.run(None, {"pixels": frames.permute(0, 2, 3, 1).numpy()})

@@ -3,13 +3,15 @@
 from dataclasses import replace
 from functools import partial
 
-from m2a.data.files import Note
+from torch import nn
+
 from m2a.data.labels import class_key
 from m2a.errors import ModelError
 from m2a.models.adapters import Adapter, Detector
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.networks import architecture_of
 from m2a.train.data import WHOLE_FRAME_TASKS, Data
+from m2a.train.reports import say
 
 DETECTOR_SIZE = (448, 448)  # on a classifier's backbone, whose own size would lose small objects
 
@@ -56,15 +58,30 @@ def known_classes(source: Checkpoint, labels: list[str]) -> dict[int, int]:
     return {index: indices[key] for index, key in enumerate(keys) if key in indices}
 
 
-def with_trained_head(source: Checkpoint, labels: list[str], note: Note) -> Checkpoint:
+def with_trained_head(source: Checkpoint, labels: list[str]) -> Checkpoint:
     """Each class that the source knows keeps its part of the head, and any other starts afresh."""
-    if isinstance(source.network, Detector):
-        return _with_classes(source, source.network, labels, note)
-    known, classes = known_classes(source, labels), len(source.labels)
+    detector = source.network if isinstance(source.network, Detector) else None
+    background = detector.background if detector else ()
+    labels = [*background, *(label for label in labels if label not in background)]
+    known = known_classes(source, labels)
+    # A published detector has no threshold of its own, and its many other classes go unmentioned.
+    if not detector or source.threshold is not None:
+        if known:
+            say(f"Going on from the trained head of {source.name}.")
+        if new := [label for index, label in enumerate(labels) if index not in known]:
+            say(f"New to {source.name}, and learned from the start: {', '.join(new)}")
+        if lost := [label for n, label in enumerate(source.labels) if n not in known.values()]:
+            say(f"Dropped from the model, unless --labels names them: {', '.join(lost)}")
+    network = detector.with_classes(labels, known) if detector else _rebuilt(source, labels, known)
+    return replace(source, labels=labels, network=network)
+
+
+def _rebuilt(source: Checkpoint, labels: list[str], known: dict[int, int]) -> nn.Module:
     build = partial(architecture_of(source.task).build, source.architecture, source.arguments)
     # The head's tensors are those that grow with the classes, by a block of rows for each.
+    classes = len(source.labels)
     grown = {name: tensor.shape for name, tensor in build(classes + 1).state_dict().items()}
-    network = build(len(labels))
+    network: nn.Module = build(len(labels))
     tensors = network.state_dict()
     for name, trained in source.network.state_dict().items():
         if trained.shape == grown[name]:
@@ -72,26 +89,4 @@ def with_trained_head(source: Checkpoint, labels: list[str], note: Note) -> Chec
         else:
             rows = trained.reshape(classes, -1)[list(known.values())]
             tensors[name].view(len(labels), -1)[list(known)] = rows
-    _note_changes(source, labels, known, note)
-    return replace(source, labels=labels, network=network)
-
-
-def _with_classes(
-    source: Checkpoint, network: Detector, labels: list[str], note: Note
-) -> Checkpoint:
-    """A published detector's many other classes go without mention."""
-    background = network.background
-    labels = [*background, *(label for label in labels if label not in background)]
-    known = known_classes(source, labels)
-    if source.threshold is not None:
-        _note_changes(source, labels, known, note)
-    return replace(source, labels=labels, network=network.with_classes(labels, known))
-
-
-def _note_changes(source: Checkpoint, labels: list[str], known: dict[int, int], note: Note) -> None:
-    if known:
-        note(f"Going on from the trained head of {source.name}.")
-    if new := [label for index, label in enumerate(labels) if index not in known]:
-        note(f"New to {source.name}, and learned from the start: {', '.join(new)}")
-    if lost := [label for index, label in enumerate(source.labels) if index not in known.values()]:
-        note(f"Dropped from the model, unless --labels names them: {', '.join(lost)}")
+    return network

@@ -3,12 +3,11 @@
 import argparse
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
-from typing import TypeVar
+from dataclasses import dataclass
 
 import torch
-from rich.progress import Progress
 from torch import nn
 
 from m2a.data.samples import Sample
@@ -18,39 +17,43 @@ from m2a.models.hardware import choose_device, choose_precision
 from m2a.models.vit import choose_attention
 from m2a.tasks import TASKS
 from m2a.tasks.base import Score
-
-T = TypeVar("T")
+from m2a.train.reports import say
 
 DIVERGED = "training diverged; lower --learning-rate"
 
 
-class Trainer(ABC):
-    loss_name = "loss"  # of the one that an epoch gives
+@dataclass(frozen=True)
+class Validation:
+    score: Score
+    loss: float  # which breaks ties
+    report: Sequence[object]
+    threshold: float | None = None  # at which a detector counts best
 
-    def __init__(
-        self, checkpoint: Checkpoint, options: argparse.Namespace, progress: Progress
-    ) -> None:
+
+class Trainer(ABC):
+    loss_name = "loss"
+
+    def __init__(self, checkpoint: Checkpoint, options: argparse.Namespace) -> None:
         self.checkpoint, self.options, self.task = checkpoint, options, TASKS[checkpoint.task]
         self.batch_size: int = options.batch_size or self.task.scoring.training_batch_size
         self.device = choose_device(options.device)
         self.precision = choose_precision(self.device, options.precision)
-        self.progress, self.print = progress, progress.console.print
         choose_attention(checkpoint.network.to(self.device).eval(), self.device, self.precision)
 
     @abstractmethod
-    def score(self, validation: Sequence[Sample]) -> Score: ...
+    def validate(self, samples: Sequence[Sample]) -> Validation: ...
 
     @abstractmethod
-    def train(self, training: Sequence[Sample], validation: Sequence[Sample]) -> Score:
-        """Leave the checkpoint at its best epoch, and print that epoch's validation."""
+    def train(self, training: Sequence[Sample], validation: Sequence[Sample]) -> Validation:
+        """Leave the checkpoint at its best epoch, and give that epoch's validation."""
 
-    def keep_best(self, network: nn.Module, epoch: Callable[[], tuple[Score, float, T]]) -> T:
-        """An epoch gives its score, a loss that breaks ties, and what its validation found."""
+    def keep_best(self, network: nn.Module, epoch: Callable[[], Validation]) -> Validation:
         best, best_rank = 0, (math.inf, math.inf)
         for number in range(1, self.options.epochs + 1):
-            score, loss, found = epoch()
+            found = epoch()
+            score, loss = found.score, found.loss
             result = f"validation {score.name} {score.overall:.1f} %, {self.loss_name} {loss:.3f}"
-            self.print(f"epoch {number}: {result}")
+            say(f"epoch {number}: {result}")
             if not math.isfinite(loss):
                 raise DataError(DIVERGED)
             rank = -score.overall if score.higher_is_better else score.overall, loss
@@ -59,12 +62,8 @@ class Trainer(ABC):
             if number - best >= self.options.patience:
                 break
         network.load_state_dict(tensors)
-        self.print(f"kept epoch {best}")
+        say(f"kept epoch {best}", *kept.report, sep="\n")
         return kept
-
-    def track(self, batches: Iterable[T], description: str) -> Iterator[T]:
-        yield from self.progress.track(batches, description=description)
-        self.progress.remove_task(self.progress.task_ids[-1])
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")

@@ -129,7 +129,7 @@ def test_a_wrong_calibration_is_named(tiny, tmp_path, change, message):
 @pytest.mark.parametrize("size", [(56, 56), (112, 112), (168, 224)])
 def test_the_built_in_spectrum_fits_photographs_of_another_size(data, vit, size):
     paths = find_images(data / "imagenet")[::10]
-    own = calibrate.calibrate(paths, type(vit.preprocessing)(size, (0,) * 3, (1,) * 3), print)
+    own = calibrate.calibrate(paths, type(vit.preprocessing)(size, (0,) * 3, (1,) * 3))
     rings = Rings.of(*size)
     assert departure(own.at(rings), of_photographs().at(rings)) < SMALL_DEPARTURE
 

@@ -3,7 +3,7 @@
 import pytest
 
 from m2a.cli import names
-from m2a.data.tables import read_table
+from m2a.data.samples import find_samples
 from m2a.errors import DataError
 from service.feed.cameras import Camera, read_cameras
 
@@ -34,19 +34,19 @@ def test_an_unclosed_quote_is_an_error_that_names_its_line(data):
 )
 def test_a_stray_quote_swallows_no_rows(saved, rows, message):
     with pytest.raises(DataError, match=message):
-        read_table(saved(f"path,label,note\na,cod,\n{rows}"), ["path", "label"])
+        find_samples(saved(f"path,label,note\na,cod,\n{rows}"))
 
 
 def test_a_note_may_take_several_lines_and_is_named_if_they_look_like_rows(saved, capsys):
     table = saved('path,label,note\n"a" ,cod,"two\r\nlines" \nb,cod,5" long\nc,cod,"\nd,cod,"\n')
-    rows = read_table(table, ["path", "label"])
+    rows = [sample.columns for sample in find_samples(table)]
     assert [row["note"] for row in rows[:2]] == ["two\nlines", '5" long']
     assert capsys.readouterr().err == f"warning: {table}: quotes make one row of lines 5 to 6\n"
 
 
 def test_invisible_marks_make_no_new_class(saved):
     table = saved("path,label\na,cod\0\nb,\x1b[32mcod\x1b[0m\n\ufeffpath,label\nc,\u200bcod\n")
-    assert [row["label"] for row in read_table(table, ["path", "label"])] == ["cod"] * 3
+    assert [sample.columns["label"] for sample in find_samples(table)] == ["cod"] * 3
 
 
 @pytest.mark.parametrize("column", ["batch_size", "Batch Size", "batch-size", "BatchSize"])
