@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from m2a.review.questions import Question
-from m2a.review.sample import DAY, ReviewFrame
+from m2a.review.sample import ReviewFrame
 
 Z = NormalDist().inv_cdf(0.975)
 UNEVEN = 1.0  # labels that are spread at random depart by more about one time in four
@@ -86,11 +86,10 @@ class Stratum:
 
 
 def measure(question: Question, frames: Sequence[ReviewFrame]) -> Accuracy | None:
-    """From the served model's labelled frames, within a day of the latest."""
-    own = [f for f in frames if f.label is not None and f.model in question.model.fingerprints]
-    if not own:
+    """From those that have labels. They must all be the served model's, and of one day."""
+    used = [frame for frame in frames if frame.label is not None]
+    if not used:
         return None
-    used = [frame for frame in own if frame.time >= own[-1].time - DAY]
     strata = agreed, disputed = [_stratum(question, used, kind) for kind in (False, True)]
     size = agreed.size + disputed.size
     share = disputed.size / size

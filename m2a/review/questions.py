@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from torch import Tensor
 
@@ -22,6 +22,12 @@ def names_in(reading: Reading) -> list[str]:
     return [reading] if isinstance(reading, str) else list(reading)
 
 
+def _distance(*readings: Reading) -> int:
+    """The names or objects that only one of two readings has."""
+    first, second = (Counter(r if isinstance(r, dict) else set(names_in(r))) for r in readings)
+    return (first - second).total() + (second - first).total()
+
+
 @dataclass(frozen=True)
 class Question(ABC):
     model: Model
@@ -30,73 +36,58 @@ class Question(ABC):
 
     def read(self, logits: Tensor, framing: Framing, reporting: Reporting) -> Reading:
         """One frame's answer, in the form of a label."""
-        reading: Reading = self.model.task.read(
-            logits, self.model.labels, framing, reporting, 1
-        ).reading
-        return reading
+        result = self.model.task.read(logits, self.model.labels, framing, reporting, 1)
+        return cast(Reading, result.reading)
 
     def is_disputed(self, readings: tuple[Reading, Reading], logits: tuple[Tensor, Tensor]) -> bool:
         """From the served and the frozen model's answers."""
-        return any(self.errors(*readings, label=readings[0]))
+        return _distance(*readings) > 0
+
+    def spelled(self, label: Reading) -> list[str]:
+        """Its names, as the model has them."""
+        labels, names = self.model.labels, names_in(label)
+        indices = match_labels(set(names) - set(labels), labels)
+        return [labels[indices[name]] if name in indices else name for name in names]
 
     @abstractmethod
     def check(self, label: Reading) -> Reading:
         """The label in the model's own spelling."""
 
-    @abstractmethod
     def errors(self, served: Reading, frozen: Reading, label: Reading) -> tuple[int, int]:
         """Each answer's distance from the label. A right one's is 0."""
+        return _distance(served, label), _distance(frozen, label)
 
 
 class WhichClass(Question):
     def check(self, label: Reading) -> Reading:
         if not isinstance(label, str):
             raise DataError(f"the label must be a class's name, such as {self.model.labels[0]!r}")
-        labels = self.model.labels
-        return label if label in labels else labels[match_labels([label], labels)[label]]
-
-    def errors(self, served: Reading, frozen: Reading, label: Reading) -> tuple[int, int]:
-        return served != label, frozen != label
+        return self.spelled(label)[0]
 
 
 class WhichTags(Question):
     forms = (list, str)  # a lone name is one tag
 
     def check(self, label: Reading) -> Reading:
-        labels = self.model.labels
         if isinstance(label, dict):
-            raise DataError(
-                f'the label must be a list of classes, such as ["{labels[0]}"]; [] is none'
-            )
-        names = names_in(label)
-        indices = match_labels(set(names) - set(labels), labels)
-        return list(dict.fromkeys(labels[indices[n]] if n in indices else n for n in names))
-
-    def errors(self, served: Reading, frozen: Reading, label: Reading) -> tuple[int, int]:
-        ours, theirs, truth = (set(names_in(each)) for each in (served, frozen, label))
-        return len(ours ^ truth), len(theirs ^ truth)
+            example = f'["{self.model.labels[0]}"]'
+            raise DataError(f"the label must be a list of classes, such as {example}; [] is none")
+        return list(dict.fromkeys(self.spelled(label)))
 
 
 class HowMany(Question):
     forms = (dict,)
 
     def check(self, label: Reading) -> Reading:
-        labels = self.model.labels
         if not isinstance(label, dict) or not all(0 <= n <= MOST_OBJECTS for n in label.values()):
             raise DataError(
                 f"the label must give each class a count from 0 to {MOST_OBJECTS:,}, such as "
-                f'{{"{labels[-1]}": 2}}; {{}} is an empty frame'
+                f'{{"{self.model.labels[-1]}": 2}}; {{}} is an empty frame'
             )
-        indices = match_labels((name for name in label if name not in labels), labels)
-        named = {labels[indices[name]] if name in indices else name: n for name, n in label.items()}
+        named = dict(zip(self.spelled(label), label.values(), strict=True))
         if len(named) < len(label):
             raise DataError("the label names a class twice; give each class one count")
         return {name: count for name, count in named.items() if count}
-
-    def errors(self, served: Reading, frozen: Reading, label: Reading) -> tuple[int, int]:
-        truth = Counter(label)
-        ours, theirs = ((Counter(a) - truth) + (truth - Counter(a)) for a in (served, frozen))
-        return ours.total(), theirs.total()
 
 
 class WhichMask(Question):

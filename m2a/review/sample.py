@@ -20,6 +20,8 @@ DAY = 86_400
 SCREENED_FOR_EACH_KEPT = 50  # enough to find rare disputes, and to know how rare they are
 BY_KEY = attrgetter("key")
 
+ImageFormat = Literal["png", "jpeg"]
+
 
 @dataclass(frozen=True)
 class Seen:
@@ -55,7 +57,7 @@ class ReviewFrame:
     held: bool = False  # for a new label, since its last was taken back or may have been lost
     classes: dict[str, int] = field(default_factory=dict)  # the index of each that it names
     guard_answers: tuple[Reading, Reading] | None = None  # the adapted one and its fallback's
-    image_format: Literal["png", "jpeg"] = "png"
+    image_format: ImageFormat = "png"
     bytes: int = 0
 
     @property

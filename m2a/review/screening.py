@@ -8,7 +8,7 @@ from torch import Tensor
 
 from m2a.models.passes import Shown, Work, infer
 from m2a.pipeline import Answer
-from m2a.review.classes import with_classes
+from m2a.review.labels import with_classes
 from m2a.review.questions import Question, question_for
 from m2a.review.sample import ReviewFrame, Room, Sample
 from m2a.state.stream import State, for_adapted, for_frozen
@@ -24,10 +24,17 @@ class Draw:
     key: float
 
 
+@dataclass(frozen=True)
+class Kept:
+    row: int
+    frame: ReviewFrame
+    frozen_logits: Tensor
+
+
 def screen(
     state: State, answer: Answer, draws: Sequence[Draw], sample: Sample, room: Room, size: int
-) -> Work[tuple[Sample, list[tuple[Draw, Tensor]]]]:
-    """The new sample, and the frames that entered it, each with the frozen model's logits.
+) -> Work[tuple[Sample, list[Kept]]]:
+    """The new sample, and the frames that entered it, which the caller completes and puts back.
 
     `state` gave the answer, and `draws` are those whose keys are under the sample's
     `screening_chance`. Until a frame is encoded, it is taken to have `size` bytes.
@@ -53,13 +60,11 @@ def screen(
 
     found = {frame.id: frame for frame in sample.frames}
     kept = [(draw, frozen) for draw, frozen in zip(draws, plain, strict=True) if draw.id in found]
-    pairs: Sequence[Pair | None] = [None] * len(kept)
-    if kept and state.guarded and state.learns:
-        pairs = yield from _guard_answers(question, state, answer, [draw.row for draw, _ in kept])
-    for (draw, _), pair in zip(kept, pairs, strict=True):
-        frame = replace(found[draw.id], guard_answers=pair)
-        sample = sample.with_frame(with_classes(question, frame))
-    return sample, kept
+    pairs = yield from _guard_answers(question, state, answer, [draw.row for draw, _ in kept])
+    return sample, [
+        Kept(draw.row, with_classes(question, replace(found[draw.id], guard_answers=pair)), frozen)
+        for (draw, frozen), pair in zip(kept, pairs, strict=True)
+    ]
 
 
 def _guard_answers(
@@ -67,6 +72,8 @@ def _guard_answers(
 ) -> Work[Sequence[Pair | None]]:
     """The guard chooses between the adapted and the frozen model, both behind the equaliser."""
     model, count, by_adapted = answer.model, len(answer.frames), answer.served_by == "adapted"
+    if not (rows and state.guarded and state.learns):
+        return [None] * len(rows)
     if not question.gives_truth:  # the label ranks the two masks that were shown, and no others
         were_shown = by_adapted and not state.equaliser.is_repairing
         return [("served", "frozen") if were_shown else None] * len(rows)

@@ -1,8 +1,22 @@
-"""A request's images, as they came."""
+"""A request's images: as they came, and as pictures for the page, with answers in their pixels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from io import BytesIO
 
 from PIL import Image
+from torch import Tensor
+
+from m2a.media import decoding_bytes, read_image
+from m2a.media.framing import Framing
+from m2a.media.roi import Roi
+from m2a.pipeline import Answer
+from m2a.review.sample import ImageFormat
+from service.schemas import FrameDetections, FramePrediction, as_prediction
+
+LONGEST_SIDE = 640
+LEAST_DECODED_SIDE = 480  # a large JPEG is decoded at a reduced size, down to this
+LOSSLESS_PIXELS = 256 * 256  # JPEG's blocks would change what a model sees in so small a picture
+JPEG_QUALITY = 90
 
 
 @dataclass(frozen=True)
@@ -15,3 +29,30 @@ class Upload:
         """Pillow keeps 4 bytes for each pixel, and a pointer for each row."""
         image = self.content
         return len(image) if isinstance(image, bytes) else (4 * image.width + 8) * image.height
+
+    def picture_cost(self, max_pixels: int, roi: Roi | None = None) -> int:
+        reading = {"max_pixels": max_pixels, "least_side": LEAST_DECODED_SIDE}
+        return decoding_bytes(self.content, self.name, roi=roi, **reading)
+
+    def picture(self, max_pixels: int, roi: Roi | None = None) -> Image.Image:
+        """Of the region alone, if there is one."""
+        reading = {"max_pixels": max_pixels, "least_side": LEAST_DECODED_SIDE}
+        image = read_image(self.content, self.name, roi=roi, **reading)
+        image = Framing.of(image.info["size"], roi).crop(image)
+        image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+        return image
+
+
+def encode(image: Image.Image) -> tuple[ImageFormat, bytes]:
+    file = BytesIO()
+    image_format: ImageFormat = "png" if image.width * image.height <= LOSSLESS_PIXELS else "jpeg"
+    image.save(file, image_format, quality=JPEG_QUALITY)
+    return image_format, file.getvalue()
+
+
+def drawn_answer(
+    answer: Answer, logits: Tensor, framing: Framing, top_k: int
+) -> FramePrediction | FrameDetections:
+    """One frame's logits, of either model, read as the answer's are."""
+    result = replace(answer, logits=logits[None]).result(0, top_k, framing)
+    return as_prediction(answer.model.task.reply(result))

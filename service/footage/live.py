@@ -13,8 +13,7 @@ from m2a.media.framing import Framing
 from m2a.models.backends.base import Output
 from m2a.pipeline import Answer
 from m2a.state.stream import State
-from service.footage.frames import Upload
-from service.footage.pictures import drawn_answer, encode, picture
+from service.footage.frames import Upload, drawn_answer, encode
 from service.schemas import LiveFrame
 
 WATCHED_SECONDS = 600
@@ -34,7 +33,7 @@ class LastFrame:
 
     def render(self, max_pixels: int) -> LiveFrame:
         answer, frames, equalised = self.answer, self.answer.frames, None
-        image, roi = picture(self.upload, None, max_pixels), frames.framings[0].roi
+        image, roi = self.upload.picture(max_pixels), frames.framings[0].roi
         framing = Framing.of(image.size, roi)
         if not torch.equal(repaired := self.equaliser.apply(frames.pixels), frames.pixels):
             seen = Image.fromarray(repaired[0].permute(1, 2, 0).numpy())

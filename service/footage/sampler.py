@@ -1,23 +1,21 @@
 """Keeping some of a stream's frames for review, once they have been answered."""
 
 import random
-import secrets
 from dataclasses import dataclass, replace
-
-from torch import Tensor
 
 from m2a.media.framing import Framing
 from m2a.pipeline import Answer
-from m2a.review.screening import Draw, screen
+from m2a.review.sample import ReviewFrame
+from m2a.review.screening import Draw, Kept, screen
 from m2a.state.stream import State
-from service.footage.frames import Upload
-from service.footage.pictures import ImageFormat, drawn_answer, encode, picture, picture_cost
+from service.footage.frames import Upload, drawn_answer, encode
 from service.runtime.decoders import Decoders
 from service.runtime.scheduler import Priority
 from service.runtime.worker import Worker
 from service.schemas import ReviewAnswers
 from service.sessions.registry import Sessions
 from service.sessions.session import Session
+from service.storage.review_files import new_id
 from service.storage.review_records import RECORD_BYTES
 from service.storage.reviews import Footage
 
@@ -37,45 +35,31 @@ class Sampler:
         if not state.settings.review_frames or len(uploads) < len(answer.frames):
             return
         roi, max_pixels = answer.frames.framings[0].roi, self.sessions.options.max_pixels
-        review = session.review
+        review, reviewing = session.review, self.sessions.reviewing
         chance, keys = review.sample.screening_chance, (random.random() for _ in uploads)
-        draws = [Draw(row, _new_id(session), key) for row, key in enumerate(keys) if key < chance]
-        reviewing = self.sessions.reviewing
+        draws = [Draw(row, new_id(session.name), k) for row, k in enumerate(keys) if k < chance]
         if not (draws and await reviewing.may_sample(session)):
             return
         room = reviewing.room(session)
         work = screen(state, answer, draws, review.sample, room, review.frame_bytes)
         sample, kept = await self.worker.do(work, Priority.LEARN, session.name, len(draws))
 
-        def cost(each: tuple[Draw, Tensor]) -> int:
-            return picture_cost(uploads[each[0].row], roi, max_pixels)
+        def cost(each: Kept) -> int:
+            return uploads[each.row].picture_cost(max_pixels, roi)
 
-        def record(each: tuple[Draw, Tensor]) -> tuple[ImageFormat, Footage]:
-            draw, frozen_logits = each
-            image = picture(uploads[draw.row], roi, max_pixels)
+        def record(each: Kept) -> tuple[ReviewFrame, Footage]:
+            image = uploads[each.row].picture(max_pixels, roi)
             served, frozen = (
                 drawn_answer(answer, logits, Framing(image.size, roi=roi), TOP_K)
-                for logits in (answer.logits[draw.row], frozen_logits)
+                for logits in (answer.logits[each.row], each.frozen_logits)
             )
             answers = ReviewAnswers(size=image.size, served=served, frozen=frozen)
             image_format, content = encode(image)
-            return image_format, Footage(
-                content, answers.model_dump_json(exclude_none=True).encode()
-            )
+            footage = Footage(content, answers.model_dump_json(exclude_none=True).encode())
+            size = footage.size + RECORD_BYTES
+            return replace(each.frame, image_format=image_format, bytes=size), footage
 
-        recorded = await self.decoders.map(session.name, kept, cost, record)
-        for (draw, _), (image_format, footage) in zip(kept, recorded, strict=True):
-            if frame := sample.find(draw.id):
-                review.encoded_bytes = footage.size + RECORD_BYTES
-                sized = replace(frame, image_format=image_format, bytes=review.encoded_bytes)
-                sample, review.footage[draw.id] = sample.with_frame(sized), footage
+        for frame, footage in await self.decoders.map(session.name, kept, cost, record):
+            review.footage[frame.id], review.encoded_bytes = footage, frame.bytes
+            sample = sample.with_frame(frame)
         reviewing.keep(session, sample)
-
-
-def stream_of(id: str) -> str:
-    return id.rpartition("-")[0]
-
-
-def _new_id(session: Session) -> str:
-    """Random, so that a list in order of id is in no order that could bias its first labels."""
-    return f"{session.name}-{secrets.token_hex(8)}"

@@ -18,7 +18,7 @@ from m2a.state.guard import VERDICTS
 from m2a.state.monitor import BINS
 from m2a.watch.stats import LARGEST_SHARES, MOST_CLASSES
 from service.runtime.engine import Engine
-from service.sessions.overview import Row
+from service.schemas import StreamSummary
 from service.sessions.session import Session
 from service.status import STATUSES
 
@@ -56,8 +56,8 @@ class EngineCollector(Collector):
         shown = [sessions[name] for name in self._shown]
         # Stored streams too, or a camera that died during a restart would go unnoticed.
         overview = engine.sessions.overview
-        rows = overview.rows(engine.sessions.stored)
-        absent = sorted(row.name for row in rows if row.name not in sessions)[: most - len(shown)]
+        rows = [row for row in overview.rows(engine.sessions.stored) if row.status]
+        absent = sorted({row.stream for row in rows} - sessions.keys())[: most - len(shown)]
 
         yield from _server(engine, sessions.values())
         yield from _statuses(rows, {*self._shown, *absent})
@@ -100,10 +100,10 @@ def _server(engine: Engine, sessions: Collection[Session]) -> Iterator[Metric]:
     yield _metric("streams", "Streams in memory by verdict", verdicts, "verdict")
 
 
-def _statuses(rows: list[Row], shown: Collection[str]) -> Iterator[Metric]:
-    fleet = _counts(STATUSES, *(row.status.status for row in rows))
-    own = {row.name: _counts(STATUSES, row.status.status) for row in rows if row.name in shown}
-    last = {row.name: row.last_frame_at or row.changed_at for row in rows if row.name in shown}
+def _statuses(rows: list[StreamSummary], shown: Collection[str]) -> Iterator[Metric]:
+    fleet = _counts(STATUSES, *(row.status for row in rows))
+    own = {row.stream: _counts(STATUSES, row.status) for row in rows if row.stream in shown}
+    last = {r.stream: (r.last_frame or r.changed).timestamp() for r in rows if r.stream in shown}
     yield _metric("streams_by_status", "All streams, stored ones included", fleet, "status")
     yield _metric("status", "1 for the stream's status", own, "stream", "status")
     yield _metric("last_frame_timestamp_seconds", "When its last frame came", last, "stream")
@@ -183,5 +183,5 @@ def _confidence(sessions: list[Session]) -> Metric:
     return family
 
 
-def _counts(names: Collection[str], *found: str) -> dict[str, int]:
+def _counts(names: Collection[str], *found: str | None) -> dict[Any, int]:
     return dict.fromkeys(names, 0) | Counter(found)

@@ -12,12 +12,10 @@ from fastapi.responses import StreamingResponse
 from m2a.cli import STREAM_NAME
 from m2a.data.review_export import LabelledImage, in_class_folders, with_tags_table, zipped
 from m2a.errors import DataError
-from m2a.review.classes import fits, renamed, with_label
-from m2a.review.feedback import with_feedback
+from m2a.review.labels import renamed, with_label
 from m2a.review.questions import MASK_LABELS, Question, WhichTags, names_in, question_for
 from m2a.review.sample import ReviewFrame
 from service.errors import Refusal, StoreError
-from service.footage.sampler import stream_of
 from service.monitoring.logs import request_fields
 from service.notices import warn
 from service.routes.parameters import Ready, StreamName, names_a_stream
@@ -25,10 +23,12 @@ from service.routes.streams import NOT_KEPT, require
 from service.runtime.engine import Engine
 from service.schemas import Deleted, Label, ReviewAnswers, ReviewPage, ReviewSummary
 from service.sessions.session import Session
+from service.storage.review_files import stream_of
 from service.storage.reviews import Footage
 
 router = APIRouter(tags=["review"])
 BINARY = {"schema": {"type": "string", "format": "binary"}}
+ZIP, IMAGE = {"content": {"application/zip": BINARY}}, {"content": {"image/*": BINARY}}
 
 
 async def _frame_id(request: Request, id: Annotated[str, Path()], stream: StreamName) -> str:
@@ -64,7 +64,7 @@ async def list_frames(
     wanted = (f for f in sample.frames if f.id > after and labelled in (None, f.label is not None))
     frames = sorted(wanted, key=lambda frame: frame.id)
     return ReviewPage(
-        frames=[_summary(renamed(question, frame)) for frame in frames[:limit]],
+        frames=[_summary(question, frame) for frame in frames[:limit]],
         next=frames[limit - 1].id if len(frames) > limit else None,
         total=len(sample.frames),
         labelled=len(sample.labelled),
@@ -82,11 +82,7 @@ async def delete_frames(engine: Ready, stream: StreamName) -> Deleted:
     return Deleted(deleted=stream)
 
 
-@router.get(
-    "/review/export",
-    response_class=Response,
-    responses={200: {"content": {"application/zip": BINARY}}},
-)
+@router.get("/review/export", response_class=Response, responses={200: ZIP})
 async def export(engine: Ready, stream: StreamName) -> Response:
     """A classifier's or a multi-label model's labelled frames, as a zip for `m2a finetune`."""
     question, reviews = question_for(engine.model), engine.persistence.reviews
@@ -116,7 +112,7 @@ async def export(engine: Ready, stream: StreamName) -> Response:
             taken = datetime.fromtimestamp(frame.time, UTC)
             name = f"{taken:%Y%m%dT%H%M%S}-{frame.id}.{frame.image_format}"
             label = frame.label if isinstance(frame.label, str) else list(frame.label or ())
-            if content := reviews.read(stream, frame).image:  # unless it has just been deleted
+            if content := reviews.read(frame).image:  # unless it has just been deleted
                 yield LabelledImage(name, label, frame.time, content)
 
     # An earlier model's labels may name classes that this one lacks.
@@ -127,22 +123,18 @@ async def export(engine: Ready, stream: StreamName) -> Response:
     return StreamingResponse(zipped(members), headers=headers, media_type="application/zip")
 
 
-@router.get(
-    "/review/{id}", response_class=Response, responses={200: {"content": {"image/*": BINARY}}}
-)
+@router.get("/review/{id}", response_class=Response, responses={200: IMAGE})
 async def get_image(id: FrameId, engine: Ready) -> Response:
     """What the model saw of the frame, as a PNG or a JPEG."""
     frame, footage = await _read(engine, id)
-    return Response(
-        _there(id, footage.image), headers=NOT_KEPT, media_type=f"image/{frame.image_format}"
-    )
+    return _file(id, footage.image, f"image/{frame.image_format}")
 
 
 @router.get("/review/{id}/answers", response_model=ReviewAnswers)
 async def get_answers(id: FrameId, engine: Ready) -> Response:
     """Both answers in full, with boxes or masks in the image's pixels."""
     _, footage = await _read(engine, id)
-    return Response(_there(id, footage.answers), headers=NOT_KEPT, media_type="application/json")
+    return _file(id, footage.answers, "application/json")
 
 
 @router.put("/review/{id}")
@@ -152,23 +144,24 @@ async def set_label(id: FrameId, given: Label, engine: Ready) -> ReviewSummary:
     label = None if given.label is None else await asyncio.to_thread(question.check, given.label)
     try:
         async with engine.sessions.editing_review(stream_of(id)) as session:
-            frame, footage = await _find(engine, session, id)
-            if label is None and frame.label is None:
-                return _summary(renamed(question, frame))
-            frame = with_label(question, frame, label)
-            frame = await engine.sessions.reviewing.label(session, frame, footage)
-            await _give_feedback(engine, session, frame)
+            frame, footage = _find(session, id)
+            footage = footage or await _stored(engine, frame)
+            if label is not None or frame.label is not None:
+                frame = with_label(question, frame, label)
+                frame = await engine.sessions.reviewing.label(session, frame, footage)
+                await engine.sessions.give_feedback(session, frame)
     except StoreError as error:
         raise Refusal(503, f"{error}; send the label again") from error
-    return _summary(frame)
+    return _summary(question, frame)
 
 
 @router.delete("/review/{id}")
 async def delete_frame(id: FrameId, engine: Ready) -> Deleted:
     async with engine.sessions.editing_review(stream_of(id)) as session:
-        frame, _ = await _find(engine, session, id)
+        frame, _ = _find(session, id)
         await engine.sessions.reviewing.delete(session, id)
-        await _give_feedback(engine, session, with_label(question_for(engine.model), frame, None))
+        unlabelled = with_label(question_for(engine.model), frame, None)
+        await engine.sessions.give_feedback(session, unlabelled)
     return Deleted(deleted=id)
 
 
@@ -178,27 +171,16 @@ def _is_trainable(question: Question, frame: ReviewFrame) -> bool:
     return isinstance(frame.label, question.forms) and not is_rank
 
 
-async def _give_feedback(engine: Engine, session: Session, frame: ReviewFrame) -> None:
-    if fits(question := question_for(engine.model), frame):
-        state = with_feedback(question, session.state, session.review.sample, frame)
-        await engine.sessions.give_feedback(session, state)
-
-
 async def _read(engine: Engine, id: str) -> tuple[ReviewFrame, Footage]:
     """The store is read without the lock, which a camera may be waiting for."""
     async with engine.sessions.locked(stream_of(id)) as session:
-        frame, footage = _held(session, id)
+        frame, footage = _find(session, id)
     footage = footage or await _stored(engine, frame)
     session.review.on_screen = frame, footage
     return frame, footage
 
 
-async def _find(engine: Engine, session: Session, id: str) -> tuple[ReviewFrame, Footage]:
-    frame, footage = _held(session, id)
-    return frame, footage or await _stored(engine, frame)
-
-
-def _held(session: Session, id: str) -> tuple[ReviewFrame, Footage | None]:
+def _find(session: Session, id: str) -> tuple[ReviewFrame, Footage | None]:
     require(session)
     if held := session.review.find(id):
         return held
@@ -206,17 +188,16 @@ def _held(session: Session, id: str) -> tuple[ReviewFrame, Footage | None]:
 
 
 async def _stored(engine: Engine, frame: ReviewFrame) -> Footage:
-    read = engine.persistence.reviews.read
-    footage = await engine.persistence.call_store("load", read, stream_of(frame.id), frame)
+    footage = await engine.persistence.call_store("load", engine.persistence.reviews.read, frame)
     if not (footage.image or frame.stays):  # another server has just removed it
         raise _missing(frame.id)
     return footage
 
 
-def _there(id: str, content: bytes) -> bytes:
+def _file(id: str, content: bytes, media_type: str) -> Response:
     if not content:
         raise Refusal(404, f"that file of {id} is missing from the store")
-    return content
+    return Response(content, headers=NOT_KEPT, media_type=media_type)
 
 
 def _missing(id: str) -> Refusal:
@@ -225,6 +206,6 @@ def _missing(id: str) -> Refusal:
     )
 
 
-def _summary(frame: ReviewFrame) -> ReviewSummary:
+def _summary(question: Question, frame: ReviewFrame) -> ReviewSummary:
     taken = datetime.fromtimestamp(frame.time, UTC)
-    return ReviewSummary.model_validate(vars(frame) | {"time": taken})
+    return ReviewSummary.model_validate(vars(renamed(question, frame)) | {"time": taken})

@@ -8,7 +8,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from m2a.review.classes import accuracy_of
+from m2a.review.labels import accuracy_of
 from m2a.review.questions import question_for
 from m2a.settings import Settings
 from m2a.state.stream import (
@@ -18,7 +18,6 @@ from m2a.state.stream import (
 )
 from m2a.watch.baseline import with_baseline, with_earlier_baseline
 from service.errors import Refusal
-from service.footage.pictures import picture_cost
 from service.notices import warn
 from service.routes.parameters import Ready, StreamName
 from service.runtime.engine import Engine
@@ -68,9 +67,7 @@ async def live_frame(engine: Ready, stream: StreamName, response: Response) -> L
     if not last:
         raise Refusal(404, f"no frame of {stream} is in memory; its next one will be")
     response.headers.update(NOT_KEPT)
-    cost = await engine.decoders.run(
-        stream, 0, partial(picture_cost, last.upload, None, max_pixels)
-    )
+    cost = await engine.decoders.run(stream, 0, partial(last.upload.picture_cost, max_pixels))
     return await engine.decoders.run(stream, cost, partial(last.render, max_pixels))
 
 

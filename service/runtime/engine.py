@@ -50,7 +50,7 @@ class Engine:
         self.worker = Worker(self.model, cores)
         self.host = Host(self.worker, memory.frame_bytes, cores)
         self.persistence = Persistence(store, self.model, options, metrics)
-        self.sessions = Sessions(self.persistence, options)
+        self.sessions = Sessions(self.persistence)
         self.snapshots = Snapshots(store, self.model)
         self.sampler = Sampler(self.sessions, self.worker, self.decoders)
         self.class_counts = ClassCounts.of(self.model, options)

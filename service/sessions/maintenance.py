@@ -43,20 +43,18 @@ async def save_changed(sessions: Sessions, older_than: float | None = None) -> N
     """Those that are due, or else all. Once the store has hung, the rest don't wait for it."""
     persistence, started = sessions.persistence, time.time()
 
+    def has_hung() -> bool:
+        return persistence.stalled_at >= started
+
     async def save(session: Session) -> None:
         async with persistence.background_saves:
-            if persistence.stalled_at < started:
+            # A stream that began without the store may be saved once that shows it to be new.
+            if session.saving.provisional and not session.users and not has_hung():
+                await sessions.refresh(session.name)
+            if not has_hung():
                 await persistence.save(session)
 
-    async def look_for_stored_state(session: Session) -> None:
-        """A stream that began without the store may be saved once that shows it to be new."""
-        async with persistence.background_saves:
-            if persistence.stalled_at < started and not session.users:
-                async with sessions.locked(session.name, recheck=True):
-                    pass
-
     due = [s for s in sessions.in_memory.values() if s.saving.is_due(older_than)]
-    await asyncio.gather(*(look_for_stored_state(s) for s in due if s.saving.provisional))
     await asyncio.gather(*map(save, due))
 
 
@@ -76,7 +74,7 @@ async def sync_listing(sessions: Sessions) -> dict[str, Listing]:
         **{name: listing.modified for name, listing in listings.items() if listing.live},
         **{name: at for name, at in sessions.stored.items() if name in ours or at > started},
     }
-    await sessions.overview.read(listings)
+    await sessions.overview.read_notes(listings)
     return listings
 
 
@@ -89,20 +87,15 @@ async def sweep(sessions: Sessions) -> None:
         listings = await sync_listing(sessions)
     persistence, days, now = sessions.persistence, sessions.options.expire_days, time.time()
     for name in reviews.keys() - sessions.stored.keys() - sessions.in_memory.keys():
+        # These frames are a slow server's after a deletion, or else their stream's saves are lost.
         with suppress(StoreError):
-            await _settle_review(sessions, name, listings.get(name))
+            if name in listings and listings[name].is_deleted:
+                await persistence.call_store("delete", persistence.reviews.tidy, name)
+            await sessions.refresh(name)  # what is left brings the stream back
     for name, listing in listings.items():
         labelled_at = reviews[name].modified if name in reviews else 0
         if not listing.live and now - listing.modified > DAY:
-            await persistence.call_store("delete", persistence.saves.remove, listing.files)
+            await persistence.call_store("delete", persistence.saves.store.remove, listing.files)
         elif days and now - max(sessions.stored.get(name, now), labelled_at) > days * DAY:
             await sessions.delete(name)
             log.info("expired", extra={"stream": name})
-
-
-async def _settle_review(sessions: Sessions, name: str, saves: Listing | None) -> None:
-    """Frames without a stream are a slow server's after a deletion, or else its saves are lost."""
-    if saves and saves.is_deleted:
-        await sessions.persistence.call_store("delete", sessions.persistence.reviews.tidy, name)
-    async with sessions.locked(name):  # what is left brings the stream back
-        pass

@@ -3,36 +3,23 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
+from datetime import UTC, datetime
 
 from m2a.review.accuracy import Accuracy
-from m2a.review.classes import accuracy_of
+from m2a.review.labels import accuracy_of
 from m2a.review.questions import question_for
 from m2a.review.sample import Sample
 from service.errors import StoreError
+from service.schemas import StreamSummary
 from service.sessions.persistence import Persistence
 from service.sessions.session import Session
-from service.status import Status, Summary
+from service.storage.base import Item
 from service.storage.listing import Listing
 from service.storage.review_files import ReviewFiles
+from service.storage.saves import Notes
 
 READERS = 4  # half of the store's threads, so that requests still find one
-
-
-@dataclass(frozen=True)
-class Glance:
-    summary: Summary
-    last_frame_at: float | None
-    save: tuple[str, float] | None = None  # the key and time of the file that it was read from
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    summary: Summary
-    status: Status
-    last_frame_at: float | None
-    changed_at: float
 
 
 async def a_few_at_once(
@@ -51,31 +38,29 @@ async def a_few_at_once(
 class Overview:
     def __init__(self, in_memory: dict[str, Session], persistence: Persistence) -> None:
         self.in_memory, self.persistence = in_memory, persistence
-        self._glances: dict[str, Glance] = {}
+        # Of streams that aren't in memory, each with a record of the files that it was read from.
+        self._notes: dict[str, Notes] = {}
+        self._noted: dict[str, Item] = {}
+        self.accuracies: dict[str, Accuracy | None] = {}
+        self._measured: dict[str, int] = {}
         self._reading = asyncio.Lock()
-        self.accuracies: dict[str, Accuracy | None] = {}  # of streams that aren't in memory
-        self._measured: dict[str, int] = {}  # the signatures of the files that those are from
 
-    def rows(self, changed: Mapping[str, float]) -> list[Row]:
-        """Any thread may ask. A stream whose save couldn't be read yet has no row."""
-        rows = (self.row(name, at) for name, at in list(changed.items()))
-        return [row for row in rows if row]
-
-    def row(self, name: str, changed_at: float) -> Row | None:
-        session = self.in_memory.get(name)
-        glance = self._glance(session) if session and session.exists else self._glances.get(name)
-        if not glance:
-            return None
-        status = glance.summary.at_present(glance.last_frame_at, changed_at)
-        return Row(name, glance.summary, status, glance.last_frame_at, changed_at)
+    def rows(self, changed: Mapping[str, float]) -> list[StreamSummary]:
+        """Any thread may ask."""
+        return [self._row(name, at) for name, at in list(changed.items())]
 
     def accuracy(self, sample: Sample) -> Accuracy | None:
         return accuracy_of(question_for(self.persistence.model), sample.frames)[0]
 
     def remember(self, session: Session) -> None:
         """For a session that leaves memory."""
-        self._glances[session.name] = self._glance(session)
+        self._notes[session.name] = session.glance()
+        self._noted.pop(session.name, None)
         self.accuracies[session.name] = self.accuracy(session.review.sample)
+
+    def forget(self, name: str) -> None:
+        for known in (self._notes, self._noted, self.accuracies):
+            known.pop(name, None)
 
     async def read_accuracies(self, reviews: Mapping[str, ReviewFiles]) -> None:
         """Where labels have changed."""
@@ -96,26 +81,31 @@ class Overview:
         self._measured = {name: s for name, s in self._measured.items() if name in reviews}
         await a_few_at_once(measure, reviews, READERS)
 
-    async def read(self, listings: Mapping[str, Listing]) -> None:
+    async def read_notes(self, listings: Mapping[str, Listing]) -> None:
         """Read the headers of the saves that are new, for streams that aren't in memory."""
+        call, saves = self.persistence.call_store, self.persistence.saves
+        newest = {name: listing.live[0] for name, listing in listings.items() if listing.live}
 
-        async def read_header(name: str) -> None:
-            session, known = self.in_memory.get(name), self._glances.get(name)
-            newest = listings[name].live[0]
-            save = newest.key, newest.modified
-            if not (session and session.exists) and not (known and known.save == save):
-                self._glances[name] = Glance(*await self.persistence.glance(listings[name]), save)
+        async def read(name: str) -> None:
+            session = self.in_memory.get(name)
+            if not (session and session.exists) and self._noted.get(name) != newest[name]:
+                notes = await call("list", saves.glance, listings[name])
+                self._notes[name], self._noted[name] = replace(notes, history=()), newest[name]
 
         async with self._reading:
-            live = [name for name, listing in listings.items() if listing.live]
-            for name in self._glances.keys() - live:
-                if self._glances[name].save:  # else it left memory after the listing
-                    del self._glances[name]
-            await a_few_at_once(read_header, live, READERS)
+            for name in self._noted.keys() - newest.keys():
+                del self._notes[name], self._noted[name]
+            await a_few_at_once(read, newest, READERS)
 
-    def forget(self, name: str) -> None:
-        self._glances.pop(name, None)
-        self.accuracies.pop(name, None)
-
-    def _glance(self, session: Session) -> Glance:
-        return Glance(session.current.summary(), session.activity.last_frame_at)
+    def _row(self, name: str, changed_at: float) -> StreamSummary:
+        session, changed = self.in_memory.get(name), datetime.fromtimestamp(changed_at, UTC)
+        notes = session.glance() if session and session.exists else self._notes.get(name)
+        if not (notes and notes.summary):
+            return StreamSummary(stream=name, changed=changed)
+        at = notes.last_frame_at
+        return StreamSummary(
+            stream=name,
+            changed=changed,
+            last_frame=datetime.fromtimestamp(at, UTC) if at else None,
+            **vars(notes.summary) | vars(notes.summary.at_present(at, changed_at)),
+        )

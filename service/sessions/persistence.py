@@ -5,26 +5,20 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from m2a.adapt import refused_methods
 from m2a.models.model import Model
-from m2a.settings import Settings
-from m2a.state.stream import State, initial_state
+from m2a.state.stream import initial_state
 from service.config import MB, Options
 from service.errors import StoreError
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
-from service.sessions.activity import Activity
-from service.sessions.current import Current
 from service.sessions.review import Review
 from service.sessions.review_space import ReviewSpace
-from service.sessions.session import Session
-from service.status import Summary
+from service.sessions.session import Activity, Current, Session
 from service.storage.base import Store
-from service.storage.listing import Listing
-from service.storage.notes import Notes
 from service.storage.reviews import Reviews
 from service.storage.saves import Saves
 from service.threads import background_threads
@@ -35,7 +29,6 @@ IDLE_SECONDS = 2  # after which the stream may have been with another server
 REST_SECONDS = 5  # after a slow failure, requests don't wait for the store again
 THREADS = 8  # for saves, and as many again for the requests that wait on the store
 SAVES_AT_ONCE = 6  # in the background; the other threads are for operators' changes
-RESTARTED = "a new model restarts this stream from its source weights; its settings stay"
 
 
 class Persistence:
@@ -45,14 +38,13 @@ class Persistence:
         self.model, self.options, self.metrics = model, options, metrics
         report_damage = partial(self._report, "damaged")
         self.saves = Saves(store, model, report_damage, options.save_frames)
-        self.reviews = Reviews(store, self.saves, report_damage)
+        self.reviews = Reviews(store, report_damage)
         self.review_space = ReviewSpace(options.review_mb * MB)
-        self.start = self._with_stats(None, options.stream_defaults(model))  # of each new stream
+        self.start = Current(model, initial_state(model, options.stream_defaults(model)))
+        self.start.stats()  # of each new stream; all weights take long to measure
         self.background_saves = asyncio.Semaphore(SAVES_AT_ONCE)
         self._large_save = asyncio.Lock()  # each keeps a core busy for seconds
-        self._unnoted_save = asyncio.Lock()
         self.stalled_at = 0.0  # when the store last failed slowly
-        self.saves_fail = False  # whether the last one did
         # Its own threads, so that a hung store stalls nothing else.
         self._threads = ThreadPoolExecutor(THREADS, "store")
         self._saving_threads = background_threads(THREADS, "save")
@@ -62,15 +54,12 @@ class Persistence:
         started = time.time()
         threads = self._saving_threads if operation == "save" else self._threads
         try:
-            result = await asyncio.get_running_loop().run_in_executor(threads, call, *arguments)
+            return await asyncio.get_running_loop().run_in_executor(threads, call, *arguments)
         except StoreError as error:
             self._report(operation, str(error))
-            self.saves_fail |= operation == "save"
             if time.time() - started > 1:
                 self.stalled_at = time.time()
             raise
-        self.saves_fail &= operation != "save"
-        return result
 
     @property
     def is_resting(self) -> bool:
@@ -105,43 +94,27 @@ class Persistence:
         arguments = session.name, session.saving.revision, session.saving.writer
         return await self.call_store("load", self.saves.is_overtaken, *arguments)
 
-    async def glance(self, listing: Listing) -> tuple[Summary, float | None]:
-        """A stored stream's summary, and its last frame's time."""
-        header = await self.call_store("list", self.saves.peek, listing)
-        summary = header.notes.summary
-        if not summary and listing.own.live:  # an earlier release's save has to be read whole
-            async with self._unnoted_save:
-                if state := await self.call_store("list", self.saves.newest_state, listing):
-                    found = await asyncio.to_thread(self._with_stats, state, state.settings)
-                    summary = found.summary()
-        return summary or Summary(), header.last_frame_at
-
     async def _load(self, session: Session) -> None:
         saving = session.saving
         saving.stale |= not saving.provisional  # until the store has answered
         loaded = await self.call_store("load", self.saves.load, session.name)
-        stored = loaded.settings is not None
+        stored = loaded.state is not None
         found = await self.call_store("load", self.reviews.find, session.name)
         # Labels outlast saves that are damaged or missing, and make the stream exist again.
         has_review = bool(found.sample.labelled if loaded.is_deleted else found.sample.frames)
         if stored or (session.exists and not saving.provisional):
             session.stop_learning()
-            current = self.start
-            if loaded.settings:
-                settings = loaded.settings if loaded.state else self._carried_over(loaded.settings)
-                current = await asyncio.to_thread(self._with_stats, loaded.state, settings)
+            current = Current(self.model, loaded.state) if loaded.state else self.start
+            await asyncio.to_thread(current.stats)
             session.update(current)
             session.review = Review()
-            session.activity.take_stored(loaded.notes.history, loaded.last_frame_at)
+            session.activity.take_stored(loaded.notes)
             session.exists = session.returning = stored
             session.trains_whole_model &= stored
             # With saved_at 0, the first change is saved at once, so a former owner's save fails.
             saving.unsaved, saving.saved_at = False, 0
         if stored or has_review:
             session.review = Review.stored(found)
-        if loaded.other_model:
-            models = {"was": loaded.other_model, "now": self.model.fingerprint}
-            log.warning(RESTARTED, extra={"stream": session.name, **models})
         saving.revision, saving.stale, saving.provisional = loaded.revision, False, False
         if has_review and not stored:
             session.exists = saving.unsaved = True
@@ -159,15 +132,15 @@ class Persistence:
         async with self._large_save if session.trains_whole_model else nullcontext(), saving.lock:
             if not saving.at_risk or saving.provisional:
                 return
-            state, activity, saving.saved_at = session.state, session.activity, time.time()
-            arguments = session.name, saving.revision, saving.writer, state, activity.last_frame_at
-            notes = Notes(session.current.summary(), tuple(activity.history))
+            state, saving.saved_at = session.state, time.time()
+            notes = replace(session.glance(), history=tuple(session.activity.history))
+            arguments = session.name, saving.revision, saving.writer, state, notes
             try:
-                revision = await self.call_store("save", self.saves.save, *arguments, notes)
+                revision = await self.call_store("save", self.saves.save, *arguments)
             except StoreError:
                 if not self.is_resting:  # on a full disk, the frames that it drops make room
                     await self.save_review(session)
-                saving.is_refused = self.saves_fail = True
+                saving.is_refused = True
                 return
             if revision:
                 saving.revision, saving.is_refused = revision, False
@@ -192,8 +165,8 @@ class Persistence:
             return
         session.saving.is_refused = False
         review.note_saved(sample)
-        review.is_behind |= saved.is_merged
-        self.review_space.note_saved(session.name, saved.bytes)
+        review.is_behind |= saved.sample != sample  # it was merged with another server's changes
+        self.review_space.note_saved(session.name, saved.files.bytes)
 
     async def delete(self, session: Session) -> bool:
         """False if the stream's files are only marked as deleted, and stay in the store."""
@@ -209,23 +182,6 @@ class Persistence:
             session.exists = session.trains_whole_model = False
             saving.unsaved, saving.provisional, saving.stale = False, False, True
             return removed and is_tidy
-
-    def _carried_over(self, settings: Settings) -> Settings:
-        """They may be from an earlier model, whose method this one can't take."""
-        if (classes := settings.choices.get("classes")) and not settings.classes:
-            log.warning(
-                "a stream's classes aren't this model's, so all are reported",
-                extra={"classes": classes},
-            )
-        if reason := refused_methods(self.model).get(settings.method):
-            log.warning("a stream goes on with m2a", extra={"reason": reason})
-            return settings.changed({"method": "m2a"}, self.model)
-        return settings
-
-    def _with_stats(self, state: State | None, settings: Settings) -> Current:
-        current = Current(self.model, state or initial_state(self.model, settings))
-        current.stats()
-        return current
 
     def _report(self, operation: str, problem: str) -> None:
         self.metrics.store_failures.labels(operation).inc()

@@ -9,19 +9,21 @@ from dataclasses import replace
 import torch
 
 from m2a.adapt import METHODS
+from m2a.review.labels import fits, with_feedback
+from m2a.review.questions import question_for
+from m2a.review.sample import ReviewFrame
 from m2a.settings import Settings
 from m2a.state.stream import State
-from service.config import MB, Options
+from service.config import MB
 from service.errors import Refusal, StoreError
 from service.footage.live import LiveView
 from service.monitoring.logs import log
 from service.notices import warn
-from service.sessions.current import Current
 from service.sessions.eviction import Eviction
 from service.sessions.overview import Overview
 from service.sessions.persistence import Persistence
 from service.sessions.reviewing import Reviewing
-from service.sessions.session import Session
+from service.sessions.session import Current, Session
 
 NOT_SAVED = (
     "the change is in effect but not saved, since the store is failing; saving is tried again, and "
@@ -35,11 +37,12 @@ NOT_REMOVED = "the stream is deleted, but its files stay, since the store refuse
 
 
 class Sessions:
-    def __init__(self, persistence: Persistence, options: Options) -> None:
-        self.persistence, self.options, self.model = persistence, options, persistence.model
+    def __init__(self, persistence: Persistence) -> None:
+        self.persistence = persistence
+        self.options, self.model = persistence.options, persistence.model
         self.in_memory: dict[str, Session] = {}
         self.stored: dict[str, float] = {}  # every stream that is known, and when it last changed
-        self.live = LiveView(options.live_view_mb * MB)
+        self.live = LiveView(self.options.live_view_mb * MB)
         self.overview = Overview(self.in_memory, persistence)
         self.eviction = Eviction(self.in_memory, persistence, self.overview)
         self.reviewing = Reviewing(self.in_memory, persistence)
@@ -66,6 +69,10 @@ class Sessions:
                     yield session
                 finally:
                     session.in_use, session.used_at = False, time.time()
+
+    async def refresh(self, name: str) -> None:
+        async with self.locked(name, recheck=True):
+            pass
 
     async def settings(self, name: str, held: AsyncExitStack, *, create: bool) -> Settings:
         """The stream's settings without waiting for its step, so that decoding can overlap that.
@@ -109,8 +116,11 @@ class Sessions:
                 self.stored[name] = time.time()
             yield session
 
-    async def give_feedback(self, session: Session, state: State) -> None:
+    async def give_feedback(self, session: Session, frame: ReviewFrame) -> None:
         """A label is no reason to write a whole model, so that waits for its next save."""
+        if not fits(question := question_for(self.model), frame):
+            return
+        state = with_feedback(question, session.state, session.review.sample, frame)
         if torch.equal(state.guard.feedback.counted, session.state.guard.feedback.counted):
             return
         saving = session.saving
@@ -198,7 +208,7 @@ class Sessions:
             name
             for name, listing in saves.of_all().items()
             if any(item.size > least for item in listing.live)
-            and (settings := saves.peek(listing).settings)
+            and (settings := saves.peek(listing)[0])
             and METHODS[settings.method].trains_whole_model
         }
 

@@ -69,8 +69,7 @@ class Reviewing:
 
     async def label(self, session: Session, frame: ReviewFrame, footage: Footage) -> ReviewFrame:
         async with session.saving.lock:
-            arguments = session.name, frame, footage
-            frame = await self.persistence.call_store("save", self.reviews.label, *arguments)
+            frame = await self.persistence.call_store("save", self.reviews.label, frame, footage)
             session.review.note_labelled(frame)
             if frame.label is None and not session.state.settings.review_frames:
                 session.review.change(session.review.sample.without(frame.id))

@@ -1,15 +1,94 @@
 """A session is one stream in memory: its lock, its state, and what the server keeps beside it."""
 
 import asyncio
+import secrets
+import time
+from collections import Counter, deque
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
+from m2a.models.model import Model
+from m2a.state.monitor import Monitor
 from m2a.state.stream import State
-from m2a.watch.stats import Stats
-from service.sessions.activity import Activity
-from service.sessions.current import Current
+from m2a.watch.stats import Stats, state_bytes, stream_stats
+from service.schemas import Moment
 from service.sessions.review import Review
-from service.sessions.saving import Saving
+from service.status import summarise
+from service.storage.saves import Notes
+
+MOMENTS = 120
+SECONDS_BETWEEN_MOMENTS = 1
+
+
+class Current:
+    """A state, and what is derived from it once someone asks. Most are replaced before that."""
+
+    def __init__(self, model: Model, state: State) -> None:
+        self.state = state
+        # Not `cached_property`s, since in Python 3.11 all instances would share their lock.
+        self.stats = stats = cache(lambda: stream_stats(model, state))
+        self.summary = cache(lambda: summarise(model, state, stats()))
+        self.memory_bytes = cache(lambda: state_bytes(state))
+
+
+@dataclass(eq=False)
+class Saving:
+    """How a stream in memory stands to its saves in the store."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # around the stream's files
+    writer: str = field(default_factory=lambda: secrets.token_hex(8))  # it signs this one's saves
+    revision: int = 0  # the stored one that this state comes from
+    stale: bool = True  # the store may hold a later revision
+    provisional: bool = False  # begun without the store, and so never written to it
+    unsaved: bool = False
+    may_wait: bool = False  # for its next save, since only a label's feedback is unsaved
+    is_refused: bool = False  # whether the store failed to take its last save
+    saved_at: float = 0
+
+    @property
+    def at_risk(self) -> bool:
+        """Whether this state exists nowhere else, and no other server has gone past it."""
+        return self.unsaved and not self.stale
+
+    @property
+    def age(self) -> float:
+        return time.time() - self.saved_at
+
+    def note_change(self) -> None:
+        self.unsaved, self.may_wait = True, False
+
+    def is_due(self, seconds: float | None) -> bool:
+        """Without a time between saves, any change is."""
+        return self.unsaved and (seconds is None or (self.age >= seconds and not self.may_wait))
+
+
+@dataclass(eq=False)
+class Activity:
+    """What a stream's camera has been doing, for the page and the metrics."""
+
+    last_frame_at: float | None = None
+    adapted: bool = False  # whether it has had frames to adapt to, even before a reset
+    objects: dict[str, int] | None = None  # a detector's counts in the last frame
+    answered: Counter[str] = field(default_factory=Counter)  # by class
+    history: deque[Moment] = field(default_factory=lambda: deque(maxlen=MOMENTS))
+
+    def is_from_camera(self, adapt: bool) -> bool:
+        """A frame that is only predicted is a test photo, unless the stream has had no other."""
+        return adapt or not self.adapted
+
+    def note_moment(self, monitor: Monitor) -> None:
+        if not monitor.compared:
+            return
+        history = self.history
+        if len(history) > 1 and history[-1].time - history[-2].time < SECONDS_BETWEEN_MOMENTS:
+            history.pop()
+        confidences = monitor.adapted_confidence, monitor.frozen_confidence
+        history.append(Moment(time.time(), *confidences, monitor.drift))
+
+    def take_stored(self, notes: Notes) -> None:
+        self.history = deque(notes.history, maxlen=MOMENTS)
+        self.last_frame_at = max(self.last_frame_at or 0, notes.last_frame_at or 0) or None
 
 
 @dataclass(eq=False)
@@ -43,6 +122,10 @@ class Session:
     @property
     def memory_bytes(self) -> int:
         return self.current.memory_bytes() + self.review.memory_bytes
+
+    def glance(self) -> Notes:
+        """What its saves note, but for the history."""
+        return Notes(self.activity.last_frame_at, self.current.summary())
 
     def update(self, current: Current) -> None:
         self.current, self.trains_whole_model = current, current.state.method.trains_whole_model

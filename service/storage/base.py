@@ -1,8 +1,12 @@
 """What a store must do. Any failure is a `StoreError`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from mmap import mmap
 from typing import Protocol
+
+from service.errors import StoreError
+from service.monitoring.logs import log
 
 Content = bytes | mmap
 
@@ -25,3 +29,13 @@ class Store(Protocol):
 
     def items(self, folder: str) -> list[Item]:
         """Everything under a folder, at any depth, in order of key."""
+
+    def remove(self, files: Iterable[Item]) -> bool:
+        """False if it can't. Some stores allow writes and deny deletes; old files do no harm."""
+        try:
+            for item in files:
+                self.delete(item.key)
+        except StoreError as error:
+            log.warning("old saves can't be removed", extra={"problem": str(error)})
+            return False
+        return True

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from m2a.files import PARTIAL, written_beside
 from service.errors import StoreError
-from service.storage.base import Content, Item
+from service.storage.base import Content, Item, Store
 
 ABANDONED_SECONDS = 3600
 
 
-class FolderStore:
+class FolderStore(Store):
     def __init__(self, root: Path) -> None:
         self.root = root
 

@@ -9,12 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from m2a.cli import STREAM_NAME
 from service.storage.base import Item
 
 DELETED = ".deleted"
-KEY = re.compile(
-    r"streams/(?P<name>[^/]+)/(?P<model>[0-9a-f]+)\.(?P<revision>\d+)(?P<mark>\.deleted)?"
-)
+SAVE = re.compile(r"(?P<model>[0-9a-f]+)\.(?P<revision>\d+)(?P<mark>\.deleted)?")
 
 
 @dataclass
@@ -42,16 +41,17 @@ class Revisions:
         return [files[n] for files in (self.saves, self.marks) for n in sorted(files)]
 
 
-@dataclass
 class Listing:
-    """One stream's files."""
+    """One stream's files. `model` is the fingerprint of the one that is served."""
 
-    model: str  # the fingerprint of the one that is served
-    by_model: dict[str, Revisions] = field(default_factory=lambda: defaultdict(Revisions))
-
-    @property
-    def own(self) -> Revisions:
-        return self.by_model.get(self.model, Revisions())
+    def __init__(self, model: str, items: list[Item]) -> None:
+        self.model, self.by_model = model, defaultdict[str, Revisions](Revisions)
+        for item in items:
+            if parts := SAVE.fullmatch(item.key.split("/", 2)[2]):
+                revisions = self.by_model[parts["model"]]
+                kind = revisions.marks if parts["mark"] else revisions.saves
+                kind[int(parts["revision"])] = item
+        self.own = self.by_model[model]
 
     @property
     def live(self) -> list[Item]:
@@ -73,14 +73,15 @@ class Listing:
         return max((item.modified for item in self.files), default=0)
 
 
-def by_stream(items: Iterable[Item], model: str) -> dict[str, Listing]:
-    listings: dict[str, Listing] = {}
+def by_stream(items: Iterable[Item]) -> dict[str, list[Item]]:
+    """The files in each folder that `stream_folder` could have named."""
+    folders = defaultdict(list)
     for item in items:
-        if parts := KEY.fullmatch(item.key):
-            name = stream_name(parts["name"])
-            revisions = listings.setdefault(name, Listing(model)).by_model[parts["model"]]
-            (revisions.marks if parts["mark"] else revisions.saves)[int(parts["revision"])] = item
-    return listings
+        _, folder, *inside = item.key.split("/")
+        name = re.sub("!(.)", lambda found: found[1].upper(), folder)
+        if inside and re.fullmatch(STREAM_NAME, name):
+            folders[name].append(item)
+    return folders
 
 
 def model_of(save: Item) -> str:
@@ -90,10 +91,6 @@ def model_of(save: Item) -> str:
 def stream_folder(name: str, under: str = "streams") -> str:
     """`Tank` becomes `!tank`, since some file systems would take it for `tank`."""
     return f"{under}/" + re.sub("[A-Z]", lambda found: "!" + found[0].lower(), name)
-
-
-def stream_name(folder: str) -> str:
-    return re.sub("!(.)", lambda found: found[1].upper(), folder)
 
 
 def save_key(name: str, model: str, revision: int) -> str:

@@ -8,15 +8,12 @@ index.<revision>          the sample, with a second copy of each label
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable
+import secrets
 from dataclasses import dataclass, field
-from typing import Self
 
-from m2a.cli import STREAM_NAME
 from m2a.review.sample import ReviewFrame
 from service.storage.base import Item
-from service.storage.listing import stream_folder, stream_name
+from service.storage.listing import stream_folder
 
 ROOT = "review"
 INDEX = re.compile(r"index\.(\d+)")
@@ -41,24 +38,19 @@ class FrameFiles:
         return [item for item in (self.image, self.answers, *labels, self.mark) if item]
 
 
-@dataclass
 class ReviewFiles:
     """One stream's."""
 
-    name: str
-    items: list[Item]
-    indexes: dict[int, Item] = field(default_factory=dict)  # by revision
-    frames: dict[str, FrameFiles] = field(default_factory=dict)  # by id
-
-    @classmethod
-    def of(cls, name: str, items: list[Item]) -> Self:
-        found = cls(name, items)
+    def __init__(self, name: str, items: list[Item]) -> None:
+        self.name, self.items = name, items
+        self.indexes: dict[int, Item] = {}  # by revision
+        self.frames: dict[str, FrameFiles] = {}  # by id
         for item in items:
             file = item.key.split("/", 2)[2]
             if index := INDEX.fullmatch(file):
-                found.indexes[int(index[1])] = item
+                self.indexes[int(index[1])] = item
             elif parts := OF_FRAME.fullmatch(file):
-                frame = found.frames.setdefault(f"{name}-{parts[1]}", FrameFiles())
+                frame = self.frames.setdefault(f"{name}-{parts[1]}", FrameFiles())
                 if parts[3]:
                     frame.labels[int(parts[3])] = item
                 elif parts[2] == "json":
@@ -67,7 +59,6 @@ class ReviewFiles:
                     frame.mark = item
                 else:
                     frame.image = item
-        return found
 
     def __getitem__(self, id: str) -> FrameFiles:
         return self.frames.get(id) or FrameFiles()
@@ -102,29 +93,19 @@ class ReviewFiles:
         return hash(tuple(i for each in self.frames.values() if each.labels for i in each.items))
 
 
-def by_stream(items: Iterable[Item]) -> dict[str, ReviewFiles]:
-    folders = defaultdict(list)
-    for item in items:
-        if item.key.count("/") > 1:
-            folders[stream_name(item.key.split("/")[1])].append(item)
-    return {
-        name: ReviewFiles.of(name, own)
-        for name, own in folders.items()
-        if re.fullmatch(STREAM_NAME, name)
-    }
+def new_id(name: str) -> str:
+    """Random, so that a list in order of id is in no order that could bias its first labels."""
+    return f"{name}-{secrets.token_hex(8)}"
 
 
-def review_folder(name: str) -> str:
-    return stream_folder(name, under=ROOT)
+def stream_of(id: str) -> str:
+    return id.rpartition("-")[0]
 
 
-def frame_key(name: str, id: str, ending: str) -> str:
-    return f"{review_folder(name)}/{id.rpartition('-')[2]}.{ending}"
-
-
-def label_key(name: str, frame: ReviewFrame) -> str:
-    return frame_key(name, frame.id, f"label.{frame.revision}")
+def frame_key(id: str, ending: str) -> str:
+    name, _, own_part = id.rpartition("-")
+    return f"{stream_folder(name, ROOT)}/{own_part}.{ending}"
 
 
 def index_key(name: str, revision: int) -> str:
-    return f"{review_folder(name)}/index.{revision:012d}"
+    return f"{stream_folder(name, ROOT)}/index.{revision:012d}"

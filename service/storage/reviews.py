@@ -5,26 +5,19 @@ user deletes it or its frame is out of the sample, and never on the word of a da
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar
 
 from m2a.review.sample import ReviewFrame, Sample, in_order
 from service.errors import StoreError
 from service.storage import review_records as records
 from service.storage.base import Item, Store
-from service.storage.review_files import (
-    ROOT,
-    ReviewFiles,
-    by_stream,
-    frame_key,
-    index_key,
-    label_key,
-    review_folder,
-)
-from service.storage.saves import Saves
+from service.storage.listing import by_stream, stream_folder
+from service.storage.review_files import ROOT, ReviewFiles, frame_key, index_key
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 NO_REVIEW = Sample()
@@ -35,8 +28,17 @@ class OvertakenError(StoreError):
     """Another server has pruned an index or a label since it was listed, or written the next."""
 
 
-@dataclass(frozen=True)
-class Footage:
+def _retried(attempt: Callable[P, T]) -> Callable[P, T]:
+    def retrying(*arguments: P.args, **keywords: P.kwargs) -> T:
+        for _ in range(ATTEMPTS - 1):
+            with suppress(OvertakenError):
+                return attempt(*arguments, **keywords)
+        return attempt(*arguments, **keywords)
+
+    return retrying
+
+
+class Footage(NamedTuple):
     image: bytes
     answers: bytes  # as JSON
 
@@ -53,80 +55,48 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Saved:
-    is_merged: bool  # with another server's changes
-    bytes: int  # of the stream's files
-
-
-@dataclass(frozen=True)
 class Reviews:
     store: Store
-    saves: Saves
     report_damage: Callable[[str], None]
 
     def of(self, name: str) -> ReviewFiles:
-        return ReviewFiles.of(name, self.store.items(review_folder(name)))
+        return ReviewFiles(name, self.store.items(stream_folder(name, ROOT)))
 
     def of_all(self) -> dict[str, ReviewFiles]:
-        return by_stream(self.store.items(ROOT))
+        folders = by_stream(self.store.items(ROOT))
+        return {name: ReviewFiles(name, items) for name, items in folders.items()}
 
     def is_newest(self, name: str, revision: int) -> bool:
         """Whether no index has followed that one, which a byte of two files tells."""
         own, later = (self.store.read(index_key(name, n), 1) for n in (revision, revision + 1))
         return later is None and own is not None
 
+    @_retried
     def find(self, name: str, base: Sample = NO_REVIEW) -> Found:
         """`base` is what this server last knew the store to hold."""
-        return _retried(lambda: self._found(self.of(name), base))
+        return self._found(self.of(name), base)
 
     def load(self, name: str) -> Sample:
         """Only to look at, so damage is left for `find` to report."""
         return replace(self, report_damage=lambda _: None).find(name).sample
 
-    def read(self, name: str, frame: ReviewFrame) -> Footage:
+    def read(self, frame: ReviewFrame) -> Footage:
         """A part whose file is missing is empty."""
-        return Footage(*(self.store.read(key) or b"" for key in _footage_keys(name, frame)))
+        return Footage(*(self.store.read(key) or b"" for key in _footage_keys(frame)))
 
-    def label(self, name: str, frame: ReviewFrame, footage: Footage) -> ReviewFrame:
+    def label(self, frame: ReviewFrame, footage: Footage) -> ReviewFrame:
         """Store its label as the next revision, with its footage."""
-        self._ensure(name, frame, footage)
-        while True:
+        self._ensure(frame, footage)
+        frame = replace(frame, revision=frame.revision + 1)
+        while not self._write_label(frame):
             frame = replace(frame, revision=frame.revision + 1)
-            if self.store.create(label_key(name, frame), records.write_label(frame)):
-                break
-        self._ensure(name, frame, footage)  # another server may just have evicted it
+        self._ensure(frame, footage)  # another server may just have evicted it
         return frame
 
+    @_retried
     def save(
         self, name: str, sample: Sample, base: Sample, unsaved: Mapping[str, Footage]
-    ) -> Saved:
-        return _retried(lambda: self._save(name, sample, base, unsaved))
-
-    def delete(self, name: str, id: str | None = None) -> bool:
-        """One frame, or all. False if the files can't be removed, and marks only hide them."""
-        files = self.of(name)
-        frames = {each: own for each, own in files.frames.items() if id in (None, each)}
-        items = [item for own in frames.values() for item in own.items]
-        if self.saves.remove(items if id else dict.fromkeys([*items, *files.items])):
-            return True
-        for each, own in frames.items():
-            if not own.mark:
-                self.store.create(frame_key(name, each, "deleted"), b"")
-        return False
-
-    def tidy(self, name: str) -> None:
-        """Remove what a slow server saved after the stream was deleted, unless it has labels."""
-        files = self.of(name)
-        sample = self._found(files, NO_REVIEW).sample
-        if sample.labelled or any(own.labels and not own.mark for own in files.frames.values()):
-            return
-        self._evict(files, [frame.id for frame in sample.frames])
-        evicted = {item for frame in sample.frames for item in files[frame.id].items}
-        self.saves.remove(item for item in files.items if item not in evicted)
-
-    def _save(
-        self, name: str, sample: Sample, base: Sample, unsaved: Mapping[str, Footage]
-    ) -> Saved:
+    ) -> Found:
         """Removals come first, to make room. Then the index, so that it names every file."""
         files = self.of(name)
         stored = self._found(files, base).sample
@@ -137,13 +107,35 @@ class Reviews:
         key = index_key(name, files.revision + 1)
         if not self.store.create(key, records.write_index(merged)):
             raise OvertakenError(f"another server is writing {key}")
-        self.saves.remove(self._outdated(files, merged))
+        self.store.remove(self._outdated(files, merged))
         for frame in merged.frames:
             if footage := unsaved.get(frame.id):
-                self._write(name, frame, footage)
+                self._write(frame, footage)
             if frame.revision > files[frame.id].revision:
-                self.store.create(label_key(name, frame), records.write_label(frame))
-        return Saved(is_merged=merged != sample, bytes=self.of(name).bytes)
+                self._write_label(frame)
+        return Found(merged, self.of(name), is_whole=True)
+
+    def delete(self, name: str, id: str | None = None) -> bool:
+        """One frame, or all. False if the files can't be removed, and marks only hide them."""
+        files = self.of(name)
+        frames = {each: own for each, own in files.frames.items() if id in (None, each)}
+        items = [item for own in frames.values() for item in own.items]
+        if self.store.remove(items if id else dict.fromkeys([*items, *files.items])):
+            return True
+        for each, own in frames.items():
+            if not own.mark:
+                self.store.create(frame_key(each, "deleted"), b"")
+        return False
+
+    def tidy(self, name: str) -> None:
+        """Remove what a slow server saved after the stream was deleted, unless it has labels."""
+        files = self.of(name)
+        sample = self._found(files, NO_REVIEW).sample
+        if sample.labelled or any(own.labels and not own.mark for own in files.frames.values()):
+            return
+        self._evict(files, [frame.id for frame in sample.frames])
+        evicted = {item for frame in sample.frames for item in files[frame.id].items}
+        self.store.remove(item for item in files.items if item not in evicted)
 
     def _strays(self, files: ReviewFiles, known: set[str]) -> list[str]:
         """Footage that a full disk, a crash or two servers' saves left out of every index."""
@@ -151,7 +143,7 @@ class Reviews:
         strays = [id for id in unknown if not (files[id].labels or files[id].mark)]
         if not (strays and files.indexes):
             return []
-        indexes = [sample for _, sample in self._opening(files.indexes.values())]
+        indexes = [sample for _, sample in self._opening(files, last=True)]
         labelled = {frame.id for index in indexes for frame in index.labelled}
         return [id for id in strays if id not in labelled and len(indexes) == len(files.indexes)]
 
@@ -161,7 +153,7 @@ class Reviews:
             return
         parts = ((id, item) for id in ids for item in (files[id].image, files[id].answers) if item)
         copies = [(id, item.key, self.store.read(item.key)) for id, item in parts]
-        self.saves.remove(item for id in ids for item in files[id].items)
+        self.store.remove(item for id in ids for item in files[id].items)
         after = self.of(files.name)
         for id, key, content in copies:
             if content and after[id].revision > files[id].revision:
@@ -169,18 +161,15 @@ class Reviews:
 
     def _outdated(self, files: ReviewFiles, sample: Sample) -> Iterator[Item]:
         """The last index stays as a fallback, and so does a damaged one, which may be mended."""
-        yield from (item for item, _ in self._earlier_indexes(files))
+        yield from (item for item, _ in self._opening(files, last=False))
         for frame in sample.frames:
             if frame.revision in (labels := files[frame.id].labels):
                 yield from (item for n, item in labels.items() if n < frame.revision)
         yield from (item for own in files.frames.values() if own.mark for item in own.items)
 
-    def _earlier_indexes(self, files: ReviewFiles) -> Iterator[tuple[Item, Sample]]:
-        """Those before the last that open, oldest first."""
-        return self._opening(item for _, item in sorted(files.indexes.items())[:-1])
-
-    def _opening(self, indexes: Iterable[Item]) -> Iterator[tuple[Item, Sample]]:
-        for item in indexes:
+    def _opening(self, files: ReviewFiles, *, last: bool) -> Iterator[tuple[Item, Sample]]:
+        """The indexes that open, oldest first, with or without the last."""
+        for _, item in sorted(files.indexes.items())[: None if last else -1]:
             with suppress(*records.DAMAGE):
                 yield item, records.read_index(item.key, self.store.read(item.key) or b"")
 
@@ -202,10 +191,9 @@ class Reviews:
                 with suppress(*records.DAMAGE):
                     answers = self.store.read(own.answers.key) or b""
                     frames[id] = records.recovered(id, own.image, answers)
-        if lost := {
-            id for id, f in frames.items() if f.model == records.UNKNOWN and not f.revision
-        }:
-            for _, mended in self._earlier_indexes(files):  # as from a backup
+        lost = {id for id, f in frames.items() if f.model == records.UNKNOWN and not f.revision}
+        if lost:
+            for _, mended in self._opening(files, last=False):  # as from a backup
                 frames |= {frame.id: frame for frame in mended.labelled if frame.id in lost}
         present = in_order(filter(files.has, frames.values()))
         sample = replace(index, frames=present)
@@ -229,23 +217,19 @@ class Reviews:
                 self.report_damage(f"passed over {key}: {error!r:.200}")
         return 0, None
 
-    def _write(self, name: str, frame: ReviewFrame, footage: Footage) -> None:
-        parts = footage.image, footage.answers
-        for key, content in zip(_footage_keys(name, frame), parts, strict=True):
+    def _write_label(self, frame: ReviewFrame) -> bool:
+        key = frame_key(frame.id, f"label.{frame.revision}")
+        return self.store.create(key, records.write_label(frame))
+
+    def _write(self, frame: ReviewFrame, footage: Footage) -> None:
+        for key, content in zip(_footage_keys(frame), footage, strict=True):
             if content:
                 self.store.create(key, content)
 
-    def _ensure(self, name: str, frame: ReviewFrame, footage: Footage) -> None:
-        if any(self.store.read(key, 1) is None for key in _footage_keys(name, frame)):
-            self._write(name, frame, footage)
+    def _ensure(self, frame: ReviewFrame, footage: Footage) -> None:
+        if any(self.store.read(key, 1) is None for key in _footage_keys(frame)):
+            self._write(frame, footage)
 
 
-def _footage_keys(name: str, frame: ReviewFrame) -> tuple[str, str]:
-    return frame_key(name, frame.id, frame.image_format), frame_key(name, frame.id, "json")
-
-
-def _retried(attempt: Callable[[], T]) -> T:
-    for _ in range(ATTEMPTS - 1):
-        with suppress(OvertakenError):
-            return attempt()
-    return attempt()
+def _footage_keys(frame: ReviewFrame) -> tuple[str, str]:
+    return frame_key(frame.id, frame.image_format), frame_key(frame.id, "json")

@@ -10,7 +10,7 @@ from mmap import mmap
 
 from m2a.network import skips_proxy
 from service.errors import StoreError
-from service.storage.base import Content, Item
+from service.storage.base import Content, Item, Store
 
 try:
     import boto3
@@ -23,7 +23,7 @@ CONFLICT_ATTEMPTS = 4
 CONFLICT_SECONDS = 0.05
 
 
-class S3Store:
+class S3Store(Store):
     def __init__(self, url: str, endpoint: str | None) -> None:
         self.bucket, _, prefix = url.removeprefix("s3://").partition("/")
         self.prefix = f"{prefix.strip('/')}/".lstrip("/")

@@ -15,9 +15,7 @@ from service.storage.base import Content, Store
 from service.storage.saves import HEADER_BYTES
 
 TIME = "%Y%m%dT%H%M%S%f"
-ID = re.compile(
-    r"(?P<stream>[\w.-]{1,64})-(?P<time>\d{8}T\d{12})-(?P<step>\d{1,16})-[0-9a-f]{6}", re.ASCII
-)
+ID = re.compile(r"(?P<stream>[\w.-]{1,64})-\d{8}T\d{12}-\d{1,16}-[0-9a-f]{6}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -30,22 +28,17 @@ class Snapshots:
     def add(self, stream: str, step: int, data: Content) -> SnapshotInfo:
         while True:
             id = f"{stream}-{datetime.now(UTC):{TIME}}-{step}-{secrets.token_hex(3)}"
-            if self.store.create(_key(id), data) and (info := _describe(id, len(data))):
-                return self._with_header(info, data[:HEADER_BYTES])
+            if self.store.create(_key(id), data):
+                return self._describe(id, len(data), data[:HEADER_BYTES])
 
     def all(self, stream: str | None = None) -> list[SnapshotInfo]:
         """One stream's or everyone's, oldest first."""
-        found = (
-            _describe(item.key.removeprefix("snapshots/").removesuffix(".safetensors"), item.size)
-            for item in self.store.items("snapshots")
-        )
-        described = (
-            self._described.get(info.id)
-            or self._with_header(info, self.store.read(_key(info.id), HEADER_BYTES) or b"")
-            for info in found
-            if info and stream in (None, info.stream)
-        )
-        return sorted(described, key=lambda info: info.created)
+        found = []
+        for item in self.store.items("snapshots"):
+            id = item.key.removeprefix("snapshots/").removesuffix(".safetensors")
+            if (parts := ID.fullmatch(id)) and stream in (None, parts["stream"]):
+                found.append(self._described.get(id) or self._describe(id, item.size))
+        return sorted(found, key=lambda info: info.created)
 
     def read(self, id: str, first: int | None = None) -> bytes:
         data = self.store.read(_key(id), first) if ID.fullmatch(id) else None
@@ -58,23 +51,17 @@ class Snapshots:
         self.store.delete(_key(id))
         self._described.pop(id, None)
 
-    def _with_header(self, info: SnapshotInfo, header: bytes) -> SnapshotInfo:
+    def _describe(self, id: str, size: int, header: bytes | None = None) -> SnapshotInfo:
+        stream, time, step, _ = id.rsplit("-", 3)
+        created = datetime.strptime(time, TIME).replace(tzinfo=UTC)
+        info = SnapshotInfo(id=id, stream=stream, step=int(step), created=created, bytes=size)
         with suppress(SnapshotError):
-            metadata = read_metadata(header)
+            metadata = read_metadata(header or self.store.read(_key(id), HEADER_BYTES) or b"")
             info.model = metadata.get("fingerprint")
             info.settings = settings_in(metadata, self.model)
-        self._described[info.id] = info
+        self._described[id] = info
         return info
 
 
 def _key(id: str) -> str:
     return f"snapshots/{id}.safetensors"
-
-
-def _describe(id: str, size: int) -> SnapshotInfo | None:
-    if not (parts := ID.fullmatch(id)):
-        return None
-    created = datetime.strptime(parts["time"], TIME).replace(tzinfo=UTC)
-    return SnapshotInfo(
-        id=id, stream=parts["stream"], step=int(parts["step"]), created=created, bytes=size
-    )

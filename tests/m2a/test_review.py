@@ -11,7 +11,7 @@ from m2a import Stream
 from m2a.errors import DataError
 from m2a.review import sample as sampling
 from m2a.review.accuracy import measure
-from m2a.review.feedback import with_feedback
+from m2a.review.labels import with_feedback
 from m2a.review.questions import HowMany, WhichClass, WhichMask, WhichTags
 from m2a.review.sample import DAY, ReviewFrame, Room, Sample, Seen
 

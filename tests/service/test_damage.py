@@ -14,7 +14,7 @@ from m2a.state.snapshot import read_snapshot, write_snapshot
 from m2a.stored import leaves
 from service.storage.folder import FolderStore
 from service.storage.listing import save_key
-from service.storage.saves import Saves
+from service.storage.saves import Notes, Saves
 from tests.support.processes import Server
 from tests.support.scenes import scenes
 
@@ -70,7 +70,7 @@ def test_the_newest_whole_save_is_used_and_those_after_it_are_reported(vit, stat
         reports = []
         saves = Saves(FolderStore(Path(folder)), vit, reports.append)
         for after, state in enumerate(states):
-            saves.save("tank", after, "writer", state, None)
+            saves.save("tank", after, "writer", state, Notes())
         for revision in (3, 2)[:hit]:
             path = Path(folder, save_key("tank", vit.fingerprint, revision))
             path.write_bytes(choices.draw(damaged(path.read_bytes())))
@@ -78,7 +78,7 @@ def test_the_newest_whole_save_is_used_and_those_after_it_are_reported(vit, stat
         loaded = saves.load("tank")
         assert len(reports) <= hit
         assert are_equal(loaded.state, states[-1 - len(reports)])
-        assert saves.save("tank", loaded.revision, "next", states[0], None) == 4
+        assert saves.save("tank", loaded.revision, "next", states[0], Notes()) == 4
         assert are_equal(saves.load("tank").state, states[0])
 
 

@@ -127,7 +127,7 @@ def test_settings_are_read_while_a_long_step_holds_the_stream(vit, tmp_path):
     async def read_during_step():
         options = Options(roi=AS_TEXT)
         persistence = Persistence(open_store(str(tmp_path), None), vit, options, ServerMetrics())
-        sessions = Sessions(persistence, options)
+        sessions = Sessions(persistence)
         async with sessions.locked("tank") as session, AsyncExitStack() as held:
             assert persistence.may_be_behind(session)  # as it seems once a step has taken long
             return await asyncio.wait_for(sessions.settings("tank", held, create=True), 5)

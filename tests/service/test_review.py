@@ -15,7 +15,6 @@ from service.sessions.persistence import Persistence
 from service.sessions.registry import Sessions
 from service.storage.folder import FolderStore
 from service.storage.reviews import Footage, Reviews
-from service.storage.saves import Saves
 from tests.service.test_stores import WithoutDeletes
 from tests.support.models import wrecked_snapshot
 from tests.support.processes import Server, eventually
@@ -197,7 +196,7 @@ def test_servers_of_two_models_keep_each_others_labels_and_a_deletion_leaves_no_
 
 
 def saved_twice(store, vit, report):
-    reviews = Reviews(store, Saves(store, vit, report), report)
+    reviews = Reviews(store, report)
     frame = ReviewFrame("tank-1", 0.5, 1, vit.fingerprint, "adapted", "cod", "cod", False)
     reviews.save("tank", Sample((frame,)), Sample(), {frame.id: Footage(b"image", b"{}")})
     reviews.save("tank", Sample((frame,), weights_since=2), Sample((frame,)), {})
@@ -207,7 +206,7 @@ def saved_twice(store, vit, report):
 def test_a_store_that_denies_deletes_still_forgets_the_frames(vit, tmp_path):
     reviews = saved_twice(WithoutDeletes(tmp_path), vit, pytest.fail)
     (frame,) = reviews.load("tank").frames
-    reviews.label("tank", replace(frame, label="cod"), reviews.read("tank", frame))
+    reviews.label(replace(frame, label="cod"), reviews.read(frame))
     assert (reviews.delete("tank"), reviews.load("tank").frames) == (False, ())
 
 
@@ -217,12 +216,12 @@ def test_a_frame_that_one_server_labels_while_another_evicts_it_keeps_its_image(
 ):
     theirs = saved_twice(FolderStore(tmp_path), vit, pytest.fail)
     base, waiting = theirs.load("tank"), [labelled_before]
-    (frame,), footage = base.frames, theirs.read("tank", base.frames[0])
+    (frame,), footage = base.frames, theirs.read(base.frames[0])
 
     def label_once(moment):
         if moment in waiting:
             waiting.clear()
-            theirs.label("tank", replace(frame, label="cod"), footage)
+            theirs.label(replace(frame, label="cod"), footage)
 
     class Interrupted(FolderStore):
         def read(self, key, first=None):
@@ -234,10 +233,10 @@ def test_a_frame_that_one_server_labels_while_another_evicts_it_keeps_its_image(
             super().delete(key)
 
     store = Interrupted(tmp_path)
-    Reviews(store, Saves(store, vit, pytest.fail), pytest.fail).save("tank", Sample(), base, {})
+    Reviews(store, pytest.fail).save("tank", Sample(), base, {})
     label_once("nothing")
     assert [each.label for each in theirs.load("tank").frames] == ["cod"]
-    assert theirs.read("tank", frame) == footage
+    assert theirs.read(frame) == footage
 
 
 def test_a_poll_lists_no_review_and_still_sees_another_servers_label(vit, tmp_path):
@@ -249,8 +248,7 @@ def test_a_poll_lists_no_review_and_still_sees_another_servers_label(vit, tmp_pa
             return super().items(folder)
 
     async def polls():
-        options = Options()
-        sessions = Sessions(Persistence(Noting(tmp_path), vit, options, ServerMetrics()), options)
+        sessions = Sessions(Persistence(Noting(tmp_path), vit, Options(), ServerMetrics()))
 
         async def poll():
             listed.clear()
@@ -261,8 +259,8 @@ def test_a_poll_lists_no_review_and_still_sees_another_servers_label(vit, tmp_pa
         await poll()
         assert await poll() == ([None], False)
         base = theirs.load("tank")
-        (frame,), footage = base.frames, theirs.read("tank", base.frames[0])
-        labelled = base.with_frame(theirs.label("tank", replace(frame, label="cod"), footage))
+        (frame,), footage = base.frames, theirs.read(base.frames[0])
+        labelled = base.with_frame(theirs.label(replace(frame, label="cod"), footage))
         for _ in range(3):  # by which the index that we know, and the next, are pruned
             theirs.save("tank", labelled, labelled, {})
         assert [await poll(), await poll()] == [(["cod"], True), (["cod"], False)]

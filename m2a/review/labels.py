@@ -1,11 +1,17 @@
-"""A model's classes may be renamed while its weights stay. Kept frames follow them by index."""
+"""What a frame's label counts for: the accuracy, and the guard's feedback.
 
+A model's classes may be renamed while its weights stay. Kept frames follow them by index.
+"""
+
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from m2a.guard.feedback import Judgement, short_hash, weigh
 from m2a.review.accuracy import Accuracy, measure
 from m2a.review.questions import Question, names_in
-from m2a.review.sample import DAY, ReviewFrame
+from m2a.review.sample import DAY, ReviewFrame, Sample
+from m2a.state.stream import State
 from m2a.tasks.results import Reading
 
 
@@ -68,6 +74,19 @@ def accuracy_of(question: Question, frames: Sequence[ReviewFrame]) -> tuple[Accu
     left_out = len(recent) - len(counted)
     said = f"The accuracy doesn't count {left_out:,} of the labels, since {reason}."
     return measure(question, counted), said if left_out else ""
+
+
+def with_feedback(question: Question, state: State, sample: Sample, frame: ReviewFrame) -> State:
+    """From a frame that `fits`. A label that is changed or taken back replaces the earlier one."""
+    if not (frame.guard_answers and frame.time >= sample.weights_since):
+        return state
+    outcome = 0
+    if frame.label is not None:
+        adapted, frozen = question.errors(*frame.guard_answers, frame.label)
+        outcome = (adapted < frozen) - (adapted > frozen)
+    label = json.dumps(frame.label, sort_keys=True)
+    judged = Judgement(short_hash(frame.id.encode()), short_hash(label.encode()), outcome)
+    return weigh(state, [judged])[0]
 
 
 def _readings(frame: ReviewFrame) -> list[Reading]:
