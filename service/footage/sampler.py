@@ -38,9 +38,8 @@ class Sampler:
         review, reviewing = session.review, self.sessions.reviewing
         chance, keys = review.sample.screening_chance, (random.random() for _ in uploads)
         draws = [Draw(row, new_id(session.name), k) for row, k in enumerate(keys) if k < chance]
-        if not (draws and await reviewing.may_sample(session)):
+        if not (draws and (room := await reviewing.room_to_sample(session))):
             return
-        room = reviewing.room(session)
         work = screen(state, answer, draws, review.sample, room, review.frame_bytes)
         sample, kept = await self.worker.do(work, Priority.LEARN, session.name, len(draws))
 

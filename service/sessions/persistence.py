@@ -11,12 +11,11 @@ from typing import Any, TypeVar
 
 from m2a.models.model import Model
 from m2a.state.stream import initial_state
-from service.config import MB, Options
+from service.config import Options
 from service.errors import StoreError
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
 from service.sessions.review import Review
-from service.sessions.review_space import ReviewSpace
 from service.sessions.session import Activity, Current, Session
 from service.storage.base import Store
 from service.storage.reviews import Reviews
@@ -39,9 +38,10 @@ class Persistence:
         report_damage = partial(self._report, "damaged")
         self.saves = Saves(store, model, report_damage, options.save_frames)
         self.reviews = Reviews(store, report_damage)
-        self.review_space = ReviewSpace(options.review_mb * MB)
+        self.review_bytes: dict[str, tuple[int, float]] = {}  # in the store, and as of when
+        # What each new stream has. Its stats are made now, since all weights take long to measure.
         self.start = Current(model, initial_state(model, options.stream_defaults(model)))
-        self.start.stats()  # of each new stream; all weights take long to measure
+        self.start.stats()
         self.background_saves = asyncio.Semaphore(SAVES_AT_ONCE)
         self._large_save = asyncio.Lock()  # each keeps a core busy for seconds
         self.stalled_at = 0.0  # when the store last failed slowly
@@ -166,7 +166,7 @@ class Persistence:
         session.saving.is_refused = False
         review.note_saved(sample)
         review.is_behind |= saved.sample != sample  # it was merged with another server's changes
-        self.review_space.note_saved(session.name, saved.files.bytes)
+        self.review_bytes[session.name] = saved.files.bytes, time.time()
 
     async def delete(self, session: Session) -> bool:
         """False if the stream's files are only marked as deleted, and stay in the store."""
@@ -175,8 +175,7 @@ class Persistence:
             # The review goes first, since labels that were left would bring the stream back.
             is_tidy = await self.call_store("delete", self.reviews.delete, session.name)
             session.review = Review()
-            self.review_space.note_saved(session.name, 0)
-            self.review_space.needs.pop(session.name, None)
+            self.review_bytes[session.name] = 0, time.time()
             removed = await self.call_store("delete", self.saves.delete, session.name)
             session.current, session.activity = self.start, Activity()
             session.exists = session.trains_whole_model = False

@@ -204,13 +204,13 @@ class Sessions:
     def _stored_whole_models(self) -> set[str]:
         """Only a save that is larger than the model can be one, so few headers are read."""
         saves, least = self.persistence.saves, self.model.backend.weight_bytes // 2
-        return {
-            name
-            for name, listing in saves.of_all().items()
-            if any(item.size > least for item in listing.live)
-            and (settings := saves.peek(listing)[0])
-            and METHODS[settings.method].trains_whole_model
-        }
+        found = set()
+        for name, listing in saves.of_all().items():
+            if any(item.size > least for item in listing.live):
+                settings, _ = saves.peek(listing)
+                if settings and METHODS[settings.method].trains_whole_model:
+                    found.add(name)
+        return found
 
     def _check_new_stream(self, has_room: bool) -> None:
         if len(self.stored) >= self.options.max_streams:

@@ -17,6 +17,7 @@ class Review:
     revision: int = 0  # of its index, when it was last read
     listing: int = 0  # a hash of its files then
     is_behind: bool = False  # another server has changed the stored one
+    is_sampled: bool = False  # by this server, so that it has a claim to room
     footage: dict[str, Footage] = field(default_factory=dict)  # of its frames, until that is saved
     encoded_bytes: int = 0  # of the last frame that was kept
     logged_stop: str = ""  # why sampling has stopped
