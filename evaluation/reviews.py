@@ -3,9 +3,10 @@
 import argparse
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from rich.table import Column, Table
 
@@ -25,8 +26,7 @@ COLUMNS = ["served", "frozen", "disputed", "holds\nserved", "holds\nfrozen", "ho
 COLUMNS += ["width\nserved", "random\nalone", "width\ndifference", "random\nalone"]
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     served: str
     frozen: str
     truth: str
@@ -48,9 +48,8 @@ def play(model: Model, footage: Footage, trial: str) -> list[Outcome]:
 def review(model: Model, outcomes: Sequence[Outcome], room: Room, seed: int) -> Accuracy:
     """Sample the stream as a server does, and label all that is kept at its end."""
     keys, sample, chance = random.Random(seed), Sample(), 1.0
-    for place, outcome in enumerate(outcomes):
+    for place, (served, frozen, _) in enumerate(outcomes):
         if (key := keys.random()) < chance:
-            served, frozen = outcome.served, outcome.frozen
             frame = ReviewFrame(
                 str(place), key, 0, model.fingerprint, "adapted", served, frozen, served != frozen
             )

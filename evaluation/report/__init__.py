@@ -24,10 +24,8 @@ def report(
             console.print(part)
         (folder / f"{table.name}.csv").write_text(formats.as_csv(table), "utf-8", newline="")
     console.print(conclusion.sentence)  # again, since the tables have scrolled it away
-    markdown = [formats.conclusion_as_markdown(conclusion), *map(formats.as_markdown, found)]
-    latex = [formats.conclusion_as_latex(conclusion), *map(formats.as_latex, found)]
-    (folder / "tables.md").write_text("\n".join(markdown), "utf-8")
-    (folder / "tables.tex").write_text("\n".join(latex), "utf-8")
+    (folder / "tables.md").write_text(formats.markdown_file(conclusion, found), "utf-8")
+    (folder / "tables.tex").write_text(formats.latex_file(conclusion, found), "utf-8")
     try:
         from evaluation.report.page import page
     except ImportError as error:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from io import StringIO
 
 import rich.table
@@ -73,16 +73,17 @@ def as_csv(table: Table) -> str:
     return text.getvalue()
 
 
-def conclusion_as_markdown(conclusion: Conclusion) -> str:
+def markdown_file(conclusion: Conclusion, tables: Sequence[Table]) -> str:
     sentence, *rest = map(_markdown_text, conclusion.paragraphs)
     # A paragraph may start with a model's name, which must not make a heading or a list.
-    rest = [re.sub(r"^(\d*)([#+.)-])", r"\1\\\2", paragraph) for paragraph in rest]
-    return "\n\n".join([f"**{sentence}**", *rest]) + "\n"
+    rest = [re.sub(r"^(\d*)([#+.)-])", r"\1\\\2", paragraph) + "\n" for paragraph in rest]
+    return "\n".join([f"**{sentence}**\n", *rest, *map(as_markdown, tables)])
 
 
-def conclusion_as_latex(conclusion: Conclusion) -> str:
-    """As comments, so that a paper which inputs the file gets only its tables."""
-    return "".join(f"% {' '.join(paragraph.split())}\n" for paragraph in conclusion.paragraphs)
+def latex_file(conclusion: Conclusion, tables: Sequence[Table]) -> str:
+    """The conclusion is in comments, so that a paper which inputs the file gets only its tables."""
+    comments = (f"% {' '.join(paragraph.split())}" for paragraph in conclusion.paragraphs)
+    return "\n".join([*comments, "", *map(as_latex, tables)])
 
 
 def as_markdown(table: Table) -> str:

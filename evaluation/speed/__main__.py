@@ -1,8 +1,7 @@
 """Measure inference, steps and servers side by side: same precision, threads and images."""
 
 import argparse
-from collections.abc import Iterable
-from itertools import product
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 
 from evaluation.results import write_results
 from evaluation.speed import in_process
-from evaluation.speed.subject import PeerSettings, Row, Subject
+from evaluation.speed.subject import Figures, Subject
 from m2a.cli import commas, errors_as_one_line, positive, several, some_of
 from m2a.errors import DataError
 from m2a.models.hardware import choose_device, choose_precision
@@ -49,81 +48,66 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def _budgets(text: str) -> list[float]:
-    return list(map(float, commas(text)))
-
-
 @errors_as_one_line()
 def main() -> None:
     options = parse_arguments()
-    device = choose_device(options.device)
+    device, threads = choose_device(options.device), torch.get_num_threads()
     precision = choose_precision(device, options.precision)
+    options.peer_workers = options.peer_workers or [2**n for n in range(threads.bit_length())]
     subject = Subject(options.model, options.random_weights, str(device), precision)
-    results: dict[str, Any] = {**vars(subject), "threads": torch.get_num_threads()}
-    print(f"{subject.model} on {device}, {subject.precision}, {results['threads']} threads")
+    results: dict[str, Any] = {**subject._asdict(), "threads": threads}
+    print(f"{subject.model} on {device}, {precision}, {threads} threads")
     options.out.mkdir(parents=True, exist_ok=True)
-
-    def report(part: str, stats: dict[str, Any]) -> None:
-        results[part] = stats
+    for part, figures in _parts(subject, options):
+        results[part] = figures
         write_results(options.out, "speed", results)
 
+
+def _parts(subject: Subject, options: argparse.Namespace) -> Iterator[tuple[str, dict[str, Any]]]:
     if "steps" in options.parts:
-        rows = in_process.measure(
-            subject, options.batch_size, options.rounds, options.budgets, options.also
-        )
-        report("steps", _table(f"batches of {options.batch_size}", rows))
+        title = f"batches of {options.batch_size}"
+        yield "steps", _print(title, in_process.steps(subject, options))
     if set(options.parts) == {"steps"}:
         return
     try:
-        from evaluation.speed import cameras, memory, neighbours
+        from evaluation.speed import cameras, neighbours
     except ImportError as error:
         raise DataError(
             f"the servers' parts need the `speed` extra; or pass --parts steps ({error})"
         ) from error
-    workers = options.peer_workers or [2**n for n in range(results["threads"].bit_length())]
-    choices = [PeerSettings(*each) for each in product(workers, options.peer_batches)]
-    contest = cameras.Contest(subject, options.cameras, options.seconds, choices)
-    for part, measure in (("cameras", contest.small_frames), ("full-hd", contest.full_hd)):
+    for part, measure in {
+        "cameras": cameras.small_frames,
+        "full-hd": cameras.full_hd,
+        "streams": cameras.memory_of_streams,
+        "requests": cameras.memory_over_requests,
+    }.items():
         if part in options.parts:
-            rows, facts = measure(options.photos)
-            report(part, _table(f"{part}, {options.cameras} streams", rows) | _print_list(facts))
-    if "streams" in options.parts:
-        report("streams", _print_list(memory.of_streams(subject, options.streams)))
-    if "requests" in options.parts:
-        report("requests", _print_list(memory.over_requests(subject, options.requests)))
-    if "neighbours" in options.parts:
-        tables = {}
-        for decoders in options.decoders:
-            title = f"{decoders or 'default'} decoders"
-            measured = neighbours.measure(
-                subject, options.seconds, options.abusers, decoders, options.camera_percent / 100
-            )
-            tables[title] = _print_rows(title, measured)
-            report("neighbours", tables)
+            yield part, _print(f"{part}, {options.cameras} streams", measure(subject, options))
+    tables = {}
+    for decoders in options.decoders if "neighbours" in options.parts else ():
+        title = f"{decoders or 'default'} decoders"
+        tables[title] = _print(title, neighbours.measure(subject, options, decoders))
+        yield "neighbours", tables
 
 
-def _table(title: str, rows: list[Row]) -> dict[str, Any]:
-    """With each row's time for a frame, against the first row's."""
-    first = rows[0].frames_per_second
-    return _print_rows(
-        title, ((row.name, row.stats() | {"× time": first / row.frames_per_second}) for row in rows)
-    )
+def _print(title: str, figures: Figures) -> dict[str, Any]:
+    """Each as it comes: the rows of a table, and then single figures."""
+    printed: dict[str, Any] = {}
+    print()
+    for name, row in figures:
+        if isinstance(row, dict):
+            if not printed:
+                print(f"{title:28}", *(f"{column:>9}" for column in row))
+            cells = (f"{v:9.{0 if v >= 100 or isinstance(v, int) else 2}f}" for v in row.values())
+            print(f"{name:28}", *cells, flush=True)
+        else:
+            print(f"{name}: {row:.5g}", flush=True)
+        printed[name] = row
+    return printed
 
 
-def _print_rows(title: str, rows: Iterable[tuple[str, dict[str, float]]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for name, stats in rows:
-        if not table:
-            print(f"\n{title:28}", *(f"{column:>9}" for column in stats))
-        cells = (f"{v:9.{0 if v >= 100 or isinstance(v, int) else 2}f}" for v in stats.values())
-        print(f"{name:28}", *cells, flush=True)
-        table[name] = stats
-    return table
-
-
-def _print_list(stats: dict[str, Any]) -> dict[str, Any]:
-    print("", *(f"{name}: {value:.5g}" for name, value in stats.items()), sep="\n", flush=True)
-    return stats
+def _budgets(text: str) -> list[float]:
+    return list(map(float, commas(text)))
 
 
 if __name__ == "__main__":

@@ -1,20 +1,27 @@
 """Clients that take all they can of one of the server's resources, and ignore `Retry-After`."""
 
 import base64
+import multiprocessing
+import os
 import secrets
 import socket
 import struct
+import sys
 import time
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle, islice
+from multiprocessing.synchronize import Event
 
 import httpx
 
 from evaluation.speed.load import jpegs
 from evaluation.speed.subject import picture
+from m2a.errors import ServerError
 from m2a.media import encode_png
 
 STREAM = "abuser"
@@ -27,14 +34,7 @@ class Abuser:
     request: Callable[[httpx.Client, Images, int], object]  # the number is the client's
     images: Callable[[], Images]
     clients: int = 1  # each repeats the request for ever
-    flags: tuple[str, ...] = ()  # of the server
-
-    def run_client(self, url: str, images: Images, client: int) -> None:
-        # The server speaks plain HTTP, and loading certificates would take the CPU for a while.
-        with httpx.Client(base_url=url, timeout=None, verify=False, trust_env=False) as http:
-            while True:
-                with suppress(httpx.TransportError):  # a refusal may come before the body is sent
-                    self.request(http, images, client)
+    flags: str = ""  # of the server
 
 
 def blank_png(width: int, height: int) -> bytes:
@@ -51,9 +51,8 @@ def blank_png(width: int, height: int) -> bytes:
     )
 
 
-def _frames(count: int) -> Images:
-    frames = jpegs((240, 320))
-    return [frames[number % len(frames)] for number in range(count)]
+def _frames(count: int) -> Callable[[], Images]:
+    return lambda: list(islice(cycle(jpegs((240, 320))), count))
 
 
 def _predict(http: httpx.Client, images: Images, client: int | str) -> None:
@@ -94,22 +93,53 @@ ABUSERS = {
     "settings": Abuser(
         "costly settings",
         partial(_with_settings, {"views": 8, "steps": 16, "patches": 256}),
-        lambda: _frames(32),
+        _frames(32),
     ),
-    "batch": Abuser("256 frames at once", _predict, lambda: _frames(256)),
+    "batch": Abuser("256 frames at once", _predict, _frames(256)),
     "decoding": Abuser(
         "30 4K PNGs at once", _predict, lambda: [encode_png(picture(0, (2160, 3840)))] * 30, 2
     ),
-    "stall": Abuser("stalled uploads", _stall, lambda: _frames(1), 4),
-    "v2": Abuser("a flood through /v2", _infer, lambda: _frames(32), 24),
+    "stall": Abuser("stalled uploads", _stall, _frames(1), 4),
+    "v2": Abuser("a flood through /v2", _infer, _frames(32), 24),
     "streams": Abuser(
-        "ever new streams",
-        _new_stream,
-        lambda: _frames(4),
-        8,
-        ("--budget", "auto", "--stream-memory-mb", "5"),
+        "ever new streams", _new_stream, _frames(4), 8, "--budget auto --stream-memory-mb 5"
     ),
     "cotta": Abuser(
-        "whole-model streams", partial(_with_settings, {"method": "cotta"}), lambda: _frames(16), 4
+        "whole-model streams", partial(_with_settings, {"method": "cotta"}), _frames(16), 4
     ),
 }
+
+
+@contextmanager
+def abusing(name: str, url: str) -> Iterator[None]:
+    """From a process of its own, so that it doesn't share the camera's GIL."""
+    context = multiprocessing.get_context("spawn")
+    ready = context.Event()
+    process = context.Process(target=_abuse, args=(name, url, ready), daemon=True)
+    process.start()
+    try:
+        while not ready.wait(1) and process.is_alive():
+            pass
+        yield
+        if not process.is_alive():
+            raise ServerError(f"the abuser {name} ended early; its own message is above")
+    finally:
+        process.kill()
+
+
+def _abuse(name: str, url: str, ready: Event) -> None:
+    """It ends only if a client fails."""
+    abuser = ABUSERS[name]
+    images, threads = abuser.images(), ThreadPoolExecutor(abuser.clients)
+
+    def repeat(client: int) -> None:
+        # The server speaks plain HTTP, and loading certificates would take the CPU for a while.
+        with httpx.Client(base_url=url, timeout=None, verify=False, trust_env=False) as http:
+            while True:
+                with suppress(httpx.TransportError):  # a refusal may come before the body is sent
+                    abuser.request(http, images, client)
+
+    running = [threads.submit(repeat, client) for client in range(abuser.clients)]
+    ready.set()
+    print(next(as_completed(running)).exception(), file=sys.stderr)
+    os._exit(1)

@@ -1,98 +1,115 @@
-"""Many cameras that send single frames: our server beside LitServe, and `budget: auto`."""
+"""Many cameras that send single frames: our server's speed beside LitServe's, and its memory."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from itertools import cycle
-from pathlib import Path
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import cycle, product
 from statistics import mean
-from typing import Any
 
-from evaluation.speed.load import Load, fitting_jpegs, full_hd_jpegs
+from evaluation.speed.load import PICTURES, Load, fitting_jpegs, full_hd_jpegs
 from evaluation.speed.servers import Running, litserve, our_server
-from evaluation.speed.subject import PeerSettings, Row, Subject
+from evaluation.speed.subject import MB, Figures, PeerSettings, Subject, Timing, against_first
 
 ROUNDS = 3  # in which the servers take turns, since a machine's speed varies
 FRAMES_FOR_A_STEP = 32  # at half load, this many frames leave spare time for one step on four
+SENDERS = 16  # of the requests after which memory is read
 OURS, PEER = "our server, learning off", "LitServe, frozen"
 
-Result = tuple[list[Row], dict[str, Any]]
+
+def small_frames(subject: Subject, options: Namespace) -> Figures:
+    """Of the model's own size: at full load, then at half, and then with learning."""
+    with our_server(subject) as server:
+        load = Load(options.cameras, fitting_jpegs(server, options.photos))
+        _adapt(server, load)
+        with server.suspended():
+            best = _best_peer(subject, load, options)
+        with litserve(subject, best) as peer:
+            timings = _in_turns({PEER: peer, OURS: server}, load, options.seconds)
+        interval = 2 * options.cameras / timings[OURS].frames_per_second
+        timings["half load, learning off"] = load.apply(server, options.seconds, interval)
+        load.configure(server, budget="auto")
+        before, started = _work_done(server), time.monotonic()
+        longer = max(options.seconds, FRAMES_FOR_A_STEP * interval)
+        timings["half load, budget auto"] = load.apply(server, longer, interval)
+        elapsed = time.monotonic() - started
+        done = {name: value - before[name] for name, value in _work_done(server).items()}
+    yield from against_first(timings)
+    yield from best.figures()
+    yield "share of spare time spent learning", done["spare"] / (elapsed - done["answer"])
+    yield "fewest steps of a stream", min(done[stream] for stream in load.streams)
+    yield "most steps of a stream", max(done[stream] for stream in load.streams)
 
 
-@dataclass(frozen=True)
-class Contest:
-    subject: Subject
-    cameras: int
-    seconds: float  # of each load
-    peer_choices: Sequence[PeerSettings]
+def full_hd(subject: Subject, options: Namespace) -> Figures:
+    """LitServe is measured with Pillow's usual decoding, and with our reduced one."""
+    load = Load(options.cameras, full_hd_jpegs(options.photos))
+    best = _best_peer(subject, load, options)
+    with (
+        our_server(subject) as server,
+        litserve(subject, best._replace(reduces_jpegs=False)) as usual,
+        litserve(subject, best) as reducing,
+    ):
+        _adapt(server, load)
+        servers = {PEER: usual, "LitServe, our decoding": reducing, OURS: server}
+        yield from against_first(_in_turns(servers, load, options.seconds))
+    yield from best.figures()
+    yield "KB of a frame", mean(map(len, load.frames)) / 1024
 
-    def small_frames(self, photos: Path | None) -> Result:
-        """Of the model's own size: at full load, then at half, and then with learning."""
-        with our_server(self.subject) as server:
-            load = self._load(fitting_jpegs(server, photos))
-            _adapt(server, load)
-            with server.suspended():
-                best = self._best_peer(load)
-            with self._peer(best, load) as peer:
-                rows = self._in_turns({PEER: peer, OURS: server}, load)
-            interval = 2 * self.cameras / rows[-1].frames_per_second
-            rows.append(load.apply("half load, learning off", server, self.seconds, interval))
-            load.configure(server, budget="auto")
-            before, started = _work_done(server), time.monotonic()
-            longer = max(self.seconds, FRAMES_FOR_A_STEP * interval)
-            rows.append(load.apply("half load, budget auto", server, longer, interval))
-            elapsed = time.monotonic() - started
-            done = {name: value - before[name] for name, value in _work_done(server).items()}
-        steps = [done[stream] for stream in load.streams]
-        return rows, _described(best) | {
-            "share of spare time spent learning": done["spare"] / (elapsed - done["answer"]),
-            "fewest steps of a stream": min(steps),
-            "most steps of a stream": max(steps),
-        }
 
-    def full_hd(self, photos: Path) -> Result:
-        """LitServe is measured with Pillow's usual decoding, and with our reduced one."""
-        load = self._load(full_hd_jpegs(photos))
-        best = self._best_peer(load)
-        with (
-            our_server(self.subject) as server,
-            self._peer(replace(best, reduces_jpegs=False), load) as usual,
-            self._peer(best, load) as reducing,
-        ):
-            _adapt(server, load)
-            servers = {PEER: usual, "LitServe, our decoding": reducing, OURS: server}
-            rows = self._in_turns(servers, load)
-        return rows, _described(best) | {"KB of a frame": mean(map(len, load.frames)) / 1024}
+def memory_of_streams(subject: Subject, options: Namespace) -> Figures:
+    """Each is guarded, adapted, and holds as many frames as it can: one short of `min_batch`."""
+    with our_server(subject) as server:
+        frames = fitting_jpegs(server)
+        for batch in (frames[:4], frames[4:7]):
+            server.http.post("/predict", files=[("files", frame) for frame in batch])
+        snapshot, before = server.http.post("/snapshots").json()["id"], server.memory()
+        for count in range(1, options.streams + 1):
+            server.http.post(f"/restore?stream=camera-{count}&snapshot={snapshot}")
+            if count in (options.streams // 10, options.streams):
+                held = sum(server.metric("m2a_streams", "verdict").values()) - 1
+                yield f"MB added by {count:,} streams", (server.memory() - before) / MB
+                yield f"of those {count:,}, in memory", held
 
-    def _load(self, frames: list[bytes]) -> Load:
-        return Load([f"camera-{number}" for number in range(self.cameras)], frames)
 
-    @contextmanager
-    def _peer(self, settings: PeerSettings, load: Load) -> Iterator[Running]:
-        with litserve(self.subject, settings) as peer:
-            load.apply("warming up", peer, 0)
-            yield peer
+def memory_over_requests(subject: Subject, options: Namespace) -> Figures:
+    with our_server(subject, "--budget", "0.1") as server, ThreadPoolExecutor(SENDERS) as threads:
+        frames, quarter = fitting_jpegs(server), options.requests // 4
 
-    def _best_peer(self, load: Load) -> PeerSettings:
-        def speed(settings: PeerSettings) -> float:
-            with self._peer(settings, load) as peer:
-                return load.apply(PEER, peer, self.seconds / ROUNDS).frames_per_second
+        def send(number: int) -> None:
+            frame = frames[number // SENDERS % PICTURES]
+            server.call("POST", "/predict", f"camera-{number % SENDERS}", content=frame)
 
-        choices = self.peer_choices
-        return choices[0] if len(choices) == 1 else max(choices, key=speed)
+        for quarters in range(1, 5):
+            list(threads.map(send, range(quarter)))
+            yield f"MB after {quarters * quarter:,} requests", server.memory() / MB
 
-    def _in_turns(self, servers: Mapping[str, Running], load: Load) -> list[Row]:
-        rows = {name: Row(name, 0, [], 0) for name in servers}
-        for name in ROUNDS * list(servers):
-            with ExitStack() as others:
-                for other in servers.keys() - {name}:
-                    others.enter_context(servers[other].suspended())
-                turn = load.apply(name, servers[name], self.seconds / ROUNDS)
-            rows[name].frames_per_second += turn.frames_per_second / ROUNDS
-            rows[name].seconds += turn.seconds
-            rows[name].peak_bytes = max(rows[name].peak_bytes, turn.peak_bytes)
-        return list(rows.values())
+
+def _best_peer(subject: Subject, load: Load, options: Namespace) -> PeerSettings:
+    def speed(settings: PeerSettings) -> float:
+        with litserve(subject, settings) as peer:
+            load.apply(peer, 0)  # to warm it up
+            return load.apply(peer, options.seconds / ROUNDS).frames_per_second
+
+    choices = [PeerSettings(*each) for each in product(options.peer_workers, options.peer_batches)]
+    return choices[0] if len(choices) == 1 else max(choices, key=speed)
+
+
+def _in_turns(servers: Mapping[str, Running], load: Load, seconds: float) -> dict[str, Timing]:
+    for server in servers.values():
+        load.apply(server, 0)  # to warm it up
+    timings = defaultdict[str, Timing](Timing)
+    for name in ROUNDS * list(servers):
+        with ExitStack() as others:
+            for other in servers.keys() - {name}:
+                others.enter_context(servers[other].suspended())
+            turn, whole = load.apply(servers[name], seconds / ROUNDS), timings[name]
+        whole.frames_per_second += turn.frames_per_second / ROUNDS
+        whole.seconds += turn.seconds
+        whole.peak_bytes = max(whole.peak_bytes, turn.peak_bytes)
+    return timings
 
 
 def _adapt(server: Running, load: Load) -> None:
@@ -101,11 +118,6 @@ def _adapt(server: Running, load: Load) -> None:
     for stream, frame in zip(load.streams, cycle(load.frames)):
         server.call("POST", "/predict", stream, content=frame)
     load.configure(server, budget=0, min_batch=4)
-    load.apply("warming up", server, 0)
-
-
-def _described(settings: PeerSettings) -> dict[str, Any]:
-    return {"LitServe's workers": settings.workers, "LitServe's batch": settings.batch}
 
 
 def _work_done(server: Running) -> dict[str, float]:

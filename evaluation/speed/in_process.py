@@ -3,11 +3,12 @@
 import resource
 import sys
 import time
-from collections.abc import Callable, Sequence
+from argparse import Namespace
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cache
+from itertools import product
 from multiprocessing import get_context
 from statistics import median
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ import torch
 from torch import Tensor
 
 from evaluation.speed.plain import Plain
-from evaluation.speed.subject import Row, Subject, picture
+from evaluation.speed.subject import Figures, Subject, Timing, against_first, picture
 from m2a import pipeline
 from m2a.frames import Frames
 from m2a.models.hardware import keep_freed_memory
@@ -32,16 +33,10 @@ class Contender(NamedTuple):
     settings: tuple[tuple[str, Any], ...] = ()  # of our stream; timm's has none
 
 
-def measure(
-    subject: Subject,
-    batch_size: int,
-    rounds: int,
-    budgets: Sequence[float],
-    other_precisions: Sequence[str] = (),
-) -> list[Row]:
+def steps(subject: Subject, options: Namespace) -> Figures:
     """Each contender has a process, for its own peak memory. They take turns, batch by batch."""
     frozen, unguarded = (("method", "source"),), (("guard", False),)
-    others = [replace(subject, precision=precision) for precision in other_precisions]
+    others = [subject._replace(precision=precision) for precision in options.also]
     int8 = [other for other in others if other.precision == "int8"]  # which timm doesn't have
     contenders = [
         Contender("timm inference", subject),
@@ -52,22 +47,21 @@ def measure(
         Contender("our step", subject, unguarded),
         *(Contender("our step, int8", it, unguarded) for it in int8),
         Contender("our step, guarded", subject, (("guard", True),)),
-        *(Contender(f"guarded, budget {each}", subject, (("budget", each),)) for each in budgets),
+        *(Contender(f"guarded, budget {b}", subject, (("budget", b),)) for b in options.budgets),
     ]
-    results: dict[str, list[tuple[float, int]]] = {each.name: [] for each in contenders}
     processes = get_context("forkserver" if subject.device == "cpu" else "spawn")  # GPUs can't fork
     processes.set_forkserver_preload([__name__])
+    timings = {each.name: Timing() for each in contenders}
     with ExitStack() as stack:
-        pools = [stack.enter_context(ProcessPoolExecutor(1, processes)) for _ in contenders]
-        for number in range(1 + rounds):
-            for pool, contender in zip(pools, contenders, strict=True):
-                result = pool.submit(_one_batch, contender, batch_size, number).result()
-                results[contender.name] += [result] if number else []  # the first warms up
-    rows = []
-    for name, batches in results.items():
-        seconds = [taken for taken, _ in batches]
-        rows.append(Row(name, batch_size / median(seconds), seconds, batches[-1][1]))
-    return rows
+        pools = {it: stack.enter_context(ProcessPoolExecutor(1, processes)) for it in contenders}
+        for number, contender in product(range(1 + options.rounds), contenders):
+            batch = pools[contender].submit(_one_batch, contender, options.batch_size, number)
+            timing = timings[contender.name]
+            seconds, timing.peak_bytes = batch.result()
+            if number:  # the first warms up
+                timing.seconds.append(seconds)
+                timing.frames_per_second = options.batch_size / median(timing.seconds)
+    return against_first(timings)
 
 
 def _one_batch(contender: Contender, batch_size: int, number: int) -> tuple[float, int]:

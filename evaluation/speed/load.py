@@ -16,7 +16,7 @@ import httpx
 from PIL import Image
 
 from evaluation.speed.servers import Running
-from evaluation.speed.subject import Row, picture
+from evaluation.speed.subject import Timing, picture
 from m2a.data.files import find_images
 from m2a.errors import DataError, ServerError
 from m2a.media import read_image
@@ -56,12 +56,16 @@ def full_hd_jpegs(folder: Path) -> list[bytes]:
 
 @dataclass(frozen=True)
 class Load:
-    streams: list[str]
+    cameras: int
     frames: list[bytes]
     may_be_refused: bool = False
     memory_seconds: float = 0.2  # between looks at the server's memory
 
-    def apply(self, name: str, server: Running, seconds: float, interval: float = 0) -> Row:
+    @property
+    def streams(self) -> list[str]:
+        return [f"camera-{number}" for number in range(self.cameras)]
+
+    def apply(self, server: Running, seconds: float, interval: float = 0) -> Timing:
         """Each camera sends at its own phase of `interval`; with none, as soon as it is answered.
 
         The cameras share the server's cores, so they use the standard library's light client.
@@ -79,12 +83,12 @@ class Load:
                     http.request("POST", f"/predict?stream={stream}", *post)
                     content = (reply := http.getresponse()).read()
                     if reply.status != 200:
-                        refusals.append(f"{name} got {reply.status}: {content[:200]!r}")
+                        refusals.append(f"{server.name} answered {reply.status}: {content[:200]!r}")
                     latencies.append(time.monotonic() - due)
                     due = due + interval if interval else time.monotonic()
             return latencies
 
-        with ThreadPoolExecutor(len(self.streams)) as threads:
+        with ThreadPoolExecutor(self.cameras) as threads:
             started, peak = time.monotonic(), 0
             running = [threads.submit(camera, *each) for each in enumerate(self.streams)]
             while wait(running, self.memory_seconds).not_done:
@@ -94,7 +98,7 @@ class Load:
             raise ServerError(refusals[0])
         latencies = [latency for future in running for latency in future.result()]
         peak = max(peak, server.memory())
-        return Row(name, len(latencies) / elapsed, latencies, peak, len(refusals))
+        return Timing(len(latencies) / elapsed, latencies, peak, len(refusals))
 
     def configure(self, server: Running, **settings: Any) -> None:
         for stream in self.streams:

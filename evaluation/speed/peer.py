@@ -34,9 +34,6 @@ class Frozen(litserve.LitAPI):  # type: ignore[misc]
         least_side = preprocessing.least_side if self.settings.reduces_jpegs else None
         return preprocessing.frame(read_image(form["files"].file.read(), least_side=least_side))
 
-    def batch(self, frames: list[Tensor]) -> Tensor:
-        return torch.stack(frames)
-
     def predict(self, frames: Tensor) -> Tensor:
         return TASKS["classification"].probabilities(self.plain.infer(frames))
 
@@ -46,7 +43,7 @@ class Frozen(litserve.LitAPI):  # type: ignore[misc]
 
 
 if __name__ == "__main__":
-    subject, settings = Subject(**json.loads(sys.argv[1])), PeerSettings(**json.loads(sys.argv[2]))
+    subject, settings = Subject(*json.loads(sys.argv[1])), PeerSettings(*json.loads(sys.argv[2]))
     server = litserve.LitServer(
         Frozen(subject, settings),
         accelerator="cpu",  # `Plain` picks the device

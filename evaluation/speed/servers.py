@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from m2a.errors import ServerError
 
 @dataclass(frozen=True)
 class Running:
+    name: str
     url: str
     process: psutil.Process
 
@@ -76,8 +77,7 @@ def our_server(subject: Subject, *flags: str) -> Iterator[Running]:
 
 
 def litserve(subject: Subject, settings: PeerSettings) -> AbstractContextManager[Running]:
-    arguments = (json.dumps(asdict(each)) for each in (subject, settings))
-    return _launch(["evaluation.speed.peer", *arguments], "/health")
+    return _launch(["evaluation.speed.peer", json.dumps(subject), json.dumps(settings)], "/health")
 
 
 @contextmanager
@@ -89,7 +89,7 @@ def _launch(command: list[str], probe: str) -> Iterator[Running]:
     process = psutil.Popen(
         [sys.executable, "-m", *command, str(port)], env=environment, stdout=subprocess.DEVNULL
     )
-    running = Running(f"http://127.0.0.1:{port}", process)
+    running = Running(command[0], f"http://127.0.0.1:{port}", process)
     try:
         while process.poll() is None:
             with suppress(httpx.HTTPError):

@@ -1,6 +1,8 @@
-"""The model and the images that every contender gets."""
+"""The model and the images that every contender gets, and the figures that it gives."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import timm
@@ -13,10 +15,10 @@ from m2a.models.loading import prepare_checkpoint
 from m2a.models.preprocessing import Preprocessing
 
 MB = 2**20
+Figures = Iterable[tuple[str, float | dict[str, float]]]  # by name: one, or a table's row
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(NamedTuple):
     model: str
     random_weights: bool
     device: str
@@ -36,13 +38,15 @@ class Subject:
         return Checkpoint(self.model, "classification", labels, preprocessing, network, self.model)
 
 
-@dataclass(frozen=True)
-class PeerSettings:
+class PeerSettings(NamedTuple):
     """LitServe's. Its workers share the cores evenly."""
 
     workers: int
     batch: int
     reduces_jpegs: bool = True  # as our server does: a large one is decoded at a smaller size
+
+    def figures(self) -> Figures:
+        return [("LitServe's workers", self.workers), ("LitServe's batch", self.batch)]
 
 
 def picture(number: int, size: tuple[int, int]) -> Image.Image:
@@ -52,18 +56,23 @@ def picture(number: int, size: tuple[int, int]) -> Image.Image:
 
 
 @dataclass
-class Row:
-    name: str
-    frames_per_second: float
-    seconds: list[float] = field(repr=False)  # of each batch or request
-    peak_bytes: int
+class Timing:
+    frames_per_second: float = 0
+    seconds: list[float] = field(default_factory=list)  # of each batch or request
+    peak_bytes: int = 0
     refused: int = 0  # requests
 
-    def stats(self) -> dict[str, float]:
-        p50, p95 = 1000 * np.percentile(self.seconds, [50, 95])
-        return {
-            "frames/s": self.frames_per_second,
-            "p50 ms": p50,
-            "p95 ms": p95,
-            "peak MB": self.peak_bytes / MB,
+    def milliseconds(self, percentile: int) -> float:
+        return 1000 * float(np.percentile(self.seconds, percentile))
+
+
+def against_first(timings: Mapping[str, Timing]) -> Figures:
+    first, *_ = timings.values()
+    for name, timing in timings.items():
+        row = {
+            "frames/s": timing.frames_per_second,
+            **{f"p{percentile} ms": timing.milliseconds(percentile) for percentile in (50, 95)},
+            "peak MB": timing.peak_bytes / MB,
+            "× time": first.frames_per_second / timing.frames_per_second,
         }
+        yield name, row
