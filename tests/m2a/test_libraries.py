@@ -20,6 +20,7 @@ from m2a import Stream
 from m2a.media import read_image
 from m2a.models.preprocessing import IMAGENET
 from tests.support.libraries import save_transformers, shaken, trained_torchvision
+from tests.support.models import logits_of
 from tests.support.processes import ROOT
 from tests.support.scenes import scene
 
@@ -284,7 +285,10 @@ def test_a_transformers_model_learns_in_bf16_near_its_answers_in_fp32(load, tmp_
     folder, frames = save_transformers(kind, tmp_path), [scene(n, (80, 60)) for n in range(4)]
     exact, rounded = load(folder), load(folder, precision="bf16")
     pixels = torch.stack([exact.preprocessing.frame(frame) for frame in frames])
-    confidences = (m.task.confidence(m(m.normalise(pixels), m.source)) for m in (exact, rounded))
+    confidences = (
+        m.task.confidence(logits_of(m, m.backend.normalise(pixels), m.source))
+        for m in (exact, rounded)
+    )
     assert torch.allclose(*confidences, atol=0.05)
     assert exact.fingerprint == rounded.fingerprint
     stream = Stream(rounded, guard=False)
