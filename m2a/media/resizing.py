@@ -8,8 +8,6 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-MOST_COPIED = 1 << 20  # pixels; Pillow samples a larger image sooner than it hands it over
-
 
 def aspect_of(frames: Tensor) -> float:
     return frames.shape[-1] / frames.shape[-2]
@@ -32,11 +30,7 @@ def linear(frames: Tensor, size: Sequence[int]) -> Tensor:
 
 def linear_frame(image: Image.Image | np.ndarray, size: tuple[int, int]) -> Tensor:
     """The same, from an RGB image or its array to (3, height, width)."""
-    if isinstance(image, Image.Image):
-        if image.width * image.height > MOST_COPIED:
-            whole, method = (0, 0, *image.size), Image.Transform.EXTENT
-            image = image.transform(size[::-1], method, whole, Image.Resampling.BILINEAR)
-        image = np.array(image)
+    image = np.array(image) if isinstance(image, Image.Image) else image
     order = -1 if image.strides[2] < 0 else 1  # `bgr[..., ::-1]` is slow to copy as it is
     pixels = torch.from_numpy(np.require(image[..., ::order], requirements=["C", "W"]))
     [frame] = linear(pixels[None].permute(0, 3, 1, 2), size).numpy()

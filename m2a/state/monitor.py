@@ -6,6 +6,7 @@ Adapting raises confidence whether or not it helps, so drift is read from the fr
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -131,7 +132,7 @@ def _lerp(average: float, values: Tensor, weight: float) -> float:
 
 
 def _is_dark(frames: Tensor) -> Tensor:
-    return torch.from_numpy(frames.numpy()[..., ::4, ::4].mean((1, 2, 3)) < DARK_LEVEL)
+    return torch.from_numpy(frames.numpy()[..., ::4, ::4].mean((1, 2, 3), np.float32) < DARK_LEVEL)
 
 
 def _bin_counts(confidences: Tensor) -> list[float]:

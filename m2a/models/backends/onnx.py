@@ -107,8 +107,10 @@ class OnnxBackend(Backend):
         right, bottom = left + images.shape[3], top + images.shape[2]
         levels = np.full((len(images), 3, *size), GREY, np.float32)
         levels[..., top:bottom, left:right] = images.numpy()[:, self._order]
-        levels /= self._spread
-        levels -= self._shift
+        if (self._spread != 1).any():
+            levels /= self._spread
+        if self._shift.any():
+            levels -= self._shift
         logits = self.session.logits(
             torch.from_numpy(levels), self.decoder, (left, top, right, bottom)
         )
