@@ -30,8 +30,16 @@ def linear(frames: Tensor, size: Sequence[int]) -> Tensor:
 
 def linear_frame(image: Image.Image | np.ndarray, size: tuple[int, int]) -> Tensor:
     """The same, from an RGB image or its array to (3, height, width)."""
-    image = np.array(image) if isinstance(image, Image.Image) else image
+    image = _as_stored(image) if isinstance(image, Image.Image) else image
     order = -1 if image.strides[2] < 0 else 1  # `bgr[..., ::-1]` is slow to copy as it is
     pixels = torch.from_numpy(np.require(image[..., ::order], requirements=["C", "W"]))
     [frame] = linear(pixels[None].permute(0, 3, 1, 2), size).numpy()
-    return torch.from_numpy(frame[::order].copy())  # torch would wake its threads for this
+    return torch.from_numpy(frame[:3][::order].copy())  # torch would wake its threads for this
+
+
+def _as_stored(image: Image.Image) -> np.ndarray:
+    """With Pillow's unused fourth byte. `np.array` would repack the pixels, and then copy them."""
+    pixels = np.empty((image.height, image.width, 4), np.uint8)
+    image.load()
+    Image.frombuffer("RGBX", image.size, pixels, "raw").im.paste(image.im, (0, 0, *image.size))
+    return pixels
