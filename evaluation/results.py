@@ -15,7 +15,8 @@ from m2a.errors import DataError
 from m2a.files import write_whole
 
 RESULTS, BOOKMARK = "results.json", "unfinished.json"
-VERSION = 2  # of both. The first had no detectors
+# The first results and bookmarks had no detectors.
+VERSIONS = {"results": 2, "bookmark": 2, "gauntlet": 1, "speed": 1}
 # The figures of a domain, and a run's names for their means.
 MEANS = {
     "error": "mean_error",
@@ -144,7 +145,7 @@ class ResultsShape(Shape):
 
 
 def write_results(folder: Path, kind: str, results: Mapping[str, Any]) -> None:
-    write_json(folder / RESULTS, {"format": f"m2a-{kind}", "version": VERSION, **results})
+    write_json(folder / RESULTS, {"format": f"m2a-{kind}", "version": VERSIONS[kind], **results})
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -157,7 +158,7 @@ def read_stored(path: Path, kind: str, advice: str) -> dict[str, Any]:
         stored = read_object(path)
         if stored.get("format") != f"m2a-{kind}":
             raise DataError(f"{path} isn't a replay's {kind}; {advice}")
-        if stored["version"] > VERSION:
+        if stored["version"] > VERSIONS[kind]:
             raise DataError(f"{path} is in format {stored['version']}; upgrade m2a, or {advice}")
         shape: Any = BoxRunShape if any("mean_ap" in r for r in stored["runs"]) else ClassRunShape
         runs = TypeAdapter(dict[str, list[shape]]).validate_python({"runs": stored["runs"]})["runs"]

@@ -12,8 +12,9 @@ def gauntlet(server, data, out, *options):
         "evaluation.gauntlet", "--url", server.url, "--data", data, "--out", out, *options
     )
     assert done.returncode == 0, done.stderr
-    rows = json.loads((out / "results.json").read_bytes())["streams"]
-    return rows, server.metric("m2a_answered_frames_total") - before
+    results = json.loads((out / "results.json").read_bytes())
+    assert (results["format"], results["version"]) == ("m2a-gauntlet", 1)
+    return results["streams"], server.metric("m2a_answered_frames_total") - before
 
 
 def test_every_stream_runs_and_a_rerun_pays_only_for_the_guard(server, tmp_path):

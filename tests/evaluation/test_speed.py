@@ -51,6 +51,7 @@ def test_every_part_reports_its_figures(tiny, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     results = json.loads((tmp_path / "results.json").read_bytes())
+    assert (results["format"], results["version"]) == ("m2a-speed", 1)
     assert (len(results["steps"]), len(results["requests"])) == (5, 4)
     assert results["cameras"]["LitServe, frozen"].keys() >= {
         "frames/s",
