@@ -9,7 +9,7 @@ import { shown } from "./shown.js";
 const MOST_CLASSES = 8; // of a mask
 
 export function finding({ boxes, tags, uncertain }, servedBy) {
-  const model = `The ${servedBy === "adapted" ? "adapted" : "frozen"} model`;
+  const model = `The ${shown.model.learns && servedBy === "adapted" ? "adapted" : "frozen"} model`;
   if (boxes) return `${model} found ${boxes.length ? counted(boxes.length, "object") : "nothing"}.`;
   if (tags) return tags.length ? `${model} tagged it: ${tags.join("; ")}.` : `${model} gave it no tag.`;
   return uncertain ? `${model} is uncertain: its confidence is under the threshold.` : `${model} answered:`;

@@ -5,6 +5,7 @@ import onnx
 import onnx.parser
 import pytest
 import tritonclient.http as triton
+from playwright.sync_api import expect
 
 from m2a import Stream, load_model
 from tests.service.test_protocol import tensor
@@ -66,6 +67,13 @@ def test_a_yolo_gives_the_same_boxes_by_every_way_in(yolox, data, tmp_path):
     (tmp_path / "0.jpg").write_bytes(photo)
     fed = python("service.feed", tmp_path, "--url", yolox.url, "--stream", "fed")
     assert json.loads(fed.stdout)["counts"] == own.counts
+
+
+def test_the_page_calls_a_model_that_cannot_learn_frozen(yolox, page):
+    stream = yolox.stream()
+    stream.predict(scenes(1))
+    page.goto(f"{yolox.url}/#{stream.name}")
+    expect(page.locator("#finding")).to_contain_text("The frozen model found", timeout=30_000)
 
 
 def test_yolox_scores_on_coco_what_its_authors_steps_do(yolox, data, tmp_path):
