@@ -30,7 +30,7 @@ def saved(image, format, **options):
 
 def by_ffmpeg(path):
     """Another decoder's reading, over white."""
-    with av.open(str(path), metadata_errors="ignore") as file:
+    with av.open(str(path)) as file:
         pixels = next(file.decode(video=0)).to_ndarray(format="rgba").astype(float)
     return pixels[..., :3] * pixels[..., 3:] / 255 + 255 - pixels[..., 3:]
 

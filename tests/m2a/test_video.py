@@ -49,6 +49,16 @@ def test_a_turned_recording_is_upright_and_a_thermal_one_is_rgb(clip, tmp_path):
     assert (image.mode, np.ptp(np.asarray(image))) == ("RGB", 159)
 
 
+def test_a_title_that_is_not_utf8_does_no_harm(clip, tmp_path):
+    title, path = "title=Fjällbacka".encode("latin-1"), tmp_path / "titled.avi"
+    titled = ["-c:v", "mjpeg", "-metadata", title, "-metadata:s:v", title, path]
+    subprocess.run(
+        [component("ffmpeg"), "-nostdin", "-v", "error", "-i", clip, *titled], check=True
+    )
+    assert b"Fj\xe4llbacka" in path.read_bytes()
+    assert times(m2a.read_video(path, fps=1)) == pytest.approx([0, 1])
+
+
 def test_a_cameras_frames_have_unix_times_and_a_folders_follow_its_rate(tmp_path):
     for name in "01":
         (tmp_path / f"{name}.jpg").write_bytes(picture())

@@ -159,4 +159,5 @@ class Video:
 
 def _rank(track: av.VideoStream) -> tuple[bool, int]:
     """The largest picture that moves is the main one."""
-    return not track.disposition & Disposition.attached_pic, track.width * track.height
+    codec = track.codec_context
+    return not track.disposition & Disposition.attached_pic, codec.width * codec.height

@@ -2,6 +2,7 @@
 
 import errno
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -9,6 +10,7 @@ from typing import Any
 
 import av
 from av.container import InputContainer
+from av.error import UnusedOptionWarning
 
 from m2a.errors import DataError
 from m2a.media.video.addresses import advice, is_http, is_url, without_secrets
@@ -28,6 +30,9 @@ ANY_JPEGS = "mjpeg"  # finds JPEGs by their own markers, whatever lies between t
 MULTIPART = "mpjpeg"  # passes each JPEG on a frame sooner, but only between well-formed headers
 # These would fetch further files without the options that check a certificate.
 SELF_CONTAINED = ",".join(av.formats_available - {PLAYLIST, "dash", "imf"})
+
+# Every source gets the options for TLS, since any may lead to a host that needs them.
+warnings.filterwarnings("ignore", category=UnusedOptionWarning, module=__name__)
 
 
 def open_container(source: str, trust: Trust, *, loose_jpegs: bool = False) -> InputContainer:
@@ -50,7 +55,7 @@ def open_container(source: str, trust: Trust, *, loose_jpegs: bool = False) -> I
             if demuxer(container) != MULTIPART:
                 return container
             # That demuxer takes a saved stream's last boundary for damage.
-            if container.streams.video[0].width and not has_size(container):
+            if container.streams.video[0].codec_context.width and not has_size(container):
                 return container
             container.close()
     return _open(source, trust, ANY_JPEGS, probesize="32")  # or it would wait for 50 frames
@@ -127,7 +132,6 @@ def _open_playlist(source: str, trust: Trust) -> InputContainer:
         format=PLAYLIST,
         io_open=playlist.open,
         container_options=any_names | REAL_STAMPS | {"http_persistent": "0", "http_multiple": "0"},
-        metadata_errors="ignore",
         timeout=(SILENCE_SECONDS, SEGMENT_SECONDS),
     )
 
@@ -147,7 +151,6 @@ def _open(source: str, trust: Trust, format: str | None = None, **options: str) 
         f"{scheme.lower()}://{rest}" if separator else f"file:{source}",
         format=format,
         container_options=options,
-        metadata_errors="ignore",
         timeout=(SILENCE_SECONDS, patience),
     )
 
@@ -157,7 +160,7 @@ def _download(url: str, trust: Trust) -> InputContainer:
     with _open(url, trust, "data") as container:
         copy.writelines(map(bytes, packets(container)))
     copy.seek(0)
-    return av.open(copy, "r", metadata_errors="ignore")
+    return av.open(copy, "r")
 
 
 def _first_bytes(source: str, trust: Trust, count: int) -> bytes:
