@@ -144,8 +144,12 @@ class ResultsShape(Shape):
     model: ModelShape
 
 
+def header(kind: str) -> dict[str, Any]:
+    return {"format": f"m2a-{kind}", "version": VERSIONS[kind]}
+
+
 def write_results(folder: Path, kind: str, results: Mapping[str, Any]) -> None:
-    write_json(folder / RESULTS, {"format": f"m2a-{kind}", "version": VERSIONS[kind], **results})
+    write_json(folder / RESULTS, {**header(kind), **results})
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from evaluation.client import Client
 from evaluation.replay.plan import Planned
 from evaluation.replay.scorecard import Scorecard
-from evaluation.results import BOOKMARK, VERSIONS, Run, read_stored, write_json
+from evaluation.results import BOOKMARK, Run, header, read_stored, write_json
 from m2a.data.archives import without_scratch
 from m2a.data.json_files import blaming
 from m2a.errors import DataError, ServerError
@@ -75,7 +75,7 @@ class Bookmark:
 
     def _write(self, current: dict[str, Any] | None) -> None:
         self._current = current
-        content = {"format": "m2a-bookmark", "version": VERSIONS["bookmark"], "plan": self._plan}
+        content = header("bookmark") | {"plan": self._plan}
         content |= {"settings": self._settings, "runs": self.runs, "current": current}
         write_json(self.path, content | {"checksum": _checksum(content)})
 

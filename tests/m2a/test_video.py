@@ -49,12 +49,10 @@ def test_a_turned_recording_is_upright_and_a_thermal_one_is_rgb(clip, tmp_path):
     assert (image.mode, np.ptp(np.asarray(image))) == ("RGB", 159)
 
 
-def test_a_title_that_is_not_utf8_does_no_harm(clip, tmp_path):
-    title, path = "title=Fjällbacka".encode("latin-1"), tmp_path / "titled.avi"
-    titled = ["-c:v", "mjpeg", "-metadata", title, "-metadata:s:v", title, path]
-    subprocess.run(
-        [component("ffmpeg"), "-nostdin", "-v", "error", "-i", clip, *titled], check=True
-    )
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
+    title = os.fsdecode("title=Fjällbacka".encode("latin-1"))
+    options = f"-c:v mjpeg -metadata {title} -metadata:s:v {title}"
+    path = make_clip(tmp_path / "titled.avi", options, seconds=2)
     assert b"Fj\xe4llbacka" in path.read_bytes()
     assert times(m2a.read_video(path, fps=1)) == pytest.approx([0, 1])
 
