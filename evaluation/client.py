@@ -31,6 +31,7 @@ class Batch:
     served_by: str
     seconds: float  # from sending it until it was learned from
     passes: tuple[int, int]  # forward and backward, after the answer
+    trouble: bool = False  # by the stream's status
 
 
 class Client:
@@ -98,7 +99,7 @@ class Client:
         self, scorer: Scorer, stages: Sequence[Stage], size: int, crop: bool = False, skip: int = 0
     ) -> Iterator[Batch]:
         """In batches of that size. `skip` counts those that the stream has had already."""
-        before = self._passes()
+        before = _passes(self.call("GET", "/state"))
         starts = ((stage, start) for stage in stages for start in range(0, len(stage.frames), size))
         for stage, start in islice(starts, skip, None):
             if stage.reset and not start:
@@ -110,15 +111,20 @@ class Client:
             images, truths = [frame.read() for frame in frames], [frame.truth for frame in frames]
             # The files are numbered, so that their names can't tell the server anything.
             files = [("files", (str(number), image)) for number, image in enumerate(images)]
-            query, started = {"adapt": stage.adapt, "crop": crop, **scorer.query}, time.monotonic()
+            query, started = (
+                {"trial": not stage.adapt, "crop": crop, **scorer.query},
+                time.monotonic(),
+            )
             reply = self.call("POST", "/predict", query, files=files)
-            after = self._passes()  # which waits for the step
+            after = _passes(state := self.call("GET", "/state"))  # which waits for the step
             seconds = time.monotonic() - started
             answers = list(map(scorer.read, truths, reply["predictions"], images))
             passes = after[0] - before[0], after[1] - before[1]
-            yield Batch(stage, start, answers, reply["served_by"], seconds, passes)
+            yield Batch(
+                stage, start, answers, reply["served_by"], seconds, passes, state["trouble"]
+            )
             before = after
 
-    def _passes(self) -> tuple[int, int]:
-        state = self.call("GET", "/state")
-        return state["forward_passes"], state["backward_passes"]
+
+def _passes(state: Mapping[str, Any]) -> tuple[int, int]:
+    return state["forward_passes"], state["backward_passes"]

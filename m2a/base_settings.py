@@ -53,7 +53,9 @@ def setting(default: Any, description: str, **bounds: float) -> Any:
 class CoreSettings:
     guard: bool = setting(True, "serve the frozen model when adapting seems to harm")
     budget: Share | Literal["auto"] = setting(
-        1.0, "share of a full step's cost to spend on learning; `auto` takes spare time"
+        1.0,
+        "share of a full step's cost to spend on learning; `auto` takes spare time. A guarded "
+        "detector's or segmenter's default is 0",
     )
     layers: Literal["early", "all"] = setting(
         "early", "norm layers to train; `early` leaves out the network's last stage or quarter"
@@ -89,6 +91,7 @@ class CoreSettings:
     classes: Classes | None = setting(None, "the only classes that a detector reports")
     class_thresholds: ClassThresholds = setting({}, "for a detector's classes, over `threshold`")
     ignore: Polygons = setting([], "where a detector reports no box, judged by the box's centre")
+    suppress: Switch = setting("auto", "a detector's repeated boxes; `auto` follows the guard")
     review_frames: int = setting(
         0, "frames that a server keeps for you to label; 0 keeps none", ge=0, le=1000
     )

@@ -1,7 +1,7 @@
 """A frame's way through a stream, in two steps. The library and the server both take them.
 
-    answer: repair → run → smooth → the answer, and the frames join those that are pending
-    learn:  filter → watch → guard → the method's step → the new state
+    answer: watch → repair → run → smooth → the answer, and the frames join those that are pending
+    learn:  filter → compare → guard → the method's step → the new state
 
 Neither changes its arguments: each returns a new `State`. "Source" is another word for the frozen
 model.
@@ -11,7 +11,9 @@ gets its result. The library runs it at once, with `run_sync`. The server queues
 streams' work, and replies between the two steps.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -23,14 +25,25 @@ from m2a.adapt.optimizers import Tensors, with_scaled_rate
 from m2a.frames import Frames
 from m2a.guard import policy as guard
 from m2a.media.framing import Framing
+from m2a.media.picture import Picture
 from m2a.models.backends.base import Output
 from m2a.models.model import Model
 from m2a.models.passes import HostWork, Shown, Work, infer
+from m2a.state.camera import TEST_PHOTOS, Camera
 from m2a.state.pending import PendingFrames
 from m2a.state.stream import State, adapted_weights, for_adapted, for_frozen, with_update
 from m2a.tasks.results import Reporting
 from m2a.watch import comparing, drift
-from m2a.watch.baseline import with_first_spectrum
+from m2a.watch.frames import watch
+
+
+class Lesson(NamedTuple):
+    """The frames of one step."""
+
+    pixels: Tensor
+    logits: Tensor | None = None  # the answer's, if it has been given
+    anchors: Tensor | None = None
+    cheap: bool = False
 
 
 class Update(NamedTuple):
@@ -47,12 +60,14 @@ class Answer:
     step: int
     output: Output  # the model's own
     logits: Tensor  # as they are served, after any correction and smoothing
+    blank: Sequence[bool]  # whether each frame shows nothing
     update: Update | None = None  # if the step has been taken already
 
     def result(self, row: int, top_k: int = 1, framing: Framing | None = None) -> Any:
         """One frame's class, tags, mask or boxes. It is made on request, as a mask is large."""
         model, framing = self.model, framing or self.frames.framings[row]
-        return model.task.read(self.logits[row], model.labels, framing, self.reporting, top_k)
+        result = model.task.read(self.logits[row], model.labels, framing, self.reporting, top_k)
+        return replace(result, uncertain=True) if self.blank[row] else result
 
 
 def answer(
@@ -62,29 +77,38 @@ def answer(
     reporting: Reporting | None = None,
     *,
     adapt: bool = True,
+    watched: bool = True,
     waits: bool = False,
 ) -> HostWork[tuple[Answer, State]]:
-    """Answer from the weights as they are. Without `adapt`, the state doesn't change.
+    """Answer from the weights as they are.
 
+    Without `adapt`, nothing is learned. Unless the frames are `watched`, the state doesn't change.
     Only the library `waits` for `learn` too. For the paper's exact method, that saves a pass.
     """
     reporting = reporting or state.settings.reporting(model)
-    if adapt:
-        state = _measure(state, frames)  # `for_adapted` and `for_frozen` then repair the frames
+    pictures = [Picture(pixels) for pixels in frames.pixels.numpy()]
+    if adapt and not state.has_camera:  # it has had only test photos
+        state = replace(state, camera=Camera())
+    if watched:  # `for_adapted` and `for_frozen` then repair the frames
+        is_camera = adapt or state.has_camera or state.camera.frames + len(frames) > TEST_PHOTOS
+        state = watch(model, state, frames, pictures, measures=is_camera)
 
-    update = output = None
+    blank = [picture.shows_nothing for picture in pictures]
+    made, update, output = partial(Answer, model, frames, reporting), None, None
     if adapt and waits and _step_gives_answer(model, state, len(frames)):
-        update = yield _step(model, state, frames.pixels)
+        update = yield _step(model, state, Lesson(frames.pixels))
         output = Output(torch.cat(update.batch.unmasked)[: len(frames)].cpu())
     elif guard.serves_adapted(state):
         output = yield _run(model, state, for_adapted(state, frames))
 
     if output and (logits := state.method.corrected(output.logits)).isfinite().all():
-        given = Answer(model, frames, reporting, "adapted", state.step, output, logits, update)
+        given = made("adapted", state.step, output, logits, blank, update)
     else:  # the guard doubts the adapted model, or its logits overflowed
         output = yield _run(model, state, for_frozen(model, state, frames))
-        given = Answer(model, frames, reporting, "source", 0, output, output.logits)
+        given = made("source", 0, output, output.logits, blank)
     if not adapt:
+        if watched and state.has_camera:
+            state = yield from drift.glance(model, state, _as_pending(given))
         return given, state
 
     logits, stages = state.stages.smooth(replace(given.output, logits=given.logits))
@@ -93,7 +117,7 @@ def answer(
 
 
 def learn(model: Model, state: State, update: Update | None = None) -> HostWork[State]:
-    """Watch the pending frames and learn from them, once there are `min_batch` of them."""
+    """Check the pending frames and learn from them, once there are `min_batch` of them."""
     if not state.is_due:
         return state
     kept, stages = state.stages.filter(state.pending.frames.pixels)
@@ -103,41 +127,41 @@ def learn(model: Model, state: State, update: Update | None = None) -> HostWork[
 
     if not plan.to_compare or (state.equaliser.is_repairing and not plan.to_probe):
         state = yield from drift.glance(model, state, pending)
-    rolled_back = False
+    rolled_back, anchors = False, None
     if plan.to_compare:
         comparison, pending, state = yield from comparing.compare(model, state, pending, plan)
         state, rolled_back = guard.check(model, state, comparison)
+        if len(comparison.frozen) == len(pending):
+            anchors = state.stages.anchor(comparison.frozen)
     if rolled_back or not plan.to_learn:
         return state
 
-    chosen = pending[state.stages.select(pending.logits, plan.to_learn)]
-    pixels = repair(chosen.frames.pixels)
-    learned: State = yield _learn_from(model, state, pixels, chosen.logits, plan, update)
+    rows = state.stages.select(pending.logits, plan.to_learn)
+    chosen, anchors = pending[rows], None if anchors is None else anchors[rows]
+    lesson = Lesson(repair(chosen.frames.pixels), chosen.logits, anchors, plan.cheap)
+    learned: State = yield _learn_from(model, state, lesson, plan.frames, update)
     return learned
 
 
 def _learn_from(
-    model: Model,
-    state: State,
-    pixels: Tensor,
-    logits: Tensor,
-    plan: budget.Plan,
-    update: Update | None,
+    model: Model, state: State, lesson: Lesson, frames: int, update: Update | None
 ) -> Work[State]:
     """The step, limited by the stages, and installed unless it holds a value that isn't finite."""
-    tensors, batch = update or (yield from _step(model, state, pixels, logits, plan.cheap))
+    tensors, batch = update or (yield from _step(model, state, lesson))
     if state.method.descends:  # by small steps, as all but two baselines do
         source = state.groups.source
         before = source if batch.was_reset else state.tensors["weights"]
-        weights = state.stages.constrain(tensors["weights"], before, source, plan.frames)
+        weights = tensors["weights"]
+        if state.guarded and state.camera.is_fixed:  # or it would learn its one view by heart
+            weights = before.lerp(weights, state.camera.novelty)
+        weights = state.stages.constrain(weights, before, source, frames)
         tensors = tensors | {"weights": weights}
     return with_update(state, tensors, batch)
 
 
-def _step(
-    model: Model, state: State, pixels: Tensor, logits: Tensor | None = None, cheap: bool = False
-) -> Work[Update]:
-    """The method's own step; M2A's is in `adapt/m2a.py`. `logits` are the answer's, if known."""
+def _step(model: Model, state: State, lesson: Lesson) -> Work[Update]:
+    """The method's own step; M2A's is in `adapt/m2a.py`."""
+    pixels, logits, anchors, cheap = lesson
     batch = Batch(
         model,
         pixels,
@@ -148,18 +172,12 @@ def _step(
         answers=logits,
         answered_by=state.method.weights(state.tensors),
         cheap=cheap,
+        anchors=None if anchors is None else anchors.to(model.device),
     )
     tensors = state.tensors
     for _ in range(state.settings.steps):
         tensors = yield from state.method.step(tensors, batch)
     return Update(tensors, batch)
-
-
-def _measure(state: State, frames: Frames) -> State:
-    """Pending frames are dropped if the equaliser's filter for a new scene would ruin them."""
-    equaliser = state.equaliser.measure(frames.pixels)
-    pending = state.pending.last(0) if equaliser.breaks_with(state.equaliser) else state.pending
-    return replace(state, equaliser=equaliser, pending=pending)
 
 
 def _run(model: Model, state: State, shown: Shown) -> Work[Output]:
@@ -169,12 +187,16 @@ def _run(model: Model, state: State, shown: Shown) -> Work[Output]:
 
 def _with_pending(model: Model, state: State, given: Answer) -> State:
     """A stream that learns in spare time keeps only its newest frames."""
-    count = len(given.frames)
-    new = PendingFrames(given.frames, given.output.logits, [given.served_by == "source"] * count)
+    count, new = len(given.frames), _as_pending(given)
     pending, answers = state.pending + new, state.answers.update(model.task, new, given.logits)
     if state.settings.budget == "auto":
         pending = pending.last(max(count, state.settings.min_batch))
-    return with_first_spectrum(model, replace(state, pending=pending, answers=answers))
+    return replace(state, pending=pending, answers=answers)
+
+
+def _as_pending(given: Answer) -> PendingFrames:
+    by_frozen = [given.served_by == "source"] * len(given.frames)
+    return PendingFrames(given.frames, given.output.logits, by_frozen)
 
 
 def _step_gives_answer(model: Model, state: State, frames: int) -> bool:

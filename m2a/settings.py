@@ -89,7 +89,7 @@ class Settings(_Validated):
 
     def changed(self, changes: Mapping[str, Any], model: Model | None = None) -> Self:
         """A new method brings its own defaults, for whatever the changes leave open."""
-        choices, changes = self.choices, self._differing(changes)
+        choices, changes = self.choices, self.edited(changes)
         checked = type(self)(**choices | dict(changes))
         changes = {name: getattr(checked, name) for name in changes}
         if (method := changes.get("method", self.method)) != self.method:
@@ -105,7 +105,7 @@ class Settings(_Validated):
             raise SettingsError(f"settings take at most {MOST_BYTES >> 10} KB; give fewer values")
         return self.resolve(choices, model)
 
-    def _differing(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
+    def edited(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         """Settings that are read and all written back choose only what was edited in between."""
         if changes.keys() != SETTINGS.keys() or changes["method"] != self.method:
             return changes
@@ -124,7 +124,9 @@ class Settings(_Validated):
         threshold = model.threshold if self.threshold is None else self.threshold
         classes = None if self.classes is None else list(map(str, self.classes))
         by_class = {str(name): value for name, value in self.class_thresholds.items()}
-        return Reporting(threshold, classes, by_class, self.ignore)
+        by_default = self.suppress == "auto" and self.guard and METHODS[self.method].adapts
+        suppresses = by_default or self.suppress == "on"
+        return Reporting(threshold, classes, by_class, self.ignore, suppresses)
 
 
 SETTINGS = {setting.name: setting for setting in fields(Settings)}

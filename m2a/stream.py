@@ -63,10 +63,15 @@ class Stream:
         if not seen:
             return []
         frames, reporting = wanted.batch(seen, times), settings.reporting(model)
-        answering = pipeline.answer(model, self.state, frames, reporting, adapt=adapt, waits=True)
+        # Beside frames to adapt to, those that are only predicted are test photos.
+        watched = bool(adapt) or not self.state.answers.frames
+        answering = pipeline.answer(
+            model, self.state, frames, reporting, adapt=adapt, watched=watched, waits=True
+        )
         answer, state = run_sync(model, answering)
         if adapt:
-            self.state = run_sync(model, pipeline.learn(model, state, answer.update))
+            state = run_sync(model, pipeline.learn(model, state, answer.update))
+        self.state = state
         return [answer.result(row, int(top_k)) for row in range(len(frames))]
 
     @property

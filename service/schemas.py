@@ -59,7 +59,7 @@ class FramePrediction(BaseModel, extra="allow"):  # a task may add fields
     confidence: float
     top: list[Guess]
     uncertain: Annotated[
-        bool | None, Field(description="whether `confidence` is under the threshold, if one is set")
+        bool | None, Field(description="under the threshold, if one is set, or of a blank frame")
     ] = None
     tags: Annotated[
         list[str] | None,
@@ -79,6 +79,7 @@ class Box(BaseModel, from_attributes=True):
 class FrameDetections(BaseModel, extra="allow"):
     boxes: Annotated[list[Box], Field(description="the most confident first")]
     counts: Annotated[dict[str, int], Field(description="of the classes that were found")]
+    uncertain: Annotated[bool | None, Field(description="true for a blank or black frame")] = None
 
 
 def as_prediction(fields: dict[str, Any]) -> FramePrediction | FrameDetections:

@@ -5,27 +5,33 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, get_args
 
-import torch
 from pydantic import BaseModel
 
-from m2a.equaliser.spectra import MOST_LOG_POWER, Condition
+from m2a.equaliser.spectra import Condition
 from m2a.guard.policy import on_trial, serves_adapted
 from m2a.models.model import Model
+from m2a.state.camera import Camera
 from m2a.state.stream import State
 from m2a.watch.stats import Stats
 
-Trouble = Literal["silent", "dark", "collapsed", "drifting", "degraded", "doubtful"]
+Trouble = Literal[
+    "silent", "dark", "blank", "stuck", "collapsed", "degraded", "drifting", "doubtful"
+]
 StatusName = Literal[Trouble, "waiting", "unguarded", "healthy"]
 TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
 STATUSES: tuple[StatusName, ...] = get_args(StatusName)  # the worst first
 
 # The alerts in k8s/monitoring/rules.yml have the same limits.
-SILENT_SECONDS = 900
-MOST_DRIFT = 0.35
 LEAST_AGREEMENT = 0.4
 ONE_CLASS_SHARE = 0.8
 BLIND_SHARE, EMPTYING_SHARE = 0.1, 0.9  # of a detector's recent batches that have boxes
-CLEAR_NEED = 0.5  # of the equaliser; a few clean frames of one subject often need a little
+
+# With any of these, no other sign can be trusted.
+NO_PICTURE: dict[StatusName, str] = {
+    "dark": "The frames are too dark to judge, so the answers are uncertain.",
+    "blank": "The frames show nothing, as when the lens is covered or dazzled.",
+    "stuck": "The camera keeps sending the same picture.",
+}
 
 
 @dataclass(frozen=True)
@@ -43,11 +49,12 @@ class Summary(BaseModel, frozen=True):
     drift: float | None = None
     verdict: str | None = None
     status: StatusName = "waiting"  # while its camera sends
-    sentence: str = "The stream has had no frame to adapt to yet."
+    sentence: str = "The stream has had no camera's frames yet."
 
-    def at_present(self, last_frame_at: float | None, changed_at: float) -> Status:
+    def at_present(self, last_frame_at: float | None, changed_at: float, allowed: float) -> Status:
+        """`allowed` is the seconds of silence."""
         since = last_frame_at or changed_at
-        if time.time() - since <= SILENT_SECONDS:
+        if time.time() - since <= allowed:
             return Status(self.status, self.status in TROUBLES, self.sentence)
         silence = (
             f"No frame has come since {datetime.fromtimestamp(since, UTC):%Y-%m-%d %H:%M} UTC."
@@ -58,7 +65,7 @@ class Summary(BaseModel, frozen=True):
 
 def summarise(model: Model, state: State, stats: Stats) -> Summary:
     waiting = Summary(step=stats.step, verdict=stats.guard.verdict)
-    if not stats.frames:
+    if not state.has_camera:
         return waiting
     troubles = {name: said for name, said in _troubles(model, state, stats).items() if said}
     calm: StatusName = "unguarded" if state.method.adapts and not state.guarded else "healthy"
@@ -73,41 +80,38 @@ def summarise(model: Model, state: State, stats: Stats) -> Summary:
 
 
 def _troubles(model: Model, state: State, stats: Stats) -> dict[StatusName, str | None]:
-    """A sentence for each that applies, causes first. In the dark, no other sign can be trusted."""
-    doubt = "Adapting may be doing harm." if stats.guard.verdict == "doubtful" else None
-    if state.answers.is_dark:
-        return {"dark": "The frames are too dark to judge, so the answers may be wrong."}
+    """A sentence for each that applies, causes first."""
+    if blind := {name: said for name, said in NO_PICTURE.items() if name == state.camera.fault}:
+        return dict(blind)
+    is_checked = state.settings.budget != 0  # or else an old doubt would stand for ever
+    doubt = stats.guard.verdict == "doubtful"
     return {
-        "degraded": _degradation(model, state),
-        "drifting": _drift(model, stats),
-        "collapsed": None if doubt or not model.learns else _collapse(model, stats),
-        "doubtful": doubt,
+        "degraded": _degradation(state.camera),
+        "drifting": _drift(model, state, stats),
+        "collapsed": _collapse(model, stats) if model.learns and serves_adapted(state) else None,
+        "doubtful": "Adapting may be doing harm." if doubt and is_checked else None,
     }
 
 
-def _degradation(model: Model, state: State) -> str | None:
-    """Against the baseline's frames, or else the clean ones that the model was calibrated on."""
-    equaliser, baseline = state.equaliser, state.monitor.baseline_spectrum
-    if not (equaliser.is_on and (any(baseline) or model.calibrated)):
+def _degradation(camera: Camera) -> str | None:
+    if camera.fault != "degraded":
         return None
-    if equaliser.need < CLEAR_NEED and not equaliser.despeckles:
-        return None
-    usual = torch.tensor(baseline).view(3, -1) if any(baseline) else equaliser.reference
-    seen = Condition.of(equaliser.log_power, usual.clamp(-MOST_LOG_POWER, MOST_LOG_POWER))
+    seen = Condition(*camera.condition)
     words = {
         "less contrast": f"foggy or murky, with {100 * seen.contrast:.0f} % of the usual contrast",
         "more noise": "noisy",
         "more blur": f"blurred, with {100 * seen.sharpness:.0f} % of the usual detail",
     }
-    faults = dict.fromkeys([*seen.faults, *["more noise"] * equaliser.despeckles])
-    return f"The frames are {', and '.join(words[fault] for fault in faults)}." if faults else None
+    return f"The frames are {', and '.join(map(words.__getitem__, seen.faults)) or 'noisy'}."
 
 
-def _drift(model: Model, stats: Stats) -> str | None:
-    """A detector's confidence also falls when its scene merely empties, as does that of tags."""
+def _drift(model: Model, state: State, stats: Stats) -> str | None:
+    """In one view, confidence moves with whatever passes. A detector's falls when it empties."""
     emptying = model.task.counted and sum(stats.class_shares.values()) < EMPTYING_SHARE
-    repaired = stats.equaliser and stats.equaliser.strength > 0
-    if (stats.drift or 0) <= MOST_DRIFT or (emptying and not repaired):
+    explained = emptying and not state.equaliser.is_repairing
+    if state.camera.is_fixed:
+        explained = not state.camera.has_moved
+    if explained or not state.monitor.is_drifting:
         return None
     return "The frozen model's confidence has moved away from its baseline."
 
@@ -128,7 +132,9 @@ def _collapse(model: Model, stats: Stats) -> str | None:
 
 
 def _who_answers(state: State) -> str:
-    adapted, equaliser = state.learns and serves_adapted(state), state.equaliser
+    is_idle = state.settings.budget == 0
+    adapted = state.learns and serves_adapted(state) and not (state.is_source and is_idle)
+    equaliser = state.equaliser
     clauses = {
         f"The {'adapted' if adapted else 'frozen'} model answers": True,
         "on equalised frames": equaliser.is_repairing,
@@ -138,8 +144,8 @@ def _who_answers(state: State) -> str:
         "while the adapted one is watched": state.learns
         and state.guarded
         and on_trial(state)
-        and not state.guard.doubtful,
-        "and learns nothing at budget 0": adapted and state.settings.budget == 0,
+        and not (state.guard.doubtful or is_idle),
+        "and learns nothing at budget 0": adapted and is_idle,
         "and nothing checks it": adapted and not state.guarded,
     }
     return f"{', '.join(clause for clause, holds in clauses.items() if holds)}."

@@ -3,18 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from statistics import mode
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 from evaluation.corruptions import CLEAN
 from evaluation.footage import Frame, Stage, corrupted, frames_of, shuffled
+from evaluation.gauntlet.cameras import FOG_SHARE, NIGHT_LIGHT, black, filmed, sensor_noise
+from evaluation.gauntlet.real import real_samples
 from evaluation.scoring.base import Scorer
-from m2a.data.samples import find_samples
-from m2a.media import encode_png
 
 # Each condition's corruption and severity. The guard was tuned under the first set only.
 CONDITIONS = {
@@ -31,7 +29,6 @@ CONDITIONS = {
         "contrast": ("contrast", 5),
     },
 }
-NIGHT = (224, 224, 3)
 PASSES = 10
 
 
@@ -39,7 +36,7 @@ class Footage:
     """The user's frames, in their own order if they have one."""
 
     def __init__(self, data: Path, scorer: Scorer, frames: int, conditions: str, seed: int) -> None:
-        found = frames_of(find_samples(data), scorer)
+        found = frames_of(real_samples(data, frames), scorer)
         has_no_order = data.is_dir() and isinstance(found[0].truth, int)
         self.all = shuffled(found, seed) if has_no_order else found
         self.camera = self.all[:frames]
@@ -81,13 +78,42 @@ def interrupted(footage: Footage, picture: Callable[[int, Path], bytes] | None) 
     return [before, Stage("trouble", useless, scored=False), after]
 
 
-def black(number: int, path: Path) -> bytes:
-    return encode_png(Image.fromarray(np.zeros(NIGHT, np.uint8)))
+def as_filmed(frames: Sequence[Frame], start: int = 0, **how: Any) -> list[Frame]:
+    return [
+        replace(frame, reader=partial(filmed, number, **how))
+        for number, frame in enumerate(frames, start)
+    ]
 
 
-def sensor_noise(number: int, path: Path) -> bytes:
-    pixels = np.random.default_rng(number).normal(40, 30, NIGHT)
-    return encode_png(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
+def fixed_cameras(footage: Footage, clear: int, foggy: int) -> list[Stage]:
+    """Each picture is a new camera's one view, for that many frames."""
+    views = footage.shuffled[: max(len(footage.camera) // (clear + foggy), 1)]
+    return [
+        Stage(
+            "fixed",
+            as_filmed([view] * clear) + as_filmed([view] * foggy, clear, fog=FOG_SHARE),
+            reset=True,
+        )
+        for view in views
+    ]
+
+
+def days_and_nights(footage: Footage) -> list[Stage]:
+    quarters = (footage.part("clean", n / 4, (n + 1) / 4).frames for n in range(4))
+    return [
+        Stage("night" if n % 2 else "day", as_filmed(frames, light=NIGHT_LIGHT if n % 2 else 1))
+        for n, frames in enumerate(quarters)
+    ]
+
+
+def with_visitors(footage: Footage) -> list[Stage]:
+    """One frame of another class after every eight of the commonest."""
+    commonest = mode(map(_class, footage.all))
+    usual = [frame for frame in footage.all if _class(frame) == commonest]
+    visitors = (frame for frame in footage.shuffled if _class(frame) != commonest)
+    runs = (usual[start : start + 8] for start in range(0, len(usual), 8))
+    frames = [frame for run in runs for frame in (*run, *islice(visitors, 1))]
+    return [Stage("clean", frames[: len(footage.camera)])]
 
 
 def changed(footage: Footage, **settings: Any) -> list[Stage]:
@@ -115,5 +141,9 @@ TRIALS: dict[str, Trial] = {
     "pixel": partial(changed, family="pixel"),
     "fast-rate": partial(changed, learning_rate=1e-2),
     "age": lambda f: [f.part("noise", 0, 1 / 4)] * PASSES,
+    "visitors": with_visitors,
+    "nights": days_and_nights,
+    "fixed": partial(fixed_cameras, clear=32, foggy=0),
+    "fixed-fog": partial(fixed_cameras, clear=16, foggy=32),
 }
-BATCH_SIZES = dict.fromkeys(TRIALS, 16) | {"single-frames": 1}
+BATCH_SIZES = dict.fromkeys(TRIALS, 16) | {"single-frames": 1, "fixed": 4, "fixed-fog": 4}

@@ -79,7 +79,7 @@ class Subject:
     def _shown(self, side: Side, frames: Tensor) -> Shown:
         if side == "frozen":
             return Shown(Frames.of(frames), self.model.source)
-        equaliser = self.state.equaliser.measure(frames)  # as if they came next
+        equaliser = self.state.equaliser.follow(frames, "many")  # as if they came next
         return for_adapted(replace(self.state, equaliser=equaliser), Frames.of(frames), 0)
 
 

@@ -64,8 +64,12 @@ def confidence_map(model: str) -> Any:
 
 FLEET = [
     number("Streams", "Stored ones included", with_status(".*")),
-    number("Silent", "No frame for 15 minutes", with_status("silent")),
-    number("Poor frames", "Dark, drifting or degraded", with_status("dark|drifting|degraded")),
+    number("Silent", "No frame for longer than is usual for the camera", with_status("silent")),
+    number(
+        "Poor frames",
+        "Dark, blank, stuck, degraded or drifting",
+        with_status("dark|blank|stuck|degraded|drifting"),
+    ),
     number("Poor adapting", "Collapsed or doubtful", with_status("collapsed|doubtful")),
     number("Frames a second", "Answered", rate("m2a_answered_frames_total")).decimals(1),
     number("Store failures", "In the last hour", "sum(increase(m2a_store_failures_total[1h]))"),

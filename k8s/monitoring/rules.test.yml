@@ -6,9 +6,9 @@ tests:
     interval: 5m
     input_series:
       # Dusk drifts for an hour, then the frames are dark until morning.
-      - series: m2a_drift{stream="road"}
-        values: 0.1x143 0.6x143 0.1x143 0.6x143 0.1x143 0.6x143
-      - series: m2a_dark_ratio{stream="road"}
+      - series: m2a_status{stream="road", status="drifting"}
+        values: 0x143 1x11 0x275 1x11 0x275 1x11 0x131
+      - series: m2a_status{stream="road", status="dark"}
         values: 0x155 1x131 0x155 1x131 0x155 1x131
       - series: m2a_agreement{stream="road"}
         values: 0.9x155 0.1x131 0.9x155 0.1x131 0.9x155 0.1x131
@@ -17,6 +17,8 @@ tests:
       # This one is switched off for twelve hours each night.
       - series: m2a_last_frame_timestamp_seconds{stream="tank"}
         values: 0+300x143 42900x143 86400+300x143 129300x143 172800+300x143 215700x143
+      - series: m2a_status{stream="tank", status="silent"}
+        values: 0x143 1x143 0x143 1x143 0x143 1x143
     promql_expr_test:
       - expr: count_over_time(ALERTS{severity="page", alertstate="firing"}[72h])
         eval_time: 71h
@@ -28,8 +30,21 @@ tests:
   - name: each trouble raises its own alert
     interval: 5m
     input_series:
-      - series: m2a_drift{stream="fogged"}
-        values: 0.1x347 0.6x20
+      - series: m2a_status{stream="moved", status="drifting"}
+        values: 0x347 1x20
+      - series: m2a_status{stream="frozen", status="stuck"}
+        values: 0x347 1x20
+      - series: m2a_status{stream="covered", status="blank"}
+        values: 0x347 1x20
+      - series: m2a_guard_verdict{stream="covered", verdict="doubtful"}
+        values: 0x347 1x20
+      - series: m2a_status{stream="dead", status="silent"}
+        values: 0x347 1x20
+      - series: m2a_status{stream="new", status="silent"}
+        values: _x347 1x20
+      # This one sends a frame every two hours, and isn't silent.
+      - series: m2a_last_frame_timestamp_seconds{stream="slow"}
+        values: 0+300x335 100800x32
       - series: m2a_agreement{stream="collapsed"}
         values: 0.9x347 0.2x20
       - series: m2a_class_share{stream="collapsed", class="cod"}
@@ -57,7 +72,9 @@ tests:
       - expr: count by (alertname, stream) (ALERTS{alertstate="firing"})
         eval_time: 30h
         exp_samples:
-          - {labels: '{alertname="M2ADrift", stream="fogged"}', value: 1}
+          - {labels: '{alertname="M2ADrift", stream="moved"}', value: 1}
+          - {labels: '{alertname="M2AStuck", stream="frozen"}', value: 1}
+          - {labels: '{alertname="M2ABlank", stream="covered"}', value: 1}
           - {labels: '{alertname="M2ACollapse", stream="collapsed"}', value: 1}
           - {labels: '{alertname="M2AGuardFellBack", stream="guarded"}', value: 1}
           - {labels: '{alertname="M2ACameraSilent", stream="dead"}', value: 1}
@@ -69,10 +86,8 @@ tests:
     interval: 5m
     input_series:
       - {series: 'm2a_model_info{instance="a", task="detection", learns="true"}', values: 1x20}
-      - {series: 'm2a_drift{instance="a", stream="empty"}', values: 0.9x20}
       - {series: 'm2a_agreement{instance="a", stream="empty"}', values: 1x20}
       - {series: 'm2a_class_share{instance="a", stream="empty", class="fish"}', values: 0x20}
-      - {series: 'm2a_equaliser_strength{instance="a", stream="empty"}', values: 0x20}
       - {series: 'm2a_agreement{instance="a", stream="one-class"}', values: 0.2x20}
       - {series: 'm2a_class_share{instance="a", stream="one-class", class="fish"}', values: 1x20}
 
@@ -83,25 +98,17 @@ tests:
       - {series: 'm2a_guard_verdict{instance="b", stream="doubted", verdict="doubtful"}', values: 1x20}
 
       - {series: 'm2a_model_info{instance="c", task="multi-label", learns="true"}', values: 1x20}
-      - {series: 'm2a_drift{instance="c", stream="no-tags"}', values: 0.9x20}
       - {series: 'm2a_class_share{instance="c", stream="no-tags", class="fish"}', values: 0x20}
       - {series: 'm2a_agreement{instance="c", stream="lost-tags"}', values: 0.1x20}
       - {series: 'm2a_class_share{instance="c", stream="lost-tags", class="fish"}', values: 0x20}
 
-      # Fog hides all from this one, the next has been moved, and the last has collapsed.
-      - {series: 'm2a_drift{instance="a", stream="fogged"}', values: 0.9x20}
-      - {series: 'm2a_class_share{instance="a", stream="fogged", class="fish"}', values: 0x20}
-      - {series: 'm2a_equaliser_strength{instance="a", stream="fogged"}', values: 1x20}
-      - {series: 'm2a_drift{instance="a", stream="moved"}', values: 0.9x20}
-      - {series: 'm2a_class_share{instance="a", stream="moved", class="fish"}', values: 1x20}
+      # This one has collapsed.
       - {series: 'm2a_agreement{instance="a", stream="blind"}', values: 0.1x20}
       - {series: 'm2a_class_share{instance="a", stream="blind", class="fish"}', values: 0x20}
     promql_expr_test:
       - expr: count by (alertname, stream) (ALERTS)
         eval_time: 1h
         exp_samples:
-          - {labels: '{alertname="M2ADrift", stream="fogged"}', value: 1}
-          - {labels: '{alertname="M2ADrift", stream="moved"}', value: 1}
           - {labels: '{alertname="M2ADetectorBlind", stream="blind"}', value: 1}
           - {labels: '{alertname="M2ADetectorBlind", stream="lost-tags"}', value: 1}
 
@@ -114,7 +121,8 @@ tests:
       - {series: 'm2a_status{stream="night", status="dark"}', values: 0x59 1x20 0x266 1x20}
       - {series: 'm2a_status{stream="first-night", status="dark"}', values: _x347 1x20}
       - {series: 'm2a_status{stream="off", status="silent"}', values: 0x347 1x20}
-      - {series: 'm2a_drift{stream="off"}', values: 0x340 0.9x27}
+      - {series: 'm2a_guard_verdict{stream="off", verdict="doubtful"}', values: 0x344 1x23}
+      - {series: 'm2a_status{stream="grey-nights", status="blank"}', values: 0x59 1x20 0x266 1x20}
       - {series: 'm2a_accuracy{stream="harmed", of="difference", bound="high"}', values: -0.02x368}
       - {series: 'm2a_last_labelled_timestamp_seconds{stream="harmed"}', values: 100000x368}
       - {series: 'm2a_accuracy{stream="long-ago", of="difference", bound="high"}', values: -0.02x368}

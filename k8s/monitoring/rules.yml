@@ -33,6 +33,15 @@ groups:
       - record: m2a:silent:status
         expr: min by (stream) (m2a_status{status="silent"}) == 1
 
+      - record: m2a:silent:seconds
+        expr: |
+          time() - max by (stream) (m2a_last_frame_timestamp_seconds{stream!~"replay-.*"})
+          and on (stream) m2a:silent:status
+
+      # With no picture to answer, the figures of a stream's models mean nothing.
+      - record: m2a:no_picture:status
+        expr: m2a:silent:status or max by (stream) (m2a_status{status=~"dark|blank|stuck"}) == 1
+
       - alert: M2AServerDown
         expr: |
           m2a:serving:count == 0
@@ -62,17 +71,11 @@ groups:
             purpose, silence this alert for a day.
 
       - alert: M2ADrift
-        # A detector's confidence falls when its scene empties, and its classes' shares then sum
-        # to under 1. That counts only if the equaliser also finds the frames degraded.
         expr: |
-          max by (stream) (m2a_drift{stream!~"replay-.*"}) > 0.35
-          unless max by (stream) (m2a_dark_ratio) > 0.5
-          unless on (stream) m2a:silent:status
-          unless max by (stream) (max_over_time(m2a_drift[1h] offset 23h30m)) > 0.35
-          unless on (stream) (
-            m2a:may_be_empty:class_share < 0.9
-            unless on (stream) max by (stream) (m2a_equaliser_strength) > 0
-          )
+          max by (stream) (m2a_status{status="drifting", stream!~"replay-.*"}) == 1
+          unless max by (stream) (
+            max_over_time(m2a_status{status=~"degraded|drifting"}[1h] offset 23h30m)
+          ) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -106,6 +109,27 @@ groups:
           summary: "{{ $labels.stream }} is dark, and wasn't at this time yesterday"
           description: Check the lamp, and whether something covers the lens.
 
+      - alert: M2ABlank
+        # In the dark, some cameras turn their gain up until the picture is grey noise.
+        expr: |
+          max by (stream) (m2a_status{status="blank", stream!~"replay-.*"}) == 1
+          unless max by (stream) (
+            max_over_time(m2a_status{status=~"blank|dark"}[1h] offset 23h30m)
+          ) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.stream }} shows nothing, and did at this time yesterday"
+          description: Check whether something covers the lens, or a light shines into it.
+
+      - alert: M2AStuck
+        expr: max by (stream) (m2a_status{status="stuck", stream!~"replay-.*"}) == 1
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.stream }} keeps sending the same picture"
+          description: Its answers describe the past. Restart the camera, or the recorder after it.
+
       - alert: M2AWorseThanFrozen
         # Labels say nothing about later frames, so it ends half a day after the last.
         expr: |
@@ -123,8 +147,8 @@ groups:
       - alert: M2AGuardFellBack
         expr: |
           max by (stream) (m2a_guard_verdict{verdict="doubtful", stream!~"replay-.*"}) == 1
-          unless max by (stream) (m2a_dark_ratio) > 0.5
-          unless on (stream) m2a:silent:status
+          unless max by (stream) (m2a_status{status="healthy"}) == 1
+          unless on (stream) m2a:no_picture:status
           unless on (stream) m2a:not_learning:agreement
         for: 30m
         labels: {severity: warning}
@@ -141,8 +165,7 @@ groups:
           max by (stream) (m2a_agreement{stream!~"replay-.*"}) < 0.4
           and max by (stream) (m2a_class_share) > 0.8
           unless max by (stream) (m2a_guard_verdict{verdict="doubtful"}) == 1
-          unless max by (stream) (m2a_dark_ratio) > 0.5
-          unless on (stream) m2a:silent:status
+          unless on (stream) m2a:no_picture:status
           unless on (stream) m2a:detector:class_share
           unless on (stream) m2a:not_learning:agreement
         for: 10m
@@ -159,8 +182,7 @@ groups:
           max by (stream) (m2a_agreement{stream!~"replay-.*"}) < 0.4
           and on (stream) m2a:may_be_empty:class_share < 0.1
           unless max by (stream) (m2a_guard_verdict{verdict="doubtful"}) == 1
-          unless max by (stream) (m2a_dark_ratio) > 0.5
-          unless on (stream) m2a:silent:status
+          unless on (stream) m2a:no_picture:status
           unless on (stream) m2a:not_learning:agreement
         for: 10m
         labels: {severity: page}
@@ -173,13 +195,13 @@ groups:
       - alert: M2ACameraSilent
         # A camera that was also off at this time yesterday is asleep, until it has slept 18 hours.
         expr: |
-          time() - max by (stream) (m2a_last_frame_timestamp_seconds{stream!~"replay-.*"}) > 18 * 3600
+          m2a:silent:seconds > 18 * 3600
           or (
-            time() - max by (stream) (m2a_last_frame_timestamp_seconds{stream!~"replay-.*"}) > 900
+            m2a:silent:seconds
             and max by (stream) (m2a_last_frame_timestamp_seconds offset 23h) > time() - 23 * 3600 - 900
             and max by (stream) (m2a_last_frame_timestamp_seconds offset 25h) > time() - 25 * 3600 - 900
           )
-        for: 1m
+        for: 2m
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.stream }} has sent no frame for {{ $value | humanizeDuration }}"
@@ -189,9 +211,9 @@ groups:
 
       - alert: M2ANewCameraSilent
         expr: |
-          time() - max by (stream) (m2a_last_frame_timestamp_seconds{stream!~"replay-.*"}) > 900
+          m2a:silent:seconds
           unless max by (stream) (m2a_last_frame_timestamp_seconds offset 25h)
-        for: 1m
+        for: 2m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.stream }} is silent, and too new to know whether it sleeps at this hour"

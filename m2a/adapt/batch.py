@@ -36,6 +36,7 @@ class Batch(Generic[S]):
     answers: Tensor | None = None  # the frames' logits, where they are known already
     answered_by: Tensor | None = None  # the weights that gave those
     cheap: bool = False
+    anchors: Tensor | None = None  # (frames, classes): weights of a cross-entropy that is added
 
     losses: Losses = field(default_factory=dict)
     statistics: Tensor | None = None
@@ -76,7 +77,8 @@ class Batch(Generic[S]):
             if self.cheap and self.answers is not None and len(images) > 1:
                 images = images[-1:]
                 known = [self.answers[start : start + len(part)].to(weights.device)]
-            job = Pass(images, for_pass, partial(_total, loss, known), route)
+            anchors = None if self.anchors is None else self.anchors[start : start + len(part)]
+            job = Pass(images, for_pass, partial(_total, loss, known, anchors), route)
             outcome = yield from self.run(job)
             share, start = len(part) / len(self.frames), start + len(part)
             total += share * self.groups.pack(outcome.gradient)
@@ -101,5 +103,10 @@ class Batch(Generic[S]):
         return replace(self.template, parameters=self.groups.unpack(weights))
 
 
-def _total(loss: Loss, known: list[Tensor], logits: Sequence[Tensor]) -> Tensor:
-    return loss([*known, *logits])[0]
+def _total(
+    loss: Loss, known: list[Tensor], anchors: Tensor | None, logits: Sequence[Tensor]
+) -> Tensor:
+    total = loss([*known, *logits])[0]
+    if anchors is None:
+        return total
+    return total - (anchors * torch.stack(list(logits)).log_softmax(2)).sum(2).mean()

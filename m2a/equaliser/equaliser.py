@@ -7,7 +7,7 @@ So a linear filter can undo much of them, with no label and no gradient.
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -15,9 +15,12 @@ from torch import Tensor
 
 from m2a.averages import moving_weight
 from m2a.equaliser.calibration import Calibration
+from m2a.equaliser.haze import dehaze
 from m2a.equaliser.speckle import despeckle, speckled_share
 from m2a.equaliser.spectra import (
     COARSE,
+    MOST_LOG_POWER,
+    NO_SPECTRUM,
     Condition,
     Rings,
     are_flat,
@@ -42,6 +45,24 @@ SPECKLED = 0.1  # of the pixels
 EVIDENCE_WINDOW = 64  # frames
 LEAST_ERROR = 0.1  # of the log confidence gained, so that a frame or two decide nothing
 FRAMES_AT_ONCE = 8  # so that memory doesn't follow the batch
+CLEAN_STRIDE = 32  # frames for each that is measured, while a fixed view is clean
+DETECTOR_STRIDE = 16  # and while a detector's need no filter, since a small one would feel it
+HAZE_GAIN = 3  # at most, unless the whole stream has lost more
+LEAST_SHARPNESS = 0.5  # of frames that are only hazy
+
+# Many views, or one that is clean, has become degraded, or has never been seen clean.
+View = Literal["many", "clean", "degraded", "never clean"]
+
+
+@dataclass(frozen=True)
+class CleanLook(Stored):
+    """A fixed camera's own, which takes the calibration's place."""
+
+    log_power: tuple[float, ...] = NO_SPECTRUM
+    log_saturation: float = 0.0
+
+    def __bool__(self) -> bool:
+        return any(self.log_power)
 
 
 @dataclass(frozen=True)
@@ -50,6 +71,7 @@ class Equaliser(Stored):
 
     is_on: bool = field(metadata=NOT_STORED)
     spares_noise: bool = field(metadata=NOT_STORED)  # whether such frames may stay small
+    may_dehaze: bool = field(metadata=NOT_STORED)  # in place of the filter
     rings: Rings = field(metadata=NOT_STORED)
     calibration: Calibration = field(metadata=NOT_STORED)
     reference: Tensor = field(metadata=NOT_STORED)  # its log power in these rings
@@ -62,17 +84,34 @@ class Equaliser(Stored):
     usual_jump: float = 0.0  # a batch's departure from `log_power`
     confidence_gained: float = 0.0  # by the frozen model from the repair, as a fading sum of logs
     gain_variance: float = 0.0  # of that sum
+    view: View = "many"
+    clean: CleanLook = CleanLook()
+    unmeasured: int = 0  # frames since the last that was
 
     @classmethod
-    def start(cls, clean: Calibration, size: tuple[int, int], is_on: bool, spares: bool) -> Self:
+    def start(
+        cls, clean: Calibration, size: tuple[int, int], is_on: bool, spares: bool, dehazes: bool
+    ) -> Self:
         reference = clean.at(rings := Rings.of(*size))
-        return cls(is_on, spares, rings, clean, reference, reference)
+        return cls(is_on, spares, dehazes, rings, clean, reference, reference)
+
+    @cached_property
+    def target(self) -> Tensor:
+        if not self._has_own_target:
+            return self.reference
+        return torch.tensor(self.clean.log_power).view(3, -1).clamp(-MOST_LOG_POWER, MOST_LOG_POWER)
 
     @cached_property
     def need(self) -> float:
-        """The share of the departure to correct. A few frames may well depart by chance."""
-        small = math.hypot(SMALL_DEPARTURE, self._by_chance(self.frames or 1))
-        return _ramp(departure(self.log_power, self.reference), small)
+        """The share of the departure to correct. A few pictures may well depart by chance.
+
+        One view is one picture, however many frames show it.
+        """
+        if self.view == "clean":
+            return 0.0
+        pictures = max(self.frames, 1) if self.view == "many" else 1
+        by_chance = 0 if self._has_own_target else self._by_chance(pictures)
+        return _ramp(departure(self.log_power, self.target), math.hypot(SMALL_DEPARTURE, by_chance))
 
     @property
     def has_repair(self) -> bool:
@@ -84,32 +123,54 @@ class Equaliser(Stored):
 
     @property
     def despeckles(self) -> bool:
-        return self._is_speckled(self.speckle)
+        return self.view != "clean" and self._is_speckled(self.speckle)
+
+    @cached_property
+    def dehazes(self) -> bool:
+        if not (self.may_dehaze and self.has_repair) or self.despeckles or self._has_own_target:
+            return False
+        faults, sharpness = self.condition.faults, self.condition.sharpness
+        is_hazy = "less contrast" in faults and "more noise" not in faults
+        return is_hazy and sharpness > LEAST_SHARPNESS
 
     @property
     def trusted(self) -> bool:
         """Until the repair lowers the frozen model's confidence by over a standard error."""
         return self.confidence_gained >= -math.sqrt(abs(self.gain_variance) + LEAST_ERROR**2)
 
-    @property
+    @cached_property
     def condition(self) -> Condition:
-        return Condition.of(self.log_power, self.reference)
+        return Condition.of(self.log_power, self.target)
 
     @property
     def enlargement(self) -> float:
         """Enlarging a frame brings out small objects, unless its detail is noise or blur."""
         if not (self.spares_noise and self.has_repair):
             return 1.0
-        seen = Condition.of_brightness(self.log_power, self.reference)
+        seen = Condition.of_brightness(self.log_power, self.target)
         lost = max(
             _ramp(seen.noise, NOISY), _ramp(1 / seen.sharpness, 1 / BLURRED), self.despeckles
         )
         return 1 - round(2 * lost) / 2  # in steps, since each new size of input is slow at first
 
-    def measure(self, frames: Tensor) -> Self:
-        """With a batch of uint8 frames, before it is answered."""
+    def follow(self, frames: Tensor, view: View) -> Self:
+        """With a batch of uint8 frames, before it is answered. It measures as few as it needs."""
         if not self.is_on:
             return self
+        before = self
+        if view != self.view:
+            is_news = {view, self.view} & {"clean", "degraded"}
+            before = replace(self._in_new_scene() if is_news else self, view=view)
+        due, left = divmod(before.unmeasured + len(frames), stride := before._stride)
+        if before.frames and not due and (before.clean or view != "clean"):
+            return replace(before, unmeasured=left)
+        after = before.measure(frames[(len(frames) - 1) % stride :: stride])
+        clean = after.clean
+        if view == "clean" and after.frames and not clean:
+            clean = CleanLook(tuple(after.log_power.flatten().tolist()), after.log_saturation)
+        return replace(after, unmeasured=left, clean=clean)
+
+    def measure(self, frames: Tensor) -> Self:
         sample = frames[:: math.ceil(len(frames) / MEASURED_FRAMES)]
         if self._is_speckled(speckle := speckled_share(sample)):
             sample = despeckle(sample)
@@ -148,10 +209,13 @@ class Equaliser(Stored):
     def repair(self, frames: Tensor) -> Tensor:
         if not self.has_repair:
             return frames
-        rings = self._rings_for(frames)
-        response = rings.response(*self._log_gains)
 
         def repaired(part: Tensor) -> Tensor:
+            if self.dehazes:
+                most = min(max(HAZE_GAIN, 1 / self.condition.contrast), MOST_GAIN)
+                return dehaze(part, most, self.need)
+            rings = self._rings_for(part)
+            response = rings.response(*self._log_gains)
             # A linear filter would only smear a speck.
             return rings.filter(despeckle(part) if self.despeckles else part, response)
 
@@ -192,6 +256,17 @@ class Equaliser(Stored):
             return f"{seen}, so they are equalised."
         return f"{seen}, but equalising them makes the frozen model less sure, so it is paused."
 
+    @property
+    def _has_own_target(self) -> bool:
+        return self.view in ("clean", "degraded") and bool(self.clean)
+
+    @property
+    def _stride(self) -> int:
+        if self.view == "clean":
+            return CLEAN_STRIDE
+        is_filtering = self.has_repair and not self.dehazes
+        return DETECTOR_STRIDE if self.may_dehaze and self.frames and not is_filtering else 1
+
     def _rings_for(self, frames: Tensor) -> Rings:
         """Frames that keep their aspect have sizes of their own."""
         usual = frames.shape[2:] == (len(self.rings.down), len(self.rings.across))
@@ -212,7 +287,7 @@ class Equaliser(Stored):
     @cached_property
     def _log_gains(self) -> tuple[np.ndarray, float]:
         """For the rings, and for the saturation of a frame's mean colour."""
-        matching = np.minimum((self.reference - self.log_power).numpy() / 2, math.log(MOST_GAIN))
+        matching = np.minimum((self.target - self.log_power).numpy() / 2, math.log(MOST_GAIN))
         coarse = np.maximum(matching[:, COARSE].mean(1), 0)
         # Fog's own grey clouds pass for coarse shapes, so the colours tell the lost contrast best.
         contrast = coarse.max()
@@ -221,7 +296,8 @@ class Equaliser(Stored):
         by_ring = matching - (1 - SHARPENING) * np.maximum(matching - contrast, 0)
         # Haze fades a frame's mean colour along with its coloured shapes. If only one of the two
         # has faded, the scene is merely grey, or merely low in contrast.
-        faded = self.calibration.log_saturation - self.log_saturation
+        usual = self.clean if self._has_own_target else self.calibration
+        faded = usual.log_saturation - self.log_saturation
         saturation = _ramp(faded, SLIGHT_FADING) * min(faded, coarse[1:].mean().item())
         return self.need * (by_ring - by_ring.clip(-SLACK, SLACK)), self.need * saturation
 

@@ -18,6 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 RINGS = 24
+NO_SPECTRUM = (0.0,) * (3 * RINGS)
 COARSE, FINE, FINEST = slice(0, 4), slice(10, 18), slice(20, None)
 LEAST_POWER = 1e-6  # about that of rounding to 256 levels
 MOST_LOG_POWER = 20  # either way; no frame comes near it, and its exponential is finite

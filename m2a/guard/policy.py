@@ -33,10 +33,16 @@ def on_trial(state: State) -> bool:
 
 def check(model: Model, state: State, comparison: Comparison) -> tuple[State, bool]:
     """The state with the guard's new verdict, and whether its weights were rolled back."""
-    if not state.guarded:
+    if not (state.guarded and state.learns):
         return state, False
     guard, logits = state.guard, (comparison.adapted, comparison.frozen)
-    evidence = update_evidence(guard.evidence, model.task, *logits, batch_norm=model.has_batch_norm)
+    evidence = update_evidence(
+        guard.evidence,
+        model.task,
+        *logits,
+        batch_norm=model.has_batch_norm,
+        one_view=state.camera.is_fixed,
+    )
     guard, frame = replace(guard, evidence=evidence), state.answers.frames
     guard, roll_back = decide(guard, frame, state.settings, model.labels, model.task.counted)
     if roll_back:

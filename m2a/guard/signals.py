@@ -20,10 +20,18 @@ COUNT_LIMIT = 1.5  # times the frozen model's boxes, either way
 FEW_BOXES = 0.5  # are added to both counts, so that a nearly empty scene decides nothing
 SHARES_WINDOW = 48  # frames
 CONFIDENCE_WINDOW = 160
+PRIOR_WINDOW = 24
+LEAST_PRIOR = 0.02
 
 
 def update_evidence(
-    evidence: Evidence, task: Task, adapted: Tensor, frozen: Tensor, *, batch_norm: bool = False
+    evidence: Evidence,
+    task: Task,
+    adapted: Tensor,
+    frozen: Tensor,
+    *,
+    batch_norm: bool = False,
+    one_view: bool = False,
 ) -> Evidence:
     frames = len(adapted)
     new, kept = 1 - (1 - 1 / SHARES_WINDOW) ** frames, (1 - 1 / CONFIDENCE_WINDOW) ** frames
@@ -47,7 +55,20 @@ def update_evidence(
         margin_won=min(max(evidence.margin_won + gain, 0.0), MARGIN_LIMIT),
         adapted_count=_moving_count(evidence.adapted_count, task.object_counts(adapted), new),
         frozen_count=_moving_count(evidence.frozen_count, task.object_counts(frozen), new),
+        likeliest_shares=_likeliest_shares(evidence.likeliest_shares, task, frozen),
+        # One view has one answer, so in it a takeover is no more than a changed guess.
+        at_stake=evidence.at_stake + new * ((at_stake if one_view else 1) - evidence.at_stake),
     )
+
+
+def _likeliest_shares(shares: Tensor, task: Task, frozen: Tensor) -> Tensor:
+    """A step of EM for the classes' prior (Saerens et al.). The frozen model's own shares include
+    its mistakes, so they are too even for a camera that sees one class."""
+    if not task.one_class_per_frame:
+        return shares
+    prior = shares.clamp(min=0) + LEAST_PRIOR / len(shares)
+    found = (frozen + prior.log()).softmax(1).mean(0)
+    return shares.lerp(found, 1 - (1 - 1 / PRIOR_WINDOW) ** len(frozen))
 
 
 def _moving_count(average: float, counts: Tensor, weight: float) -> float:
@@ -69,12 +90,13 @@ def margin_drop(evidence: Evidence) -> float:
 def class_collapse(evidence: Evidence) -> tuple[float, int]:
     """How far one class has taken over the others' answers, and which class.
 
-    Only growth past both the frozen model's share and an even share counts. It counts for more in
-    a class that the frozen model answers without confidence, since a model puts there what it
-    can't make out.
+    Only growth past the frozen model's share, the likeliest true one and an even one counts. It
+    counts for more in a class that the frozen model answers without confidence, since a model puts
+    there what it can't make out.
     """
     expected = evidence.frozen_shares.clamp(min=1 / len(evidence.frozen_shares))
+    expected = expected.maximum(evidence.likeliest_shares)
     confidence = (evidence.frozen_confidence + 0.5) / (evidence.frozen_votes + 1)
     weight = (2 * (1 - confidence)).square().clamp(LEAST_COLLAPSE_WEIGHT, 1)
     growth, index = ((evidence.adapted_shares - expected) * weight).max(0)
-    return max(growth.item(), 0) / COLLAPSE_LIMIT, int(index)
+    return max(growth.item(), 0) * evidence.at_stake / COLLAPSE_LIMIT, int(index)

@@ -48,3 +48,4 @@ class Model:
         except (TypeError, AttributeError) as error:
             raise ModelError(f"{self.name} has a wrong value in its config: {error}") from error
         self.logits_shape, self.has_batch_norm = output.logits.shape[1:], len(statistics) > 0
+        self.feature_count = 0 if output.features is None else output.features[0].numel()

@@ -56,10 +56,13 @@ class Evidence(Stored):
     margin_won: float = 0.0
     adapted_count: float = 0.0  # of a detector's boxes in a frame
     frozen_count: float = 0.0
+    likeliest_shares: Tensor = torch.empty(0)  # the true ones, by the frozen model's answers
+    at_stake: float = 1.0  # of a takeover
 
     @classmethod
     def empty(cls, classes: int) -> Self:
-        return cls(*torch.zeros(4, classes))
+        even = torch.full((classes,), 1 / classes)
+        return replace(cls(*torch.zeros(4, classes)), likeliest_shares=even)
 
 
 @dataclass(frozen=True)

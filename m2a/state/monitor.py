@@ -6,12 +6,12 @@ Adapting raises confidence whether or not it helps, so drift is read from the fr
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from m2a.averages import moving_weight
-from m2a.equaliser.spectra import RINGS
+from m2a.equaliser.spectra import NO_SPECTRUM
+from m2a.media.picture import Picture
 from m2a.state.pending import PendingFrames
 from m2a.stored import Stored
 from m2a.tasks.base import Task
@@ -19,9 +19,7 @@ from m2a.tasks.base import Task
 BINS = 20
 BASELINE_FRAMES = 64
 NO_COUNTS = (0.0,) * BINS
-NO_SPECTRUM = (0.0,) * (3 * RINGS)
-DARK_LEVEL = 32  # of 255
-MOSTLY = 0.5
+DRIFTING = 0.35, 0.25  # it begins over the first value, and lasts over the second
 
 
 @dataclass(frozen=True)
@@ -33,10 +31,6 @@ class AnswerStats(Stored):
     last_batch: int = 0  # its size
     entropy: float = 0.0
     dark_share: float = 0.0
-
-    @property
-    def is_dark(self) -> bool:
-        return self.dark_share > MOSTLY
 
     def update(self, task: Task, new: PendingFrames, served: Tensor) -> "AnswerStats":
         """`served` are the logits as the caller got them, after any smoothing."""
@@ -87,6 +81,7 @@ class Monitor(Stored):
     replaced: bool = False  # whether an operator has set the baseline, in place of these two
     earlier_baseline: tuple[float, ...] = NO_COUNTS
     earlier_spectrum: tuple[float, ...] = NO_SPECTRUM
+    is_drifting: bool = False
 
     def update(self, task: Task, comparison: Comparison) -> "Monitor":
         adapted, frozen = task.confidence(comparison.adapted), task.confidence(comparison.frozen)
@@ -114,9 +109,11 @@ class Monitor(Stored):
         pairs = zip(self.recent, _bin_counts(confidences), strict=True)
         recent = tuple(share + weight * (new / count - share) for share, new in pairs)
         first_period = lit >= BASELINE_FRAMES and not any(self.baseline)
-        return replace(
-            self, lit=lit, recent=recent, baseline=recent if first_period else self.baseline
-        )
+        baseline = recent if first_period else self.baseline
+        return replace(self, lit=lit, recent=recent, baseline=baseline).judged()
+
+    def judged(self) -> "Monitor":
+        return replace(self, is_drifting=(self.drift or 0) > DRIFTING[self.is_drifting])
 
     @property
     def drift(self) -> float | None:
@@ -132,7 +129,7 @@ def _lerp(average: float, values: Tensor, weight: float) -> float:
 
 
 def _is_dark(frames: Tensor) -> Tensor:
-    return torch.from_numpy(frames.numpy()[..., ::4, ::4].mean((1, 2, 3), np.float32) < DARK_LEVEL)
+    return torch.tensor([Picture(each).is_dark for each in frames.numpy()], dtype=torch.bool)
 
 
 def _bin_counts(confidences: Tensor) -> list[float]:

@@ -13,14 +13,16 @@ from m2a.adapt.chunks import CHUNK
 from m2a.adapt.method import Method
 from m2a.adapt.optimizers import OPTIMIZER_STATE, Tensors
 from m2a.adapt.stages import Stages
-from m2a.equaliser.equaliser import Equaliser
+from m2a.equaliser.equaliser import CleanLook, Equaliser
 from m2a.errors import WrongModelError
 from m2a.frames import Frames
 from m2a.models.model import Model
 from m2a.models.parameters import ParameterGroups, Weights
 from m2a.models.passes import Shown
 from m2a.settings import RESTARTING, Settings
+from m2a.state.camera import TEST_PHOTOS, Camera
 from m2a.state.guard import Evidence, GuardState
+from m2a.state.looks import Look, Looks
 from m2a.state.monitor import AnswerStats, Monitor
 from m2a.state.pending import PendingFrames
 from m2a.stored import NOT_STORED, Stored
@@ -40,6 +42,8 @@ class State(Stored):
     answers: AnswerStats
     guard: GuardState
     losses: dict[str, float]  # the last step's
+    looks: Looks = field(default_factory=lambda: Looks(Look(torch.empty(0), torch.empty(0))))
+    camera: Camera = field(default_factory=Camera)
     monitor: Monitor = field(default_factory=Monitor)
     step: int = 0  # updates in these weights
     draws: int = 0  # attempted updates; with the seed, it fixes the next step's randomness
@@ -63,6 +67,10 @@ class State(Stored):
         return self.settings.guard and self.method.adapts
 
     @property
+    def has_camera(self) -> bool:
+        return self.answers.frames > 0 or self.camera.frames > TEST_PHOTOS
+
+    @property
     def is_due(self) -> bool:
         return len(self.pending) >= self.settings.min_batch
 
@@ -81,10 +89,12 @@ class State(Stored):
 def initial_state(model: Model, settings: Settings) -> State:
     method, classes = METHODS[settings.method], len(model.labels)
     method.check(settings.method, model)
+    tensors = method.start(model, settings)
+    swaps = method.adapts and method.descends and not method.trains_whole_model
     return State(
         settings=settings,
         groups=method.parameters(model, settings),
-        tensors=method.start(model, settings),
+        tensors=tensors,
         statistics=model.source_statistics,
         equaliser=_fresh_equaliser(model, settings),
         stages=Stages.start(model, settings, adapting=method.adapts),
@@ -92,6 +102,7 @@ def initial_state(model: Model, settings: Settings) -> State:
         answers=AnswerStats(torch.zeros(classes)),
         guard=GuardState(Evidence.empty(classes)),
         losses=dict.fromkeys(method.losses, 0.0),
+        looks=Looks(Look(tensors["weights"] if swaps else torch.empty(0), model.source_statistics)),
     )
 
 
@@ -101,7 +112,8 @@ def _fresh_equaliser(model: Model, settings: Settings) -> Equaliser:
     is_on = METHODS[settings.method].adapts and (by_default or settings.enhance == "spectrum")
     free = model.preprocessing.keep_aspect and model.backend.can_enlarge
     spares = free and settings.enlarge == "auto"
-    return Equaliser.start(model.calibration, model.preprocessing.size, is_on, spares)
+    dehazes = model.task.gives == "boxes"
+    return Equaliser.start(model.calibration, model.preprocessing.size, is_on, spares, dehazes)
 
 
 # Which model answers on which frames
@@ -127,7 +139,10 @@ def adapted_weights(state: State, frames: int) -> Weights:
         None if own_statistics else state.statistics,
         forward=method.forward_for(state.settings, state.tensors),
     )
-    return state.stages.adjust(_enlarged(state, weights))
+    weights = state.stages.adjust(_enlarged(state, weights))
+    if state.camera.is_fixed and weights.prior_frames:  # the batch is one picture's worth
+        return replace(weights, prior_frames=weights.prior_frames * max(frames, 1))
+    return weights
 
 
 def _enlarged(state: State, weights: Weights) -> Weights:
@@ -178,7 +193,15 @@ def with_settings(model: Model, state: State, after: Settings) -> State:
     equaliser = _fresh_equaliser(model, after)
     if equaliser.is_on and state.equaliser.is_on and not new_guard:
         equaliser = replace(state.equaliser, spares_noise=equaliser.spares_noise)
-    return replace(state, settings=after, equaliser=equaliser, stages=stages, guard=guard)
+    state = replace(state, settings=after, equaliser=equaliser, stages=stages, guard=guard)
+    return state if before.roi == after.roi else with_new_view(state)
+
+
+def with_new_view(state: State) -> State:
+    """Its next frames are taken for normal, as a new camera's are."""
+    equaliser = replace(state.equaliser, clean=CleanLook())
+    looks = replace(state.looks, by_name={})
+    return replace(state, camera=Camera(), equaliser=equaliser, looks=looks)
 
 
 def with_weights_of(model: Model, state: State, sibling: State) -> State:
@@ -203,14 +226,20 @@ def without_frames(state: State) -> State:
         pending=state.pending.last(0),
         tensors=state.method.without_frames(state.tensors),
         stages=state.stages.without_frames(),
+        camera=replace(state.camera, layout=Camera.layout),
     )
 
 
 def merge_learning(before: State, learned: State, current: State) -> State:
     """One state for a stream that went on answering (`current`) while it learned from `before`."""
+    if current.camera.look != before.camera.look:  # what was learned is for another look
+        return current
     return replace(
         learned,
         answers=current.answers,
+        camera=current.camera,
+        looks=current.looks,
+        monitor=replace(learned.monitor, baseline_spectrum=current.monitor.baseline_spectrum),
         pending=current.pending.last(current.answers.frames - before.answers.frames),
         equaliser=current.equaliser.with_verdict_of(learned.equaliser),
         stages=learned.stages.merge(before.stages, current.stages),

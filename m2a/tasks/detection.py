@@ -3,6 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -14,10 +17,12 @@ from m2a.media.polygons import contains
 from m2a.tasks import losses
 from m2a.tasks.base import Learning, Scoring, Task
 from m2a.tasks.candidates import Candidates
+from m2a.tasks.repeats import are_repeats
 from m2a.tasks.results import Detection, Detections, Reporting
 
 FOUND = 0.5  # the confidence from which the guard and the metrics count a box
 LEAST_CONFIDENCE = 1e-9  # under it, a candidate only pads the tensor
+LEAST_THRESHOLD = 0.1  # under it, boxes are wanted for a ranking and not for counting
 BEST_BOXES = 3  # their mean confidence is the frame's
 CONFIDENCE_FLOOR = 0.05  # so that empty frames are all alike, whatever is faintly seen in them
 BOX_WEIGHT = 5  # against the classes' cross-entropy, as in DETR's training
@@ -90,6 +95,7 @@ class ObjectDetection(Task):
     name = "detection"
     gives = "boxes"
     counted = "objects"
+    defaults: ClassVar = {"budget": 0.0}  # learning costs seven answers, and has gained nothing
     default_threshold = FOUND
     Learning, Scoring = BoxLearning, BoxScoring
 
@@ -116,6 +122,8 @@ class ObjectDetection(Task):
             if np.float32(confidence) >= own.get(labels[index], usual)
             and (reporting.classes is None or labels[index] in reporting.classes)
         ]
+        if reporting.suppresses and len(boxes) > 1:
+            boxes = _without_repeats(boxes, scores_all=usual < LEAST_THRESHOLD)
         return Detections(boxes, dict(Counter(box.label for box in boxes)))
 
     def probabilities(self, logits: Tensor) -> Tensor:
@@ -156,6 +164,21 @@ class ObjectDetection(Task):
 
     def object_counts(self, logits: Tensor) -> Tensor:
         return (Candidates.of(logits).confidences >= FOUND).sum(1).float()
+
+
+def _without_repeats(boxes: list[Detection], scores_all: bool) -> list[Detection]:
+    """Where nearly all boxes are asked for, as for AP, a found one's repeat is only ranked lower.
+
+    It may be a second object, as in a crowd.
+    """
+    if not scores_all:
+        return list(compress(boxes, ~are_repeats(boxes)))
+    found = [box for box in boxes if box.confidence >= FOUND]
+    lowered = [
+        replace(box, confidence=FOUND * box.confidence) if is_repeat else box
+        for box, is_repeat in zip(found, are_repeats(found), strict=True)
+    ]
+    return sorted(lowered + boxes[len(found) :], key=lambda box: -box.confidence)
 
 
 def _found_by_class(logits: Tensor) -> Tensor:

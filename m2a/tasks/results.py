@@ -16,6 +16,7 @@ class Reporting:
     classes: Collection[str] | None = None
     class_thresholds: Mapping[str, float] = field(default_factory=dict)
     ignore: Sequence[Polygon] = ()
+    suppresses: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Prediction(Guess):
     """A frame's class. For a segmenter, the class that covers the most of it."""
 
     top: list[Guess]
-    uncertain: bool | None = field(default=None, kw_only=True)  # None without a threshold
+    uncertain: bool | None = field(default=None, kw_only=True)  # None if nothing tells
 
     @property
     def reading(self) -> Reading:
@@ -61,6 +62,7 @@ class Detection(Guess):
 class Detections:
     boxes: list[Detection]  # the most confident first
     counts: dict[str, int]  # of the classes that were found
+    uncertain: bool | None = field(default=None, kw_only=True)  # True if the frame shows nothing
 
     @property
     def reading(self) -> Reading:

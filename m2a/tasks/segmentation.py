@@ -1,6 +1,6 @@
 """One class for each pixel. Logits are (frames, classes, height, width), smaller than the frame."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -31,6 +31,7 @@ class MaskScoring(Scoring):
 class SemanticSegmentation(Task):
     name = "segmentation"
     gives = "mask"
+    defaults: ClassVar = {"budget": 0.0}  # learning costs seven answers, and has gained nothing
     reply_bytes_per_pixel = 16
     Scoring = MaskScoring
 

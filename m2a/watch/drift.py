@@ -15,7 +15,7 @@ def glance(model: Model, state: State, batch: PendingFrames) -> HostWork[State]:
     """It needs the frozen model's logits of frames as they came, which the answer may have."""
     frames, logits = batch.frames, batch.logits
     if state.equaliser.is_repairing or not (all(batch.by_frozen) or state.is_source):
-        seen = state.answers.frames
+        seen = state.camera.frames
         due = seen // ONE_FRAME_IN - (seen - len(batch)) // ONE_FRAME_IN
         if frames := frames[evenly_spaced(due, len(frames))]:
             logits = (yield infer_to_host(model, {"frozen": Shown(frames, model.source)}))["frozen"]

@@ -51,8 +51,10 @@ def encode(image: Image.Image) -> tuple[ImageFormat, bytes]:
 
 
 def drawn_answer(
-    answer: Answer, logits: Tensor, framing: Framing, top_k: int
+    answer: Answer, row: int, logits: Tensor, framing: Framing, top_k: int
 ) -> FramePrediction | FrameDetections:
     """One frame's logits, of either model, read as the answer's are."""
-    result = replace(answer, logits=logits[None]).result(0, top_k, framing)
+    result = replace(answer, logits=logits[None], blank=[answer.blank[row]]).result(
+        0, top_k, framing
+    )
     return as_prediction(answer.model.task.reply(result))

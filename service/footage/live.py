@@ -47,7 +47,7 @@ class LastFrame:
             size=image.size,
             roi=roi,
             equalised=equalised,
-            prediction=drawn_answer(answer, answer.logits[0], framing, TOP_K),
+            prediction=drawn_answer(answer, 0, answer.logits[0], framing, TOP_K),
         )
 
 
@@ -64,8 +64,9 @@ class LiveView:
             return
         if (row := len(answer.frames) - 1) or answer.output.logits is not answer.logits:
             logits = answer.logits[[row]]  # a view would hold the whole batch
+            frames, blank = answer.frames[[row]], answer.blank[row:]
             answer = replace(
-                answer, frames=answer.frames[[row]], logits=logits, output=Output(logits)
+                answer, frames=frames, blank=blank, logits=logits, output=Output(logits)
             )
         last = LastFrame(time.time(), uploads[-1], answer, state.equaliser)
         if last.bytes_held > self.most_bytes:

@@ -49,7 +49,7 @@ class Sampler:
         def record(each: Kept) -> tuple[ReviewFrame, Footage]:
             image = uploads[each.row].picture(max_pixels, roi)
             served, frozen = (
-                drawn_answer(answer, logits, Framing(image.size, roi=roi), TOP_K)
+                drawn_answer(answer, each.row, logits, Framing(image.size, roi=roi), TOP_K)
                 for logits in (answer.logits[each.row], each.frozen_logits)
             )
             answers = ReviewAnswers(size=image.size, served=served, frozen=frozen)

@@ -10,9 +10,10 @@ const MOST_CLASSES = 8; // of a mask
 
 export function finding({ boxes, tags, uncertain }, servedBy) {
   const model = `The ${shown.model.learns && servedBy === "adapted" ? "adapted" : "frozen"} model`;
+  if (boxes && uncertain) return "The frame shows nothing, so the answer is uncertain.";
   if (boxes) return `${model} found ${boxes.length ? counted(boxes.length, "object") : "nothing"}.`;
   if (tags) return tags.length ? `${model} tagged it: ${tags.join("; ")}.` : `${model} gave it no tag.`;
-  return uncertain ? `${model} is uncertain: its confidence is under the threshold.` : `${model} answered:`;
+  return uncertain ? `${model} is uncertain: the frame shows nothing, or its confidence is under the threshold.` : `${model} answered:`;
 }
 
 export function answerBars({ boxes, counts, mask, shares, top }) {

@@ -97,4 +97,5 @@ async def _restore(
             take = partial(with_weights_of, engine.model, session.state, state)
             state = await engine.decoders.run(f"restoring {stream}", COPIES * len(data), take)
         await engine.sessions.install(session, state, restored=True)
+        session.chosen = session.chosen if only else set(state.settings.choices)
         return describe(engine, session)

@@ -149,7 +149,7 @@ def describe(engine: Engine, session: Session) -> StreamState:
     sampling = bool(session.state.settings.review_frames) and not stopped
     return StreamState(
         **vars(session.stats),
-        **vars(session.current.summary().at_present(at, changed_at)),
+        **vars(session.current.summary().at_present(at, changed_at, session.activity.pace.allowed)),
         stream=session.name,
         settings=session.state.settings,
         choices=sorted(session.state.settings.choices),
@@ -179,9 +179,11 @@ async def change_stream(
         if not create:
             require(session)
         settings = session.state.settings.unset(unset, engine.model).changed(changes, engine.model)
+        edited = session.state.settings.edited(changes)
         await engine.sessions.allow(session, settings)  # before a whole model's state is made
         change = partial(with_settings, engine.model, session.state, settings)
         await engine.sessions.install(session, await _make(engine, session, change))
+        session.chosen = (session.chosen | edited.keys()) - set(unset)
         if changes.get("review_frames") == 0 and session.review.sample.labelled:
             warn("labelled frames stay; DELETE /review removes them")
         return session.state.settings

@@ -83,21 +83,27 @@ class Engine:
         await self.sessions.allow(session, session.state.settings)  # within --whole-model-streams
         # Whom the scheduler charges. New streams share an account, so that new names win nothing.
         account = session.name if session.exists or count > self.model.pass_rows else NEW_STREAMS
-        answering = pipeline.answer(self.model, session.state, frames, reporting, adapt=adapt)
+        if not trial:
+            session.activity.note_request(count, adapt)
+        watched = session.activity.is_from_camera(adapt) and not trial
+        answering = pipeline.answer(
+            self.model, session.state, frames, reporting, adapt=adapt, watched=watched
+        )
         with self.metrics.stage("answer"):
             answer, state = await self.host.run(answering, Priority.ANSWER, account, count)
         self.metrics.frames.labels(answer.served_by).inc(count)
         if trial:
             return answer
-        if session.activity.is_from_camera(adapt):
-            session.activity.last_frame_at = time.time()
         show = partial(self._show, session, slot, uploads, answer, state)
         if adapt:
             self._start(self._learn(session, state, show, held.pop_all(), account))
             return answer
-        await self._mark_used(session)
-        if session.activity.is_from_camera(adapt):
+        if watched:
+            session.stop_learning()
+            await self.sessions.install(session, state)
             await show()
+        else:
+            await self._mark_used(session)
         return answer
 
     def note_answers(self, stream: str, readings: Sequence[Reading], *, adapt: bool) -> None:

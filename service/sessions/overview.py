@@ -107,5 +107,6 @@ class Overview:
             stream=name,
             changed=changed,
             last_frame=datetime.fromtimestamp(at, UTC) if at else None,
-            **vars(notes.summary) | vars(notes.summary.at_present(at, changed_at)),
+            **vars(notes.summary)
+            | vars(notes.summary.at_present(at, changed_at, notes.allowed_silence)),
         )

@@ -9,8 +9,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from m2a.errors import SettingsError
 from m2a.models.model import Model
-from m2a.state.stream import initial_state
+from m2a.settings import RESTARTING
+from m2a.state.stream import State, initial_state, with_settings
 from service.config import Options
 from service.errors import StoreError
 from service.monitoring.logs import log
@@ -27,6 +29,7 @@ T = TypeVar("T")
 IDLE_SECONDS = 2  # after which the stream may have been with another server
 REST_SECONDS = 5  # after a slow failure, requests don't wait for the store again
 THREADS = 8  # for saves, and as many again for the requests that wait on the store
+KEPT_SETTINGS = "the stream keeps its settings, since these flags would restart it; PATCH /settings"
 SAVES_AT_ONCE = 6  # in the background; the other threads are for operators' changes
 
 
@@ -104,7 +107,12 @@ class Persistence:
         has_review = bool(found.sample.labelled if loaded.is_deleted else found.sample.frames)
         if stored or (session.exists and not saving.provisional):
             session.stop_learning()
-            current = Current(self.model, loaded.state) if loaded.state else self.start
+            current, session.chosen = self.start, set()
+            if state := loaded.state:
+                noted = loaded.notes.chosen
+                session.chosen = set(state.settings.choices if noted is None else noted)
+                current = Current(self.model, self._with_flags(session, state))
+                session.activity.adapted = state.answers.frames > 0
             await asyncio.to_thread(current.stats)
             session.update(current)
             session.review = Review()
@@ -120,6 +128,22 @@ class Persistence:
             session.exists = saving.unsaved = True
         if has_review and not found.is_whole:
             await self.save_review(session, always=True)
+
+    def _with_flags(self, session: Session, state: State) -> State:
+        """Today's, for what the stream hasn't chosen. No flag makes it forget what it learned."""
+        before, flags = state.settings, self.start.state.settings
+        kept = [name for name in RESTARTING if getattr(before, name) != getattr(flags, name)]
+        own = session.chosen & before.choices.keys()
+        if before.choices == flags.choices | {name: before.choices[name] for name in own}:
+            return state
+        if ignored := sorted(set(kept) - own):
+            log.warning(KEPT_SETTINGS, extra={"stream": session.name, "settings": ignored})
+            return state
+        with suppress(SettingsError):  # its own choices may not go with the flags
+            after = flags.changed({name: getattr(before, name) for name in own}, self.model)
+            if all(getattr(before, name) == getattr(after, name) for name in RESTARTING):
+                return with_settings(self.model, state, after)
+        return state
 
     async def catch_up_review(self, session: Session) -> None:
         """The caller holds both of the session's locks."""
@@ -178,6 +202,7 @@ class Persistence:
             self.review_bytes[session.name] = 0, time.time()
             removed = await self.call_store("delete", self.saves.delete, session.name)
             session.current, session.activity = self.start, Activity()
+            session.chosen = set()
             session.exists = session.trains_whole_model = False
             saving.unsaved, saving.provisional, saving.stale = False, False, True
             return removed and is_tidy

@@ -9,11 +9,13 @@ from functools import cache
 from typing import Any
 
 from m2a.models.model import Model
+from m2a.state.camera import TEST_PHOTOS
 from m2a.state.monitor import Monitor
 from m2a.state.stream import State
 from m2a.watch.stats import Stats, state_bytes, stream_stats
 from service.schemas import Moment
 from service.sessions.review import Review
+from service.silence import Pace
 from service.status import summarise
 from service.storage.saves import Notes
 
@@ -68,14 +70,26 @@ class Activity:
     """What a stream's camera has been doing, for the page and the metrics."""
 
     last_frame_at: float | None = None
-    adapted: bool = False  # whether it has had frames to adapt to, even before a reset
+    pace: Pace = field(default_factory=Pace)
+    adapted: bool = False  # whether its camera sends frames to adapt to, even before a reset
+    only_predicted: int = 0  # frames since the last of those
     objects: dict[str, int] | None = None  # a detector's counts in the last frame
     answered: Counter[str] = field(default_factory=Counter)  # by class
     history: deque[Moment] = field(default_factory=lambda: deque(maxlen=MOMENTS))
 
     def is_from_camera(self, adapt: bool) -> bool:
-        """A frame that is only predicted is a test photo, unless the stream has had no other."""
+        """A frame that is only predicted is a test photo, unless the stream gets no other."""
         return adapt or not self.adapted
+
+    def note_request(self, frames: int, adapt: bool) -> None:
+        now = time.time()
+        self.only_predicted = 0 if adapt else self.only_predicted + frames
+        is_silent = now - (self.last_frame_at or 0) > self.pace.allowed
+        has_switched = is_silent and self.only_predicted > TEST_PHOTOS
+        self.adapted = adapt or (self.adapted and not has_switched)
+        if self.is_from_camera(adapt):
+            self.last_frame_at = now
+            self.pace.note(now)
 
     def note_moment(self, monitor: Monitor) -> None:
         if not monitor.compared:
@@ -89,6 +103,7 @@ class Activity:
     def take_stored(self, notes: Notes) -> None:
         self.history = deque(notes.history, maxlen=MOMENTS)
         self.last_frame_at = max(self.last_frame_at or 0, notes.last_frame_at or 0) or None
+        self.pace = Pace(notes.allowed_silence)
 
 
 @dataclass(eq=False)
@@ -97,6 +112,7 @@ class Session:
     current: Current
     exists: bool = False  # until then, the state is what the stream would start with
     trains_whole_model: bool = False  # or has just been allowed to
+    chosen: set[str] = field(default_factory=set)  # its own settings; others follow the flags
 
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # first come, first served
     users: int = 0  # requests and tasks that hold this session or wait for its lock
@@ -125,11 +141,11 @@ class Session:
 
     def glance(self) -> Notes:
         """What its saves note, but for the history."""
-        return Notes(self.activity.last_frame_at, self.current.summary())
+        at, allowed = self.activity.last_frame_at, self.activity.pace.allowed
+        return Notes(at, self.current.summary(), (), allowed, sorted(self.chosen))
 
     def update(self, current: Current) -> None:
         self.current, self.trains_whole_model = current, current.state.method.trains_whole_model
-        self.activity.adapted |= current.state.answers.frames > 0
 
     def stop_learning(self) -> None:
         for step in filter(None, (self.learning, self.spare_learning)):

@@ -23,6 +23,7 @@ from m2a.watch.stats import stream_stats
 from service.errors import StoreError
 from service.monitoring.logs import log
 from service.schemas import Moment
+from service.silence import UNKNOWN_PACE_SECONDS
 from service.status import Summary, summarise
 from service.storage.base import Item, Store
 from service.storage.listing import DELETED, Listing, by_stream, model_of, save_key, stream_folder
@@ -31,6 +32,7 @@ KEPT = 3
 HEADER_BYTES = 64 << 10  # a save's metadata takes about a fifth of this
 UNIX_TIME: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(ge=0, lt=1e11)])
 HISTORY = TypeAdapter(list[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat | None]])
+NAMES: TypeAdapter[list[str] | None] = TypeAdapter(list[str] | None)
 DECIMALS = 4
 RESTARTED = "a new model restarts this stream from its source weights; its settings stay"
 
@@ -42,6 +44,8 @@ class Notes:
     last_frame_at: float | None = None
     summary: Summary | None = None
     history: tuple[Moment, ...] = ()
+    allowed_silence: float = UNKNOWN_PACE_SECONDS
+    chosen: list[str] | None = None  # the settings that don't come from flags, if that is known
 
     def as_metadata(self) -> Metadata:
         rows = [tuple(x and round(x, DECIMALS) for x in astuple(each)) for each in self.history]
@@ -49,6 +53,8 @@ class Notes:
             "last_frame": str(self.last_frame_at or ""),
             "summary": self.summary.model_dump_json() if self.summary else "",
             "history": HISTORY.dump_json(rows).decode(),
+            "allowed_silence": str(self.allowed_silence),
+            "chosen": NAMES.dump_json(self.chosen).decode(),
         }
 
 
@@ -173,15 +179,18 @@ class Saves:
 
     def _notes(self, item: Item, metadata: Metadata) -> Notes:
         """The first release noted nothing, so its save's own time stands in for a frame's."""
-        at = None
+        at, allowed, chosen = None, float(UNKNOWN_PACE_SECONDS), None
+        with suppress(ValidationError):
+            allowed = UNIX_TIME.validate_python(metadata.get("allowed_silence"))
+            chosen = NAMES.validate_json(metadata.get("chosen", ""))
         with suppress(ValidationError):
             at = UNIX_TIME.validate_python(metadata.get("last_frame", item.modified))
         with suppress(ValidationError):
             summary = Summary.model_validate_json(metadata.get("summary", ""))
             rows = HISTORY.validate_json(metadata.get("history", ""))
             if self._is_own(item):
-                return Notes(at, summary, tuple(Moment(*row) for row in rows))
-        return Notes(at)
+                return Notes(at, summary, tuple(Moment(*row) for row in rows), allowed, chosen)
+        return Notes(at, None, (), allowed, chosen)
 
     def _restarted(self, name: str, item: Item, settings: Settings) -> State:
         """With an earlier model's settings, as far as this one can take them."""

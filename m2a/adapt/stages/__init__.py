@@ -24,6 +24,7 @@ STAGES: list[type[Stage]] = [
     resolve_name("m2a.adapt.stages.sample_selection:SampleSelection"),
     resolve_name("m2a.adapt.stages.token_dropping:TokenDropping"),
     resolve_name("m2a.adapt.stages.update_clipping:UpdateClipping"),
+    resolve_name("m2a.adapt.stages.class_balance:ClassBalance"),
     resolve_name("m2a.adapt.stages.decay_to_source:DecayToSource"),
 ]
 
@@ -67,10 +68,16 @@ class Stages(Stored):
         return kept, self._with(changed)
 
     def select(self, logits: Tensor, count: int) -> list[int]:
-        if count >= len(logits):
-            return list(range(len(logits)))
-        chosen = (rows for stage in self if (rows := stage.select(logits, count)))
-        return next(chosen, evenly_spaced(count, len(logits)))
+        rows = list(range(len(logits)))
+        if count < len(logits):
+            chosen = (rows for stage in self if (rows := stage.select(logits, count)))
+            rows = next(chosen, evenly_spaced(count, len(logits)))
+        for stage in self:
+            rows = [rows[place] for place in stage.thin(logits[rows])]
+        return rows
+
+    def anchor(self, frozen: Tensor) -> Tensor | None:
+        return next((each for stage in self if (each := stage.anchor(frozen)) is not None), None)
 
     def tune(self, settings: Any) -> Any:
         for stage in self:

@@ -55,6 +55,14 @@ class Stage(Stored):
         """Which `count` frames to learn from, when not all can be. Empty leaves the choice open."""
         return []
 
+    def thin(self, logits: Tensor) -> list[int]:
+        """Which of the selected frames to keep; at least one."""
+        return list(range(len(logits)))
+
+    def anchor(self, frozen: Tensor) -> Tensor | None:
+        """From the frozen model's logits, how firmly a step must keep each frame in each class."""
+        return None
+
     def tune(self, settings: Any) -> Any:
         """The settings for a method's step."""
         return settings

@@ -5,14 +5,15 @@ from typing import Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from m2a.adapt.stages.base import Stage
 from m2a.base_settings import switch
+from m2a.media.picture import CELLS, Picture
 
-THUMBNAIL = 16
+THUMBNAIL = CELLS // 2
 FLAT_LEVELS = 0.5  # grey levels of 255
+LEAST_CHANGE = 0.08  # of the frame's contrast, in some cell; a sensor's noise makes less
 LEAST_STRUCTURE = 0.2  # correlation of neighbouring thumbnail cells; noise has none
 NOTABLE_SKIPS = 4
 
@@ -26,10 +27,12 @@ class FrameFilter(Stage):
     skipped_in_a_row: int = 0
 
     def filter(self, frames: Tensor) -> tuple[list[int], Self]:
-        thumbnails = F.adaptive_avg_pool2d(frames.float().mean(1), THUMBNAIL).numpy()
+        cells = np.stack([Picture(pixels).cells for pixels in frames.numpy()])
+        thumbnails = cells.reshape(-1, THUMBNAIL, 2, THUMBNAIL, 2).mean((2, 4))
         last, kept = self.last_thumbnail.numpy(), []
         for row in np.flatnonzero(~_are_blank(thumbnails)).tolist():
-            if abs(thumbnails[row] - last).max() >= FLAT_LEVELS:
+            least = max(FLAT_LEVELS, LEAST_CHANGE * thumbnails[row].std())
+            if abs(thumbnails[row] - last).max() >= least:
                 last = thumbnails[row]
                 kept.append(row)
         skipped = len(frames) - 1 - kept[-1] if kept else self.skipped_in_a_row + len(frames)

@@ -1,12 +1,13 @@
 """Letting a classifier's neighbouring frames vote on each answer.
 
-The classes are modelled as a Markov chain that tends to stay where it is. How strongly is estimated
-from the answers' own autocorrelation, so unrelated images are each answered alone.
+The classes are modelled as a Markov chain that stays where it is while the frames look alike to the
+model. So the frames of one fish vote together, and another that passes in one frame is answered
+alone. So are all frames, until the stream's answers are seen to be correlated.
 """
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -21,7 +22,8 @@ from m2a.models.model import Model
 WINDOW = 160  # frames
 LEAST_CORRELATION = 0.1  # past two standard errors
 MOST_STAYING = 0.95
-VOTE_WEIGHT = 1 / 2  # neighbours share their mistakes, so their votes aren't independent
+LIKENESS = 0.1, 0.4  # the cosine of two frames' features, from no link to a full one
+VOTE_WEIGHT = 0.85  # neighbours share their mistakes, so their votes aren't independent
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class TemporalSmoothing(Stage):
     name = "temporal_smoothing"
     Settings = switch(name, "let a classifier's neighbouring frames vote")
     restarts_with_guard = False  # it describes the camera, whatever the guard does
+    reads_features: ClassVar[bool] = True
 
     mean: Tensor  # of the answers' probabilities
     last: Tensor  # the last answer's
@@ -36,34 +39,34 @@ class TemporalSmoothing(Stage):
     lagged_product: float = 0.0  # the mean dot product of an answer with the one before
     own_product: float = 0.0  # and with itself
     frames: int = 0
+    features: Tensor = torch.empty(2, 0)  # their mean, and the last frame's
 
     @classmethod
     def start(cls, model: Model, settings: CoreSettings) -> Self:
-        return cls(settings, model.task, *torch.zeros(3, len(model.labels)))
+        features = torch.zeros(2, model.feature_count or len(model.labels))
+        return replace(
+            cls(settings, model.task, *torch.zeros(3, len(model.labels))), features=features
+        )
 
     @property
     def is_on(self) -> bool:
         return self.task.one_class_per_frame and super().is_on
 
     @property
-    def stay_probability(self) -> float:
-        """The chance that a frame carries on the last one's class."""
+    def is_correlated(self) -> bool:
         by_chance = float(np.square(self.mean.numpy()).sum())
         correlation = (self.lagged_product - by_chance) / max(self.own_product - by_chance, 1e-3)
-        if correlation < LEAST_CORRELATION + 2 / math.sqrt(min(self.frames, WINDOW) or 1):
-            return 0.0
-        # The model's mistakes hide much of the classes' own correlation.
-        return min(math.sqrt(correlation), MOST_STAYING)
+        return correlation >= LEAST_CORRELATION + 2 / math.sqrt(min(self.frames, WINDOW) or 1)
 
     def smooth(self, output: Output) -> tuple[Tensor, Self]:
         """Earlier frames vote, and so do the later ones of the same batch."""
         logits, answers = output.logits, self.task.probabilities(output.logits).numpy()
-        belief = answers[-1]
-        if stay := self.stay_probability:
-            earlier, belief = _votes(answers, self.belief.numpy().clip(min=0), stay)
-            later, _ = _votes(answers[::-1], np.zeros_like(belief), stay)
-            logits = logits + torch.from_numpy(VOTE_WEIGHT * np.log(earlier * later[::-1]))
         weight, mean = moving_weight(len(answers), self.frames, WINDOW), self.mean.numpy()
+        belief, (stays, features) = answers[-1], self._links(output, weight)
+        if self.is_correlated:
+            earlier, belief = _votes(answers, self.belief.numpy().clip(min=0), stays)
+            later, _ = _votes(answers[::-1], np.zeros_like(belief), np.roll(stays[::-1], 1))
+            logits = logits + torch.from_numpy(VOTE_WEIGHT * np.log(earlier * later[::-1]))
 
         def mean_product(so_far: float, others: np.ndarray) -> float:
             return so_far + weight * (float((answers * others).sum()) / len(answers) - so_far)
@@ -77,13 +80,31 @@ class TemporalSmoothing(Stage):
             lagged_product=mean_product(self.lagged_product, previous),
             own_product=mean_product(self.own_product, answers),
             frames=self.frames + len(answers),
+            features=features,
         )
 
+    def _links(self, output: Output, weight: float) -> tuple[np.ndarray, Tensor]:
+        """The chance that each frame carries on the last one's class, and the new `features`."""
+        mean, last = self.features.numpy()
+        given = output.features
+        if given is None or given[0].numel() != len(mean):  # the scores must do
+            given = output.logits - output.logits.mean(1, keepdim=True)
+        new = np.nan_to_num(given.flatten(1).numpy()).clip(-1e6, 1e6)
+        if new.shape[1] != len(mean):
+            return np.zeros(len(new), np.float32), self.features
+        mean = mean + (weight if mean.any() else 1) * (new.mean(0) - mean)
+        own = np.concatenate([last[None], new]) - mean
+        own /= np.linalg.norm(own, axis=1, keepdims=True).clip(1e-6)
+        stays = np.interp((own[1:] * own[:-1]).sum(1), LIKENESS, (0, MOST_STAYING))
+        return stays.astype(np.float32), torch.from_numpy(np.stack([mean, new[-1]]))
 
-def _votes(answers: np.ndarray, belief: np.ndarray, stay: float) -> tuple[np.ndarray, np.ndarray]:
+
+def _votes(
+    answers: np.ndarray, belief: np.ndarray, stays: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The factor by which the frames before each one make a class likelier, and the last belief."""
     votes = []
-    for answer in answers:
+    for answer, stay in zip(answers, stays, strict=True):
         votes.append(stay * belief * len(belief) + 1 - stay)
         belief = answer * votes[-1] / (answer @ votes[-1])
     return np.stack(votes), belief

@@ -35,7 +35,7 @@ class Changes:
 
     def _same(self, one: Answer, other: Answer) -> bool:
         if "counts" in one or "counts" in other:
-            return one.get("counts") == other.get("counts")
+            return all(one.get(key) == other.get(key) for key in ("counts", "uncertain"))
         if "tags" in one and "tags" in other:
             return set(one["tags"]) == set(other["tags"])
         if bool(one.get("uncertain")) != bool(other.get("uncertain")):

@@ -1,0 +1,96 @@
+"""A fixed camera's frame against its own normal, and that normal against any clean picture."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+from m2a.equaliser.spectra import Condition
+from m2a.media.picture import Picture
+from m2a.state.camera import Normal
+
+NORMAL_FRAMES = 64
+TEXTURED = 0.2  # of the strongest edge; a tile with less has none to lose
+BEST_KEPT = 0.8  # the quantile of the tiles that speaks for the frame
+LEAST_LIKENESS = 0.5  # the correlation of the tiles' edges, for one view
+COVERED = 0.25  # of the normal contrast, in another view
+CRISPER = 1.4  # times the normal, in three tiles of four
+# A fault begins at the first value, and ends at the second.
+LOW_CONTRAST, LOW_SHARPNESS, ADDED_NOISE = (0.62, 0.7), (0.5, 0.6), (5, 4)
+
+# About one in a hundred clean photographs is past any of these.
+FAINT = 0.85  # its strongest edge, over its light
+HAZY = 75  # its black level
+SOFT = 0.2  # its strongest fine edge, over its strongest coarse one
+GRAINY = 7.5  # its noise
+
+
+def measures_of(picture: Picture) -> Normal:
+    edges = torch.from_numpy(picture.edges)
+    return Normal(1, edges, picture.light, picture.black_level, picture.noise)
+
+
+def with_frame(normal: Normal, new: Normal) -> Normal:
+    """Later frames don't count, or water that clouds over days would become normal."""
+    if normal.frames >= NORMAL_FRAMES:
+        return normal
+    weight = 1 / (normal.frames + 1)
+    return Normal(
+        normal.frames + 1,
+        normal.edges.lerp(new.edges, weight),
+        normal.light + weight * (new.light - normal.light),
+        normal.black_level + weight * (new.black_level - normal.black_level),
+        normal.noise + weight * (new.noise - normal.noise),
+    )
+
+
+def is_clean(normal: Normal) -> bool:
+    """One picture can't tell a plain scene from light fog, so only a heavy fault counts."""
+    coarse, fine = normal.edges.numpy().max(1).tolist()
+    is_hazy = max(coarse, fine) < FAINT * normal.light or normal.black_level > HAZY
+    return not (is_hazy or fine < SOFT * coarse or normal.noise > GRAINY)
+
+
+@dataclass(frozen=True)
+class Change(Condition):
+    """A frame's condition, where the normal's is 1."""
+
+    is_other_view: bool
+    is_crisper: bool
+
+    @classmethod
+    def between(cls, normal: Normal, now: Normal) -> Self:
+        before, after = normal.edges.numpy(), now.edges.numpy()
+        textured = before[0] >= TEXTURED * before[0].max()
+        ratios = np.sort((after[:, textured] + 1) / (before[:, textured] + 1))
+        coarse, fine = ratios[:, int(BEST_KEPT * ratios.shape[1])].tolist()
+        lit = (now.light + 1) / (normal.light + 1)  # less light weakens edges too, and is no fault
+        # Fog's clouds add coarse edges, and noise adds fine ones.
+        contrast = min(coarse, fine / LOW_SHARPNESS[1] if coarse < LOW_CONTRAST[1] else coarse)
+        return cls(
+            contrast=contrast / min(lit, 1),
+            sharpness=fine / contrast,
+            noise=max(now.noise**2 - (1.5 * normal.noise) ** 2, 0) ** 0.5,
+            is_other_view=max(map(_correlation, before, after)) < LEAST_LIKENESS,
+            is_crisper=ratios[:, ratios.shape[1] // 4].max() > CRISPER * max(lit, 1),
+        )
+
+    @property
+    def is_covered(self) -> bool:
+        return self.is_other_view and self.contrast < COVERED
+
+    def is_fault(self, was_one: bool) -> bool:
+        return not self.is_other_view and (
+            self.contrast < LOW_CONTRAST[was_one]
+            or self.sharpness < LOW_SHARPNESS[was_one]
+            or self.noise > ADDED_NOISE[was_one]
+        )
+
+
+def _correlation(one: np.ndarray, other: np.ndarray) -> float:
+    """An even texture, such as gravel, has no pattern of tiles that could change."""
+    if one.std() < 0.25 * one.mean():
+        return 1.0
+    one, other = one - one.mean(), other - other.mean()
+    return float(one @ other / max(np.sqrt((one @ one) * (other @ other)), 1e-6))
