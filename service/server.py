@@ -6,7 +6,7 @@ import gc
 import joblib
 import torch
 
-from m2a.models.loading import is_fine_tuned, load_model
+from m2a.models.loading import load_model
 from service.bodies import Bodies
 from service.config import MB, Options
 from service.monitoring.logs import log
@@ -39,9 +39,6 @@ class Server:
         if not model.learns:
             advice = "the equaliser, smoothing and drift work; to learn, serve its PyTorch form"
             log.warning("this model doesn't learn", extra={"advice": advice})
-        if is_fine_tuned(options.model) and not model.calibrated:
-            advice = f"run `m2a calibrate CLEAN_FRAMES --model {options.model}`"
-            log.warning("the equaliser may harm this uncalibrated model", extra={"advice": advice})
         memory = await asyncio.to_thread(Memory.measure, model, options)
         self.bodies.snapshot_bytes = max(self.bodies.upload_bytes, memory.snapshot_bytes)
         self.engine = Engine(memory, self.store, options, self.metrics, cores)

@@ -78,7 +78,7 @@ class Batch(Generic[S]):
                 images = images[-1:]
                 known = [self.answers[start : start + len(part)].to(weights.device)]
             anchors = None if self.anchors is None else self.anchors[start : start + len(part)]
-            job = Pass(images, for_pass, partial(_total, loss, known, anchors), route)
+            job = Pass(images, for_pass, partial(self._total, loss, known, anchors), route)
             outcome = yield from self.run(job)
             share, start = len(part) / len(self.frames), start + len(part)
             total += share * self.groups.pack(outcome.gradient)
@@ -102,11 +102,8 @@ class Batch(Generic[S]):
             return replace(self.template, parameters={}, forward=None)
         return replace(self.template, parameters=self.groups.unpack(weights))
 
-
-def _total(
-    loss: Loss, known: list[Tensor], anchors: Tensor | None, logits: Sequence[Tensor]
-) -> Tensor:
-    total = loss([*known, *logits])[0]
-    if anchors is None:
-        return total
-    return total - (anchors * torch.stack(list(logits)).log_softmax(2)).sum(2).mean()
+    def _total(
+        self, loss: Loss, known: list[Tensor], anchors: Tensor | None, logits: Sequence[Tensor]
+    ) -> Tensor:
+        total, learning = loss([*known, *logits])[0], self.model.task.learning
+        return total if anchors is None else total + learning.anchor_loss(logits, anchors)

@@ -51,18 +51,19 @@ HAZE_GAIN = 3  # at most, unless the whole stream has lost more
 LEAST_SHARPNESS = 0.5  # of frames that are only hazy
 
 # Many views, or one that is clean, has become degraded, or has never been seen clean.
-View = Literal["many", "clean", "degraded", "never clean"]
+View = Literal["many", "many, clean at first", "clean", "degraded", "never clean"]
 
 
 @dataclass(frozen=True)
 class CleanLook(Stored):
-    """A fixed camera's own, which takes the calibration's place."""
+    """A camera's own, which takes the calibration's place."""
 
     log_power: tuple[float, ...] = NO_SPECTRUM
     log_saturation: float = 0.0
+    frames: int = 0  # that it is the mean of
 
     def __bool__(self) -> bool:
-        return any(self.log_power)
+        return self.frames > 0
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,10 @@ class Equaliser(Stored):
         """
         if self.view == "clean":
             return 0.0
-        pictures = max(self.frames, 1) if self.view == "many" else 1
-        by_chance = 0 if self._has_own_target else self._by_chance(pictures)
+        has_many = self.view.startswith("many")
+        by_chance = self._by_chance(max(self.frames, 1) if has_many else 1)
+        if self._has_own_target:
+            by_chance = has_many * math.hypot(by_chance, self._by_chance(self.clean.frames))
         return _ramp(departure(self.log_power, self.target), math.hypot(SMALL_DEPARTURE, by_chance))
 
     @property
@@ -127,7 +130,7 @@ class Equaliser(Stored):
 
     @cached_property
     def dehazes(self) -> bool:
-        if not (self.may_dehaze and self.has_repair) or self.despeckles or self._has_own_target:
+        if not (self.may_dehaze and self.has_repair) or self.despeckles or self.view == "degraded":
             return False
         faults, sharpness = self.condition.faults, self.condition.sharpness
         is_hazy = "less contrast" in faults and "more noise" not in faults
@@ -160,14 +163,18 @@ class Equaliser(Stored):
         before = self
         if view != self.view:
             is_news = {view, self.view} & {"clean", "degraded"}
-            before = replace(self._in_new_scene() if is_news else self, view=view)
+            clean = CleanLook() if view.startswith("many") else self.clean
+            before = replace(self._in_new_scene() if is_news else self, view=view, clean=clean)
         due, left = divmod(before.unmeasured + len(frames), stride := before._stride)
         if before.frames and not due and (before.clean or view != "clean"):
             return replace(before, unmeasured=left)
         after = before.measure(frames[(len(frames) - 1) % stride :: stride])
         clean = after.clean
-        if view == "clean" and after.frames and not clean:
-            clean = CleanLook(tuple(after.log_power.flatten().tolist()), after.log_saturation)
+        is_forming = after.scene == before.scene and clean.frames == before.frames < WINDOW
+        is_forming &= view == "many, clean at first"
+        if is_forming or (not clean and view in ("clean", "many, clean at first")):
+            log_power = tuple(after.log_power.flatten().tolist())
+            clean = CleanLook(log_power, after.log_saturation, after.frames)
         return replace(after, unmeasured=left, clean=clean)
 
     def measure(self, frames: Tensor) -> Self:
@@ -258,7 +265,7 @@ class Equaliser(Stored):
 
     @property
     def _has_own_target(self) -> bool:
-        return self.view in ("clean", "degraded") and bool(self.clean)
+        return self.view not in ("many", "never clean") and bool(self.clean)
 
     @property
     def _stride(self) -> int:

@@ -67,7 +67,7 @@ def _likeliest_shares(shares: Tensor, task: Task, frozen: Tensor) -> Tensor:
     if not task.one_class_per_frame:
         return shares
     prior = shares.clamp(min=0) + LEAST_PRIOR / len(shares)
-    found = (frozen + prior.log()).softmax(1).mean(0)
+    found = task.learning.mean_probabilities(frozen + prior.log())
     return shares.lerp(found, 1 - (1 - 1 / PRIOR_WINDOW) ** len(frozen))
 
 

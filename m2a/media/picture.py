@@ -1,7 +1,8 @@
 """What one frame shows of its camera's health. It takes no model, and a fraction of a millisecond.
 
 Edges are measured by their peaks, tile by tile. Fog or a defocused lens weakens every edge, while
-something that enters or leaves the view changes only its own tiles.
+something that enters or leaves the view changes only its own tiles. The top and bottom rows of
+tiles are passed over, since cameras write the time there.
 """
 
 import math
@@ -15,10 +16,11 @@ CELLS = 32  # along each side of the thumbnail
 TILES = 8
 EDGES_SHAPE = (2, (TILES - 2) * TILES)  # coarse and fine, by tile
 LAYOUT_SIZE = 2 * CELLS * (CELLS - 2)
-ODD_CELLS = 40  # are passed over, so that a black frame with a clock on it is still black
+BRIGHTEST = 0.995  # the quantile that stands for it, since a sensor has hot pixels
 DARK_LEVEL = 32  # of 255, like all levels here
-FLAT_LEVELS = 0.45
-FLAT_IN_NOISE = 2  # times the noise that is left in a cell
+FLAT_LEVELS = 0.2
+FLAT_IN_NOISE = 1.5  # times the noise that is left in a tile
+FLAT_IN_SHADING = 0.1
 GREY_LEVELS = 0.25
 
 
@@ -42,26 +44,27 @@ class Picture:
     def light(self) -> float:
         return float(self.cells.mean())
 
-    @cached_property
-    def is_dark(self) -> bool:
-        """Nothing is lit. A street at night has lamps, and isn't dark."""
-        levels = np.sort(self._sample.sum(0), None)
-        return bool(levels[len(levels) * (CELLS**2 - ODD_CELLS) // CELLS**2] < 3 * DARK_LEVEL)
-
     @property
     def shows_nothing(self) -> bool:
         return self.is_dark or self.is_flat
 
     @cached_property
+    def is_dark(self) -> bool:
+        """Nothing is lit. A street at night has lamps, and isn't dark."""
+        levels = np.sort(self._sample.mean(0), None)
+        margin = 3 * self.noise if levels.mean() < DARK_LEVEL else 0
+        return bool(levels[int(BRIGHTEST * len(levels))] < DARK_LEVEL + margin)
+
+    @cached_property
     def is_flat(self) -> bool:
         """Nothing but a smooth shading and noise, as behind a cover."""
-        cells, shadings = self.cells.ravel(), _shadings()
-        for _ in range(2):  # the second fit is without the pull of a clock's digits
-            rest = cells - shadings @ (cells @ shadings)
-            limit = np.partition(abs(rest), -ODD_CELLS)[-ODD_CELLS]
-            cells = cells - rest * (abs(rest) > limit)
-        in_a_cell = self.noise / math.sqrt(max(self._sums.size / CELLS**2, 1))
-        return bool(limit < 2 * max(FLAT_LEVELS, FLAT_IN_NOISE * in_a_cell))
+        side, shadings = CELLS // TILES, _shadings()
+        tiles = self.cells.reshape(TILES, side, TILES, side).mean((1, 3))[1:-1].ravel()
+        in_a_tile = self.noise * TILES / math.sqrt(self.pixels[0].size)
+        rest = (tiles - shadings @ (tiles @ shadings)).std()
+        return bool(
+            rest < max(FLAT_LEVELS, FLAT_IN_NOISE * in_a_tile, FLAT_IN_SHADING * tiles.std())
+        )
 
     @cached_property
     def is_grey(self) -> bool:
@@ -82,7 +85,7 @@ class Picture:
 
     @cached_property
     def edges(self) -> np.ndarray:
-        """Each tile's strongest, but for the top and bottom rows, where cameras write the time."""
+        """Each tile's strongest, coarse and fine."""
         return np.stack([_peaks(self.cells, 2), _peaks(self._sums, 1) / 3])[:, 1:-1].reshape(2, -1)
 
     @cached_property
@@ -101,7 +104,8 @@ class Picture:
     @cached_property
     def _sample(self) -> np.ndarray:
         height, width = self.pixels.shape[1:]
-        return self.pixels[:, :: height // CELLS or 1, :: width // CELLS or 1]
+        middle = self.pixels[:, height // TILES : height - height // TILES]
+        return middle[:, :: height // CELLS or 1, :: width // CELLS or 1]
 
 
 def _peaks(plane: np.ndarray, step: int) -> np.ndarray:
@@ -126,7 +130,7 @@ def _pooling(side: int) -> np.ndarray:
 
 @lru_cache(maxsize=1)
 def _shadings() -> np.ndarray:
-    """An orthonormal basis of the polynomials up to the fourth degree."""
-    down, across = np.indices((CELLS, CELLS)).reshape(2, -1) / CELLS - 0.5
-    terms = [down**a * across**b for a in range(5) for b in range(5 - a)]
-    return np.linalg.qr(np.stack(terms, 1))[0].astype(np.float32)
+    """An orthonormal basis of the quadratics over the tiles."""
+    down, across = np.indices((TILES - 2, TILES)).reshape(2, -1)
+    terms = [down**a * across**b for a in range(3) for b in range(3 - a)]
+    return np.linalg.qr(np.stack(terms, 1).astype(np.float32))[0]

@@ -22,6 +22,8 @@ class Normal(Stored):
 
     frames: int = 0
     edges: Tensor = torch.zeros(EDGES_SHAPE)
+    coarse_peak: float = 0.0  # a frame's strongest edges, wherever they are
+    fine_peak: float = 0.0
     light: float = 0.0
     black_level: float = 0.0
     noise: float = 0.0

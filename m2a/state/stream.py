@@ -140,7 +140,7 @@ def adapted_weights(state: State, frames: int) -> Weights:
         forward=method.forward_for(state.settings, state.tensors),
     )
     weights = state.stages.adjust(_enlarged(state, weights))
-    if state.camera.is_fixed and weights.prior_frames:  # the batch is one picture's worth
+    if state.camera.is_fixed and state.camera.views:  # the batch is one picture's worth
         return replace(weights, prior_frames=weights.prior_frames * max(frames, 1))
     return weights
 

@@ -36,6 +36,10 @@ class Learning:
         """Cross-entropy to the answered class."""
         return -logits.log_softmax(1).amax(1)
 
+    def anchor_loss(self, views: Sequence[Tensor], anchors: Tensor) -> Tensor:
+        """Cross-entropy, with a weight for each frame and class."""
+        return -(anchors * torch.stack(list(views)).log_softmax(2)).sum(2).mean()
+
     def consistency_loss(self, views: Sequence[Tensor]) -> Tensor:
         return losses.consistency_loss(views, self.cross_entropy)
 

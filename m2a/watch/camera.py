@@ -14,7 +14,7 @@ import torch
 from m2a.averages import moving_weight
 from m2a.media.picture import Picture
 from m2a.state.camera import Camera, Normal
-from m2a.watch.normal import NORMAL_FRAMES, Change, measures_of, with_frame
+from m2a.watch.normal import NORMAL_FRAMES, OTHER_LIGHT, Change, measures_of, with_frame
 
 STUCK_SECONDS, STUCK_REPEATS = 5, 3
 SETTLING_SECONDS = 2  # for a fault to be reported, and for its end
@@ -26,7 +26,6 @@ STEADY = 0.6, 0.4  # a view is fixed from the first value, until it falls to the
 FAINTLY_ALIKE = 0.2  # as a view is to itself behind drifting fog
 CRISPER_FRAMES, MOVED_FRAMES = 16, 300  # in a row, after which a view gets a new normal
 
-OTHER_LIGHT = math.log(1.8)
 LIGHT_WINDOW = 8, 1  # frames, of changing views and of a fixed one
 NIGHT_LIGHT, DUSK_LIGHT = 40, 80
 

@@ -36,7 +36,7 @@ def watch(
 
     if measures and (shown := [row for row, each in enumerate(pictures) if not each.is_flat]):
         pixels = frames.pixels if len(shown) == len(frames) else frames.pixels[shown]
-        state = _with_equaliser(state, state.equaliser.follow(pixels, _view(camera)))
+        state = _with_equaliser(state, state.equaliser.follow(pixels, _view(model, camera)))
         state = with_first_spectrum(model, state)
     if not camera.is_degraded and (seen := _poor_spectrum(model, state)):
         faults = [fault or "degraded" for fault in faults]
@@ -44,10 +44,12 @@ def watch(
     return replace(state, camera=settled(camera, faults, durations))
 
 
-def _view(camera: Camera) -> View:
+def _view(model: Model, camera: Camera) -> View:
+    """A calibration is of the model's own subjects. Photographs stand in only where they must."""
+    began_clean = is_clean(camera.normal, camera.is_fixed)
     if not camera.is_fixed:
-        return "many"
-    if not (is_clean(camera.normal) or camera.has_moved):  # a bare wall may have come into view
+        return "many, clean at first" if began_clean and not model.calibrated else "many"
+    if not (began_clean or camera.has_moved):  # it may have moved to a bare wall
         return "never clean"
     return "degraded" if camera.is_degraded else "clean"
 

@@ -1,5 +1,6 @@
 """A fixed camera's frame against its own normal, and that normal against any clean picture."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,6 +12,7 @@ from m2a.media.picture import Picture
 from m2a.state.camera import Normal
 
 NORMAL_FRAMES = 64
+OTHER_LIGHT = math.log(1.8)  # belongs to another look
 TEXTURED = 0.2  # of the strongest edge; a tile with less has none to lose
 BEST_KEPT = 0.8  # the quantile of the tiles that speaks for the frame
 LEAST_LIKENESS = 0.5  # the correlation of the tiles' edges, for one view
@@ -19,37 +21,37 @@ CRISPER = 1.4  # times the normal, in three tiles of four
 # A fault begins at the first value, and ends at the second.
 LOW_CONTRAST, LOW_SHARPNESS, ADDED_NOISE = (0.62, 0.7), (0.5, 0.6), (5, 4)
 
-# About one in a hundred clean photographs is past any of these.
-FAINT = 0.85  # its strongest edge, over its light
-HAZY = 75  # its black level
-SOFT = 0.2  # its strongest fine edge, over its strongest coarse one
-GRAINY = 7.5  # its noise
+# The limits of a clean picture: for the mean of many views, and for one. About one photograph in a
+# hundred is past the second.
+FAINT = 1.3, 0.85  # its strongest edge, over its light
+HAZY = 40, 75  # its black level
+SOFT = 0.4, 0.2  # its strongest fine edge, over its strongest coarse one
+GRAINY = 4.5, 7.5  # its noise
 
 
 def measures_of(picture: Picture) -> Normal:
-    edges = torch.from_numpy(picture.edges)
-    return Normal(1, edges, picture.light, picture.black_level, picture.noise)
+    edges, (coarse, fine) = torch.from_numpy(picture.edges), picture.edges.max(1).tolist()
+    return Normal(1, edges, coarse, fine, picture.light, picture.black_level, picture.noise)
 
 
 def with_frame(normal: Normal, new: Normal) -> Normal:
     """Later frames don't count, or water that clouds over days would become normal."""
-    if normal.frames >= NORMAL_FRAMES:
+    is_other_light = abs(math.log1p(new.light) - math.log1p(normal.light)) > OTHER_LIGHT
+    if normal.frames >= NORMAL_FRAMES or (normal.frames and is_other_light):
         return normal
-    weight = 1 / (normal.frames + 1)
-    return Normal(
-        normal.frames + 1,
-        normal.edges.lerp(new.edges, weight),
-        normal.light + weight * (new.light - normal.light),
-        normal.black_level + weight * (new.black_level - normal.black_level),
-        normal.noise + weight * (new.noise - normal.noise),
+    frames, added = normal.frames + 1, vars(new)
+    means = {name: mean + (added[name] - mean) / frames for name, mean in vars(normal).items()}
+    return Normal(**means | {"frames": frames})
+
+
+def is_clean(normal: Normal, one_view: bool) -> bool:
+    """One picture can't tell a plain scene from light fog, so in it only a heavy fault counts."""
+    return (
+        max(normal.coarse_peak, normal.fine_peak) >= FAINT[one_view] * normal.light
+        and normal.black_level <= HAZY[one_view]
+        and normal.fine_peak >= SOFT[one_view] * normal.coarse_peak
+        and normal.noise <= GRAINY[one_view]
     )
-
-
-def is_clean(normal: Normal) -> bool:
-    """One picture can't tell a plain scene from light fog, so only a heavy fault counts."""
-    coarse, fine = normal.edges.numpy().max(1).tolist()
-    is_hazy = max(coarse, fine) < FAINT * normal.light or normal.black_level > HAZY
-    return not (is_hazy or fine < SOFT * coarse or normal.noise > GRAINY)
 
 
 @dataclass(frozen=True)

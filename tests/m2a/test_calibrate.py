@@ -14,7 +14,7 @@ from m2a.errors import DataError, ModelError
 from m2a.train import calibrate
 from tests.support.cameras import make_clip
 from tests.support.commands import command
-from tests.support.processes import Server, forked
+from tests.support.processes import forked
 from tests.support.scenes import murky_scenes, write_class_folders, write_masked_frames
 
 RELEASED_MODEL = Path(__file__).parents[1] / "released/cb32e94/models/vit"
@@ -46,13 +46,6 @@ def test_a_released_folder_learns_what_its_clean_frames_look_like(tmp_path):
     assert (before, seen()) == ([False, 1], (fingerprint, True, 0))
     with pytest.raises(DataError, match="--overwrite"):
         run(tmp_path / "frames", folder)
-
-
-def test_a_server_warns_of_a_fine_tuned_model_without_a_calibration(server, tmp_path):
-    warning = "the equaliser may harm this uncalibrated model"
-    with Server(RELEASED_MODEL, tmp_path).ready() as uncalibrated:
-        assert "m2a calibrate" in uncalibrated.logged(warning)[0]["advice"]
-    assert not server.logged(warning)
 
 
 def test_finetune_records_the_same_as_calibrate(tiny, tmp_path):

@@ -37,7 +37,7 @@ def test_the_simulated_device_keeps_a_gpus_rules(simulated):
 @pytest.mark.parametrize("frames", [4, 61])
 def test_a_default_step_reads_from_the_device_three_times(tiny, simulated, kind, images, frames):
     """For the answer, for the other model's logits, and for the step's own figures."""
-    stream = Stream(load_model(tiny[kind], device=SIMULATED, precision="fp32"))
+    stream = Stream(load_model(tiny[kind], device=SIMULATED, precision="fp32"), budget=1)
     for step in range(2):
         simulated.reads.clear()
         stream.predict(images(frames, start=step * frames))

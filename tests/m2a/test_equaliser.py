@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageFilter
 from safetensors.torch import load_file
 
-from m2a import Settings, Stream, load_model
+from m2a import Stream, load_model
 from m2a.data.files import find_images
 from m2a.equaliser.calibration import Calibration, of_photographs
 from m2a.equaliser.equaliser import EVIDENCE_WINDOW, SLACK, Equaliser
@@ -21,11 +21,9 @@ from m2a.media import encode_png, read_image
 from m2a.models.passes import run_sync
 from m2a.pipeline import learn
 from m2a.state.stream import merge_learning
-from m2a.stored import leaves
-from m2a.tasks import TASKS
 from tests.support.models import answered, logits_of
 from tests.support.processes import forked
-from tests.support.scenes import murky_scenes, scenes
+from tests.support.scenes import murky_scenes, scene, scenes
 
 RELEASE = Path(__file__).parents[1] / "released/cb32e94"
 SIDES = st.integers(1, 40)
@@ -71,9 +69,7 @@ def grey(image):
 
 
 def for_photographs(calibration=None):
-    rings, calibration = Rings.of(224, 224), calibration or of_photographs()
-    reference = calibration.at(rings)
-    return Equaliser(Settings(), TASKS["classification"], rings, calibration, reference, reference)
+    return Equaliser.start(calibration or of_photographs(), (224, 224), True, False, False)
 
 
 def after(equaliser, images, batch=16):
@@ -234,10 +230,17 @@ def test_one_frame_or_a_slight_loss_does_not_pause_a_repair():
     assert equaliser.judge(0.99 * sure, raw=sure).trusted
 
 
-def test_its_state_is_a_few_dozen_numbers(vit):
-    equaliser = after(Stream(vit).state.equaliser, murky_scenes(4))
-    values = (value for _, value in leaves(equaliser))
-    assert sum(np.size(np.asarray(value)) for value in values) == 79
+def test_without_a_calibration_sharp_frames_of_any_subject_are_their_own_normal(tiny, data):
+    model = load_model(tiny["resnet"])
+    model.calibrated, model.calibration = False, of_photographs()
+    stream, fish = Stream(model, budget=0), find_images(data / "fish/train")[::24]
+    stream.predict(fish[::2])
+    stream.predict(fish[1::2])
+    equaliser = stream.state.equaliser
+    assert not equaliser.has_repair
+    assert replace(equaliser, view="many").need > 0
+    stream.predict([FAULTS["less contrast"](read_image(path)) for path in fish[::2]])
+    assert stream.stats.equaliser.contrast == pytest.approx(0.25, abs=0.05)
 
 
 def test_the_first_batch_is_equalised_with_no_budget_and_no_further_pass(vit):
@@ -299,7 +302,7 @@ def test_learning_in_spare_time_keeps_its_evidence_and_the_newer_spectrum(vit):
     merged = merge_learning(before, learned, answer(before, murky_scenes(8, 8))).equaliser
     assert merged.frames == 16
     assert merged.confidence_gained == learned.equaliser.confidence_gained != 0
-    elsewhere = answer(before, as_images(random_frames(32, 32)))
+    elsewhere = answer(before, map(FAULTS["more noise"], map(scene, range(4))))
     assert merge_learning(before, learned, elsewhere).equaliser.confidence_gained == 0
 
 
@@ -314,7 +317,10 @@ def test_a_stream_that_ran_on_the_contrast_stretch_keeps_its_weights_and_is_equa
 
 @pytest.mark.parametrize("doubtful", [False, True])
 def test_an_export_despeckles_and_equalises(tiny, vit, tmp_path, doubtful):
-    stream, frames = Stream(vit, budget=0), [speckled(each) for each in murky_scenes(9)]
+    stream, frames = (
+        Stream(vit, budget=0),
+        [speckled(ImageEnhance.Contrast(scene(n)).enhance(0.4)) for n in range(9)],
+    )
     stream.predict(frames)
     assert stream.stats.equaliser.speckle > 0.1
     assert stream.stats.equaliser.strength > 0

@@ -40,6 +40,17 @@ def test_a_camera_that_truly_sees_one_class_isnt_a_collapse(guard):
     assert guard.journal.events == ()
 
 
+def test_nor_is_it_when_the_frozen_model_is_unsure_of_that_class(guard):
+    frozen = (
+        logits([3] * 16, 3)
+        + logits([3] * 12 + [1, 2, 4, 5], 1.5) * (torch.arange(16) > 11)[:, None] * 2.3
+    )
+    guard, _ = after(guard, frozen, frozen, batches=8)
+    guard, _ = after(guard, logits([3] * 16, 9), frozen, batches=100, start=128)
+    assert guard.journal.events == ()
+    assert signals.class_collapse(replace(guard.evidence, likeliest_shares=torch.zeros(10)))[0] > 1
+
+
 def test_a_confident_collapse_falls_back_rolls_back_and_resumes(guard):
     mixed = [n % 10 for n in range(16)]
     guard, rollbacks = after(guard, logits([3] * 16, 9), logits(mixed, 5), batches=23)
@@ -52,7 +63,7 @@ def test_a_confident_collapse_falls_back_rolls_back_and_resumes(guard):
 
 
 def test_sharper_logits_alone_are_no_evidence(guard):
-    frozen = torch.randn(16, 10, 4, 4)
+    frozen = torch.randn(256, 10)
     assert weigh(guard.evidence, 5 * frozen, frozen).margin_won == pytest.approx(0, abs=1e-4)
 
 
@@ -80,7 +91,7 @@ def test_a_batch_norm_model_is_watched_before_it_answers(resnet):
 
 
 def test_a_segmenter_is_guarded_too(tiny):
-    stream = Stream(load_model(tiny["segmenter"]))
+    stream = Stream(load_model(tiny["segmenter"]), budget=1)
     weights = stream.state.tensors["weights"]
     wrecked = weights + 3 * torch.randn(len(weights), generator=torch.Generator().manual_seed(0))
     stream.state = replace(stream.state, tensors=stream.state.tensors | {"weights": wrecked})

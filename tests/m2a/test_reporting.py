@@ -59,12 +59,42 @@ def test_classes_are_named_as_users_type_them_and_outlast_a_snapshot(detr):
     everything = Stream(detr, threshold=0).predict(scene(0))[0]
     index, name = everything.boxes[0].index, everything.boxes[0].label
     for typed in (name.upper(), index):
-        stream = Stream(detr, threshold=1, classes=[typed], class_thresholds={typed: 0})
+        stream = Stream(
+            detr, threshold=1, classes=[typed], class_thresholds={typed: 0}, suppress="off"
+        )
         stream.state = read_snapshot(detr, write_snapshot(detr, stream.state))
         assert stream.settings.classes == stream.settings.choices["classes"] == [name]
         assert stream.predict(scene(0))[0].counts == {name: everything.counts[name]}
     stream.change(classes=None, class_thresholds=None)
     assert stream.predict(scene(0))[0].boxes == []
+
+
+def test_repeated_boxes_are_left_out_or_for_ap_ranked_lower():
+    def read(**reporting):
+        rows = [  # a car twice, as a truck too, a part of it, and a person in front of it
+            (0, 0.9, [0.1, 0.1, 0.5, 0.5]),
+            (0, 0.8, [0.15, 0.1, 0.55, 0.5]),
+            (1, 0.7, [0.1, 0.1, 0.5, 0.52]),
+            (0, 0.65, [0.1, 0.1, 0.2, 0.3]),
+            (2, 0.6, [0.2, 0.1, 0.4, 0.5]),
+        ]
+        classes, confidences, corners = (torch.tensor([each]) for each in zip(*rows, strict=True))
+        logits = Candidates.with_one_class_each(confidences.logit(), classes, corners, 3).logits[0]
+        labels, how = ["car", "truck", "person"], Reporting(**reporting)
+        found = TASKS["detection"].read(logits, labels, Framing((100, 100)), how, 1)
+        return [round(box.confidence, 3) for box in found.boxes]
+
+    assert read() == [0.9, 0.8, 0.7, 0.65, 0.6]
+    assert read(suppresses=True) == read(suppresses=True, threshold=0.2) == [0.9, 0.6]
+    assert read(suppresses=True, classes=["truck"]) == [0.7]
+    assert read(suppresses=True, threshold=0) == [0.9, 0.6, 0.4, 0.35, 0.325]
+
+
+def test_only_a_default_detector_suppresses_and_it_doesnt_learn_unless_asked(detr):
+    streams = [Stream(detr), Stream(detr, budget=1), Stream(detr, guard=False)]
+    assert [each.settings.budget for each in streams] == [0, 1, 1]
+    streams.append(Stream(detr, method="source"))
+    assert [each.settings.reporting(detr).suppresses for each in streams] == [1, 1, 0, 0]
 
 
 def test_a_model_without_a_streams_classes_reports_its_own_and_keeps_the_choice(detr):

@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 
 from m2a import Settings, Stream
 from m2a.adapt.stages import STAGES
+from m2a.adapt.stages.class_balance import ClassBalance
 from m2a.adapt.stages.sample_selection import SampleSelection
 from m2a.adapt.stages.temporal_smoothing import TemporalSmoothing
 from m2a.models.backends.base import Output
@@ -79,26 +80,46 @@ def test_selection_keeps_the_mix_of_classes():
     assert stage.select(answers, 9) == [2, 3, 4, 5, 6, 7, 9, 10, 11]
 
 
-def errors_alone_and_smoothed(classes, batch_size):
-    noise = torch.randn(len(classes), 10, generator=torch.Generator().manual_seed(0))
-    answers, seen, voted = (
-        noise + 2 * torch.eye(10)[classes],
-        TemporalSmoothing(Settings(), TASKS["classification"], *torch.zeros(3, 10)),
-        [],
-    )
-    for batch in answers.split(batch_size):
-        logits, seen = seen.smooth(Output(batch))
-        voted.append(logits)
-    return [(each.argmax(1) != classes).sum().item() for each in (answers, torch.cat(voted))]
+def answers_alone_and_smoothed(vit, classes, things, batch_size):
+    """Frames of one thing have like features."""
+    random, stage = torch.Generator().manual_seed(0), TemporalSmoothing.start(vit, Settings())
+    count, voted = len(vit.labels), []
+    logits = torch.randn(len(classes), count, generator=random) + 2 * torch.eye(count)[classes]
+    looks, noise = torch.randn(2, len(classes), vit.feature_count, generator=random)
+    for rows in torch.arange(len(classes)).split(batch_size):
+        smoothed, stage = stage.smooth(Output(logits[rows], looks[things[rows]] + noise[rows] / 2))
+        voted.append(smoothed)
+    return [each.argmax(1) == classes for each in (logits, torch.cat(voted))]
 
 
 @pytest.mark.parametrize("batch_size", [1, 16])
-def test_neighbours_vote_for_a_camera_and_not_for_unrelated_images(batch_size):
-    classes = torch.randint(10, (600,), generator=torch.Generator().manual_seed(1))
-    alone, smoothed = errors_alone_and_smoothed(classes[:30].repeat_interleave(20), batch_size)
-    assert smoothed < 0.8 * alone
-    alone, smoothed = errors_alone_and_smoothed(classes, batch_size)
-    assert smoothed == alone
+def test_one_things_frames_vote_and_a_lone_visitor_is_still_named(vit, batch_size):
+    frames, count = torch.arange(900), len(vit.labels)
+    is_visitor = frames % 10 == 5
+    things = torch.where(is_visitor, frames, frames // 20 * 20)
+    classes = (frames // 20 + is_visitor) % count
+    alone, smoothed = answers_alone_and_smoothed(vit, classes, things, batch_size)
+    assert (~smoothed[~is_visitor]).sum() < 0.7 * (~alone[~is_visitor]).sum()
+    assert smoothed[is_visitor].sum() >= alone[is_visitor].sum() - 6
+
+
+def test_unrelated_images_are_answered_alone(vit):
+    classes = torch.randint(len(vit.labels), (600,), generator=torch.Generator().manual_seed(1))
+    assert torch.equal(*answers_alone_and_smoothed(vit, classes, torch.arange(600), 16))
+
+
+def test_a_common_class_is_thinned_and_the_others_are_anchored():
+    def stage_after(classes):
+        fresh = ClassBalance(Settings(), TASKS["classification"], torch.zeros(10))
+        return fresh.smooth(Output(9 * torch.eye(10)[classes]))[1]
+
+    answers, weights = 9 * torch.eye(10)[[0] * 11 + [1, 2]], torch.ones(3)
+    lopsided, even = stage_after([0] * 18 + [1, 2]), stage_after(list(range(10)))
+    assert lopsided.thin(answers) == [0, 5, 11, 12]
+    assert lopsided.anchor(answers).nonzero().tolist() == [[11, 1], [12, 2]]
+    assert lopsided.constrain(weights, weights, 0 * weights, 16).max() < 1
+    assert (even.thin(answers), even.anchor(answers)) == (list(range(13)), None)
+    assert even.constrain(weights, weights, 0 * weights, 16).min() == 1
 
 
 def test_a_wild_learning_rate_moves_no_further_than_the_usual_one(vit):

@@ -5,6 +5,7 @@ from copy import deepcopy
 import pytest
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import nn
 from torchvision.transforms.functional import to_tensor
 
@@ -64,7 +65,9 @@ def test_tags_follow_the_threshold_and_not_top_k(load, data):
     assert stream.stats.class_shares == {"red": 1, "blue": 1, "green": 0}
     answers = [stream.predict(magenta, threshold=level)[0] for level in (None, 0.9, 0.99, 0)]
     assert [a.tags for a in answers] == [["red", "blue"], ["red"], [], ["red", "blue", "green"]]
-    assert [answer.uncertain for answer in answers] == [False, False, True, False]
+    spotted = Image.open(magenta).convert("RGB").resize((32, 32))
+    spotted.paste((200, 0, 200), (8, 8, 20, 20))
+    assert [stream.predict(spotted, threshold=t)[0].uncertain for t in (0.5, 0.99)] == [False, True]
 
 
 @pytest.mark.parametrize(("outputs", "task"), [(1, "classification"), (4, "multi-label")])

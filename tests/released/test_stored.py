@@ -1,6 +1,7 @@
 """What each release stored opens whole, and answers as it did there.
 
 The first release had no equaliser. Its guarded streams go on with one, so their answers may change.
+The second's go on as they did, apart from the stages that have come or changed since.
 """
 
 import json
@@ -45,6 +46,10 @@ def as_today(release, name, released):
         settings |= {"guard_without": "none", switch: "off"}
     if name == "swin" and release == FIRST:  # its `early` trained all norms
         settings["layers"] = "all"
+    if name == "tracked" and release == SECOND:  # its frames vote by their likeness now
+        del released["answers"]
+        released["after"] = {key: released["after"][key] for key in ("frames", "step")}
+    released["after"].get("guard", {}).get("signals", {}).pop("takeover", None)  # it is wiser now
     if name == "cheap":  # it is watched beyond its budget
         del released["after"]["drift"]
     if release == FIRST and settings["guard"] and settings["method"] != "source":
@@ -75,6 +80,7 @@ def test_a_snapshot_continues_as_it_would_have(release, name, tmp_path):
     for stream in (direct, saved_again):
         stored = load_file(path)
         assert all(torch.equal(t, stored[f"tensors.{n}"]) for n, t in stream.state.tensors.items())
+        stream.change(class_balance="off", **{"budget": 1} if kind == "segmenter" else {})
         assert_as_released(scenarios.continued(stream, camera), released)
 
 
@@ -106,7 +112,7 @@ def test_a_stored_default_is_no_choice_and_follows_a_better_one(
 
 
 @each_release
-def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(release, tmp_path):
+def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(release, tmp_path, monkeypatch):
     folder, on_server = shutil.copytree(release, tmp_path / "release"), ANSWERS[release]["server"]
     write_class_folders(folder / "data", ["cod", "tench"], each=15)
     for name in [*scenarios.SERVED, "copy"]:
@@ -115,6 +121,10 @@ def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(release, tmp_
             on_server[name][when].pop("last_frame", None)
         for key in ("status", "trouble", "sentence"):  # it has been silent since
             on_server[name]["before"].pop(key, None)
+    copied = on_server["copy"]  # a snapshot brings all its settings, so no flag reaches this one
+    copied |= {"answers": None, "after": {"frames": copied["after"]["frames"]}}
+    del copied["answers"]
+    monkeypatch.setenv("M2A_CLASS_BALANCE", "off")
     with scenarios.serving(folder) as (site, _):
         assert_as_released(scenarios.continued_on_server(site), on_server)
         assert site.metric("m2a_store_failures_total") == 0
@@ -133,6 +143,7 @@ def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(release, tmp_
     del released["version"]
     for run in released["runs"]:
         del run["seconds"]
+        run.pop("state_bytes", None)
     if release == FIRST:  # the frames that were left are equalised
         released["runs"][-1] = {"settings": released["runs"][-1]["settings"]}
     assert_as_released(found, released)

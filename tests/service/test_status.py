@@ -209,3 +209,29 @@ def test_settings_change_for_many_streams_or_for_none(server):
     assert change("pond-*", views=2).json() == {"changed": ["pond-1", "pond-2"], "failed": {}}
     settings = [each.state()["settings"] for each in streams]
     assert [(each["views"], each["seed"]) for each in settings] == [(2, 3), (2, 3), (3, 3)]
+
+
+def test_a_camera_that_only_predicts_is_judged_and_its_blank_frames_are_uncertain(server, stream):
+    def send(images, start):
+        times = ",".join(str(start + number) for number in range(len(images)))
+        reply = stream.predict(map(encode_png, images), adapt=False, times=times)
+        return stream.state()["status"], reply["predictions"][-1].get("uncertain")
+
+    assert send([scene(n) for n in range(4)], 0) == ("waiting", None)
+    assert send([scene(n) for n in range(4, 12)], 4) == ("healthy", None)
+    assert send([scene(3)] * 9, 12) == ("stuck", None)
+    assert send([Image.new("RGB", (32, 32), "white")] * 3, 21) == ("blank", True)
+    assert send(murky_scenes(16), 24) == ("degraded", None)
+    assert (stream.state()["step"], stream.state()["equaliser"]["strength"]) == (0, 1)
+    assert server.metric("m2a_status", stream=stream.name, status="degraded") == 1
+
+
+def test_a_stream_follows_new_flags_in_all_that_it_has_not_chosen(tiny, tmp_path):
+    with Server(tiny["vit"], tmp_path, "--threshold", 0.5, "--seed", 4).ready() as server:
+        for stream in (server.stream("plain"), server.stream("own", threshold=0.5)):
+            stream.predict(scenes(4))
+        server.stop(signal.SIGTERM)
+    with Server(tiny["vit"], tmp_path, "--threshold", 0.7).ready() as server:
+        states = [server.stream(name).state() for name in ("plain", "own")]
+    found = [(s["settings"]["threshold"], s["settings"]["seed"], s["step"]) for s in states]
+    assert found == [(0.7, 0, 1), (0.5, 0, 1)]
