@@ -6,7 +6,6 @@ tiles are passed over, since cameras write the time there.
 """
 
 import math
-import zlib
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -34,11 +33,6 @@ class Picture:
         rows, columns = self._sums.shape
         cells: np.ndarray = _pooling(rows) @ self._sums.astype(np.float32) @ _pooling(columns).T / 3
         return cells
-
-    @cached_property
-    def digest(self) -> int:
-        """A live sensor's noise changes it, however still the scene is."""
-        return zlib.crc32(self.cells.tobytes())
 
     @cached_property
     def light(self) -> float:

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from m2a.errors import SnapshotError
-from m2a.media.picture import EDGES_SHAPE, LAYOUT_SIZE
+from m2a.media.picture import CELLS, EDGES_SHAPE, LAYOUT_SIZE
 from m2a.stored import Record, Stored
 
 LOOKS = ("day", "dusk", "night", "infrared")
 FAULTS = ("", "dark", "blank", "stuck", "degraded")
-KEPT_DIGESTS = 8
 TEST_PHOTOS = 9  # frames that are only predicted; with more, they are taken for a camera's
 
 
@@ -35,7 +34,7 @@ class Camera(Stored):
     time: float = 0.0  # of the last one's capture
 
     # Whether the picture is live
-    digests: tuple[int, ...] = (0,) * KEPT_DIGESTS  # of the last frames that differed
+    cells: Tensor = torch.zeros(CELLS, CELLS)  # the last frame's
     repeats: int = 0
     repeated_seconds: float = 0.0
 
@@ -57,6 +56,7 @@ class Camera(Stored):
     earlier_fault: str = ""
 
     # What is wrong with it
+    is_flat: bool = False  # the last frame
     is_degraded: bool = False  # the last frame of a fixed view, against the normal
     condition: tuple[float, ...] = (1.0, 1.0, 0.0)  # as in `Condition`, when it was last degraded
     fault: str = ""  # as it is reported, once it has lasted
@@ -73,6 +73,9 @@ class Camera(Stored):
 
     def with_normal(self, normal: Normal) -> Self:
         return replace(self, normals=self.normals | {self.look: normal})
+
+    def without_frames(self) -> Self:
+        return replace(self, cells=Camera.cells, layout=Camera.layout)
 
     def load_state_dict(self, record: Record) -> Self:
         loaded = super().load_state_dict(record)

@@ -140,8 +140,9 @@ def adapted_weights(state: State, frames: int) -> Weights:
         forward=method.forward_for(state.settings, state.tensors),
     )
     weights = state.stages.adjust(_enlarged(state, weights))
-    if state.camera.is_fixed and state.camera.views:  # the batch is one picture's worth
-        return replace(weights, prior_frames=weights.prior_frames * max(frames, 1))
+    if state.camera.is_fixed and state.camera.views:  # the batch is one picture's worth at most
+        worth = 1 if state.equaliser.has_repair else max(state.camera.novelty, 1e-3)
+        return replace(weights, prior_frames=round(weights.prior_frames * max(frames, 1) / worth))
     return weights
 
 
@@ -226,7 +227,7 @@ def without_frames(state: State) -> State:
         pending=state.pending.last(0),
         tensors=state.method.without_frames(state.tensors),
         stages=state.stages.without_frames(),
-        camera=replace(state.camera, layout=Camera.layout),
+        camera=state.camera.without_frames(),
     )
 
 

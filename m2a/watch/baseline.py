@@ -22,7 +22,7 @@ def with_first_spectrum(model: Model, state: State) -> State:
 def with_baseline(state: State) -> State:
     """At a low budget, the frozen model may have seen too few frames. The next ones count too."""
     camera, monitor = state.camera, state.monitor
-    if camera.fault in ("dark", "blank") or not (camera.views or monitor.lit):
+    if camera.is_flat or camera.fault == "dark" or not (camera.views or monitor.lit):
         raise DataError("the stream has no recent period yet; send it frames that show something")
     too_few = state.settings.budget not in (1, "auto") and monitor.lit < BASELINE_FRAMES
     monitor = replace(
@@ -37,7 +37,7 @@ def with_baseline(state: State) -> State:
         camera.with_normal(camera.latest),
         earlier_normal=camera.normal,
         earlier_fault=camera.fault,
-        fault="" if camera.fault == "degraded" else camera.fault,
+        fault="stuck" * (camera.fault == "stuck"),
         is_degraded=False,
         has_moved=False,
     )

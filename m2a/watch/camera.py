@@ -17,6 +17,7 @@ from m2a.state.camera import Camera, Normal
 from m2a.watch.normal import NORMAL_FRAMES, OTHER_LIGHT, Change, measures_of, with_frame
 
 STUCK_SECONDS, STUCK_REPEATS = 5, 3
+REFINED = 0.02  # of the cells, which an encoder may still change in a stuck picture
 SETTLING_SECONDS = 2  # for a fault to be reported, and for its end
 FRAME_SECONDS = 1 / 30, 1  # the least and the most that one frame counts for in that
 UNTIMED_SECONDS = 1 / 8  # and what it counts for when its batch shares one time
@@ -33,26 +34,15 @@ NIGHT_LIGHT, DUSK_LIGHT = 40, 80
 def observe(camera: Camera, picture: Picture, time: float) -> tuple[Camera, str, float]:
     """The camera after a frame, the frame's fault, and the seconds that it counts for."""
     seconds = max(time - camera.time, 0) if camera.frames else 0
-    if picture.digest in camera.digests:  # not only the last, since a stuck video has key frames
-        repeats, repeated = camera.repeats + 1, camera.repeated_seconds + seconds
-        digests = camera.digests
-    else:
-        repeats, repeated, digests = 0, 0.0, (picture.digest, *camera.digests[:-1])
-    camera = replace(
-        camera,
-        frames=camera.frames + 1,
-        time=time,
-        digests=digests,
-        repeats=repeats,
-        repeated_seconds=repeated,
-    )
+    camera = _with_repeats(camera, picture, seconds)
+    camera = replace(camera, frames=camera.frames + 1, time=time, is_flat=picture.is_flat)
     is_blank = picture.is_flat
     if not is_blank:
         camera, is_blank = _with_view(camera, picture)
     found = {
         "dark": picture.is_dark,
         "blank": is_blank,
-        "stuck": repeats >= STUCK_REPEATS and repeated >= STUCK_SECONDS,
+        "stuck": _is_stuck(camera),
         "degraded": camera.is_degraded,
     }
     fault = next((name for name, holds in found.items() if holds), "")
@@ -73,6 +63,20 @@ def settled(camera: Camera, faults: Sequence[str], durations: Sequence[float]) -
 
 def is_night(normal: Normal) -> bool:
     return normal.light < math.sqrt(NIGHT_LIGHT * DUSK_LIGHT)
+
+
+def _is_stuck(camera: Camera) -> bool:
+    return camera.repeats >= STUCK_REPEATS and camera.repeated_seconds >= STUCK_SECONDS
+
+
+def _with_repeats(camera: Camera, picture: Picture, seconds: float) -> Camera:
+    """A live sensor's noise changes most cells, however still the scene is."""
+    changes, cells = abs(picture.cells - camera.cells.numpy()), torch.from_numpy(picture.cells)
+    if changes.max() < 1 and np.count_nonzero(changes) < REFINED * changes.size:
+        repeated = camera.repeated_seconds + seconds
+        return replace(camera, cells=cells, repeats=camera.repeats + 1, repeated_seconds=repeated)
+    repeated = camera.repeated_seconds * _is_stuck(camera)  # it may be only a key frame
+    return replace(camera, cells=cells, repeats=0, repeated_seconds=repeated)
 
 
 def _with_view(camera: Camera, picture: Picture) -> tuple[Camera, bool]:

@@ -16,7 +16,7 @@ OTHER_LIGHT = math.log(1.8)  # belongs to another look
 TEXTURED = 0.2  # of the strongest edge; a tile with less has none to lose
 BEST_KEPT = 0.8  # the quantile of the tiles that speaks for the frame
 LEAST_LIKENESS = 0.5  # the correlation of the tiles' edges, for one view
-COVERED = 0.25  # of the normal contrast, in another view
+COVERED = 0.6, 0.3  # in another view: its contrast, and its strongest edge over its light
 CRISPER = 1.4  # times the normal, in three tiles of four
 # A fault begins at the first value, and ends at the second.
 LOW_CONTRAST, LOW_SHARPNESS, ADDED_NOISE = (0.62, 0.7), (0.5, 0.6), (5, 4)
@@ -60,6 +60,7 @@ class Change(Condition):
 
     is_other_view: bool
     is_crisper: bool
+    is_faint: bool
 
     @classmethod
     def between(cls, normal: Normal, now: Normal) -> Self:
@@ -76,11 +77,12 @@ class Change(Condition):
             noise=max(now.noise**2 - (1.5 * normal.noise) ** 2, 0) ** 0.5,
             is_other_view=max(map(_correlation, before, after)) < LEAST_LIKENESS,
             is_crisper=ratios[:, ratios.shape[1] // 4].max() > CRISPER * max(lit, 1),
+            is_faint=now.coarse_peak < COVERED[1] * now.light,
         )
 
     @property
     def is_covered(self) -> bool:
-        return self.is_other_view and self.contrast < COVERED
+        return self.is_other_view and self.is_faint and self.contrast < COVERED[0]
 
     def is_fault(self, was_one: bool) -> bool:
         return not self.is_other_view and (

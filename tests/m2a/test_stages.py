@@ -114,7 +114,7 @@ def test_a_common_class_is_thinned_and_the_others_are_anchored():
         return fresh.smooth(Output(9 * torch.eye(10)[classes]))[1]
 
     answers, weights = 9 * torch.eye(10)[[0] * 11 + [1, 2]], torch.ones(3)
-    lopsided, even = stage_after([0] * 18 + [1, 2]), stage_after(list(range(10)))
+    lopsided, even = stage_after([0] * 180 + [1, 2] * 10), stage_after(list(range(10)) * 20)
     assert lopsided.thin(answers) == [0, 5, 11, 12]
     assert lopsided.anchor(answers).nonzero().tolist() == [[11, 1], [12, 2]]
     assert lopsided.constrain(weights, weights, 0 * weights, 16).max() < 1

@@ -22,6 +22,7 @@ from m2a.models.backends.base import Output
 from m2a.models.model import Model
 
 WINDOW = 192  # frames
+PRIOR_FRAMES = 16  # of no class, so that a few answers make none common
 COMMON, DOMINANT = 0.15, 0.35  # shares of the answers
 # Beside a dominant class
 DECAY_PER_FRAME = 0.02 / 16
@@ -46,7 +47,7 @@ class ClassBalance(Stage):
 
     def smooth(self, output: Output) -> tuple[Tensor, Self]:
         new = self.task.class_shares(output.logits)
-        weight = moving_weight(len(output.logits), self.frames, WINDOW)
+        weight = moving_weight(len(output.logits), self.frames + PRIOR_FRAMES, WINDOW)
         frames = self.frames + len(output.logits)
         return output.logits, replace(self, shares=self.shares.lerp(new, weight), frames=frames)
 
