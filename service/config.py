@@ -130,6 +130,6 @@ else:
     Options = create_model(
         "Options",
         __base__=ServerOptions,
-        __doc__="Serve a model that adapts. Flags from --method on are new streams' settings.",
+        __doc__="Serve a model that adapts. Flags from --method on are streams' defaults.",
         **_settings_flags(),
     )

@@ -45,7 +45,7 @@ async def list_streams(
 
     def place(row: StreamSummary) -> str:
         rank = STATUSES.index(row.status) if row.status else 0
-        return f"{rank}/{row.stream}" if order == "status" else row.stream
+        return f"{rank:02}/{row.stream}" if order == "status" else row.stream
 
     wanted = TROUBLES if status == "trouble" else (status,)
     listed = (row for row in rows if not status or row.status in wanted)

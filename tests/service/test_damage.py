@@ -83,7 +83,7 @@ def test_the_newest_whole_save_is_used_and_those_after_it_are_reported(vit, stat
 
 
 def zeroed(whole):
-    return whole[:-5000] + bytes(4096) + whole[-904:]
+    return whole[: len(whole) * 3 // 4].ljust(len(whole), b"\0")
 
 
 @pytest.mark.parametrize("damage", [zeroed, lambda whole: b""], ids=["zeroed", "emptied"])

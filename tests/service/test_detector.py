@@ -26,14 +26,14 @@ def found(stream, frames=FRAMES, **query):
 @pytest.fixture(scope="module")
 def uneven(detector):
     """A threshold that leaves the frames different numbers of boxes."""
-    every = found(detector.stream(), threshold=0)
+    every = found(detector.stream(suppress="off"), threshold=0)
     rows = [[box["confidence"] for box in each["boxes"]] for each in every]
     thresholds = sorted(confidence for row in rows for confidence in row)
     return next(t for t in thresholds if len({sum(c >= t for c in row) for row in rows}) > 1)
 
 
 def test_the_reply_has_boxes_and_counts_over_the_threshold(detector, uneven):
-    model, stream = detector.http.get("/model").json(), detector.stream()
+    model, stream = detector.http.get("/model").json(), detector.stream(suppress="off")
     assert (model["task"], model["learns"]) == ("detection", True)
     assert found(stream) == found(stream, threshold=model["threshold"])
     every = found(stream, threshold=0)
@@ -136,8 +136,8 @@ def test_the_page_draws_boxes_on_the_upright_photo_and_says_uncertain(detector, 
 
 
 def test_classes_and_ignored_areas_apply_to_every_reading_of_an_answer(detector):
-    stream = detector.stream(threshold=0, review_frames=8, enhance="none")
-    boxes = found(detector.stream(threshold=0), FRAMES[:1])[0]["boxes"]
+    stream = detector.stream(threshold=0, review_frames=8, enhance="none", suppress="off")
+    boxes = found(detector.stream(threshold=0, suppress="off"), FRAMES[:1])[0]["boxes"]
     name, middle = boxes[0]["label"], (boxes[0]["box"][0] + boxes[0]["box"][2]) / 160
     strip = [[middle + side, y] for side, y in ((-1e-3, 0), (1e-3, 0), (1e-3, 1), (-1e-3, 1))]
     rules = {"classes": [name.upper()], "class_thresholds": {name: 0}, "ignore": [strip]}

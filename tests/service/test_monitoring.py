@@ -123,7 +123,7 @@ def test_prometheus_sees_a_stream_turn_from_clean_to_corrupted(fish_server, data
     # Of a few frames, chance could make all disputed, which leaves the accuracy unknown.
     stream = fish_server.stream("turning", review_frames=32)
     paths = [sample.path for sample in find_samples(data / "fish/stream/frames.csv")]
-    drifted = 'max_over_time(ALERTS{alertname="M2ADrift", stream="turning"%s}[1h])'
+    drifted = 'max_over_time(ALERTS{alertname=~"M2ADrift|M2ADegraded", stream="turning"%s}[1h])'
     with prometheus(tmp_path, [fish_server]) as query:
         eventually(lambda: query("up == 1"))
         for start in range(0, 256, 16):
@@ -136,8 +136,9 @@ def test_prometheus_sees_a_stream_turn_from_clean_to_corrupted(fish_server, data
         for start in range(256, 416, 16):
             stream.predict([corrupted_png(path, "fog", 5) for path in paths[start : start + 16]])
         eventually(lambda: query(drifted % ', alertstate="firing"'))
-        assert stream.state()["status"] == "drifting"
-        assert query('m2a_status{stream="turning", status="drifting"} == 1')
+        assert stream.state()["status"] == "degraded"
+        assert "moved away from its baseline" in stream.state()["sentence"]
+        assert query('m2a_status{stream="turning", status="degraded"} == 1')
         for frame in stream.ok("GET", "/review")["frames"]:
             stream.ok("PUT", f"/review/{frame['id']}", json={"label": frame["served"]})
         eventually(lambda: query('m2a_labelled_frames{stream="turning"} == 32'))
