@@ -18,7 +18,7 @@ PAGE = """\
 ## A stream's settings
 
 Change them with `PATCH /settings`, or as keywords of `Stream`. As flags of the server, such as
-`--min-batch 8`, they are the choices that a new stream starts with. `m2a serve --help` gives the
+`--min-batch 8`, they hold for each stream that hasn't set its own. `m2a serve --help` gives the
 values that each one takes.
 
 A stream keeps only the settings that you chose, which `/state` lists as `choices`. The others

@@ -97,5 +97,6 @@ async def _restore(
             take = partial(with_weights_of, engine.model, session.state, state)
             state = await engine.decoders.run(f"restoring {stream}", COPIES * len(data), take)
         await engine.sessions.install(session, state, restored=True)
+        session.activity.adapted |= state.answers.frames > 0
         session.chosen = session.chosen if only else set(state.settings.choices)
         return describe(engine, session)
