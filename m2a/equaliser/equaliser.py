@@ -15,10 +15,10 @@ from torch import Tensor
 
 from m2a.averages import moving_weight
 from m2a.equaliser.calibration import Calibration
+from m2a.equaliser.gains import MOST_GAIN, log_gains, ramp
 from m2a.equaliser.haze import dehaze
 from m2a.equaliser.speckle import despeckle, speckled_share
 from m2a.equaliser.spectra import (
-    COARSE,
     MOST_LOG_POWER,
     NO_SPECTRUM,
     Condition,
@@ -35,10 +35,6 @@ WINDOW = 48  # frames
 NEW_SCENE = 2.5  # a batch's departure from the stream's mean, over its usual one
 LEAST_JUMP = 0.1
 SMALL_DEPARTURE = 0.3  # is left alone; twice that is corrected in full
-SLIGHT_FADING = 0.4  # the same, for the log saturation
-SLACK = 0.2  # is taken off each ring's log gain, since subjects' own spectra differ by that much
-MOST_GAIN = 8
-SHARPENING = np.array([[0.5], [0], [0]], np.float32)  # by channel, of log gain past the contrast's
 NOISY = 10  # levels of 255; at twice that, a detector's frames aren't enlarged
 BLURRED = 0.25  # a sharpness; the same at half of that
 SPECKLED = 0.1  # of the pixels
@@ -61,6 +57,7 @@ class CleanLook(Stored):
     log_power: tuple[float, ...] = NO_SPECTRUM
     log_saturation: float = 0.0
     frames: int = 0  # that it is the mean of
+    scene: int = 0  # that they were in
 
     def __bool__(self) -> bool:
         return self.frames > 0
@@ -114,7 +111,7 @@ class Equaliser(Stored):
         by_chance = self._by_chance(max(self.frames, 1) if has_many else 1)
         if self._has_own_target:
             by_chance = has_many * math.hypot(by_chance, self._by_chance(self.clean.frames))
-        return _ramp(departure(self.log_power, self.target), math.hypot(SMALL_DEPARTURE, by_chance))
+        return ramp(departure(self.log_power, self.target), math.hypot(SMALL_DEPARTURE, by_chance))
 
     @property
     def has_repair(self) -> bool:
@@ -151,30 +148,27 @@ class Equaliser(Stored):
         if not (self.spares_noise and self.has_repair):
             return 1.0
         seen = Condition.of_brightness(self.log_power, self.target)
-        lost = max(
-            _ramp(seen.noise, NOISY), _ramp(1 / seen.sharpness, 1 / BLURRED), self.despeckles
-        )
+        lost = max(ramp(seen.noise, NOISY), ramp(1 / seen.sharpness, 1 / BLURRED), self.despeckles)
         return 1 - round(2 * lost) / 2  # in steps, since each new size of input is slow at first
 
     def follow(self, frames: Tensor, view: View) -> Self:
         """With a batch of uint8 frames, before it is answered. It measures as few as it needs."""
         if not self.is_on:
             return self
-        before = self
+        before, has_many = self, view.startswith("many")
         if view != self.view:
             is_news = {view, self.view} & {"clean", "degraded"}
-            clean = CleanLook() if view.startswith("many") else self.clean
+            clean = CleanLook() if has_many and not self.view.startswith("many") else self.clean
             before = replace(self._in_new_scene() if is_news else self, view=view, clean=clean)
         due, left = divmod(before.unmeasured + len(frames), stride := before._stride)
         if before.frames and not due and (before.clean or view != "clean"):
             return replace(before, unmeasured=left)
         after = before.measure(frames[(len(frames) - 1) % stride :: stride])
         clean = after.clean
-        is_forming = after.scene == before.scene and clean.frames == before.frames < WINDOW
-        is_forming &= view == "many, clean at first"
+        is_forming = has_many and clean and clean.scene == after.scene and before.frames < WINDOW
         if is_forming or (not clean and view in ("clean", "many, clean at first")):
             log_power = tuple(after.log_power.flatten().tolist())
-            clean = CleanLook(log_power, after.log_saturation, after.frames)
+            clean = CleanLook(log_power, after.log_saturation, after.frames, after.scene)
         return replace(after, unmeasured=left, clean=clean)
 
     def measure(self, frames: Tensor) -> Self:
@@ -293,25 +287,10 @@ class Equaliser(Stored):
 
     @cached_property
     def _log_gains(self) -> tuple[np.ndarray, float]:
-        """For the rings, and for the saturation of a frame's mean colour."""
-        matching = np.minimum((self.target - self.log_power).numpy() / 2, math.log(MOST_GAIN))
-        coarse = np.maximum(matching[:, COARSE].mean(1), 0)
-        # Fog's own grey clouds pass for coarse shapes, so the colours tell the lost contrast best.
-        contrast = coarse.max()
-        # Detail that blur has removed is partly gone, and raising it in full raises artefacts. In
-        # colour, which cameras record coarsely, there is little else to raise.
-        by_ring = matching - (1 - SHARPENING) * np.maximum(matching - contrast, 0)
-        # Haze fades a frame's mean colour along with its coloured shapes. If only one of the two
-        # has faded, the scene is merely grey, or merely low in contrast.
         usual = self.clean if self._has_own_target else self.calibration
         faded = usual.log_saturation - self.log_saturation
-        saturation = _ramp(faded, SLIGHT_FADING) * min(faded, coarse[1:].mean().item())
-        return self.need * (by_ring - by_ring.clip(-SLACK, SLACK)), self.need * saturation
-
-
-def _ramp(value: float, start: float) -> float:
-    """0 up to `start`, and 1 from twice that."""
-    return min(max(value / start - 1, 0.0), 1.0)
+        by_ring, saturation = log_gains((self.target - self.log_power).numpy(), faded)
+        return self.need * by_ring, self.need * saturation
 
 
 def _lerp(average: float, new: float, weight: float) -> float:

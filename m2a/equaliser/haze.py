@@ -33,8 +33,8 @@ def dehaze(frames: Tensor, most_gain: float, strength: float = 1.0) -> Tensor:
 
 def _stretch(low: Tensor, high: Tensor, wanted: float, most_gain: float) -> tuple[Tensor, Tensor]:
     """A gain and a shift. The levels that are left go below and above, in their earlier shares."""
-    span = (high - low).clamp(min=1)
-    gain = (wanted / span).clamp(1, most_gain)
+    span = (high - low).clamp(min=1.0)
+    gain = (wanted / span).clamp(1.0, most_gain)
     return gain, (255 - gain * span) * low / (255 - span).clamp(min=1e-3) - gain * low
 
 

@@ -193,6 +193,22 @@ def test_each_look_gets_its_own_weights_back_also_from_a_snapshot(vit, tmp_path)
     assert torch.equal(weights_after(300, 0.25), night)
 
 
+def test_changing_views_keep_their_clean_look_through_a_night_that_ends_in_fog(tiny, data):
+    model = load_model(tiny["resnet"], size=(96, 96))
+    model.calibrated = False
+    paths = sorted(data.glob("imagenet/*/*"))[400:560]
+    photos = [Image.open(path).resize((96, 96)) for path in paths]
+    stream = Stream(model, budget=0)
+    play(stream, photos[:64])
+    clean = stream.state.equaliser.clean
+    play(stream, (live(at_night(photo), 0, 12) for photo in photos[64:112]))
+    assert (stream.state.camera.look, stream.state.equaliser.view) == ("night", "many")
+    play(stream, map(fogged, photos[112:]))
+    assert clean
+    assert stream.state.equaliser.clean == clean
+    assert stream.state.equaliser.is_repairing
+
+
 def test_a_new_region_has_a_new_normal(model, street):
     stream = Stream(model, budget=0)
     play(stream, street)

@@ -14,7 +14,8 @@ from safetensors.torch import load_file
 from m2a import Stream, load_model
 from m2a.data.files import find_images
 from m2a.equaliser.calibration import Calibration, of_photographs
-from m2a.equaliser.equaliser import EVIDENCE_WINDOW, SLACK, Equaliser
+from m2a.equaliser.equaliser import EVIDENCE_WINDOW, Equaliser
+from m2a.equaliser.gains import SLACK
 from m2a.equaliser.speckle import despeckle
 from m2a.equaliser.spectra import COARSE, FINE, RINGS, Rings, departure, log_saturation
 from m2a.media import encode_png, read_image

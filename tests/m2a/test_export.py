@@ -82,6 +82,25 @@ def test_an_export_holds_a_whole_model_and_the_equalisers_repair(tiny, vit, tmp_
     )
 
 
+def test_an_export_of_a_detector_in_haze_lifts_it(load, tiny, data, tmp_path):
+    model = load(tiny["detector"])
+    photo = Image.open(min((data / "coco/images").iterdir())).resize(model.preprocessing.size[::-1])
+    frame = Image.blend(photo, Image.new("RGB", photo.size, "silver"), 0.8)
+    (stream := Stream(model)).predict(frame)
+    assert stream.state.equaliser.dehazes
+    stream.save(snapshot := tmp_path / "snapshot")
+    out = tmp_path / "model.onnx"
+    flags = "--model", tiny["detector"], "--snapshot", snapshot, "--out", out
+    assert (done := forked("m2a", "export", *flags)).returncode == 0, done.stderr
+
+    def confidences(each):
+        return [box.confidence for box in each.predict(frame, threshold=0)[0].boxes[:3]]
+
+    exported = confidences(Stream(load(out), method="source"))
+    assert exported == pytest.approx(confidences(Stream(model, suppress="off")), abs=1e-4)
+    assert exported != pytest.approx(confidences(Stream(model, method="source")), abs=1e-4)
+
+
 @pytest.mark.parametrize("method", ["vida", "dpcore", "paid", "tca"])
 def test_an_export_holds_what_a_baseline_adds_to_the_network(tiny, clip_folder, tmp_path, method):
     folder, labels = (clip_folder, ["cod", "eel"]) if method == "tca" else (tiny["vit"], None)
