@@ -108,18 +108,28 @@ def test_unrelated_images_are_answered_alone(vit):
     assert torch.equal(*answers_alone_and_smoothed(vit, classes, torch.arange(600), 16))
 
 
-def test_a_common_class_is_thinned_and_the_others_are_anchored():
-    def stage_after(classes):
-        fresh = ClassBalance(Settings(), TASKS["classification"], torch.zeros(10))
-        return fresh.smooth(Output(9 * torch.eye(10)[classes]))[1]
+def balance_after(classes):
+    fresh = ClassBalance(Settings(), TASKS["classification"], torch.zeros(10))
+    return fresh.smooth(Output(9 * torch.eye(10)[classes]))[1]
 
+
+def test_a_common_class_is_thinned_and_the_others_are_anchored():
     answers, weights = 9 * torch.eye(10)[[0] * 11 + [1, 2]], torch.ones(3)
-    lopsided, even = stage_after([0] * 180 + [1, 2] * 10), stage_after(list(range(10)) * 20)
-    assert lopsided.thin(answers) == [0, 5, 11, 12]
+    even = balance_after(list(range(10)) * 20)
+    lopsided = balance_after(([0] * 8 + list(range(10))) * 10)
+    assert lopsided.thin(answers)[4:] == [11, 12]
     assert lopsided.anchor(answers).nonzero().tolist() == [[11, 1], [12, 2]]
     assert lopsided.constrain(weights, weights, 0 * weights, 16).max() < 1
     assert (even.thin(answers), even.anchor(answers)) == (list(range(13)), None)
     assert even.constrain(weights, weights, 0 * weights, 16).min() == 1
+
+
+def test_beside_one_class_alone_only_sure_visitors_are_anchored():
+    """Or the frozen model's mistakes are learned, and the guard doubts a healthy stream."""
+    alone = balance_after([0] * 160 + [1, 2] * 20)
+    answers = torch.tensor([9] * 11 + [3, 9])[:, None] * torch.eye(10)[[0] * 11 + [1, 2]]
+    assert alone.thin(answers) == list(range(13))
+    assert alone.anchor(answers).nonzero().tolist() == [[12, 2]]
 
 
 def test_a_wild_learning_rate_moves_no_further_than_the_usual_one(vit):

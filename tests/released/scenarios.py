@@ -11,7 +11,8 @@ from contextlib import chdir, contextmanager
 from dataclasses import asdict
 from io import BytesIO
 
-from PIL import ImageEnhance
+import numpy as np
+from PIL import Image
 
 from m2a import Stream, load_model
 from tests.support.forking import Forked
@@ -26,13 +27,20 @@ def unrelated(number):
     return scene(number)
 
 
+def faded(image, level, share):
+    """It rounds down, as the Pillow did that made the releases' frames."""
+    levels = level + np.float32(share) * (np.asarray(image, np.float32) - level)
+    return Image.fromarray(levels.astype(np.uint8))
+
+
 def murky(number):
-    return ImageEnhance.Contrast(scene(number)).enhance(0.1)
+    image = scene(number)
+    return faded(image, int(np.mean(image.convert("L")) + 0.5), 0.1)
 
 
 def tracked(number):
     """Each scene lasts for 12 frames, as a fish does in front of a camera."""
-    return ImageEnhance.Brightness(scene(number // 12)).enhance(1 - number % 12 / 50)
+    return faded(scene(number // 12), 0, 1 - number % 12 / 50)
 
 
 # A snapshot's name, with its stream's model, camera and settings.

@@ -2,6 +2,8 @@
 
 Learning from its own answers pulls doubtful frames toward whatever the stream sees most, and a
 class that is seldom seen can't pull back. A stream in which no class is common is left as it is.
+One that sees little but a single class is held less, since there most of the frozen model's other
+answers are mistakes.
 """
 
 import math
@@ -23,10 +25,13 @@ from m2a.models.model import Model
 
 WINDOW = 192  # frames
 PRIOR_FRAMES = 16  # of no class, so that a few answers make none common
-COMMON, DOMINANT = 0.15, 0.35  # shares of the answers
-# Beside a dominant class
-DECAY_PER_FRAME = 0.02 / 16
-ANCHOR, SURE = 2.0, 0.5  # a loss's weight, and the confidence from which it holds
+
+# Each row follows the first, which is the commonest class's share of the answers.
+COMMONEST = 0.15, 0.35, 0.5, 0.65
+KEPT_SHARE = 0.15, 0.15, 0.15, 1  # a class is learned from as if it had no more
+ANCHOR = 0, 2, 2, 1.5  # a loss's weight
+SURE = 0.5, 0.5, 0.5, 0.9  # the confidence from which it holds
+DECAY = 0, 0.02, 0.02, 0.01  # toward the source, in 16 frames
 
 
 @dataclass(frozen=True)
@@ -52,26 +57,23 @@ class ClassBalance(Stage):
         return output.logits, replace(self, shares=self.shares.lerp(new, weight), frames=frames)
 
     def thin(self, logits: Tensor) -> list[int]:
-        """A common class keeps only as many frames as it would have at a share of `COMMON`."""
-        classes = self.task.main_class(logits).tolist()
+        classes, most = self.task.main_class(logits).tolist(), self._now(KEPT_SHARE)
         rows = []
         for index, count in Counter(classes).items():
             own = [row for row, each in enumerate(classes) if each == index]
-            kept = math.ceil(count * COMMON / max(float(self.shares[index]), COMMON))
+            kept = math.ceil(count * most / max(float(self.shares[index]), most))
             rows += [own[place] for place in evenly_spaced(kept, count)]
         return sorted(rows)
 
     def anchor(self, frozen: Tensor) -> Tensor | None:
         """Where the frozen model is sure of another class than the commonest, it stays so."""
         confidences, classes = self.task.probabilities(frozen).max(1)
-        firmness = (
-            ANCHOR * self._dominance * (confidences > SURE) * (classes != self.shares.argmax())
-        )
+        is_held = (confidences > self._now(SURE)) & (classes != self.shares.argmax())
+        firmness = self._now(ANCHOR) * is_held
         return firmness[:, None] * F.one_hot(classes, len(self.shares)) if firmness.any() else None
 
     def constrain(self, weights: Tensor, before: Tensor, source: Tensor, frames: int) -> Tensor:
-        return weights.lerp(source, 1 - (1 - DECAY_PER_FRAME * self._dominance) ** frames)
+        return weights.lerp(source, 1 - (1 - self._now(DECAY) / 16) ** frames)
 
-    @property
-    def _dominance(self) -> float:
-        return float(np.interp(float(self.shares.max()), (COMMON, DOMINANT), (0, 1)))
+    def _now(self, row: tuple[float, ...]) -> float:
+        return float(np.interp(float(self.shares.max()), COMMONEST, row))
