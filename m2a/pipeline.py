@@ -131,6 +131,7 @@ def learn(model: Model, state: State, update: Update | None = None) -> HostWork[
     if plan.to_compare:
         comparison, pending, state = yield from comparing.compare(model, state, pending, plan)
         state, rolled_back = guard.check(model, state, comparison)
+        state = replace(state, stages=state.stages.compare(comparison.frozen))
         if len(comparison.frozen) == len(pending):
             anchors = state.stages.anchor(comparison.frozen)
     if rolled_back or not plan.to_learn:

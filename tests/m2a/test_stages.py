@@ -108,9 +108,10 @@ def test_unrelated_images_are_answered_alone(vit):
     assert torch.equal(*answers_alone_and_smoothed(vit, classes, torch.arange(600), 16))
 
 
-def balance_after(classes):
-    fresh = ClassBalance(Settings(), TASKS["classification"], torch.zeros(10))
-    return fresh.smooth(Output(9 * torch.eye(10)[classes]))[1]
+def balance_after(classes, frozen=None):
+    fresh = ClassBalance(Settings(), TASKS["classification"], *torch.zeros(2, 10))
+    answered = fresh.smooth(Output(9 * torch.eye(10)[classes]))[1]
+    return answered.with_learning_of(fresh.compare(9 * torch.eye(10)[frozen or classes]))
 
 
 def test_a_common_class_is_thinned_and_the_others_are_anchored():
@@ -130,6 +131,8 @@ def test_beside_one_class_alone_only_sure_visitors_are_anchored():
     answers = torch.tensor([9] * 11 + [3, 9])[:, None] * torch.eye(10)[[0] * 11 + [1, 2]]
     assert alone.thin(answers) == list(range(13))
     assert alone.anchor(answers).nonzero().tolist() == [[12, 2]]
+    taken_over = balance_after([0] * 160 + [1, 2] * 20, frozen=[0, 1, 2, 3] * 50)
+    assert taken_over.anchor(answers).nonzero().tolist() == [[11, 1], [12, 2]]
 
 
 def test_a_wild_learning_rate_moves_no_further_than_the_usual_one(vit):

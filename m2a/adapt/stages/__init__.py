@@ -67,6 +67,9 @@ class Stages(Stored):
                 kept, frames = [kept[row] for row in rows], frames[rows]
         return kept, self._with(changed)
 
+    def compare(self, frozen: Tensor) -> Self:
+        return self._with({stage.name: stage.compare(frozen) for stage in self})
+
     def select(self, logits: Tensor, count: int) -> list[int]:
         rows = list(range(len(logits)))
         if count < len(logits):
@@ -101,7 +104,7 @@ class Stages(Stored):
     def merge(self, before: Self, current: Self) -> Self:
         """These stages, joined with those that answering changed from `before` to `current`."""
         changed = (stage for stage in current if stage is not before.by_name[stage.name])
-        return self._with({stage.name: stage for stage in changed})
+        return self._with({s.name: s.with_learning_of(self.by_name[s.name]) for s in changed})
 
     def without_frames(self) -> Self:
         """Those that are off too, since they are stored as well."""

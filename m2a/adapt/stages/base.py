@@ -51,6 +51,10 @@ class Stage(Stored):
         """The indices of the uint8 frames that are worth watching and learning from."""
         return list(range(len(frames))), self
 
+    def compare(self, frozen: Tensor) -> Self:
+        """After the frozen model has given these logits for frames to learn from."""
+        return self
+
     def select(self, logits: Tensor, count: int) -> list[int]:
         """Which `count` frames to learn from, when not all can be. Empty leaves the choice open."""
         return []
@@ -70,6 +74,10 @@ class Stage(Stored):
     def constrain(self, weights: Tensor, before: Tensor, source: Tensor, frames: int) -> Tensor:
         """The weights to install, after a step from `before` for a batch of that many frames."""
         return weights
+
+    def with_learning_of(self, learned: Self) -> Self:
+        """For a stage that both answering and learning change, since they may run at once."""
+        return self
 
     def without_frames(self) -> Self:
         """With nothing that shows what the camera saw, for a snapshot that holds no footage."""

@@ -2,8 +2,8 @@
 
 Learning from its own answers pulls doubtful frames toward whatever the stream sees most, and a
 class that is seldom seen can't pull back. A stream in which no class is common is left as it is.
-One that sees little but a single class is held less, since there most of the frozen model's other
-answers are mistakes.
+Where the frozen model too sees little but one class, its other answers are mostly mistakes, so that
+stream is held less.
 """
 
 import math
@@ -40,21 +40,30 @@ class ClassBalance(Stage):
     Settings = switch(name, "learn less from a classifier's common classes")
 
     shares: Tensor  # of the recent answers, by class
+    frozen_shares: Tensor
     frames: int = 0
+    frozen_frames: int = 0
 
     @classmethod
     def start(cls, model: Model, settings: CoreSettings) -> Self:
-        return cls(settings, model.task, torch.zeros(len(model.labels)))
+        return cls(settings, model.task, *torch.zeros(2, len(model.labels)))
 
     @property
     def is_on(self) -> bool:
         return self.task.one_class_per_frame and super().is_on
 
     def smooth(self, output: Output) -> tuple[Tensor, Self]:
-        new = self.task.class_shares(output.logits)
-        weight = moving_weight(len(output.logits), self.frames + PRIOR_FRAMES, WINDOW)
-        frames = self.frames + len(output.logits)
-        return output.logits, replace(self, shares=self.shares.lerp(new, weight), frames=frames)
+        shares, frames = self._counted(self.shares, self.frames, output.logits)
+        return output.logits, replace(self, shares=shares, frames=frames)
+
+    def compare(self, frozen: Tensor) -> Self:
+        shares, frames = self._counted(self.frozen_shares, self.frozen_frames, frozen)
+        return replace(self, frozen_shares=shares, frozen_frames=frames)
+
+    def with_learning_of(self, learned: Self) -> Self:
+        return replace(
+            self, frozen_shares=learned.frozen_shares, frozen_frames=learned.frozen_frames
+        )
 
     def thin(self, logits: Tensor) -> list[int]:
         classes, most = self.task.main_class(logits).tolist(), self._now(KEPT_SHARE)
@@ -75,5 +84,12 @@ class ClassBalance(Stage):
     def constrain(self, weights: Tensor, before: Tensor, source: Tensor, frames: int) -> Tensor:
         return weights.lerp(source, 1 - (1 - self._now(DECAY) / 16) ** frames)
 
+    def _counted(self, shares: Tensor, frames: int, logits: Tensor) -> tuple[Tensor, int]:
+        weight = moving_weight(len(logits), frames + PRIOR_FRAMES, WINDOW)
+        return shares.lerp(self.task.class_shares(logits), weight), frames + len(logits)
+
     def _now(self, row: tuple[float, ...]) -> float:
-        return float(np.interp(float(self.shares.max()), COMMONEST, row))
+        """A takeover must not loosen the hold on itself, so only the frozen model can."""
+        share, commonest = self.shares.max(0)
+        most = max(float(self.frozen_shares[commonest]), COMMONEST[2])
+        return float(np.interp(min(float(share), most), COMMONEST, row))
