@@ -48,12 +48,16 @@ def _read_tracks(path: Path) -> dict[int, list[Row]]:
     """By frame, from 1. A seventh value of 0 marks a box that isn't to be scored."""
     rows = defaultdict(list)
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        if not (words := re.findall(r"[^,;\s\"]+", line)[:7]):
+        line = line.replace('"', "").strip(",; \t")
+        if not line or not (rows or line[0].isdigit()):  # a title or a header
             continue
+        words = re.split(r" *[,;\t] *| +", line)[:7]
         where = f"{path}, line {number}"
         if len(words) < 6 or (";" in line and "," in line):
             raise DataError(f"{where} isn't a box; {EXAMPLE}, with decimal points")
         frame, _, left, top, width, height, *scored = (read_number(w, where) for w in words)
         if all(scored):
             rows[int(frame)].append((left, top, width, height, where))
+    if not rows:
+        raise DataError(f"{path} has no boxes; {EXAMPLE}")
     return rows

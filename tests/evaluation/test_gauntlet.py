@@ -2,8 +2,10 @@ import json
 
 import pytest
 
+from evaluation.gauntlet.real import real_samples
 from evaluation.gauntlet.runs import Outcome
 from evaluation.gauntlet.streams import TRIALS
+from m2a.errors import DataError
 from tests.support.processes import Server, forked
 from tests.support.scenes import write_class_folders, write_masked_frames
 
@@ -40,6 +42,17 @@ def test_a_segmenter_is_scored_by_its_pixels(segmenter, tmp_path):
 def test_a_bad_quarter_shows_though_the_whole_is_ahead():
     frozen, guarded = Outcome([100, 100, 100, 100, 0, 0, 0, 0], 100), Outcome([0] * 7 + [100], 0)
     assert (guarded.error, guarded.worst_quarter(frozen)) == (12.5, 50)
+
+
+def test_tracks_are_read_as_people_save_them_and_an_empty_cell_is_named(data, tmp_path):
+    def boxes(text):
+        (tmp_path / "gt.txt").write_text(text)
+        return [box.corners for box in real_samples(tmp_path, 1)[0].truth.boxes]
+
+    (tmp_path / "video.mp4").symlink_to(data / "pets/video.mp4")
+    assert boxes("People\nframe;id;x;y;w;h\n\n1; 7; 10; 20; 30; 40\n") == boxes("1,7,10,20,30,40,1")
+    with pytest.raises(DataError, match="line 1 has ''"):
+        boxes("1,7,,20,30,40,1")
 
 
 def test_a_detector_is_scored_on_a_recording_with_tracks(data, tmp_path):

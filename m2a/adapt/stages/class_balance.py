@@ -31,7 +31,7 @@ COMMONEST = 0.15, 0.35, 0.5, 0.65
 KEPT_SHARE = 0.15, 0.15, 0.15, 1  # a class is learned from as if it had no more
 ANCHOR = 0, 2, 2, 1.5  # a loss's weight
 SURE = 0.5, 0.5, 0.5, 0.9  # the confidence from which it holds
-DECAY = 0, 0.02, 0.02, 0.01  # toward the source, in 16 frames
+DECAY = 0, 0.02, 0.02, 0.02  # toward the source, in 16 frames
 
 
 @dataclass(frozen=True)
