@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Integral
 from os import PathLike
@@ -17,6 +18,7 @@ from m2a.files import write_whole
 from m2a.media import AnyImage
 from m2a.media.arrays import is_array
 from m2a.media.frame import Frame
+from m2a.models.hardware import one_torch_thread
 from m2a.models.model import Model
 from m2a.models.passes import run_sync
 from m2a.settings import Settings
@@ -68,9 +70,10 @@ class Stream:
         answering = pipeline.answer(
             model, self.state, frames, reporting, adapt=adapt, watched=watched, waits=True
         )
-        answer, state = run_sync(model, answering)
-        if adapt:
-            state = run_sync(model, pipeline.learn(model, state, answer.update))
+        with one_torch_thread() if model.backend.has_own_threads else nullcontext():
+            answer, state = run_sync(model, answering)
+            if adapt:
+                state = run_sync(model, pipeline.learn(model, state, answer.update))
         self.state = state
         return [answer.result(row, int(top_k)) for row in range(len(frames))]
 

@@ -46,7 +46,7 @@ def real_samples(data: Path, most: int) -> list[Sample]:
 
 def _read_tracks(path: Path) -> dict[int, list[Row]]:
     """By frame, from 1. A seventh value of 0 marks a box that isn't to be scored."""
-    rows = defaultdict(list)
+    rows: dict[int, list[Row]] = defaultdict(list)
     for number, line in enumerate(read_text(path).splitlines(), 1):
         line = line.replace('"', "").strip(",; \t")
         if not line or not (rows or line[0].isdigit()):  # a title or a header

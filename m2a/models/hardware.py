@@ -3,7 +3,8 @@
 import ctypes
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import joblib
@@ -56,6 +57,17 @@ def usable_cores() -> int:
     """Within a container's limit, and within OMP_NUM_THREADS, which torch follows too."""
     cores, asked = joblib.cpu_count(only_physical_cores=True), os.environ.get("OMP_NUM_THREADS", "")
     return int(min(cores, int(asked)) if asked.isdigit() and int(asked) else cores)
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """For the work beside another runtime, whose cores torch's idle threads would spin on."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def to_host(*tensors: Tensor) -> list[Tensor]:

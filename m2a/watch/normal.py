@@ -1,7 +1,7 @@
 """A fixed camera's frame against its own normal, and that normal against any clean picture."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -41,7 +41,7 @@ def with_frame(normal: Normal, new: Normal) -> Normal:
         return normal
     frames, added = normal.frames + 1, vars(new)
     means = {name: mean + (added[name] - mean) / frames for name, mean in vars(normal).items()}
-    return Normal(**means | {"frames": frames})
+    return replace(Normal(**means), frames=frames)
 
 
 def is_clean(normal: Normal, one_view: bool) -> bool:

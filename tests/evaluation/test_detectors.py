@@ -180,7 +180,7 @@ def test_data_of_the_wrong_kind_gets_one_line(detector, server, tiny, tmp_path):
         (["replay", "folder", "--url", server.url], boxes, "this data has boxes"),
         (["replay", "folder", "--url", detector.url], classes, "a detector is scored on boxes"),
         (["gauntlet", "--url", server.url], boxes, "this data has boxes"),
-        (["gauntlet", "--url", detector.url], boxes, "the gauntlet doesn't score boxes"),
+        (["gauntlet", "--url", detector.url], boxes, "give its data as --real"),
         (["inspect", "--model", tiny["detector"]], boxes, "inspect doesn't draw boxes"),
     ]:
         with pytest.raises(DataError, match=problem):

@@ -82,11 +82,11 @@ def test_the_newest_whole_save_is_used_and_those_after_it_are_reported(vit, stat
         assert are_equal(saves.load("tank").state, states[0])
 
 
-def zeroed(whole):
-    return whole[: len(whole) * 3 // 4].ljust(len(whole), b"\0")
+def overwritten(whole):
+    return whole[:-5000] + b"\1" * 4096 + whole[-904:]
 
 
-@pytest.mark.parametrize("damage", [zeroed, lambda whole: b""], ids=["zeroed", "emptied"])
+@pytest.mark.parametrize("damage", [overwritten, lambda _: b""], ids=["overwritten", "emptied"])
 def test_a_server_reports_a_damaged_save_and_keeps_a_deleted_stream_deleted(tiny, tmp_path, damage):
     with Server(tiny["vit"], tmp_path).ready() as server:
         for name in ("tank", "deleted"):

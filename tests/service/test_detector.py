@@ -33,7 +33,8 @@ def uneven(detector):
 
 
 def test_the_reply_has_boxes_and_counts_over_the_threshold(detector, uneven):
-    model, stream = detector.http.get("/model").json(), detector.stream(suppress="off")
+    model = detector.http.get("/model").json()
+    stream = detector.stream(suppress="off", enhance="none")
     assert (model["task"], model["learns"]) == ("detection", True)
     assert found(stream) == found(stream, threshold=model["threshold"])
     every = found(stream, threshold=0)

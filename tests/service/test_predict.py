@@ -95,7 +95,7 @@ def test_a_wrong_parameter_is_named(stream, query):
 
 
 def test_a_segmenter_gives_each_mask_at_its_frames_size(segmenter):
-    stream, sizes = segmenter.stream(), [(50, 30), (32, 32), (20, 70), (640, 480)]
+    stream, sizes = segmenter.stream(budget=1), [(50, 30), (32, 32), (20, 70), (640, 480)]
     reply = stream.predict([encode_png(scene(n, size)) for n, size in enumerate(sizes)])
     for prediction, size in zip(reply["predictions"], sizes, strict=True):
         mask = Image.open(BytesIO(base64.b64decode(prediction["mask"])))

@@ -109,10 +109,11 @@ def test_a_wrong_value_is_refused_wherever_it_is_given(server, stream, name, val
 
 
 def test_the_first_frame_after_a_restart_or_an_eviction_has_its_region(tiny, server, tmp_path):
-    expected = answers(server.stream(threshold=0.75), CUT_OUTS, adapt=False)
-    defaults = {"M2A_ROI": AS_TEXT, "M2A_THRESHOLD": "0.75"}
-    with Server(tiny["vit"], tmp_path, env=defaults).ready() as first:
-        assert answers(first.stream("tank"), FRAMES, adapt=False) == expected
+    own = {"threshold": 0.75, "enhance": "none"}
+    expected = answers(server.stream(**own), CUT_OUTS, adapt=False)
+    with Server(tiny["vit"], tmp_path, env={"M2A_ROI": AS_TEXT}).ready() as first:
+        assert answers(first.stream("tank", **own), FRAMES, adapt=False) == expected
+        first.stream("tank", roi=ROI)  # or it would follow the next server's flag
         assert first.stop(signal.SIGTERM) == 0
     flags = ["--roi", "[0, 0, 0.5, 1]", "--threshold", "0.1", "--stream-memory-mb", "0.001"]
     with Server(tiny["vit"], tmp_path, *flags).ready() as second:

@@ -58,6 +58,7 @@ class Backend(ABC):
     device = torch.device("cpu")
     precision = "fp32"
     least_rows = 1  # that a pass pays for, however few it has
+    has_own_threads = False  # and not torch's
     gives_gradients = False
     gives_features = False
     merges_streams = False  # whether each row of a pass may have its own stream's parameters

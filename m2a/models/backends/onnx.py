@@ -87,6 +87,7 @@ class OnnxBackend(Backend):
     channels: Channels
     fingerprints: Sequence[str]
     weight_bytes: int
+    has_own_threads = True
 
     def __post_init__(self) -> None:
         self.least_rows = self.session.rows or 1
