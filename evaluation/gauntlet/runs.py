@@ -74,7 +74,7 @@ class Runner:
         with self.client.stream(settings) as stream:
             for batch in stream.play(scorer, stages, size):
                 if batch.stage.scored:
-                    errors += [float(answer.error) for answer in batch.answers]
+                    errors += [answer.error for answer in batch.answers]
                     served_frozen += len(batch.answers) * (batch.served_by == "source")
                     trouble += len(batch.answers) * batch.trouble
                     for answer in batch.answers:

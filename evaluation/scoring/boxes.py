@@ -70,7 +70,8 @@ class BoxScorer(Scorer):
         found = found[np.isin(found[:, CLASS], truth.labelled)]
         if reported := self.settings.get("classes"):
             true = true[[self._name(row) in reported for row in true]]
-        return Answer(true, found, abs(len(self._counted(found)) - (true[:, CROWD] == 0).sum()))
+        error = abs(len(self._counted(found)) - (true[:, CROWD] == 0).sum())
+        return Answer(true, found, float(error))
 
     def add(self, answer: Answer) -> None:
         self._tally.add(answer.truth, answer.predicted, self._thresholds(answer.predicted))

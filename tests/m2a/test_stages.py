@@ -118,7 +118,7 @@ def test_a_common_class_is_thinned_and_the_others_are_anchored():
     answers, weights = 9 * torch.eye(10)[[0] * 11 + [1, 2]], torch.ones(3)
     even = balance_after(list(range(10)) * 20)
     lopsided = balance_after(([0] * 8 + list(range(10))) * 10)
-    assert lopsided.thin(answers)[4:] == [11, 12]
+    assert lopsided.thin(answers) == [0, 2, 5, 8, 11, 12]
     assert lopsided.anchor(answers).nonzero().tolist() == [[11, 1], [12, 2]]
     assert lopsided.constrain(weights, weights, 0 * weights, 16).max() < 1
     assert (even.thin(answers), even.anchor(answers)) == (list(range(13)), None)
