@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from m2a.models.model import Model as Model
     from m2a.settings import Settings as Settings
     from m2a.stream import Stream as Stream
+    from m2a.tasks.results import Crossing as Crossing
     from m2a.tasks.results import Detection as Detection
     from m2a.tasks.results import Detections as Detections
     from m2a.tasks.results import Prediction as Prediction
@@ -27,6 +28,7 @@ _MODULES = {
     "Model": "models.model",
     "Settings": "settings",
     "Stream": "stream",
+    "Crossing": "tasks.results",
     "Detection": "tasks.results",
     "Detections": "tasks.results",
     "Prediction": "tasks.results",

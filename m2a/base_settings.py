@@ -1,11 +1,12 @@
 """The settings that every stream has. A method or a stage declares its own in a subclass."""
 
 from dataclasses import dataclass, field, make_dataclass
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from m2a.media.polygons import check_polygons
+from m2a.media.polygons import check_places, check_polygons
 from m2a.media.roi import Roi, check_roi
 
 MOST_CLASSES = 5000  # that a setting names
@@ -21,10 +22,20 @@ ROI_SCHEMA = {
 }
 CheckedRoi = Annotated[Roi, BeforeValidator(check_roi), WithJsonSchema(ROI_SCHEMA)]
 _POINT = ROI_SCHEMA | {"minItems": 2, "maxItems": 2}
+_POLYGON = {"type": "array", "items": _POINT, "minItems": 3}
+_LINE = _POLYGON | {"minItems": 2, "maxItems": 2}
 Polygons = Annotated[
-    list[Any],
-    BeforeValidator(check_polygons),
-    WithJsonSchema({"type": "array", "items": {"type": "array", "items": _POINT, "minItems": 3}}),
+    list[Any], BeforeValidator(check_polygons), WithJsonSchema({"type": "array", "items": _POLYGON})
+]
+Lines = Annotated[
+    dict[str, Any],
+    BeforeValidator(partial(check_places, "lines")),
+    WithJsonSchema({"type": "object", "additionalProperties": _LINE}),
+]
+Zones = Annotated[
+    dict[str, Any],
+    BeforeValidator(partial(check_places, "zones")),
+    WithJsonSchema({"type": "object", "additionalProperties": _POLYGON}),
 ]
 ClassName = str | Annotated[int, Field(ge=0, strict=True)]
 Classes = Annotated[
@@ -92,6 +103,9 @@ class CoreSettings:
     class_thresholds: ClassThresholds = setting({}, "for a detector's classes, over `threshold`")
     ignore: Polygons = setting([], "where a detector reports no box, judged by the box's centre")
     suppress: Switch = setting("auto", "a detector's repeated boxes; `auto` follows the guard")
+    lines: Lines = setting({}, "where things are counted; `in` crosses from left to right")
+    zones: Zones = setting({}, "where things are counted as they enter and leave")
+    tracking: Switch = setting("auto", "of a detector's boxes; `auto` is on with a line or a zone")
     review_frames: int = setting(
         0, "frames that a server keeps for you to label; 0 keeps none", ge=0, le=1000
     )

@@ -1,6 +1,6 @@
 """A frame's way through a stream, in two steps. The library and the server both take them.
 
-    answer: watch → repair → run → smooth → the answer, and the frames join those that are pending
+    answer: watch → repair → run → smooth → track → the answer, and its frames wait to be learned
     learn:  filter → compare → guard → the method's step → the new state
 
 Neither changes its arguments: each returns a new `State`. "Source" is another word for the frozen
@@ -33,6 +33,7 @@ from m2a.state.camera import TEST_PHOTOS, Camera
 from m2a.state.pending import PendingFrames
 from m2a.state.stream import State, adapted_weights, for_adapted, for_frozen, with_update
 from m2a.tasks.results import Reporting
+from m2a.tracking.following import Followed, follow
 from m2a.watch import comparing, drift
 from m2a.watch.frames import watch
 
@@ -62,11 +63,16 @@ class Answer:
     logits: Tensor  # as they are served, after any correction and smoothing
     blank: Sequence[bool]  # whether each frame shows nothing
     update: Update | None = None  # if the step has been taken already
+    followed: Followed | None = None  # if the stream tracks
 
     def result(self, row: int, top_k: int = 1, framing: Framing | None = None) -> Any:
         """One frame's class, tags, mask or boxes. It is made on request, as a mask is large."""
-        model, framing = self.model, framing or self.frames.framings[row]
-        result = model.task.read(self.logits[row], model.labels, framing, self.reporting, top_k)
+        model, own = self.model, self.frames.framings[row]
+        framing = framing or own
+        if self.followed:
+            result: Any = self.followed.results[row].scaled(own.size, framing.size)
+        else:
+            result = model.task.read(self.logits[row], model.labels, framing, self.reporting, top_k)
         return replace(result, uncertain=True) if self.blank[row] else result
 
 
@@ -106,14 +112,18 @@ def answer(
     else:  # the guard doubts the adapted model, or its logits overflowed
         output = yield _run(model, state, for_frozen(model, state, frames))
         given = made("source", 0, output, output.logits, blank)
+    if adapt:
+        logits, stages = state.stages.smooth(replace(given.output, logits=given.logits))
+        given, state = replace(given, logits=logits), replace(state, stages=stages)
+    if watched and state.settings.tracks:
+        blind = [is_blank and state.camera.has_scenery for is_blank in blank]
+        followed, tracker = follow(model, state.tracker, frames, given.logits, reporting, blind)
+        given, state = replace(given, followed=followed), replace(state, tracker=tracker)
     if not adapt:
         if watched and state.has_camera:
             state = yield from drift.glance(model, state, _as_pending(given))
         return given, state
-
-    logits, stages = state.stages.smooth(replace(given.output, logits=given.logits))
-    given = replace(given, logits=logits)
-    return given, _with_pending(model, replace(state, stages=stages), given)
+    return given, _with_pending(model, state, given)
 
 
 def learn(model: Model, state: State, update: Update | None = None) -> HostWork[State]:

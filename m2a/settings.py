@@ -26,12 +26,12 @@ from m2a.tasks.results import Reporting
 
 RESTARTING = ("method", "layers", "optimizer")  # these shape the method's tensors
 MOST_BYTES = 32 << 10  # of the choices, which must fit the part of a save that a list reads
-FOR_DETECTORS = ("classes", "class_thresholds", "ignore")
+FOR_DETECTORS = ("classes", "class_thresholds", "ignore", "lines", "zones")
 FORMS = {
     "roi": f"{roi.FORM}, or null",
     "classes": "a list of one or more class names, or null",
     "class_thresholds": 'a number from 0 to 1 by class name, such as {"person": 0.6}',
-    "ignore": polygons.FORM,
+    **polygons.FORMS,
 }
 
 _OWNERS: list[Any] = [*STAGES, *METHODS.values()]
@@ -66,6 +66,8 @@ class Settings(_Validated):
             super().__init__(**values)
         except pydantic.ValidationError as error:
             raise SettingsError(_explain(error)) from None
+        if both := self.lines.keys() & self.zones.keys():
+            raise SettingsError(f"{min(both)!r} names both a line and a zone; rename one")
         vars(self)["_choices"] = {name: getattr(self, name) for name in values}
 
     def __hash__(self) -> int:
@@ -74,6 +76,10 @@ class Settings(_Validated):
     @property
     def choices(self) -> dict[str, Any]:
         return deepcopy(dict(vars(self)["_choices"]))
+
+    @property
+    def tracks(self) -> bool:
+        return self.tracking == "on" or (self.tracking == "auto" and bool(self.lines or self.zones))
 
     @classmethod
     def resolve(cls, choices: Mapping[str, Any], model: Model | None = None) -> Self:
@@ -140,13 +146,13 @@ def _method_defaults(name: str, model: Model | None, given: Collection[str] = ()
 
 def _named_classes(changes: Mapping[str, Any], model: Model) -> dict[str, Any]:
     """A class that is given by its index is kept by its name, which another model may share."""
-    named: dict[str, Any] = {}
-    for name in filter(changes.get, FOR_DETECTORS):
+    named, tracks = dict[str, Any](), changes.get("tracking") == "on"
+    for name in [*filter(changes.get, FOR_DETECTORS), *["tracking"] * tracks]:
         if model.task.gives != "boxes":
             raise SettingsError(
                 f"{name} is for a detector, and this model is for {model.task.name}"
             )
-        if name != "ignore":
+        if name in ("classes", "class_thresholds"):
             try:
                 found = match_labels(map(str, given := changes[name]), model.labels)
             except DataError as error:
@@ -161,7 +167,9 @@ def _named_classes(changes: Mapping[str, Any], model: Model) -> dict[str, Any]:
 def _fitted(chosen: Settings, model: Model) -> dict[str, Any]:
     """A stream may come from another model, with classes that this lacks or spells otherwise."""
     if model.task.gives != "boxes":
-        return dict.fromkeys(FOR_DETECTORS)
+        return dict.fromkeys(FOR_DETECTORS) | {
+            "tracking": "off" if chosen.tracks else chosen.tracking
+        }
     own: dict[str | int, str] = {label: label for label in model.labels}
     for name in {*(chosen.classes or ()), *chosen.class_thresholds} - own.keys():
         with suppress(DataError):

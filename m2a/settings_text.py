@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from m2a.cli import commas
@@ -31,17 +32,37 @@ def _thresholds(text: str) -> dict[str, float]:
 
 def _polygons(text: str) -> list[Any]:
     try:
-        polygons = [list(map(float, commas(each))) for each in text.split(";") if each.strip()]
-        return [list(zip(each[::2], each[1::2], strict=True)) for each in polygons]
+        return [_points(each) for each in text.split(";") if each.strip()]
     except ValueError:
         raise SettingsError(f"ignore must be {POLYGONS}, not {text!r:.80}") from None
 
 
+def _places(setting: str, text: str) -> dict[str, Any]:
+    places, form = {}, FROM_TEXT[setting].form
+    for each in filter(str.strip, text.split(";")):
+        name, _, points = map(str.strip, each.rpartition("="))
+        if name in places:
+            raise SettingsError(f"{setting} names {name!r:.80} twice; give each its own name")
+        with suppress(ValueError):
+            places[name] = _points(points)
+        if not name or name not in places:
+            raise SettingsError(f"{setting} must be {form}, not {each!r:.80}")
+    return places
+
+
+def _points(text: str) -> list[Any]:
+    numbers = list(map(float, commas(text)))
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
+
+
 THRESHOLDS = "such as person=0.6,car=0.3"
 POLYGONS = "x,y,x,y,x,y… as shares from 0 to 1, with `;` between two polygons"
-FROM_TEXT = {
+PLACES = "as shares from 0 to 1, with `;` between two"
+FROM_TEXT: dict[str, Text] = {
     "roi": Text("left,top,right,bottom as shares from 0 to 1", parse_roi),
     "classes": Text("such as person,car", commas),
     "class_thresholds": Text(THRESHOLDS, _thresholds),
     "ignore": Text(POLYGONS, _polygons),
+    "lines": Text(f"NAME=x,y,x,y {PLACES}", partial(_places, "lines")),
+    "zones": Text(f"NAME=x,y,x,y,x,y… {PLACES}", partial(_places, "zones")),
 }

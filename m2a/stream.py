@@ -2,10 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterable
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,13 +19,16 @@ from m2a.errors import ArgumentError, SnapshotError, file_error
 from m2a.files import write_whole
 from m2a.media import AnyImage
 from m2a.media.arrays import is_array
-from m2a.media.frame import Frame
+from m2a.media.frame import LATEST_TIME, Frame
+from m2a.media.video import frames_of, open_video
+from m2a.media.video.pacing import Pacer
+from m2a.media.video.trust import Trust
 from m2a.models.hardware import one_torch_thread
 from m2a.models.model import Model
 from m2a.models.passes import run_sync
 from m2a.settings import Settings
 from m2a.state.snapshot import read_snapshot, write_snapshot
-from m2a.state.stream import initial_state, with_settings
+from m2a.state.stream import initial_state, with_settings, with_tracks_of
 from m2a.watch.stats import Stats, stream_stats
 
 FOR_ONE_CALL = ("roi", "threshold")
@@ -39,6 +44,7 @@ class Stream:
             )
         self.model = model
         self.state = initial_state(model, Settings().changed(settings, model))
+        self.counts = Counter[tuple[str, str, str]]()  # of crossings, by place, direction and label
 
     def predict(
         self,
@@ -57,11 +63,14 @@ class Stream:
         _check_options(adapt, top_k, overrides)
         model, settings = self.model, self.state.settings
         settings = replace(settings, **overrides) if overrides else settings
-        wanted, roi, now, seen, times = model.preprocessing, settings.roi, time.time(), [], []
+        wanted, roi, now = model.preprocessing, settings.roi, time.time()
+        seen, times = list[Any](), list[float]()
         for name, each in _named(images):
             image, taken = (each.image, each.time) if isinstance(each, Frame) else (each, now)
+            if not (isinstance(taken, Real) and abs(taken) < LATEST_TIME):
+                raise ArgumentError(f"a frame's time must be in seconds, not {_shown(taken)}")
             seen.append(wanted.read(image, name, roi))
-            times.append(taken)
+            times.append(float(taken))
         if not seen:
             return []
         frames, reporting = wanted.batch(seen, times), settings.reporting(model)
@@ -75,7 +84,21 @@ class Stream:
             if adapt:
                 state = run_sync(model, pipeline.learn(model, state, answer.update))
         self.state = state
+        if followed := answer.followed:
+            self.counts.update((each.place, each.direction, each.label) for each in followed.events)
+            if followed.warning:
+                warnings.warn(followed.warning, stacklevel=2)
         return [answer.result(row, int(top_k)) for row in range(len(frames))]
+
+    def follow(
+        self, source: str | PathLike[str], *, recorded_fps: float | None = None
+    ) -> Iterator[tuple[Frame, Any]]:
+        """A video's frames with their predictions. Tracks get only the frames that they need."""
+        pacer = Pacer()
+        for frame in frames_of(open_video(source, None, recorded_fps, Trust(), pacer)):
+            [prediction] = self.predict(frame)
+            pacer.seconds = getattr(prediction, "next_frame_seconds", None)
+            yield frame, prediction
 
     @property
     def settings(self) -> Settings:
@@ -101,12 +124,14 @@ class Stream:
             raise file_error(error, "save the snapshot", path) from error
 
     def restore(self, path: str | Path) -> None:
+        """A stream that has been tracking keeps its own tracks, so that nothing counts again."""
         try:
-            self.state = read_snapshot(self.model, _checked_path(path).read_bytes())
+            state = read_snapshot(self.model, _checked_path(path).read_bytes())
         except OSError as error:
             raise file_error(error, "read the snapshot", path) from error
         except SnapshotError as error:
             raise type(error)(f"{path}: {error}") from error
+        self.state = with_tracks_of(state, self.state) if self.state.tracker.frames else state
 
     @property
     def stats(self) -> Stats:

@@ -8,6 +8,7 @@ from fastapi import Depends, FastAPI
 from service.errors import handle_errors
 from service.middleware import EveryRequest
 from service.routes import (
+    counts,
     fleet,
     inference_protocol,
     operations,
@@ -36,7 +37,8 @@ def create_app(server: Server) -> FastAPI:
         redoc_url=None,
     )
     app.state.server = server
-    for routes in (predict, streams, fleet, review, snapshots, operations, inference_protocol):
+    modules = predict, streams, counts, fleet, review, snapshots, operations, inference_protocol
+    for routes in modules:
         app.include_router(routes.router)
     handle_errors(app)
     app.add_middleware(EveryRequest, server)

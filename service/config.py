@@ -1,9 +1,9 @@
 """The server's options. Each is a flag and an `M2A_*` environment variable."""
 
 import ipaddress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, SecretStr, create_model, model_validator
+from pydantic import AfterValidator, Field, SecretStr, create_model, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from m2a.media import MAX_PIXELS
@@ -11,6 +11,7 @@ from m2a.models.arguments import ModelOptions
 from m2a.models.model import Model
 from m2a.settings import SETTINGS, Settings
 from m2a.settings_text import FROM_TEXT
+from m2a.tracking.periods import time_zone
 from service.schemas import settings_fields
 
 MB = 1 << 20
@@ -43,6 +44,10 @@ class ServerOptions(BaseSettings, ModelOptions):
         "info", description="`info` logs each request"
     )
 
+    timezone: Annotated[str, AfterValidator(lambda name: time_zone(name).key)] = Field(
+        "UTC", description="whose days and hours /counts goes by, such as Europe/Oslo"
+    )
+
     state: str = Field("m2a-state", description="a folder, or s3://bucket/prefix")
     s3_endpoint: str | None = Field(None, description="URL of an S3 server other than AWS")
     save_seconds: float = Field(30, gt=0, description="time between saves of a changing stream")
@@ -51,7 +56,9 @@ class ServerOptions(BaseSettings, ModelOptions):
         20, ge=0, description="time after SIGTERM to finish accepted requests, before the last save"
     )
     expire_days: float | None = Field(
-        None, gt=0, description="delete streams unused for this long, and their labelled frames"
+        None,
+        gt=0,
+        description="delete streams unused for this long, and their labelled frames, but no counts",
     )
 
     max_request_mb: float = Field(128, gt=0, description="largest request body")

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from m2a.adapt.masks import Family
 from m2a.review.accuracy import Accuracy
 from m2a.settings import SETTINGS, Settings, allowed_values
-from m2a.tasks.results import Guess, Reading
+from m2a.tasks.results import Crossing, Guess, Reading
 from m2a.watch.stats import Stats
 from service.status import StatusName
 
@@ -74,12 +74,23 @@ class Box(BaseModel, from_attributes=True):
     index: int
     confidence: float
     box: Annotated[list[float], Field(description="left, top, right, bottom in the frame's pixels")]
+    track: Annotated[int | None, Field(description="its number, if the stream tracks")] = None
+    stayed_seconds: Annotated[
+        dict[str, float] | None, Field(description="in each zone that it is in")
+    ] = None
 
 
 class FrameDetections(BaseModel, extra="allow"):
     boxes: Annotated[list[Box], Field(description="the most confident first")]
     counts: Annotated[dict[str, int], Field(description="of the classes that were found")]
     uncertain: Annotated[bool | None, Field(description="true for a blank or black frame")] = None
+    zones: Annotated[
+        dict[str, dict[str, int]] | None, Field(description="what is in each now, by class")
+    ] = None
+    events: Annotated[list[Crossing] | None, Field(description="this frame's crossings")] = None
+    next_frame_seconds: Annotated[
+        float | None, Field(description="how soon the tracks need the next frame")
+    ] = None
 
 
 def as_prediction(fields: dict[str, Any]) -> FramePrediction | FrameDetections:
@@ -139,6 +150,19 @@ class StreamPage(BaseModel):
 class ChangedStreams(BaseModel):
     changed: list[str]
     failed: Annotated[dict[str, str], Field(description="the reason for each that is unchanged")]
+
+
+class CountRow(BaseModel):
+    start: datetime
+    watched_seconds: Annotated[float, Field(description="of the period; few of them is an outage")]
+    place: str
+    direction: Literal["in", "out"]
+    label: Annotated[str | None, Field(description="null for a place that nothing has crossed")]
+    count: int
+
+
+class CountRows(BaseModel):
+    counts: list[CountRow]
 
 
 class Deleted(BaseModel):

@@ -14,7 +14,7 @@ LAYERS = [
     "media data cli frames base_settings settings_text",
     "tasks equaliser",
     "models",
-    "adapt",
+    "adapt tracking",
     "settings",
     "state budget guard watch",
     "pipeline",

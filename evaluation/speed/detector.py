@@ -25,13 +25,17 @@ SIZES = ((640, 480), (1920, 1080))
 PHOTOS = 16
 THRESHOLD = 0.5
 
+Found = tuple[int, float, list[float]]  # a class, its score, and left, top, width and height
 Contender = Callable[[Any], Sequence[Any]]  # from a frame to its boxes
 
 
 class BareScript:
     """OpenCV prepares the frame, NumPy decodes, and OpenCV suppresses the boxes that we do."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(
+        self, file: Path, threshold: float = THRESHOLD, most_overlap: float = YoloX.most_overlap
+    ) -> None:
+        self.threshold, self.most_overlap = threshold, most_overlap
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = usable_cores()
         cv2.setNumThreads(usable_cores())
@@ -42,16 +46,17 @@ class BareScript:
         cells = np.array([(x, y, step) for step, grid in grids for y, x in grid], np.float32)
         self.cells, self.strides = cells[:, :2], cells[:, 2:]
 
-    def __call__(self, frame: Any) -> list[tuple[int, float, list[float]]]:
-        is_jpeg = isinstance(frame, bytes)
-        pixels: Any = (
-            cv2.imdecode(np.frombuffer(frame, np.uint8), 1) if is_jpeg else np.asarray(frame)
-        )
+    def __call__(self, frame: Any) -> list[Found]:
+        if isinstance(frame, bytes):
+            return self.boxes(cv2.imdecode(np.frombuffer(frame, np.uint8), 1), is_bgr=True)
+        return self.boxes(np.asarray(frame), is_bgr=False)
+
+    def boxes(self, pixels: Any, *, is_bgr: bool) -> list[Found]:
         ratio = min(self.size[0] / pixels.shape[0], self.size[1] / pixels.shape[1])
         height, width = (int(ratio * side) for side in pixels.shape[:2])
         pixels = cv2.resize(pixels, (width, height))
         canvas = np.full((*self.size, 3), 114, np.uint8)
-        canvas[:height, :width] = pixels if is_jpeg else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+        canvas[:height, :width] = pixels if is_bgr else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
         images = np.ascontiguousarray(canvas.transpose(2, 0, 1)[None], np.float32)
         [[rows]] = self.session.run(None, {self.input.name: images})
 
@@ -64,9 +69,9 @@ class BareScript:
         scores = rows[:, 4] * rows[np.arange(len(rows)), 5 + classes]
         best = np.flatnonzero(scores >= LEAST_SCORE)
         best = best[np.argsort(-scores[best])[: max(YoloX.most_boxes, (scores >= FAINT).sum())]]
-        found: Any = boxes[best], scores[best], classes[best], 0, YoloX.most_overlap
+        found: Any = boxes[best], scores[best], classes[best], 0, self.most_overlap
         kept = best[list(cv2.dnn.NMSBoxesBatched(*found))]
-        kept = kept[scores[kept] >= THRESHOLD]
+        kept = kept[scores[kept] >= self.threshold]
         return list(zip(classes[kept], scores[kept], boxes[kept].tolist(), strict=True))
 
 

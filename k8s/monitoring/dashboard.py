@@ -222,6 +222,41 @@ STREAM = [
 ]
 
 
+def last_hour(name: str, by: str, only: str = "") -> str:
+    return f"sum by ({by}) (increase(m2a_{name}_total{{{ONE}{only}}}[1h]))"
+
+
+COUNTS = [
+    graph(
+        "Crossings",
+        "In the hour before each point. GET /counts has the exact figures",
+        {
+            "{{place}} {{direction}}, {{class}}": last_hour("crossings", "place, direction, class")
+            + " > 0"
+        },
+    )
+    .min(0)
+    .decimals(0),
+    graph(
+        "In each zone",
+        "In the last frame",
+        {"{{place}}, {{class}}": gauge("zone_objects", "place, class")},
+    )
+    .min(0)
+    .decimals(0),
+    graph(
+        "Mean stay",
+        "Of the things that left a zone in the hour before each point",
+        {
+            "{{place}}": last_hour("zone_stay_seconds", "place")
+            + " / "
+            + last_hour("crossings", "place", ', direction="out"')
+        },
+        "s",
+    ).min(0),
+]
+
+
 def build() -> Any:
     streams = (
         dashboard.QueryVariable("stream")
@@ -238,7 +273,7 @@ def build() -> Any:
         .with_variable(dashboard.DatasourceVariable("datasource").type("prometheus"))
         .with_variable(streams)
     )
-    for title, panels in (("Fleet", FLEET), ("Stream $stream", STREAM)):
+    for title, panels in (("Fleet", FLEET), ("Stream $stream", STREAM), ("Counts", COUNTS)):
         board.with_row(dashboard.Row(title))
         for one in panels:
             board.with_panel(one)

@@ -32,6 +32,7 @@ class Weights:
     prior_frames: int = 0  # the source's statistics count as this many frames beside the batch's
     forward: Forward | None = None  # for a method that has parameters of its own
     enlargement: float = 1.0  # of small frames, as in `Preprocessing.normalise`
+    own_shape: bool = False  # whether a letterbox is padded no more than the network needs
 
     @property
     def values(self) -> Tensor:

@@ -12,6 +12,7 @@ from m2a.stored import Record, Stored
 
 LOOKS = ("day", "dusk", "night", "infrared")
 FAULTS = ("", "dark", "blank", "stuck", "degraded")
+SCENERY_LEVELS = 3  # of the coarse edges in half of the view
 TEST_PHOTOS = 9  # frames that are only predicted; with more, they are taken for a camera's
 
 
@@ -70,6 +71,11 @@ class Camera(Stored):
     def novelty(self) -> float:
         """What one more frame is worth, where an unrelated picture is worth 1."""
         return min(1 - self.steadiness, 1) ** 2
+
+    @property
+    def has_scenery(self) -> bool:
+        """If not, as before a tank's bare wall, a blank frame is just an empty one."""
+        return any(each.edges[0].median() > SCENERY_LEVELS for each in self.normals.values())
 
     def with_normal(self, normal: Normal) -> Self:
         return replace(self, normals=self.normals | {self.look: normal})

@@ -26,6 +26,8 @@ from m2a.state.looks import Look, Looks
 from m2a.state.monitor import AnswerStats, Monitor
 from m2a.state.pending import PendingFrames
 from m2a.stored import NOT_STORED, Stored
+from m2a.tracking.places import Places
+from m2a.tracking.tracker import Tracker
 
 STATISTICS_MOMENTUM = 0.1
 
@@ -45,6 +47,7 @@ class State(Stored):
     looks: Looks = field(default_factory=lambda: Looks(Look(torch.empty(0), torch.empty(0))))
     camera: Camera = field(default_factory=Camera)
     monitor: Monitor = field(default_factory=Monitor)
+    tracker: Tracker = field(default_factory=lambda: Tracker.start(1, Places({}, {})))
     step: int = 0  # updates in these weights
     draws: int = 0  # attempted updates; with the seed, it fixes the next step's randomness
     learned_frames: int = 0
@@ -103,6 +106,7 @@ def initial_state(model: Model, settings: Settings) -> State:
         guard=GuardState(Evidence.empty(classes)),
         losses=dict.fromkeys(method.losses, 0.0),
         looks=Looks(Look(tensors["weights"] if swaps else torch.empty(0), model.source_statistics)),
+        tracker=Tracker.start(classes, Places(settings.lines, settings.zones)),
     )
 
 
@@ -126,7 +130,7 @@ def for_adapted(state: State, frames: Frames, batch_size: int | None = None) -> 
 
 def for_frozen(model: Model, state: State, frames: Frames) -> Shown:
     """The equaliser has no weights, so its repair outlasts a fall-back."""
-    weights = _enlarged(state, model.source)
+    weights = _sized(state, model.source)
     return Shown(frames.with_pixels(state.equaliser.apply(frames.pixels)), weights)
 
 
@@ -139,18 +143,16 @@ def adapted_weights(state: State, frames: int) -> Weights:
         None if own_statistics else state.statistics,
         forward=method.forward_for(state.settings, state.tensors),
     )
-    weights = state.stages.adjust(_enlarged(state, weights))
+    weights = state.stages.adjust(_sized(state, weights))
     if state.camera.is_fixed and state.camera.views:  # the batch is one picture's worth at most
         worth = 1 if state.equaliser.has_repair else max(state.camera.novelty, 1e-3)
         return replace(weights, prior_frames=round(weights.prior_frames * max(frames, 1) / worth))
     return weights
 
 
-def _enlarged(state: State, weights: Weights) -> Weights:
-    equaliser = state.equaliser
-    return (
-        replace(weights, enlargement=equaliser.enlargement) if equaliser.is_repairing else weights
-    )
+def _sized(state: State, weights: Weights) -> Weights:
+    enlargement = state.equaliser.enlargement if state.equaliser.is_repairing else 1.0
+    return replace(weights, enlargement=enlargement, own_shape=state.settings.tracks)
 
 
 # From one state to the next
@@ -186,7 +188,7 @@ def with_update(state: State, tensors: Tensors, batch: Batch[Any]) -> State:
 def with_settings(model: Model, state: State, after: Settings) -> State:
     before = state.settings
     if any(getattr(before, name) != getattr(after, name) for name in RESTARTING):
-        return initial_state(model, after)
+        return with_tracks_of(initial_state(model, after), state)
     new_guard = (before.guard, before.guard_without) != (after.guard, after.guard_without)
     guard = GuardState(Evidence.empty(len(model.labels))) if new_guard else state.guard
     fresh = Stages.start(model, after, adapting=state.method.adapts)
@@ -195,7 +197,15 @@ def with_settings(model: Model, state: State, after: Settings) -> State:
     if equaliser.is_on and state.equaliser.is_on and not new_guard:
         equaliser = replace(state.equaliser, spares_noise=equaliser.spares_noise)
     state = replace(state, settings=after, equaliser=equaliser, stages=stages, guard=guard)
+    state = with_tracks_of(state, state)
     return state if before.roi == after.roi else with_new_view(state)
+
+
+def with_tracks_of(state: State, earlier: State) -> State:
+    """Tracks belong to the camera, so they outlast a change of weights or settings."""
+    settings = state.settings
+    tracker = earlier.tracker.with_places(Places(settings.lines, settings.zones))
+    return replace(state, tracker=tracker if settings.tracks else tracker.without_tracks())
 
 
 def with_new_view(state: State) -> State:
@@ -240,6 +250,7 @@ def merge_learning(before: State, learned: State, current: State) -> State:
         answers=current.answers,
         camera=current.camera,
         looks=current.looks,
+        tracker=current.tracker,
         monitor=replace(learned.monitor, baseline_spectrum=current.monitor.baseline_spectrum),
         pending=current.pending.last(current.answers.frames - before.answers.frames),
         equaliser=current.equaliser.with_verdict_of(learned.equaliser),

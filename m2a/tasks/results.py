@@ -1,10 +1,13 @@
 """What a stream answers for one frame, and the settings that say what is reported."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import mul
+from typing import Any, Self
 
 from PIL import Image
 
+from m2a.media.framing import Size
 from m2a.media.polygons import Polygon
 
 Reading = str | list[str] | dict[str, int]  # an answer or a label: a name, tags, or counts by class
@@ -56,6 +59,19 @@ class Segmentation(Prediction):
 @dataclass(frozen=True)
 class Detection(Guess):
     box: tuple[float, float, float, float]  # left, top, right, bottom, in the frame's pixels
+    track: int | None = None  # its number, if the stream tracks
+    stayed_seconds: dict[str, float] | None = None  # in each zone that it is in
+
+
+@dataclass(frozen=True)
+class Crossing:
+    id: str
+    place: str  # a line or a zone
+    direction: str  # in or out
+    label: str
+    track: int
+    time: float  # of the frame that showed it
+    stayed_seconds: float | None = None  # in a zone that it has left
 
 
 @dataclass(frozen=True)
@@ -63,7 +79,19 @@ class Detections:
     boxes: list[Detection]  # the most confident first
     counts: dict[str, int]  # of the classes that were found
     uncertain: bool | None = field(default=None, kw_only=True)  # True if the frame shows nothing
+    # Only a stream that tracks has these.
+    zones: dict[str, dict[str, int]] | None = None  # what is in each, by class
+    events: list[Crossing] | None = None
+    next_frame_seconds: float | None = None  # how soon its tracks need one
 
     @property
     def reading(self) -> Reading:
         return self.counts
+
+    def scaled(self, size: Size, to: Size) -> Self:
+        """For the same frame at another size."""
+        if size == to:
+            return self
+        scales = [new / old for new, old in zip(to * 2, size * 2, strict=True)]
+        edges: Any = (tuple(map(mul, each.box, scales)) for each in self.boxes)
+        return replace(self, boxes=[replace(each, box=next(edges)) for each in self.boxes])

@@ -14,6 +14,7 @@ from m2a.errors import DataError
 from m2a.media.roi import parse_roi
 from m2a.media.video.addresses import is_url, without_secrets
 from m2a.media.video.trust import Trust
+from m2a.tracking.periods import read_time
 
 NUMBERS = {
     "fps": "a number, 0 or more",
@@ -21,7 +22,7 @@ NUMBERS = {
     "recorded_fps": "a number, 0 or more",
     "threshold": "a number from 0 to 1",
 }
-COLUMNS = [*NUMBERS, "roi", "camera_ca", "camera_tls_name"]
+COLUMNS = [*NUMBERS, "start", "roi", "camera_ca", "camera_tls_name"]
 
 
 def _with_point(cell: Any) -> Any:
@@ -49,9 +50,14 @@ class Camera(BaseModel):
         "", repr=False, description="a video file, a folder of images, or a URL"
     )
     stream: str = Field("default", description="the stream's name")
-    fps: Rate = Field(1, description="frames taken for each real second; 0 is all")
+    fps: Rate | None = Field(
+        None, description="frames for each real second; 0 is all; else 1, or what tracks need"
+    )
     recorded_fps: Rate | None = Field(
         None, description="a recording's true rate, if its timestamps are wrong"
+    )
+    start: str | None = Field(
+        None, description="when a recording began, such as 2027-01-31T08:00; else now"
     )
     batch_size: Count = Field(1, description="frames in a request")
     adapt: bool = Field(True, description="learn from the frames, or only predict")
@@ -82,6 +88,11 @@ class Camera(BaseModel):
     @classmethod
     def _as_parameter(cls, text: str | None) -> str | None:
         return None if text is None else ",".join(map(str, parse_roi(text) or ["null"]))
+
+    @field_validator("start")
+    @classmethod
+    def _as_unix_time(cls, text: str | None) -> str | None:
+        return text and str(read_time("start", text).timestamp())
 
     @field_validator("camera_ca")
     @classmethod

@@ -8,12 +8,14 @@ from datetime import UTC, datetime
 from functools import partial
 
 from m2a.errors import DataError
+from m2a.media.video.pacing import Pacer
 from m2a.media.video.source import Reading, Shot, Source
 from m2a.network import RETRY_SECONDS
 from service.feed.cameras import Camera
 from service.feed.notices import Troubles, say
 from service.feed.sender import Sender
 
+USUAL_FPS = 1
 LONGEST_PAUSE_SECONDS = 10
 REPORT_SECONDS = 10
 BURST_DELAY_SECONDS = 3  # how late a burst's frames may get before they are dropped
@@ -21,7 +23,7 @@ BETWEEN_BURSTS_SECONDS = 0.5
 
 
 def feed(camera: Camera, sender: Sender) -> None:
-    connection = _Connection(camera)
+    connection = _Connection(camera, sender.pacer)
     reading = connection.open()
     if reading.live:
         return _Live(camera, sender, connection).run(reading)
@@ -41,9 +43,10 @@ def feed(camera: Camera, sender: Sender) -> None:
 class _Connection:
     """Opens a remote source for as long as it takes."""
 
-    def __init__(self, camera: Camera) -> None:
+    def __init__(self, camera: Camera, pacer: Pacer) -> None:
         tell = partial(say, camera.stream)
-        self.source = Source(camera.source, camera.fps, camera.recorded_fps, tell, camera.trust)
+        fps, paced = (USUAL_FPS, pacer) if camera.fps is None else (camera.fps, None)
+        self.source = Source(camera.source, fps, camera.recorded_fps, tell, camera.trust, paced)
         self._troubles, self._pause = Troubles(camera.stream), RETRY_SECONDS
 
     def open(self) -> Reading:

@@ -4,14 +4,16 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 from PIL import Image
 
 from m2a.errors import ImageError, ServerError
 from m2a.media import encode_png
+from m2a.media.video.pacing import Pacer
 from m2a.media.video.source import Shot
 from m2a.network import RETRY_SECONDS, certificate_trouble, http_client, retry_seconds
 from service.feed.cameras import Camera
@@ -27,16 +29,26 @@ class Unavailable(ServerError):
         self.retry_seconds = retry_seconds
 
 
+class Outgoing(NamedTuple):
+    picture: Image.Image | bytes
+    file: bytes
+    time: float  # of its capture, in Unix seconds
+    about: dict[str, Any]
+
+
 class Sender:
     def __init__(self, camera: Camera, http: httpx.Client, publisher: Publisher) -> None:
         self._stream, self._query = camera.stream, camera.query
         self._http, self._publisher, self._troubles = http, publisher, Troubles(camera.stream)
+        self._start = float(camera.start or int(time.time()))  # of a recording
+        self._may_track = True
+        self.pacer = Pacer()
         self.unsent = 0  # frames that couldn't wait for the server
 
     def deliver(self, shots: Sequence[Shot], *, waits: bool = True, **more: Any) -> None:
         """Frames that can't be read, or that the server refuses, are named and left."""
         try:
-            frames = [(encode(shot.picture()), _about(shot) | more) for shot in shots]
+            frames = [self._outgoing(shot, more) for shot in shots]
             while frames and not self._try_to_send(frames):
                 if not waits:
                     self.unsent += len(frames)
@@ -48,7 +60,14 @@ class Sender:
                 self.deliver(shots[: len(shots) // 2], waits=waits, **more)
                 self.deliver(shots[len(shots) // 2 :], waits=waits, **more)
 
-    def _try_to_send(self, frames: list[tuple[bytes, dict[str, Any]]]) -> bool:
+    def _outgoing(self, shot: Shot, more: dict[str, Any]) -> Outgoing:
+        """A recording to track goes without loss, so that it counts as it does without a server."""
+        picture = shot.picture()
+        file = encode(picture, lossless=self._may_track and not shot.clock)
+        about = {"frame": shot.number, "time": round(shot.time, 3), **shot.about, **more}
+        return Outgoing(picture, file, shot.clock or self._start + shot.time, about)
+
+    def _try_to_send(self, frames: list[Outgoing]) -> bool:
         try:
             lines = send(self._http, self._query, frames)
         except Unavailable as error:
@@ -56,15 +75,17 @@ class Sender:
             time.sleep(error.retry_seconds)
             return False
         self._troubles.end()
-        for (image, _), line in zip(frames, lines, strict=True):
-            self._publisher.publish(image, line)
+        self.pacer.seconds = lines[-1].get("next_frame_seconds")
+        self._may_track = bool(self.pacer.seconds)
+        for frame, line in zip(frames, lines, strict=True):
+            self._publisher.publish(partial(encode, frame.picture), line)
         return True
 
 
-def encode(picture: Image.Image | bytes) -> bytes:
+def encode(picture: Image.Image | bytes, *, lossless: bool = False) -> bytes:
     if isinstance(picture, bytes):
         return picture
-    if picture.mode != "RGB":  # deep grey
+    if lossless or picture.mode != "RGB":  # or deep grey
         return encode_png(picture)
     picture.save(file := BytesIO(), "JPEG", quality=95, subsampling=0)
     return file.getvalue()
@@ -86,10 +107,11 @@ def connect(url: str) -> httpx.Client:
 
 
 def send(
-    http: httpx.Client, query: dict[str, Any], frames: Sequence[tuple[bytes, dict[str, Any]]]
+    http: httpx.Client, query: dict[str, Any], frames: Sequence[Outgoing]
 ) -> list[dict[str, Any]]:
     """Predict encoded frames, and return each answer with what is known about its frame."""
-    files = [("files", (f"frame {about['frame']}", image)) for image, about in frames]
+    files = [("files", (f"frame {each.about['frame']}", each.file)) for each in frames]
+    query = query | {"times": ",".join(f"{each.time:.6f}" for each in frames)}
     try:
         response = http.post("/predict", params=query, files=files)
     except httpx.TransportError as error:
@@ -109,7 +131,7 @@ def send(
     except (ValueError, KeyError):
         raise ServerError(f"--url isn't an m2a server: it answers {response.status_code}") from None
     pairs = zip(frames, predictions, strict=True)
-    return [reply | about | prediction for (_, about), prediction in pairs]
+    return [reply | frame.about | prediction for frame, prediction in pairs]
 
 
 def _reason(response: httpx.Response) -> str:
@@ -117,7 +139,3 @@ def _reason(response: httpx.Response) -> str:
     with suppress(ValueError, KeyError, TypeError):  # a proxy answers with a page of its own
         reason += f": {response.json()['error']}"
     return reason
-
-
-def _about(shot: Shot) -> dict[str, Any]:
-    return {"frame": shot.number, "time": round(shot.time, 3), **shot.about}

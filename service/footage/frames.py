@@ -54,7 +54,5 @@ def drawn_answer(
     answer: Answer, row: int, logits: Tensor, framing: Framing, top_k: int
 ) -> FramePrediction | FrameDetections:
     """One frame's logits, of either model, read as the answer's are."""
-    result = replace(answer, logits=logits[None], blank=[answer.blank[row]]).result(
-        0, top_k, framing
-    )
-    return as_prediction(answer.model.task.reply(result))
+    alone = replace(answer, logits=logits[None], blank=[answer.blank[row]], followed=None)
+    return as_prediction(answer.model.task.reply(alone.result(0, top_k, framing)))

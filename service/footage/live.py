@@ -13,8 +13,9 @@ from m2a.media.framing import Framing
 from m2a.models.backends.base import Output
 from m2a.pipeline import Answer
 from m2a.state.stream import State
-from service.footage.frames import Upload, drawn_answer, encode
-from service.schemas import LiveFrame
+from m2a.tracking.following import Followed
+from service.footage.frames import Upload, encode
+from service.schemas import LiveFrame, as_prediction
 
 WATCHED_SECONDS = 600
 TOP_K = 3
@@ -47,7 +48,7 @@ class LastFrame:
             size=image.size,
             roi=roi,
             equalised=equalised,
-            prediction=drawn_answer(answer, 0, answer.logits[0], framing, TOP_K),
+            prediction=as_prediction(answer.model.task.reply(answer.result(0, TOP_K, framing))),
         )
 
 
@@ -65,9 +66,9 @@ class LiveView:
         if (row := len(answer.frames) - 1) or answer.output.logits is not answer.logits:
             logits = answer.logits[[row]]  # a view would hold the whole batch
             frames, blank = answer.frames[[row]], answer.blank[row:]
-            answer = replace(
-                answer, frames=frames, blank=blank, logits=logits, output=Output(logits)
-            )
+            followed = answer.followed and Followed(answer.followed.results[row:])
+            answer = replace(answer, frames=frames, blank=blank, followed=followed)
+            answer = replace(answer, logits=logits, output=Output(logits))
         last = LastFrame(time.time(), uploads[-1], answer, state.equaliser)
         if last.bytes_held > self.most_bytes:
             return

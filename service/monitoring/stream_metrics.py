@@ -62,6 +62,7 @@ class EngineCollector(Collector):
         yield from _server(engine, sessions.values())
         yield from _statuses(rows, {*self._shown, *absent})
         yield from _streams(engine, shown)
+        yield from _traffic(engine, [each for each in shown if each.state.settings.tracks])
         yield from _accuracies(
             {session.name: overview.accuracy(session.review.sample) for session in shown}
             | {name: overview.accuracies.get(name) for name in absent}
@@ -152,6 +153,19 @@ def _streams(engine: Engine, sessions: list[Session]) -> Iterator[Metric]:
     yield each(
         "guard_events_total", "What the guard did", "event", lambda s: s.state.guard.journal.counts
     )
+
+
+def _traffic(engine: Engine, sessions: list[Session]) -> Iterator[Metric]:
+    series = {
+        s.name: s.activity.traffic.series(s.state.settings, engine.class_counts) for s in sessions
+    }
+    crossings, present, stays = ({name: each[n] for name, each in series.items()} for n in range(3))
+    by_zone = "stream", "place", "class"
+    yield _metric(
+        "crossings_total", "Of lines and zones", crossings, *by_zone[:2], "direction", "class"
+    )
+    yield _metric("zone_objects", "What is in each zone now", present, *by_zone)
+    yield _metric("zone_stay_seconds_total", "Of the things that have left a zone", stays, *by_zone)
 
 
 def _accuracies(accuracies: Mapping[str, Accuracy | None]) -> Iterator[Metric]:

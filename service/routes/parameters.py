@@ -7,6 +7,7 @@ from fastapi import Depends, Header, Query, Request
 from fastapi.dependencies.models import Dependant
 
 from m2a.cli import STREAM_NAME
+from m2a.media.frame import LATEST_TIME
 from m2a.media.roi import parse_roi
 from service.errors import Refusal
 from service.monitoring.logs import request_fields
@@ -15,7 +16,6 @@ from service.runtime.engine import Engine
 from service.server import Server
 
 STREAM_HEADER = "X-M2A-Stream"
-LATEST_TIME = 1e11  # seconds; today in milliseconds is more
 SENT_BACK = ("/settings", "/family")  # clients read these, and write them back as they are
 
 

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from m2a.cli import STREAM_NAME
-from m2a.state.snapshot import read_snapshot, snapshot_file
-from m2a.state.stream import with_weights_of
+from m2a.state.snapshot import read_metadata, read_snapshot, snapshot_file
+from m2a.state.stream import with_tracks_of, with_weights_of
 from service.config import MB
 from service.errors import Refusal
 from service.routes.parameters import Ready, StreamName
@@ -33,7 +33,7 @@ async def take_snapshot(
     async with engine.sessions.locked(stream, recheck=True) as session:
         require(session)
         state, cost = session.state, COPIES * session.current.memory_bytes()
-    write = partial(snapshot_file, engine.model, state, frames=frames)
+    write = partial(snapshot_file, engine.model, state, frames=frames, stream=stream)
     data = await engine.decoders.run(stream, cost, write)
     return await engine.persistence.call_store(
         "snapshot", engine.snapshots.add, stream, state.step, data
@@ -96,6 +96,9 @@ async def _restore(
         if only:
             take = partial(with_weights_of, engine.model, session.state, state)
             state = await engine.decoders.run(f"restoring {stream}", COPIES * len(data), take)
+        # Another camera's tracks mean nothing here, and earlier ones of its own would count again.
+        if session.state.tracker.frames or read_metadata(data).get("stream") != stream:
+            state = with_tracks_of(state, session.state)
         await engine.sessions.install(session, state, restored=True)
         session.activity.adapted |= state.answers.frames > 0
         session.chosen = session.chosen if only else set(state.settings.choices)

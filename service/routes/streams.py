@@ -15,6 +15,7 @@ from m2a.state.stream import (
     State,
     initial_state,
     with_settings,
+    with_tracks_of,
 )
 from m2a.watch.baseline import with_baseline, with_earlier_baseline
 from service.errors import Refusal
@@ -111,7 +112,8 @@ async def reset(engine: Ready, stream: StreamName) -> StreamState:
         if session.exists or session.saving.provisional:
             require(session)
             start = partial(initial_state, engine.model, session.state.settings)
-            await engine.sessions.install(session, await _make(engine, session, start))
+            state = with_tracks_of(await _make(engine, session, start), session.state)
+            await engine.sessions.install(session, state)
         return describe(engine, session)
 
 
@@ -135,7 +137,7 @@ async def undo_baseline(engine: Ready, stream: StreamName) -> StreamState:
 
 @router.delete("/streams")
 async def delete_stream(engine: Ready, stream: StreamName) -> Deleted:
-    """Forget a stream, with its frames for review and their labels. Its snapshots stay."""
+    """Forget a stream, with its counts, its frames for review and their labels. Snapshots stay."""
     if not await engine.sessions.delete(stream):
         raise Refusal(404, f"there is no stream {stream}; GET /streams lists them")
     return Deleted(deleted=stream)

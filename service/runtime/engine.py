@@ -14,12 +14,14 @@ from m2a.models.passes import on_one_thread
 from m2a.pipeline import Answer
 from m2a.state.stream import State, merge_learning
 from m2a.tasks.results import Reading, Reporting
+from m2a.tracking.following import Followed
 from service.config import MB, Options
 from service.footage.frames import Upload
 from service.footage.sampler import Sampler
 from service.monitoring.class_counts import ClassCounts
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
+from service.notices import warn
 from service.runtime.admission import Queue, Slot
 from service.runtime.decoders import Decoders
 from service.runtime.host import Host
@@ -94,13 +96,16 @@ class Engine:
         self.metrics.frames.labels(answer.served_by).inc(count)
         if trial:
             return answer
+        if answer.followed and (warning := answer.followed.warning):
+            warn(warning)
+            log.warning(warning, extra={"stream": session.name})
         show = partial(self._show, session, slot, uploads, answer, state)
         if adapt:
-            self._start(self._learn(session, state, show, held.pop_all(), account))
+            self._start(self._learn(session, state, answer.followed, show, held.pop_all(), account))
             return answer
         if watched:
             session.stop_learning()
-            await self.sessions.install(session, state)
+            await self._install(session, state, answer.followed)
             await show()
         else:
             await self._mark_used(session)
@@ -127,6 +132,13 @@ class Engine:
         await asyncio.gather(saving, save_changed(self.sessions))
         return [name for name, session in self.sessions.in_memory.items() if session.saving.at_risk]
 
+    async def _install(self, session: Session, state: State, followed: Followed | None) -> None:
+        """Tracks and their crossings become the stream's together, so no save has only one."""
+        await self.sessions.install(session, state)
+        if followed:
+            session.ledger.latest.add(followed.events, followed.watched)
+            session.activity.traffic.add(followed, state.settings, self.class_counts)
+
     async def _mark_used(self, session: Session) -> None:
         if not session.exists or session.saving.age > MARK_USE_SECONDS:
             await self.sessions.install(session, session.state)
@@ -145,6 +157,7 @@ class Engine:
         self,
         session: Session,
         state: State,
+        followed: Followed | None,
         show: Callable[[], Awaitable[None]],
         held: AsyncExitStack,
         account: str,
@@ -161,7 +174,7 @@ class Engine:
                     await asyncio.wait([step])
                 session.learning = None
                 state = state if step.cancelled() else step.result()
-            await self.sessions.install(session, state)
+            await self._install(session, state, followed)
             if in_spare_time and not session.spare_learning and self._may_learn(session):
                 session.spare_learning = self._start(self._learn_in_spare_time(session))
 

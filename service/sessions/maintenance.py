@@ -97,5 +97,5 @@ async def sweep(sessions: Sessions) -> None:
         if not listing.live and now - listing.modified > DAY:
             await persistence.call_store("delete", persistence.saves.store.remove, listing.files)
         elif days and now - max(sessions.stored.get(name, now), labelled_at) > days * DAY:
-            await sessions.delete(name)
+            await sessions.delete(name, with_counts=False)
             log.info("expired", extra={"stream": name})

@@ -17,9 +17,11 @@ from service.config import Options
 from service.errors import StoreError
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
+from service.sessions.ledger import Ledger
 from service.sessions.review import Review
 from service.sessions.session import Activity, Current, Session
 from service.storage.base import Store
+from service.storage.counts import Counts
 from service.storage.reviews import Reviews
 from service.storage.saves import Saves
 from service.threads import background_threads
@@ -41,6 +43,7 @@ class Persistence:
         report_damage = partial(self._report, "damaged")
         self.saves = Saves(store, model, report_damage, options.save_frames)
         self.reviews = Reviews(store, report_damage)
+        self.counts = Counts(store, report_damage)
         self.review_bytes: dict[str, tuple[int, float]] = {}  # in the store, and as of when
         # What each new stream has. Its stats are made now, since all weights take long to measure.
         self.start = Current(model, initial_state(model, options.stream_defaults(model)))
@@ -116,11 +119,13 @@ class Persistence:
             await asyncio.to_thread(current.stats)
             session.update(current)
             session.review = Review()
+            if not saving.provisional:  # the stored tracks may cross again what ours have crossed
+                session.ledger = Ledger(sent=session.ledger.sent) if stored else Ledger()
             session.activity.take_stored(loaded.notes)
             session.exists = session.returning = stored
             session.trains_whole_model &= stored
             # With saved_at 0, the first change is saved at once, so a former owner's save fails.
-            saving.unsaved, saving.saved_at = False, 0
+            saving.unsaved, saving.saved_at = bool(session.ledger), 0
         if stored or has_review:
             session.review = Review.stored(found)
         saving.revision, saving.stale, saving.provisional = loaded.revision, False, False
@@ -154,6 +159,7 @@ class Persistence:
         """It leaves the session `unsaved` if the store fails, and `stale` if that has moved on."""
         saving = session.saving
         async with self._large_save if session.trains_whole_model else nullcontext(), saving.lock:
+            session.ledger.close()
             if not saving.at_risk or saving.provisional:
                 return
             state, saving.saved_at = session.state, time.time()
@@ -170,10 +176,20 @@ class Persistence:
                 saving.revision, saving.is_refused = revision, False
                 self.metrics.saves.inc()
                 await self.save_review(session)
-                saving.unsaved = not session.review.is_saved or session.state is not state
+                await self._save_counts(session)
+                is_whole = session.review.is_saved and not session.ledger
+                saving.unsaved = not is_whole or session.state is not state
             else:
                 saving.stale, saving.unsaved = True, False
                 log.info("yielded to another server's later state", extra={"stream": session.name})
+
+    async def _save_counts(self, session: Session) -> None:
+        try:
+            while batch := session.ledger.next_batch():
+                await self.call_store("save", self.counts.add, session.name, batch.id, batch.days)
+                batch.days = {}
+        except StoreError:
+            session.saving.is_refused = True
 
     async def save_review(self, session: Session, *, always: bool = False) -> None:
         """The caller holds the saving's lock. After a failure, the next save tries again."""
@@ -202,10 +218,15 @@ class Persistence:
             self.review_bytes[session.name] = 0, time.time()
             removed = await self.call_store("delete", self.saves.delete, session.name)
             session.current, session.activity = self.start, Activity()
-            session.chosen = set()
+            session.chosen, session.ledger = set(), Ledger()
             session.exists = session.trains_whole_model = False
             saving.unsaved, saving.provisional, saving.stale = False, False, True
             return removed and is_tidy
+
+    async def delete_counts(self, session: Session) -> tuple[bool, bool]:
+        """Whether the store had any, and whether they are gone."""
+        async with session.saving.lock:
+            return await self.call_store("delete", self.counts.delete, session.name)
 
     def _report(self, operation: str, problem: str) -> None:
         self.metrics.store_failures.labels(operation).inc()

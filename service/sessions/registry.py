@@ -173,14 +173,18 @@ class Sessions:
             )
         session.trains_whole_model = True
 
-    async def delete(self, name: str) -> bool:
+    async def delete(self, name: str, *, with_counts: bool = True) -> bool:
         async with self.locked(name, recheck=True, replacing=True) as session:
             existed = session.exists or session.saving.provisional
-            if not await self.persistence.delete(session):
-                warn(NOT_REMOVED)
+            is_removed = await self.persistence.delete(session)
             self.stored.pop(name, None)
             self.overview.forget(name)
             self.live.forget(name)
+            if with_counts:
+                had_counts, are_gone = await self.persistence.delete_counts(session)
+                existed, is_removed = existed or had_counts, is_removed and are_gone
+            if not is_removed:
+                warn(NOT_REMOVED)
         return existed
 
     @contextmanager

@@ -13,7 +13,9 @@ from m2a.state.camera import TEST_PHOTOS
 from m2a.state.monitor import Monitor
 from m2a.state.stream import State
 from m2a.watch.stats import Stats, state_bytes, stream_stats
+from service.monitoring.traffic import Traffic
 from service.schemas import Moment
+from service.sessions.ledger import Ledger
 from service.sessions.review import Review
 from service.silence import Pace
 from service.status import summarise
@@ -75,6 +77,7 @@ class Activity:
     only_predicted: int = 0  # frames since the last of those
     objects: dict[str, int] | None = None  # a detector's counts in the last frame
     answered: Counter[str] = field(default_factory=Counter)  # by class
+    traffic: Traffic = field(default_factory=Traffic)
     history: deque[Moment] = field(default_factory=lambda: deque(maxlen=MOMENTS))
 
     def is_from_camera(self, adapt: bool) -> bool:
@@ -125,6 +128,7 @@ class Session:
 
     saving: Saving = field(default_factory=Saving)
     review: Review = field(default_factory=Review)
+    ledger: Ledger = field(default_factory=Ledger)
     activity: Activity = field(default_factory=Activity)
 
     @property
@@ -137,7 +141,7 @@ class Session:
 
     @property
     def memory_bytes(self) -> int:
-        return self.current.memory_bytes() + self.review.memory_bytes
+        return self.current.memory_bytes() + self.review.memory_bytes + self.ledger.memory_bytes
 
     def glance(self) -> Notes:
         """What its saves note, but for the history."""

@@ -2,16 +2,20 @@
 
 import math
 import os
-import time
 import warnings
 from collections.abc import Iterator
 from numbers import Real
+from typing import TYPE_CHECKING
 
 from m2a.errors import ArgumentError
 from m2a.media import read_image
 from m2a.media.frame import Frame
 from m2a.media.video.addresses import keep_off_the_proxy
+from m2a.media.video.pacing import Pacer
 from m2a.media.video.trust import Trust
+
+if TYPE_CHECKING:
+    from m2a.media.video.source import Reading
 
 
 def read_video(
@@ -28,6 +32,17 @@ def read_video(
     seconds since its first frame, and a camera's are Unix times. If a file is cut short or a
     camera is lost, the error follows the last frame that arrived.
     """
+    trust = Trust(camera_ca, camera_tls_name)
+    return frames_of(open_video(source, fps, recorded_fps, trust))
+
+
+def open_video(
+    source: str | os.PathLike[str],
+    fps: float | None,
+    recorded_fps: float | None,
+    trust: Trust,
+    pacer: Pacer | None = None,
+) -> "Reading":
     from m2a.media.video.source import Source  # `m2a.read_video` exists without the extra
 
     if not isinstance(source, str | os.PathLike):
@@ -35,14 +50,11 @@ def read_video(
     for name, rate in (("fps", fps), ("recorded_fps", recorded_fps)):
         if rate is not None and not (isinstance(rate, Real) and 0 <= rate < math.inf):
             raise ArgumentError(f"{name} must be a number, 0 or more, not {rate!r:.80}")
-    address, trust = os.fspath(source), Trust(camera_ca, camera_tls_name)
-    keep_off_the_proxy(address)
-    reading = Source(address, fps, recorded_fps, warnings.warn, trust).open()
+    keep_off_the_proxy(address := os.fspath(source))
+    return Source(address, fps, recorded_fps, warnings.warn, trust, pacer).open()
 
-    def frames() -> Iterator[Frame]:
-        start = None if reading.live else 0.0
-        for shot in reading.shots:
-            start = time.time() - shot.time if start is None else start
-            yield Frame(read_image(shot.picture(), shot.about.get("file")), start + shot.time)
 
-    return frames()
+def frames_of(reading: "Reading") -> Iterator[Frame]:
+    for shot in reading.shots:
+        image = read_image(shot.picture(), shot.about.get("file"))
+        yield Frame(image, shot.clock or shot.time, shot.number)

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import chain
 from typing import Any, TypeAlias
@@ -14,6 +14,7 @@ from m2a.errors import DataError
 from m2a.media import BAND_PIXELS
 from m2a.media.hdr import Colours
 from m2a.media.video.addresses import is_http, without_secrets
+from m2a.media.video.pacing import THUMBNAIL
 from m2a.media.video.timing import Timeline
 from m2a.media.video.trust import Trust
 
@@ -21,6 +22,7 @@ try:
     import av
     from av.format import Flags
     from av.stream import Disposition
+    from av.video.reformatter import VideoReformatter
 
     from m2a.media.video import opening
 except ImportError:
@@ -53,6 +55,8 @@ class Video:
         self.damaged = 0  # packets
         self.has_odd_boundaries = loose_jpegs
         self._pixel_aspect = track.sample_aspect_ratio or 1
+        self._shrinker = VideoReformatter()
+        self.seconds = (self._container.duration or 0) / av.time_base  # as it declares them
         self._reached = 0.0  # seconds, in any track
         self._failure: av.FFmpegError | None = None
         self._ahead: deque[Packet] = deque()
@@ -82,7 +86,7 @@ class Video:
         fast = len(self._ahead) / self.rate > 2 * (time.monotonic() - self._opened)
         return fast and (ended or len(self._ahead) >= half_a_minute)
 
-    def frames(self) -> Iterator[tuple[float, av.VideoFrame]]:
+    def frames(self) -> Generator[tuple[float, av.VideoFrame], None, None]:
         """All that can be decoded, with their times. A failure is raised after the last of them."""
         with closing(self):
             tick = self._track.time_base
@@ -125,6 +129,10 @@ class Video:
         image = Image.fromarray(pixels)
         return image.rotate(frame.rotation, expand=True) if frame.rotation else image
 
+    def thumbnail(self, frame: av.VideoFrame) -> np.ndarray:
+        small = self._shrinker.reformat(frame, *THUMBNAIL, "gray", interpolation="AREA")
+        return small.to_ndarray()
+
     def _demux(self) -> Iterator[Packet]:
         try:
             for packet in opening.packets(self._container):
@@ -152,7 +160,7 @@ class Video:
         if (seconds := self.timeline.seconds) is None:
             raise DataError(f"{self.name} holds no frame that can be decoded")
         # Most demuxers take a file that was cut short for one that has ended.
-        declared = (self._container.duration or 0) / av.time_base
+        declared = self.seconds
         if self.is_stamped and max(self._reached, seconds) < declared - max(1, 2 / self.rate):
             raise DataError(f"{self.name} is cut short, after {seconds:.1f} of {declared:.1f} s")
 

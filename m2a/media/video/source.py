@@ -13,8 +13,10 @@ from PIL import Image
 from m2a.data.files import find_images
 from m2a.errors import DataError, ImageError
 from m2a.media.video.addresses import check_url, is_url, without_secrets
+from m2a.media.video.ahead import ahead
 from m2a.media.video.decoding import Video
 from m2a.media.video.opening import MP4, PLAYLIST, SEGMENT_SECONDS, fetch
+from m2a.media.video.pacing import Pacer
 from m2a.media.video.timing import LiveClock, Thinning
 from m2a.media.video.trust import Trust
 
@@ -30,6 +32,7 @@ class Shot:
     time: float  # in seconds since the first
     picture: Callable[[], Image.Image | bytes]  # a still's is its file
     about: dict[str, Any] = field(default_factory=dict)
+    clock: float | None = None  # a camera's, in Unix seconds
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Reading:
     shots: Iterator[Shot]
     live: bool = False
     in_bursts: bool = False  # whole seconds of video arrive at once
+    seconds: float = 0  # of a recording that states them
 
 
 @dataclass
@@ -48,6 +52,7 @@ class Source:
     recorded_fps: float | None
     tell: Callable[[str], None]
     trust: Trust
+    pacer: Pacer | None = None  # it chooses the frames, once its stream is known to track
     _video: Video | None = None  # the last that was opened
 
     def __post_init__(self) -> None:
@@ -65,7 +70,7 @@ class Source:
             video.close()
             return Reading(self._from_snapshots(), live=True)
         if not self.is_remote or video.is_finished():
-            return Reading(self._from_recording(video))
+            return Reading(self._from_recording(video), seconds=video.seconds)
         in_bursts = video.format in (PLAYLIST, MP4)
         slack = SEGMENT_SECONDS if in_bursts else JITTER_SECONDS if video.is_stamped else 0
         return Reading(self._from_camera(video, LiveClock(slack)), live=True, in_bursts=in_bursts)
@@ -77,13 +82,14 @@ class Source:
             raise DataError(f"{folder} holds no images")
         if len(paths) < len(found):
             self.tell(f"left out {len(found) - len(paths)} files in masks/, beside images/")
+        rate = self.recorded_fps or self.fps or 1
         for number, path in enumerate(paths):
-            yield Shot(number, number / (self.fps or 1), partial(_read, path), {"file": str(path)})
+            yield Shot(number, number / rate, partial(_read, path), {"file": str(path)})
 
     def _from_recording(self, video: Video) -> Iterator[Shot]:
-        thinning = Thinning(self.fps)
+        takes, passed = self._chooser(Thinning(self.fps), video), None
         try:
-            for number, (seconds, frame) in enumerate(video.frames()):
+            for number, (seconds, frame) in enumerate(ahead(video.frames())):
                 if self.recorded_fps:
                     seconds = number / self.recorded_fps
                 elif number == 1 and not video.knows_its_pace:
@@ -91,8 +97,12 @@ class Source:
                         f"{self.name} has no timestamps, so it is taken as {video.rate:g} frames "
                         "a second; if that is wrong, pass --recorded-fps"
                     )
-                if thinning.takes(seconds):
-                    yield Shot(number, seconds, partial(video.as_shown, frame))
+                passed = shot = Shot(number, seconds, partial(video.as_shown, frame))
+                if takes(seconds, frame):
+                    passed = None
+                    yield shot
+            if passed and self.pacer and self.pacer.seconds:  # something may have just crossed
+                yield passed
         finally:
             if video.damaged:
                 self.tell(f"damaged packets in {self.name}: {video.damaged}")
@@ -102,20 +112,29 @@ class Source:
                 )
 
     def _from_camera(self, video: Video, clock: LiveClock) -> Iterator[Shot]:
-        thinning = Thinning(self.fps, jittery=True)
+        takes = self._chooser(Thinning(self.fps, jittery=True), video)
         for number, (stamped, frame) in enumerate(video.frames()):
             seconds = clock.correct(stamped, time.monotonic())
-            if thinning.takes(seconds):
+            if takes(seconds, frame):
                 picture = partial(video.as_shown, frame)
-                yield Shot(number, seconds, picture, {"damaged": video.damaged})
+                yield Shot(
+                    number, seconds, picture, {"damaged": video.damaged}, clock.unix(seconds)
+                )
+
+    def _chooser(self, usual: Thinning, video: Video) -> Callable[[float, Any], bool]:
+        if not (pacer := self.pacer):
+            return lambda seconds, _: usual.takes(seconds)
+        pacer.begin(usual)
+        return lambda seconds, frame: pacer.takes(seconds, partial(video.thumbnail, frame))
 
     def _from_snapshots(self) -> Iterator[Shot]:
         started = due = time.monotonic()
         for number in count():
             time.sleep(max(0, due - time.monotonic()))
-            seconds = time.monotonic() - started
-            yield Shot(number, seconds, partial(bytes, fetch(self.address, self.trust)))
-            due = max(due + 1 / (self.fps or FASTEST_POLLING), time.monotonic())
+            seconds, now = time.monotonic() - started, time.time()
+            yield Shot(number, seconds, partial(bytes, fetch(self.address, self.trust)), clock=now)
+            rate = 1 / self.pacer.seconds if self.pacer and self.pacer.seconds else self.fps
+            due = max(due + 1 / (rate or FASTEST_POLLING), time.monotonic())
 
 
 def _read(path: Path) -> bytes:

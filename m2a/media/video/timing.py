@@ -1,6 +1,7 @@
 """From a video's timestamps, which can't be trusted, to real seconds."""
 
 import math
+import time
 from dataclasses import dataclass
 
 DEEPEST_REORDERING = 16  # frames, in H.264 and H.265
@@ -52,6 +53,10 @@ class LiveClock:
         real = _clamp(seconds + self._correction, now - self._started, self.slack)
         self._correction = real - seconds
         return real
+
+    def unix(self, seconds: float) -> float:
+        """It follows the machine's clock when that is set, as after a start without a battery."""
+        return time.time() - time.monotonic() + (self._started or 0) + seconds
 
 
 @dataclass

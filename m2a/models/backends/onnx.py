@@ -1,11 +1,14 @@
 """An ONNX file in onnxruntime, on the CPU. It gives no gradients, so it doesn't learn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 from torch import Tensor
@@ -16,6 +19,7 @@ from m2a.models.adapters import Channels, in_channels
 from m2a.models.backends.base import NOTHING, Backend, Output
 from m2a.models.decoders.base import Canvas, Decoder, Outputs
 from m2a.models.hardware import usable_cores
+from m2a.models.letterbox import Letterbox
 from m2a.models.parameters import Weights
 from m2a.models.preprocessing import Preprocessing
 
@@ -26,13 +30,14 @@ TYPES = {
     "tensor(uint8)": np.uint8,
 }
 GREY = 114  # of every exporter's padding
+STRIDE = 32  # of a YOLO's coarsest grid
 
 
 class Session:
     """It gives a file its images as the file declares them: their order, type and number."""
 
-    def __init__(self, path: Path) -> None:
-        self.inner = open_session(path)
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
+        self.path, self.inner = path, open_session(content or path)
         self.input, *others = sorted(self.inner.get_inputs(), key=lambda each: len(each.shape) != 4)
         self.others = {each.name: TYPES.get(each.type, np.int64) for each in others}
         shape = self.input.shape if self.input.type in TYPES else []
@@ -65,6 +70,10 @@ class Session:
             outputs = self.run(batch, decoder.other_inputs(canvas), decoder.reads)
             parts.append(decoder.decode(outputs, canvas)[: len(part)])
         return torch.cat(parts)
+
+    def values_a_pixel(self, height: int, width: int) -> float:
+        outputs = self.run(torch.zeros(self.rows or 1, 3, height, width), {})
+        return sum(np.size(each) for each in outputs.values()) / (height * width)
 
     def run(self, images: Tensor, others: Outputs, names: list[str] | None = None) -> Outputs:
         images = in_channels(images, "grey") if self.takes_grey else images
@@ -104,7 +113,9 @@ class OnnxBackend(Backend):
 
     def forward(self, images: Tensor, weights: Weights) -> tuple[Output, Tensor]:
         """In NumPy, since torch's threads would go on spinning while the network runs."""
-        size, (left, top) = self.preprocessing.padding(*images.shape[2:])
+        usual = self.session, self.preprocessing
+        session, preprocessing = (weights.own_shape and self._of_any_shape) or usual
+        size, (left, top) = preprocessing.padding(*images.shape[2:])
         right, bottom = left + images.shape[3], top + images.shape[2]
         levels = np.full((len(images), 3, *size), GREY, np.float32)
         levels[..., top:bottom, left:right] = images.numpy()[:, self._order]
@@ -112,18 +123,45 @@ class OnnxBackend(Backend):
             levels /= self._spread
         if self._shift.any():
             levels -= self._shift
-        logits = self.session.logits(
-            torch.from_numpy(levels), self.decoder, (left, top, right, bottom)
-        )
+        logits = session.logits(torch.from_numpy(levels), self.decoder, (left, top, right, bottom))
         return Output(logits), NOTHING
 
+    @cached_property
+    def _of_any_shape(self) -> tuple[Session, Letterbox] | None:
+        """A fully convolutional graph takes any size, once its declared sizes are freed."""
+        usual, size = self.preprocessing, self.session.size
+        if not (isinstance(usual, Letterbox) and size and min(size) >= 2 * STRIDE):
+            return None
+        with suppress(ValueError, RuntimeError):
+            session = Session(self.session.path, _with_free_sizes(self.session))
+            height, width = size
+            shapes = size, (height - STRIDE, width), (height, width - STRIDE)
+            whole, *parts = (session.values_a_pixel(*shape) for shape in shapes)
+            if np.allclose(parts, whole, rtol=1e-3):  # or else its grid is baked in
+                return session, replace(usual, stride=STRIDE)
+        return None
 
-def open_session(path: Path) -> Any:
+
+def _with_free_sizes(session: Session) -> bytes:
+    model = onnx.load(session.path, format="protobuf", load_external_data=False)
+    onnx.load_external_data_for_model(model, str(session.path.parent))
+    [images] = (each for each in model.graph.input if each.name == session.input.name)
+    sides = images.type.tensor_type.shape.dim[1 if session.channels_last else 2 :]
+    sides[0].dim_param, sides[1].dim_param = "height", "width"
+    del model.graph.value_info[:]
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    return bytes(model.SerializeToString())
+
+
+def open_session(path: Path | bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()  # else it counts the node's
     # Its threads spin from one node to the next, but briefly, since others need the cores too.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "30")
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if isinstance(path, bytes):  # a trial, whose failure is no news
+        options.log_severity_level = 4
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors have no base of their own

@@ -12,6 +12,7 @@ from service.feed.notices import Troubles, say
 IDLE_SECONDS = 0.25
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 5
+CROSSINGS_BACKLOG = 50_000
 
 
 class Courier:
@@ -25,6 +26,7 @@ class Courier:
         self._hurried = threading.Event()
         self._pause = FIRST_PAUSE_SECONDS
         self._drops_noted = 0
+        self._crossings: Courier | None = None
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -32,13 +34,29 @@ class Courier:
         self.outbox.put(event)
         self._note_drops()
 
+    def put_crossing(self, event: Event) -> None:
+        """They go their own way, since no later line stands for one, or may push one out."""
+        if not self._crossings:
+            to = self._destination.for_crossings()
+            self._crossings = Courier(self._stream, to, CROSSINGS_BACKLOG, self._is_online)
+        self._crossings.put(event)
+
+    @property
+    def has_lost(self) -> bool:
+        crossings = self._crossings
+        return bool(self.outbox or (crossings and (crossings.outbox or crossings.outbox.dropped)))
+
     def finish(self) -> None:
         """No more events will come."""
         self._finished = True
+        if self._crossings:
+            self._crossings.finish()
 
     def hurry(self) -> None:
         """The process is about to end, so a long pause would be the last."""
         self._hurried.set()
+        if self._crossings:
+            self._crossings.hurry()
 
     def join(self, deadline: float) -> None:
         self._thread.join(max(0, deadline - time.monotonic()))
@@ -49,6 +67,8 @@ class Courier:
         if lost := self.outbox.dropped + len(self.outbox):
             newest = ", the newest among them" if self.outbox else ""
             say(self._stream, f"events that didn't reach {self._destination.name}: {lost}{newest}")
+        if self._crossings:
+            self._crossings.give_up()
 
     def _run(self) -> None:
         while not self._given_up and (not self._finished or self.outbox):
@@ -65,6 +85,8 @@ class Courier:
                 self.outbox.wait(IDLE_SECONDS)
             except Undelivered as failure:
                 self._fails(event, failure)
+        if self._crossings:  # they use the same connection
+            self._crossings._thread.join()
         with suppress(Undelivered):
             self._destination.close()
 

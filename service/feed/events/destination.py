@@ -27,6 +27,9 @@ class Destination(ABC):
     def deliver(self, event: Event) -> None:
         """Return once the other side has confirmed the event."""
 
+    def for_crossings(self) -> "Destination":
+        return self
+
     def idle(self, *, online: bool) -> bool:
         """Called while no event waits. True if the other side is known to be there."""
         return False

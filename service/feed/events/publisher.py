@@ -4,10 +4,11 @@ import json
 import secrets
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from m2a.media.video.pacing import STILL_SECONDS
 from service.feed.cameras import Camera
 from service.feed.events.changes import Changes
 from service.feed.events.courier import Courier
@@ -28,17 +29,21 @@ class Publisher:
         self._changes = Changes(options.hold, options.min_shift) if options.on_change else None
         self._frames = options.save_frames and FrameFolder(options.save_frames, camera.stream)
         self._printing = Troubles(camera.stream)
-        usual = max(OFFLINE_SECONDS, OFFLINE_BATCHES * camera.batch_size / (camera.fps or 1))
-        self._offline_after, self._online_until = options.offline_after or usual, 0.0
+        self._camera, self._offline_after, self._online_until = camera, options.offline_after, 0.0
         self._finished, self._finishing = False, threading.Lock()
         self.couriers = [Courier(camera.stream, d, options.backlog, self._is_online) for d in to]
 
-    def publish(self, image: bytes, line: dict[str, Any]) -> None:
+    def publish(self, image: Callable[[], bytes], line: dict[str, Any]) -> None:
         if self._finished:
             return
+        self._send_crossings(line)
         if not self._changes or self._changes.takes(line):
             self._announce(image, line)
-        self._online_until = time.monotonic() + self._offline_after
+        elif line.get("events"):
+            self._print(json.dumps(line))
+        fps = self._camera.fps or (1 / STILL_SECONDS if "events" in line else 1)
+        usual = max(OFFLINE_SECONDS, OFFLINE_BATCHES * self._camera.batch_size / fps)
+        self._online_until = time.monotonic() + (self._offline_after or usual)
 
     def finish(self) -> None:
         with self._finishing:
@@ -49,18 +54,28 @@ class Publisher:
     def _is_online(self) -> bool:
         return time.monotonic() < self._online_until
 
-    def _announce(self, image: bytes, line: dict[str, Any]) -> None:
+    def _send_crossings(self, line: dict[str, Any]) -> None:
+        with self._finishing:
+            for crossing in () if self._finished else line.get("events", ()):
+                body = json.dumps({"stream": self._camera.stream, **crossing}).encode()
+                for courier in self.couriers:
+                    courier.put_crossing(Event(crossing["id"], body))
+
+    def _announce(self, image: Callable[[], bytes], line: dict[str, Any]) -> None:
         event_id, now = secrets.token_hex(8), datetime.now(UTC)
         if self.couriers or self._frames:
             line = line | {"id": event_id, "answered": now.isoformat(timespec="milliseconds")}
         if self._frames:
-            line["saved"] = self._frames.save(image, now, event_id)
+            line["saved"] = self._frames.save(image(), now, event_id)
         text = json.dumps(line)
         with self._finishing:
             if self._finished:  # by a signal, while the frame was saved
                 return
             for courier in self.couriers:
                 courier.put(Event(event_id, text.encode()))
+        self._print(text)
+
+    def _print(self, text: str) -> None:
         try:
             print_line(text)
         except OSError as error:
@@ -100,8 +115,8 @@ def give_up(publishers: Sequence[Publisher]) -> None:
 
 
 def has_lost_events(publishers: Sequence[Publisher]) -> bool:
-    """Whether any stream's newest is still waiting."""
-    return any(courier.outbox for publisher in publishers for courier in publisher.couriers)
+    """Whether any stream's newest is still waiting, or a crossing didn't get through."""
+    return any(courier.has_lost for publisher in publishers for courier in publisher.couriers)
 
 
 def _finished(publishers: Sequence[Publisher]) -> list[Courier]:

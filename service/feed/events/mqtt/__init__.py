@@ -36,8 +36,7 @@ class Mqtt(Destination):
                 connection.publish(self._topic, body)
                 break
             except Refused as failure:
-                is_outage = failure.reason == "Not authorized"
-                raise Undelivered(str(failure), tries=None if is_outage else TRIES) from None
+                raise _refusal(failure) from None
             except Undelivered as failure:
                 if not isinstance(failure, Dropped) or not json.loads(body).keys() & BULKY_FIELDS:
                     self._room = math.inf
@@ -45,6 +44,9 @@ class Mqtt(Destination):
                 # Some brokers state no limit, and hang up on whatever is past it.
                 self._room = len(body) - 1 if hang_ups >= HANG_UPS else math.inf
         self._newest, self._is_newest_there = event, True
+
+    def for_crossings(self) -> Destination:
+        return Crossings(self._links, self._stream)
 
     def idle(self, *, online: bool) -> bool:
         connection = self._connect()
@@ -85,3 +87,23 @@ class Mqtt(Destination):
                 return body
         self._room = math.inf
         raise Undelivered("limits a packet's size to less than an event's", tries=1)
+
+
+class Crossings(Destination):
+    """Unretained, or each new subscriber would count the last one again."""
+
+    def __init__(self, links: Links, stream: str) -> None:
+        self._links, self._stream, self._topic = links, stream, f"{links.topic(stream)}/crossings"
+        self.name = f"{self._topic} of {links.name}"
+
+    def deliver(self, event: Event) -> None:
+        connection = self._links.connection(self._stream)
+        try:
+            connection.publish(self._topic, event.body, retained=False)
+        except Refused as failure:
+            raise _refusal(failure) from None
+
+
+def _refusal(failure: Refused) -> Undelivered:
+    is_outage = failure.reason == "Not authorized"
+    return Undelivered(str(failure), tries=None if is_outage else TRIES)

@@ -109,7 +109,9 @@ class Connection:
         """The bytes that a message may have."""
         return self._largest_packet - HEADER_BYTES - len(topic.encode())
 
-    def publish(self, topic: str, payload: bytes, expiry_seconds: int = 0) -> None:
+    def publish(
+        self, topic: str, payload: bytes, expiry_seconds: int = 0, *, retained: bool = True
+    ) -> None:
         """Return once the broker has the message."""
         properties = None
         if expiry_seconds and self.terms.protocol == V5:
@@ -117,7 +119,7 @@ class Connection:
             properties.MessageExpiryInterval = expiry_seconds
 
         def send() -> int | None:
-            qos, retain = self.terms.qos, self.terms.retain
+            qos, retain = self.terms.qos, self.terms.retain and retained
             number = self._client.publish(topic, payload, qos, retain, properties).mid
             # QoS 0 has no receipt, but the answer to a later packet is as good as one.
             return number if qos else self._client.unsubscribe(topic)[1]

@@ -1,0 +1,1 @@
+"""`m2a count` beside the stack that users build by hand."""

@@ -1,0 +1,1 @@
+"""Following a detector's boxes through time, and counting them at lines and zones."""

@@ -1,0 +1,160 @@
+"""From a batch's logits to its tracked boxes and crossings, whatever order its frames come in."""
+
+import hashlib
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from torch import Tensor
+
+from m2a.frames import Frames
+from m2a.media.framing import Framing
+from m2a.models.model import Model
+from m2a.tasks.results import Crossing, Detection, Detections, Reporting
+from m2a.tracking.colours import colours_of
+from m2a.tracking.places import IN, Crossed
+from m2a.tracking.rate import next_frame_seconds
+from m2a.tracking.tally import Span
+from m2a.tracking.tracker import Tracker
+from m2a.tracking.tracks import LEAST_SIDE, Sightings
+
+FAINT = 0.1  # a box from this confidence up may continue a track
+LATE_SECONDS = 2  # a frame that is later than this shows that the clock has jumped back
+UNTIMED_SECONDS = 0.1  # between the frames of a batch that has one time
+WATCHED_GAP = 10  # seconds; a longer one between two frames is an outage
+PRESENT_SECONDS = 1  # a hidden thing is still in its zone for so long
+CLOCK_JUMPED = "the frames' clock has jumped back, so their tracks have ended; counting goes on"
+
+
+@dataclass
+class Followed:
+    results: list[Detections]
+    events: list[Crossing] = field(default_factory=list)
+    watched: list[Span] = field(default_factory=list)
+    warning: str = ""
+
+
+def follow(
+    model: Model,
+    tracker: Tracker,
+    frames: Frames,
+    logits: Tensor,
+    reporting: Reporting,
+    blind: Sequence[bool],
+) -> tuple[Followed, Tracker]:
+    """The time before a frame that is `blind` doesn't count as watched."""
+    followed, keys = Followed([Detections([], {})] * len(frames)), _keys(frames)
+    known = set(tracker.recent.tolist())
+    for row in sorted(range(len(frames)), key=frames.times.__getitem__):
+        found, boxes = _sight(model, frames, row, logits[row], reporting)
+        time, key = frames.times[row], keys[row]
+        if tracker.frames and key not in known and time < tracker.time - LATE_SECONDS:
+            tracker, followed.warning = tracker.without_tracks(), CLOCK_JUMPED
+        events, is_untimed = [], frames.times.count(time) > 1
+        if key in known or (tracker.frames and time < tracker.time and not is_untimed):
+            rows = tracker.recognise(boxes, time)
+        else:
+            moment = _spread(tracker, frames.times, row) if is_untimed else time
+            if tracker.frames and 0 < moment - tracker.time <= WATCHED_GAP and not blind[row]:
+                followed.watched.append((tracker.time, moment))
+            tracker, rows, crossed = tracker.remembering(key).step(boxes, moment)
+            events = [_event(model, *each, key, time) for each in crossed]
+        followed.events += events
+        followed.results[row] = _result(model, tracker, found, boxes, rows, events)
+    return followed, tracker
+
+
+def _keys(frames: Frames) -> list[int]:
+    """By which a frame is known when it is sent again.
+
+    A batch without times of its own gets a new time then, so it is known by its pictures alone.
+    """
+    sums = [zlib.crc32(each[1, ::2].tobytes()) for each in frames.pixels.numpy()]
+    if len(set(frames.times)) == 1 < len(set(sums)):
+        return [_digest(sums, row) for row in range(len(sums))]
+    return [_digest(*each) for each in zip(sums, map(float, frames.times), strict=True)]
+
+
+def _digest(*values: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(values).encode(), digest_size=6).digest())
+
+
+def _spread(tracker: Tracker, times: Sequence[float], row: int) -> float:
+    """Frames that share a time were taken one after the other, up to then."""
+    time = times[row]
+    later = times[row + 1 :].count(time)
+    if not tracker.frames:
+        return time - later * UNTIMED_SECONDS
+    return tracker.time + max(time - tracker.time, 0) / (later + 1)
+
+
+def _sight(
+    model: Model, frames: Frames, row: int, logits: Tensor, reporting: Reporting
+) -> tuple[list[Detection], Sightings]:
+    framing, usual, own = frames.framings[row], reporting.threshold or 0, reporting.class_thresholds
+    lowered = {name: min(value, FAINT) for name, value in own.items()}
+    faint = replace(
+        reporting, threshold=min(usual, FAINT), class_thresholds=lowered, suppresses=True
+    )
+    found: list[Detection] = model.task.read(logits, model.labels, framing, faint, 1).boxes
+    corners, width = np.array([box.box for box in found]).reshape(-1, 4), framing.size[0]
+    seen = (corners - framing.origin * 2) / (framing.seen_size * 2)
+    return found, Sightings(
+        centres=(corners[:, :2] + corners[:, 2:]) / 2 / width,
+        sides=np.maximum((corners[:, 2:] - corners[:, :2]) / width, LEAST_SIDE),
+        confidences=np.array([box.confidence for box in found]),
+        classes=np.array([box.index for box in found], int),
+        are_sure=np.array(
+            [np.float32(b.confidence) >= own.get(b.label, usual) for b in found], bool
+        ),
+        colours=colours_of(frames.pixels.numpy()[row], seen),
+        extent=np.divide(framing.size, width),
+        view=_view(framing) / width,
+    )
+
+
+def _view(framing: Framing) -> np.ndarray:
+    return np.reshape(framing.region or (0, 0, *framing.size), (2, 2))
+
+
+def _event(model: Model, track: np.void, crossed: Crossed, key: int, time: float) -> Crossing:
+    number, direction = int(track["number"]), "in" if crossed.side == IN else "out"
+    name = f"{_digest(key, time, number, crossed.place):012x}{key & 0xFFFF:04x}"
+    label = model.labels[track["votes"].argmax()]
+    return Crossing(name, crossed.place, direction, label, number, time, crossed.stayed_seconds)
+
+
+def _result(
+    model: Model,
+    tracker: Tracker,
+    found: Sequence[Detection],
+    boxes: Sightings,
+    rows: np.ndarray,
+    events: list[Crossing],
+) -> Detections:
+    tracks, zones = tracker.tracks, tracker.places.zone_columns
+    classes, inside = tracks["votes"].argmax(1).tolist(), tracks["side"] == IN
+    stays, reported = (tracker.time - tracks["entered"]).round(3), []
+    for box, row, is_sure in zip(found, rows.tolist(), boxes.are_sure, strict=True):
+        if is_sure and row >= 0:
+            own = {name: float(stays[row, column]) for column, name in zones if inside[row, column]}
+            label, number = model.labels[classes[row]], int(tracks["number"][row])
+            reported.append(Detection(label, classes[row], box.confidence, box.box, number, own))
+        elif is_sure:
+            reported.append(box)
+    is_present = tracks["is_confirmed"] & (tracker.time - tracks["seen"] <= PRESENT_SECONDS)
+    is_present[rows[boxes.are_sure & (rows >= 0)]] = True
+
+    def present(column: int) -> dict[str, int]:
+        within = np.flatnonzero(is_present & inside[:, column])
+        return dict(Counter(model.labels[classes[row]] for row in within))
+
+    return Detections(
+        reported,
+        dict(Counter(box.label for box in reported)),
+        zones={name: present(column) for column, name in zones},
+        events=events,
+        next_frame_seconds=next_frame_seconds(tracker, boxes.extent),
+    )
