@@ -15,6 +15,11 @@ export function notify(text, kind = "") {
   if (kind === "done") fading = setTimeout(() => notify(""), SUCCESS_MS);
 }
 
+export function notifyDone(stream, reply, text) {
+  if (reply?.warnings) notify(`Warning for ${stream}: ${reply.warnings.join("; ")}.`, "warned");
+  else notify(text, "done");
+}
+
 // Each of `question`, `perform` and `done` takes the stream's name. An empty question isn't asked.
 export function action({ question, perform, done }) {
   return async (event) => {
@@ -28,9 +33,7 @@ export function action({ question, perform, done }) {
     control.ariaBusy = true; // `disabled` would lose the focus
     notify(`Waiting for the server's answer about ${stream}…`);
     try {
-      const { warnings } = (await perform(stream)) ?? {};
-      if (warnings) notify(`Warning for ${stream}: ${warnings.join("; ")}.`, "warned");
-      else notify(done(stream), "done");
+      notifyDone(stream, await perform(stream), done(stream));
     } catch (error) {
       const outcome = error.status ? "That failed" : "That may not have happened";
       notify(`${outcome} for ${stream}: ${error.message}.`, "failed");

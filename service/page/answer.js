@@ -18,8 +18,9 @@ export function finding({ boxes, tags, uncertain }, servedBy) {
 
 export function answerBars({ boxes, counts, mask, shares, top }) {
   if (boxes) {
+    const areTracked = boxes.some(({ track }) => track != null); // so their colours aren't classes
     return largest(counts).map(([label, count]) => {
-      const colour = boxColour(boxes.find((box) => box.label === label).index);
+      const colour = areTracked ? "" : boxColour(boxes.find((box) => box.label === label).index);
       return { label, share: count / boxes.length, text: count, colour };
     });
   }

@@ -1,9 +1,9 @@
 // A detector's boxes, with labels that never cover each other.
 
 import { element } from "./element.js";
-import { percent } from "./format.js";
+import { duration, percent } from "./format.js";
 
-const GOLDEN_ANGLE = 137.5; // so that neighbouring classes get far-apart hues
+const GOLDEN_ANGLE = 137.5; // so that neighbouring classes or tracks get far-apart hues
 const MOST_COVER = 0.06; // of the picture, by labels, so that a crowd can still be seen and counted
 
 export const boxColour = (index) => `hsl(${index * GOLDEN_ANGLE} 90% 70%)`;
@@ -15,17 +15,22 @@ export function rectangle(className, [left, top, right, bottom]) {
 }
 
 export function drawBoxes(frame, boxes, size) {
-  const marks = boxes.map(({ label, index, confidence, box }) => {
-    const text = `${label} ${percent(confidence)}`;
+  const areAlike = boxes.every(({ label }) => label === boxes[0].label);
+  const marks = boxes.map(({ label, index, confidence, box, track, stayed_seconds: stays }) => {
+    const found = `${label} ${percent(confidence)}`;
+    const text = track == null ? found : `#${track}${areAlike ? "" : ` ${label}`}`;
     const outline = rectangle("box", box.map((edge, side) => edge / size[side % 2]));
     const tag = element("span", { className: "tag" }, text);
-    outline.title = text;
-    for (const part of [outline, tag]) part.style.setProperty("--ink", boxColour(index));
+    outline.title = track == null ? found : [`#${track} ${found}`, ...staysOf(stays)].join("\n");
+    for (const part of [outline, tag]) part.style.setProperty("--ink", boxColour(track ?? index));
     return { outline, tag };
   });
   frame.append(...marks.map(({ outline }) => outline).reverse(), ...marks.map(({ tag }) => tag));
   new ResizeObserver(() => placeTags(frame, marks)).observe(frame);
 }
+
+const staysOf = (stays) =>
+  Object.entries(stays ?? {}).map(([zone, seconds]) => `in ${zone} for ${duration(seconds)}`);
 
 // The most confident box chooses first. A label with no room is left to its box's tooltip.
 function placeTags(frame, marks) {

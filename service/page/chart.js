@@ -1,15 +1,9 @@
 // A line chart of values from 0 to 1 over time.
 
+import { shape } from "./element.js";
 import { clock } from "./format.js";
 
 const MARGIN = { left: 36, right: 8, top: 8, bottom: 24 };
-
-function shape(name, attributes, text = "") {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", name);
-  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
-  element.textContent = text;
-  return element;
-}
 
 export function drawChart(svg, moments, fields, { limit, ifEmpty }) {
   const { width, height } = svg.getBoundingClientRect();

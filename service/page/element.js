@@ -8,6 +8,19 @@ export function element(name, properties, ...children) {
   return created;
 }
 
+export function shape(name, attributes, text = "") {
+  const created = document.createElementNS("http://www.w3.org/2000/svg", name);
+  for (const [key, value] of Object.entries(attributes)) created.setAttribute(key, value);
+  created.textContent = text;
+  return created;
+}
+
+export function saveFile(blob, name) {
+  const href = URL.createObjectURL(blob);
+  element("a", { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
 // Writing the same text again would clear a selection, and make a screen reader repeat it.
 export function setText(target, text) {
   if (target.textContent !== text) target.textContent = text;

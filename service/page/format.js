@@ -14,6 +14,12 @@ export function clock(time) {
   return date.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 }
 
+export function duration(seconds) {
+  if (seconds < 60) return counted(Math.floor(seconds), "second");
+  const [hours, minutes] = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60];
+  return `${hours ? `${counted(hours, "hour")} ` : ""}${counted(minutes, "minute")}`;
+}
+
 export function ago(time, now) {
   const seconds = (now - new Date(time)) / 1000;
   if (seconds < JUST_NOW_SECONDS) return "just now";

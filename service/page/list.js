@@ -120,7 +120,8 @@ $("more").onclick = () => {
   poll.refresh();
 };
 addEventListener("keydown", (event) => {
-  if (event.key !== "/" || $("labelling").open || event.target.matches("[type=search], [type=password]")) return;
+  if (event.key !== "/" || document.querySelector("dialog[open]")) return;
+  if (event.target.matches("[type=search], [type=password]")) return;
   event.preventDefault();
   $("search").focus();
 });

@@ -7,7 +7,7 @@ import { storedKey, useKey } from "./server.js";
 export function askForKeyWhenRefused(retry) {
   addEventListener("keyrefused", ({ detail: error }) => {
     stopPolls();
-    $("labelling").close();
+    document.querySelector("dialog[open]")?.close();
     [$("main").hidden, $("login").hidden] = [true, false];
     setText($("refusal"), refusal(error));
     $("key").focus();

@@ -1,6 +1,8 @@
 // Starts the live page, and chooses the stream that it shows.
 
 import "./connection.js";
+import * as counts from "./counts.js";
+import * as drawing from "./drawing.js";
 import { $, setText } from "./element.js";
 import { markShownRow } from "./list.js";
 import { askForKeyWhenRefused } from "./login.js";
@@ -31,7 +33,7 @@ function showChosenStream() {
   if (chosen === shown.stream) return;
   shown.stream = chosen;
   document.title = `${chosen} · m2a`;
-  for (const part of [viewer, stream, snapshots, review]) part.changeStream();
+  for (const part of [viewer, stream, snapshots, review, counts, drawing]) part.changeStream();
   markShownRow();
 }
 

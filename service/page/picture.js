@@ -1,13 +1,15 @@
-// A frame or a photo, with a prediction's boxes or mask over it.
+// A frame or a photo, with a prediction's boxes or mask over it, and a stream's places.
 
-import { drawBoxes, rectangle } from "./boxes.js";
-import { element } from "./element.js";
+import { boxColour, drawBoxes, rectangle } from "./boxes.js";
+import { element, shape } from "./element.js";
 import { maskLayer } from "./mask.js";
+import { layer, outline } from "./outlines.js";
 
 const LONGEST_SIDE = 1280; // of the drawn image
 
 // `source` is a file or a data URI. `size` is what the boxes are measured in, if not the image's own.
-export async function picture(source, caption, { prediction = {}, roi, size } = {}) {
+export async function picture(source, caption, overlays = {}) {
+  const { prediction = {}, roi, size, places = [], trails = [] } = overlays;
   const image = await decode(source).catch(() => null);
   if (!image) return element("p", { className: "hint" }, "This browser can't show the image.");
   const { width, height } = image; // upright, as the boxes are
@@ -18,10 +20,18 @@ export async function picture(source, caption, { prediction = {}, roi, size } = 
   const frame = element("div", { className: "photo", role: "img", ariaLabel: caption }, canvas);
   if (prediction.mask) frame.append(await maskLayer(prediction.mask));
   if (roi) frame.append(rectangle("roi", roi));
+  if (trails.length) frame.append(layer(...trails.map(trailLine)));
   if (prediction.boxes) drawBoxes(frame, prediction.boxes, size ?? [width, height]);
+  frame.append(...places.map((place) => outline(place, width / height)));
   const figure = element("figure", {}, frame, element("figcaption", {}, caption));
   figure.style.setProperty("--aspect", width / height);
   return figure;
+}
+
+function trailLine({ track, points }) {
+  const line = shape("polyline", { class: "trail", points: points.join(" ") });
+  line.style.setProperty("--ink", boxColour(track));
+  return line;
 }
 
 async function decode(source) {

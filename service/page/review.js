@@ -1,7 +1,7 @@
 // The card that turns review on, and says how many frames wait for a label.
 
 import { action } from "./actions.js";
-import { $, element, setText } from "./element.js";
+import { $, saveFile, setText } from "./element.js";
 import { counted } from "./format.js";
 import { startLabelling } from "./labelling.js";
 import { Poll, refreshPolls } from "./poll.js";
@@ -64,9 +64,7 @@ function keepFrames(wanted) {
 }
 
 async function download(stream) {
-  const href = URL.createObjectURL(await fetchFile("review/export", { stream }));
-  element("a", { href, download: `${stream}.zip` }).click();
-  URL.revokeObjectURL(href);
+  saveFile(await fetchFile("review/export", { stream }), `${stream}.zip`);
 }
 
 $("review-setting").onsubmit = keepFrames(() => $("review-frames").valueAsNumber);

@@ -3,6 +3,7 @@
 import { action } from "./actions.js";
 import { $, element, setText, showRows } from "./element.js";
 import { clock } from "./format.js";
+import { NOUNS } from "./places.js";
 import { Poll } from "./poll.js";
 import { call } from "./server.js";
 import { shown } from "./shown.js";
@@ -64,9 +65,15 @@ function restoreAll({ id, settings }, name) {
 function settingChanges(now, then) {
   const changes = Object.keys(then)
     .filter((name) => JSON.stringify(now[name]) !== JSON.stringify(then[name]))
-    .map((name) => `${name} from ${now[name] ?? "none"} to ${then[name] ?? "none"}`);
+    .map((name) => settingChange(name, now[name], then[name]));
   const loss = then.review_frames < now.review_frames ? " Unlabelled frames beyond the new number are deleted." : "";
   return changes.length ? `This changes ${changes.join("; ")}.${loss}` : "Its settings stay the same.";
+}
+
+// The points of lines and areas would say nothing to a reader.
+function settingChange(name, from, to) {
+  if (name in NOUNS) return `its ${NOUNS[name]}s`;
+  return `${name} from ${from ?? "none"} to ${to ?? "none"}`;
 }
 
 function restoreWeights({ id }, name) {

@@ -8,6 +8,7 @@ import { drawChart } from "./chart.js";
 import { showFamily } from "./controls.js";
 import { $, element, setText, showRows } from "./element.js";
 import { clock, decimal, percent } from "./format.js";
+import { showPlaces } from "./place-list.js";
 import { Poll } from "./poll.js";
 import { showReviewSetting } from "./review.js";
 import { call } from "./server.js";
@@ -79,6 +80,7 @@ function showState(state) {
   });
   showFamily(state.settings.family);
   showReviewSetting(state.settings.review_frames);
+  showPlaces(state.settings);
   showAccuracy(state.accuracy);
 }
 

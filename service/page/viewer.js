@@ -6,26 +6,32 @@ import { answerBars, finding } from "./answer.js";
 import { showBars } from "./bars.js";
 import { $, element, setText } from "./element.js";
 import { picture } from "./picture.js";
+import { placesOf } from "./places.js";
 import { refreshPolls } from "./poll.js";
 import { call } from "./server.js";
 import { shown } from "./shown.js";
+import { extendTrails, forgetTrails } from "./trails.js";
 
 let trial = null; // aborts the photo that is being tried
-let askedFor; // the stream's `last_frame`, when its picture was last fetched
+let askedFor; // the stream's `last_frame` and places, when its picture was last fetched
 
 export function changeStream() {
   trial?.abort();
   trial = null;
   askedFor = undefined;
+  forgetTrails();
   showTitle("What the camera sees");
   showNothing("Waiting for the server…");
 }
 
 // The server decodes a frame each time that it is asked, so it is asked only about a new one.
-export async function showFrame({ stream, last_frame: lastFrame }, signal) {
-  if (trial || lastFrame === askedFor) return;
+export async function showFrame({ stream, settings, last_frame: lastFrame }, signal) {
+  const places = placesOf(settings);
+  const wanted = JSON.stringify([lastFrame, places]);
+  if (trial || wanted === askedFor) return;
   try {
     const frame = await call("GET", "frame", { stream }, { signal });
+    Object.assign(frame, { places, trails: extendTrails(frame) });
     const pictures = await Promise.all([
       picture(frame.image, frame.equalised ? "As it came" : "As it came, and not equalised", frame),
       ...(frame.equalised ? [picture(frame.equalised, "Equalised")] : []),
@@ -33,12 +39,18 @@ export async function showFrame({ stream, last_frame: lastFrame }, signal) {
     if (signal.aborted || trial) return;
     showAnswer(pictures, frame.prediction, frame.served_by);
     showAge($("frame-age"), frame.time);
+    shareFrame(frame);
   } catch (error) {
     if (!error.status) throw error;
     if (!trial) showNothing(`There is no picture: ${error.message}.`);
     if (error.status !== 404) return;
   }
-  askedFor = lastFrame;
+  askedFor = wanted;
+}
+
+function shareFrame(frame) {
+  shown.frame = frame;
+  dispatchEvent(new Event("framed"));
 }
 
 async function tryPhoto(file) {
@@ -87,6 +99,7 @@ function showAnswer(pictures, prediction, servedBy) {
 function showNothing(reason) {
   for (const id of ["photo", "guesses", "views"]) $(id).replaceChildren();
   showAge($("frame-age"), null);
+  shareFrame(null);
   setText($("finding"), reason);
   $("finding").className = "hint";
 }
