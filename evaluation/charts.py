@@ -1,7 +1,9 @@
 """The look of every figure. Lines differ in marker and dashes too, never in colour alone."""
 
+import base64
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from io import BytesIO
 from typing import Any
 
 import matplotlib
@@ -47,6 +49,11 @@ def figure(title: str, width: float, height: float) -> Figure:
     chart = Figure((width, height), layout="constrained")
     chart.suptitle(title, weight="bold")
     return chart
+
+
+def data_uri(chart: Figure) -> str:
+    chart.savefig(svg := BytesIO(), format="svg", bbox_inches="tight")
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
 def gallery(title: str, rows: Sequence[str], columns: Sequence[str]) -> tuple[Figure, Any]:

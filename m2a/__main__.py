@@ -11,11 +11,12 @@ from m2a.cli import errors_as_one_line
 COMMANDS = {
     "serve": ("service.__main__", "serve a model that adapts to its cameras"),
     "feed": ("service.feed.__main__", "send a video, a folder or cameras to the server"),
+    "count": ("evaluation.count.__main__", "count what crosses lines and zones in a recording"),
     "finetune": ("m2a.train.command", "train a model on your own labelled frames"),
     "calibrate": ("m2a.train.calibrate", "record what a model's clean frames are like"),
     "export": ("m2a.train.export", "write a model, with a stream's snapshot folded in, as ONNX"),
     "replay": ("evaluation.replay.__main__", "score a running server on a benchmark"),
-    "gauntlet": ("evaluation.gauntlet.__main__", "score a running server on 19 hard streams"),
+    "gauntlet": ("evaluation.gauntlet.__main__", "score a running server on hard streams"),
     "speed": ("evaluation.speed.__main__", "measure what inference, adapting and serving cost"),
     "inspect": ("evaluation.inspect.__main__", "draw the paper's diagnostic figures"),
     "report": ("evaluation.report.__main__", "merge several replays into one report"),

@@ -91,11 +91,16 @@ class Stream:
         return [answer.result(row, int(top_k)) for row in range(len(frames))]
 
     def follow(
-        self, source: str | PathLike[str], *, recorded_fps: float | None = None
+        self,
+        source: str | PathLike[str],
+        fps: float | None = None,
+        *,
+        recorded_fps: float | None = None,
     ) -> Iterator[tuple[Frame, Any]]:
-        """A video's frames with their predictions. Tracks get only the frames that they need."""
+        """A video's frames with their predictions. Without `fps`, tracks get what they need."""
         pacer = Pacer()
-        for frame in frames_of(open_video(source, None, recorded_fps, Trust(), pacer)):
+        paced = pacer if fps is None else None
+        for frame in frames_of(open_video(source, fps, recorded_fps, Trust(), paced)):
             [prediction] = self.predict(frame)
             pacer.seconds = getattr(prediction, "next_frame_seconds", None)
             yield frame, prediction

@@ -1,5 +1,8 @@
 """Refusals, and their one shape on the wire: `{"error": "what is wrong and what to do"}`."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -33,7 +36,7 @@ def as_response(error: Exception) -> JSONResponse:
         case HTTPException():
             status, message, headers = error.status_code, str(error.detail), error.headers
         case RequestValidationError():
-            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            problems = map(_problem, error.errors())
             status, message = 422, "; ".join(problems)
         case ClientDisconnect():
             status, message = CLIENT_LEFT, "the client left before its answer"
@@ -48,6 +51,13 @@ def as_response(error: Exception) -> JSONResponse:
             )
     text = message[:LONGEST_MESSAGE].encode(errors="replace").decode()  # JSON lets in surrogates
     return JSONResponse({"error": text}, status, headers)
+
+
+def _problem(found: Mapping[str, Any]) -> str:
+    """Our own messages name their setting."""
+    if isinstance(cause := found.get("ctx", {}).get("error"), M2AError):
+        return str(cause)
+    return f"{'.'.join(map(str, found['loc']))}: {found['msg']}"
 
 
 def handle_errors(app: FastAPI) -> None:

@@ -13,10 +13,11 @@ TICK = Fraction(1, 90_000)  # seconds
 class VideoWriter:
     """Each frame keeps its own time. The first sets the size."""
 
-    def __init__(self, path: Path, rate: Fraction, *, quick: bool = True) -> None:
+    def __init__(self, path: Path, rate: float, *, quick: bool = True) -> None:
         self._container = av.open(str(path), "w", "mp4", options={"movflags": "+faststart"})
         options = {"preset": "veryfast" if quick else "fast", "crf": "23" if quick else "18"}
-        self._track = self._container.add_stream("h264", rate, options, time_base=TICK)
+        exact = Fraction(rate).limit_denominator(1001)
+        self._track = self._container.add_stream("h264", exact, options, time_base=TICK)
         self._ticks = -1
 
     def write(self, image: Image.Image, seconds: float) -> None:

@@ -120,10 +120,10 @@ def _view(framing: Framing) -> np.ndarray:
 
 
 def _event(model: Model, track: np.void, crossed: Crossed, key: int, time: float) -> Crossing:
-    number, direction = int(track["number"]), "in" if crossed.side == IN else "out"
-    name = f"{_digest(key, time, number, crossed.place):012x}{key & 0xFFFF:04x}"
+    number, (_, place, direction, stayed) = int(track["number"]), crossed
+    name = f"{_digest(key, time, number, place):012x}{key & 0xFFFF:04x}"
     label = model.labels[track["votes"].argmax()]
-    return Crossing(name, crossed.place, direction, label, number, time, crossed.stayed_seconds)
+    return Crossing(name, place, direction, label, number, time, stayed)
 
 
 def _result(

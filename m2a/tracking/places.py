@@ -20,7 +20,7 @@ IN, OUT = 1, -1
 class Crossed(NamedTuple):
     row: int  # the track's
     place: str
-    side: int  # that it is on now
+    direction: str
     stayed_seconds: float | None  # in a zone that it has left
 
 
@@ -30,6 +30,7 @@ class Places:
 
     lines: Mapping[str, Polygon]
     zones: Mapping[str, Polygon]
+    margin: float = MARGIN
 
     @property
     def all(self) -> list[tuple[str, Polygon]]:
@@ -58,6 +59,7 @@ class Places:
             _note_detours(ends, before / extent, centres, tracks["went_round"][:, : len(ends)])
         depths, normals, margins = (np.concatenate(each, 1) for each in zip(*parts, strict=True))
 
+        margins = np.minimum(margins, self.margin)
         is_clear = abs(depths) > np.maximum((abs(normals) * halves[:, None]).sum(2), margins)
         is_beyond, now, sides = abs(depths) > margins, np.sign(depths), tracks["side"]
         np.copyto(sides, now, "unsafe", is_beyond & (sides == 0))
@@ -81,21 +83,22 @@ class Places:
         names = [*self.lines, *self.zones]
         for row, column in np.argwhere(crosses).tolist():
             track, name = tracks[row], names[column]
-            side = -int(track["side"][column])
+            leaves = track["side"][column] == IN
             stayed = round(
                 float((track["seen"] if time is None else time) - track["entered"][column]), 3
             )
-            yield Crossed(row, name, side, stayed if side == OUT and name in self.zones else None)
+            direction = "out" if leaves else "in"
+            yield Crossed(row, name, direction, stayed if leaves and name in self.zones else None)
 
 
-# For each centre and place: how far it is inside, the boundary's normal there, and the margin.
+# For each centre and place: how far it is inside, the boundary's normal, and its widest margin.
 Bearings = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def _at_lines(ends: np.ndarray, centres: np.ndarray) -> Bearings:
     normals = _normals(ends[:, 1] - ends[:, 0])
     depths = ((centres[:, None] - ends[:, 0]) * normals).sum(2)
-    return depths, np.broadcast_to(normals, (*depths.shape, 2)), np.full_like(depths, MARGIN)
+    return depths, np.broadcast_to(normals, (*depths.shape, 2)), np.full_like(depths, np.inf)
 
 
 def _note_detours(ends: np.ndarray, before: np.ndarray, now: np.ndarray, notes: np.ndarray) -> None:
@@ -117,7 +120,7 @@ def _at_zone(zone: Polygon, centres: np.ndarray) -> Bearings:
     distances = np.hypot(*nearest.T)[:, None] + 1e-12
     depths = np.where(contains(zone, centres)[:, None], distances, -distances)
     area = abs((starts[:, 0] * ways[:, 1] - starts[:, 1] * ways[:, 0]).sum()) / 2
-    margin = min(MARGIN, area / lengths.sum() / 2)  # or nothing could enter a narrow zone
+    margin = area / lengths.sum() / 2  # or nothing could enter a narrow zone
     return depths, (nearest / distances)[:, None], np.full_like(depths, margin)
 
 

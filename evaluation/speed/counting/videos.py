@@ -1,7 +1,6 @@
 """Harder videos, made from one with known tracks."""
 
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +44,7 @@ HARDER: dict[str, Callable[[Image.Image, np.random.Generator], Image.Image]] = {
 
 def write_harder(name: str, video: Path, fps: float, out: Path) -> None:
     random = np.random.default_rng(0)
-    with VideoWriter(out, Fraction(fps).limit_denominator(1001), quick=False) as writer:
+    with VideoWriter(out, fps, quick=False) as writer:
         for frame in read_video(video):
             writer.write(HARDER[name](frame.image, random), frame.time)
 
