@@ -14,6 +14,7 @@ from pydantic_settings import CliPositionalArg
 from m2a.cli import checked_options, errors_as_one_line, plain_console
 from m2a.data.mot import read_tracks
 from m2a.errors import DataError
+from m2a.models.hardware import keep_freed_memory
 from m2a.models.loading import load_model
 from m2a.settings import Settings
 from m2a.settings_text import FROM_TEXT
@@ -96,6 +97,7 @@ def main() -> None:
     if any(path.resolve() == Path(options.source).resolve() for path in earlier):
         raise DataError(f"{options.source} would be replaced; choose another --out")
 
+    keep_freed_memory()
     model = load_model(options.model, **options.model_arguments())
     stream = Stream(model, **settings, tracking="on")
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)

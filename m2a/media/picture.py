@@ -8,6 +8,7 @@ tiles are passed over, since cameras write the time there.
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -29,9 +30,11 @@ class Picture:
 
     @cached_property
     def cells(self) -> np.ndarray:
-        """A grey thumbnail."""
-        rows, columns = self._sums.shape
-        cells: np.ndarray = _pooling(rows) @ self._sums.astype(np.float32) @ _pooling(columns).T / 3
+        """A grey thumbnail. A matrix product would wake threads that then spin beside the model."""
+        rows, columns = (-(-side * np.arange(CELLS + 1) // CELLS) for side in self._sums.shape)
+        bands = [self._sums[top:bottom].sum(0, np.int32) for top, bottom in pairwise(rows)]
+        sums = np.add.reduceat(bands, columns[:-1], 1)
+        cells: np.ndarray = (sums / (3 * np.outer(np.diff(rows), np.diff(columns)))).astype(np.float32)
         return cells
 
     @cached_property
@@ -112,14 +115,6 @@ def _peaks(plane: np.ndarray, step: int) -> np.ndarray:
         side = len(bends) // TILES
         bends = bends[: side * TILES].reshape(TILES, side, -1).max(1).T
     return bends.astype(np.float32)
-
-
-@lru_cache(maxsize=16)
-def _pooling(side: int) -> np.ndarray:
-    """The matrix that averages a side's pixels into cells."""
-    own = np.arange(side) * CELLS // side == np.arange(CELLS)[:, None]
-    matrix: np.ndarray = (own / own.sum(1, keepdims=True)).astype(np.float32)
-    return matrix
 
 
 @lru_cache(maxsize=1)

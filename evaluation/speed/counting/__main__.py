@@ -15,7 +15,7 @@ from evaluation.speed.counting.videos import HARDER, moved_truth, write_harder
 from m2a.cli import errors_as_one_line, positive, some_of
 from m2a.data.mot import TrackedBox, read_tracks
 from m2a.media.video import read_video
-from m2a.models.hardware import usable_cores
+from m2a.models.hardware import keep_freed_memory, usable_cores
 from m2a.models.loading import load_model
 from m2a.models.model import Model
 from m2a.stream import Stream
@@ -84,6 +84,7 @@ def main() -> None:
     parser.add_argument("--only", type=some_of(VIDEOS), default=VIDEOS, help=", ".join(VIDEOS))
     parser.add_argument("--rounds", type=positive, default=3, help="(%(default)s)")
     options = parser.parse_args()
+    keep_freed_memory()  # as the command does; the peer gains too
     model, peer = load_model(options.model, layout="yolox"), ByHand(options.model, PERSON)
     frames, truth = read_video(options.video), read_tracks(options.truth)
     first, fps = next(frames), 1 / next(frames).time
