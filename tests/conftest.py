@@ -14,6 +14,7 @@ from tests.support.devices import SIMULATED, SimulatedDevice
 from tests.support.libraries import save_clip
 from tests.support.models import save_tiny_model
 from tests.support.processes import Server
+from tests.support.traffic import save_detector
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -72,6 +73,11 @@ def tiny(tmp_path_factory):
     """Folders of small models with random weights."""
     kinds = ("vit", "resnet", "segmenter", "retrained", "detector")
     return {kind: save_tiny_model(kind, tmp_path_factory.mktemp(kind)) for kind in kinds}
+
+
+@pytest.fixture(scope="session")
+def squares(tmp_path_factory):
+    return save_detector(tmp_path_factory.mktemp("squares"))
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 M2A = Path(sys.executable).with_name("m2a")
-COMMANDS = ["serve", "feed", "finetune", "calibrate", "export", "replay"]
+COMMANDS = ["serve", "feed", "count", "finetune", "calibrate", "export", "replay"]
 COMMANDS += ["gauntlet", "speed", "inspect", "report"]
 
 

@@ -42,9 +42,10 @@ def test_the_python_pages_first_examples_run(data, tmp_path, monkeypatch):
     (tmp_path / "example.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.S)))
     for name in ("yolox_nano.onnx", "classes.txt"):
         (tmp_path / name).symlink_to(data / "yolox" / name)
-    cut = [component("ffmpeg"), "-nostdin", "-i", data / "pets/video.mp4", "-t", "2"]
+    cut = [component("ffmpeg"), "-nostdin", "-i", data / "pets/video.mp4", "-t", "6"]
     subprocess.run([*cut, tmp_path / "gate.mp4"], check=True)
     monkeypatch.chdir(tmp_path)
     example = runpy.run_path("example.py")
     assert example["found"].counts.keys() == {"person", "car"}
     assert example["gate"].settings.choices == {"threshold": 0.4}
+    assert example["road"].counts["gate", "in", "person"] == 1

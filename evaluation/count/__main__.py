@@ -96,6 +96,8 @@ def main() -> None:
         raise DataError(f"{earlier[0]} exists; choose another --out, or pass --overwrite")
     if any(path.resolve() == Path(options.source).resolve() for path in earlier):
         raise DataError(f"{options.source} would be replaced; choose another --out")
+    if Path(options.source).is_dir() and not (options.recorded_fps or options.fps):
+        say("A folder has no timestamps, so it is taken as one frame a second; see --recorded-fps.")
 
     keep_freed_memory()
     model = load_model(options.model, **options.model_arguments())

@@ -22,7 +22,8 @@ class VideoWriter:
 
     def write(self, image: Image.Image, seconds: float) -> None:
         if self._ticks < 0:  # H.264 takes only even sides
-            self._track.width, self._track.height = (side + side % 2 for side in image.size)
+            codec = self._track.codec_context
+            codec.width, codec.height = (side + side % 2 for side in image.size)
         frame = av.VideoFrame.from_image(image)
         self._ticks = max(round(seconds / TICK), self._ticks + 1)
         frame.pts, frame.time_base = self._ticks, TICK

@@ -34,7 +34,9 @@ class Picture:
         rows, columns = (-(-side * np.arange(CELLS + 1) // CELLS) for side in self._sums.shape)
         bands = [self._sums[top:bottom].sum(0, np.int32) for top, bottom in pairwise(rows)]
         sums = np.add.reduceat(bands, columns[:-1], 1)
-        cells: np.ndarray = (sums / (3 * np.outer(np.diff(rows), np.diff(columns)))).astype(np.float32)
+        cells: np.ndarray = (sums / (3 * np.outer(np.diff(rows), np.diff(columns)))).astype(
+            np.float32
+        )
         return cells
 
     @cached_property

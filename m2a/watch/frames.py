@@ -14,7 +14,7 @@ from m2a.state.camera import Camera
 from m2a.state.looks import Look
 from m2a.state.stream import State
 from m2a.watch.baseline import with_first_spectrum
-from m2a.watch.camera import is_night, observe, settled
+from m2a.watch.camera import UNTIMED_SECONDS, is_night, observe, settled
 from m2a.watch.normal import is_clean
 
 CLEAR_NEED = 0.5, 0.25  # of the equaliser, for a fault to begin and to last
@@ -25,10 +25,11 @@ def watch(
     model: Model, state: State, frames: Frames, pictures: Sequence[Picture], measures: bool = True
 ) -> State:
     camera, faults, durations = state.camera, [], []
+    is_untimed = len(set(frames.times)) == 1 < len(frames)
     for picture, time in zip(pictures, frames.times, strict=True):
         camera, fault, seconds = observe(camera, picture, time)
         faults.append(fault)
-        durations.append(seconds)
+        durations.append(max(seconds, UNTIMED_SECONDS * is_untimed))
     state = _with_look(state, camera) if camera.look != state.camera.look else state
     if camera.normal.frames < state.camera.normals[camera.look].frames:  # it has begun again
         state = replace(state, equaliser=replace(state.equaliser, clean=CleanLook()))

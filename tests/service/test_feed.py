@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from service.feed.__main__ import Options
-from service.feed.sender import Unavailable, connect, send
+from service.feed.sender import Outgoing, Unavailable, connect, send
 from tests.support.cameras import files, make_clip, mjpeg, picture, web_server
 from tests.support.processes import Process, Server, component, eventually, free_port, python
 from tests.support.scenes import scenes
@@ -212,5 +212,5 @@ def test_a_proxys_retry_after_is_honoured(header, seconds):
         web_server(lambda request: request.begin(503, Retry_After=header)) as host,
         pytest.raises(Unavailable, match="isn't ready") as refusal,
     ):
-        send(connect(host), {}, [(picture(), {"frame": 0})])
+        send(connect(host), {}, [Outgoing(b"", picture(), 0, {"frame": 0})])
     assert refusal.value.retry_seconds == seconds

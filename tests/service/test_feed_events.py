@@ -50,7 +50,7 @@ def publishing(*flags):
 
 def publish(publisher, *labels):
     for label in labels:
-        publisher.publish(picture(), {"label": label})
+        publisher.publish(picture, {"label": label})
 
 
 @pytest.fixture

@@ -144,6 +144,7 @@ def test_prometheus_sees_a_stream_turn_from_clean_to_corrupted(fish_server, data
         eventually(lambda: query('m2a_labelled_frames{stream="turning"} == 32'))
 
         panels = json.loads((MONITORING / "dashboard.json").read_bytes())["panels"]
+        panels = panels[:-3]  # those of counts, which `test_counts.py` fills
         expressions = [target["expr"] for panel in panels for target in panel.get("targets", [])]
         assert len(expressions) > 25
         filled = [

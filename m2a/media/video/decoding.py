@@ -14,7 +14,7 @@ from m2a.errors import DataError
 from m2a.media import BAND_PIXELS
 from m2a.media.hdr import Colours
 from m2a.media.video.addresses import is_http, without_secrets
-from m2a.media.video.pacing import THUMBNAIL
+from m2a.media.video.pacing import thumbnail_size
 from m2a.media.video.timing import Timeline
 from m2a.media.video.trust import Trust
 
@@ -130,7 +130,8 @@ class Video:
         return image.rotate(frame.rotation, expand=True) if frame.rotation else image
 
     def thumbnail(self, frame: av.VideoFrame) -> np.ndarray:
-        small = self._shrinker.reformat(frame, *THUMBNAIL, "gray", interpolation="AREA")
+        width, height = thumbnail_size(frame.width, frame.height)
+        small = self._shrinker.reformat(frame, width, height, "gray", interpolation="AREA")
         return small.to_ndarray()
 
     def _demux(self) -> Iterator[Packet]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from m2a.media.video.timing import Thinning
 
-STILL_SECONDS = 4  # between frames of a still scene, which keep the camera's status up to date
+STILL_SECONDS = 6  # between frames of a still scene, which keep the camera's status up to date
 GLANCE_SECONDS = 0.1  # between two looks for motion
-THUMBNAIL = 128, 72
+THUMBNAIL, LEAST_CELL = (128, 72), 3  # a cell of fewer pixels a side would show their noise
 LEAST_LEVELS, IN_NOISE = 5, 9  # a cell has changed by more than both; the second, in median changes
 LEAST_CELLS = 3
 RESTLESS_WEIGHT, MOST_RESTLESS = 0.2, 0.01  # cells that change all the time, as a clock's do
@@ -25,10 +25,10 @@ class Pacer:
         self._usual = usual
         self._taken = self._glanced = self._offered = -math.inf  # times
         self._cells: np.ndarray | None = None  # of the last frame that was taken
-        self._restless = np.zeros(THUMBNAIL[::-1])
+        self._restless: np.ndarray = np.zeros(0)
 
     def takes(self, time: float, thumbnail: Callable[[], np.ndarray]) -> bool:
-        """`thumbnail` gives the frame in grey, at the size `THUMBNAIL`."""
+        """`thumbnail` gives the frame in grey, at `thumbnail_size`."""
         early, self._offered = min(time - self._offered, 1) / 2 + 1e-3, time
         if not self.seconds:
             if is_due := self._usual.takes(time):
@@ -40,9 +40,9 @@ class Pacer:
         ):
             return False
         self._glanced, cells = time, thumbnail().astype(np.int16)
-        changed = (
-            np.ones(cells.shape, bool) if self._cells is None else _changed(cells - self._cells)
-        )
+        if cells.shape != self._restless.shape:
+            self._cells, self._restless = None, np.zeros(cells.shape)
+        changed = cells >= 0 if self._cells is None else _changed(cells - self._cells)
         restless = self._restless > 0.5
         moving = changed & ~restless if restless.mean() < MOST_RESTLESS else changed
         if np.count_nonzero(moving) < LEAST_CELLS and waited < STILL_SECONDS:
@@ -50,6 +50,10 @@ class Pacer:
         self._restless += RESTLESS_WEIGHT * (changed - self._restless)
         self._taken, self._cells = time, cells
         return True
+
+
+def thumbnail_size(*sides: int) -> list[int]:
+    return [min(side // LEAST_CELL + 1, most) for side, most in zip(sides, THUMBNAIL, strict=True)]
 
 
 def _changed(differences: np.ndarray) -> np.ndarray:
