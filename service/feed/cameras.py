@@ -22,7 +22,7 @@ NUMBERS = {
     "recorded_fps": "a number, 0 or more",
     "threshold": "a number from 0 to 1",
 }
-COLUMNS = [*NUMBERS, "start", "roi", "camera_ca", "camera_tls_name"]
+COLUMNS = [*NUMBERS, "roi", "camera_ca", "camera_tls_name"]
 
 
 def _with_point(cell: Any) -> Any:
