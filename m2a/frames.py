@@ -19,6 +19,7 @@ class Frames:
     times: Sequence[float]  # of their capture, in seconds
     framings: Sequence[Framing]
     aspects: Sequence[float]  # that they had before they were stacked
+    are_timed: bool = False  # by their camera, and not on arrival
 
     @classmethod
     def of(cls, pixels: Tensor) -> Self:

@@ -64,20 +64,27 @@ class Stream:
         model, settings = self.model, self.state.settings
         settings = replace(settings, **overrides) if overrides else settings
         wanted, roi, now = model.preprocessing, settings.roi, time.time()
-        seen, times = list[Any](), list[float]()
+        seen, times, are_timed = list[Any](), list[float](), True
         for name, each in _named(images):
             image, taken = (each.image, each.time) if isinstance(each, Frame) else (each, now)
             if not (isinstance(taken, Real) and abs(taken) < LATEST_TIME):
                 raise ArgumentError(f"a frame's time must be in seconds, not {_shown(taken)}")
             seen.append(wanted.read(image, name, roi))
             times.append(float(taken))
+            are_timed &= isinstance(each, Frame)
         if not seen:
             return []
-        frames, reporting = wanted.batch(seen, times), settings.reporting(model)
-        # Beside frames to adapt to, those that are only predicted are test photos.
-        watched = bool(adapt) or not self.state.answers.frames
+        frames = replace(wanted.batch(seen, times), are_timed=are_timed)
+        # Beside frames to adapt to, those that are only predicted are test photos, unless tracked.
+        watched = bool(adapt) or not self.state.answers.frames or (settings.tracks and are_timed)
         answering = pipeline.answer(
-            model, self.state, frames, reporting, adapt=adapt, watched=watched, waits=True
+            model,
+            self.state,
+            frames,
+            settings.reporting(model),
+            adapt=adapt,
+            watched=watched,
+            waits=True,
         )
         with one_torch_thread() if model.backend.has_own_threads else nullcontext():
             answer, state = run_sync(model, answering)

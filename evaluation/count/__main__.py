@@ -105,7 +105,12 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     with filling(options.out) as folder:
         counted = counting.count(stream, recording, folder, options.fps, options.annotate)
-        counted.write_counts(folder / "counts.csv", options.every)
+        failure = counted.failure
+        try:
+            counted.write_counts(folder / "counts.csv", options.every)
+        except DataError as error:  # too many rows, which mustn't cost the rest
+            counted.write_counts(folder / "counts.csv", None)
+            failure = DataError(f"counts.csv has only the totals, since with --every {error}")
         score = scoring.score(counted, folder / "tracks.txt", truth) if truth else None
         (folder / "report.html").write_text(report.page(counted, score), "utf-8")
         for path in earlier:
@@ -115,8 +120,8 @@ def main() -> None:
         with filling(options.out) as folder:
             annotating.annotate(counted, options.out / "tracks.txt", folder / "annotated.mp4")
     say(f"Wrote {options.out / 'report.html'}, with the counts, events and tracks beside it.")
-    if counted.failure:
-        raise counted.failure
+    if failure:
+        raise failure
 
 
 if __name__ == "__main__":

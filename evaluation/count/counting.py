@@ -21,7 +21,7 @@ from m2a.media.video import open_video
 from m2a.media.video.addresses import without_secrets
 from m2a.media.video.trust import Trust
 from m2a.stream import Stream
-from m2a.tasks.results import Crossing
+from m2a.tasks.results import Crossing, Detections
 from m2a.tracking.following import WATCHED_GAP
 from m2a.tracking.periods import edges_of
 from m2a.tracking.table import Row, Table, as_csv
@@ -74,6 +74,7 @@ class Recording:
 class Counted:
     stream: Stream
     recording: Recording
+    fps: float | None  # with it, the video may go on after the last frame that was taken
     picture: Image.Image = field(init=False)  # the first
     last: Frame = field(init=False)
     detected_frames: int = 0
@@ -109,11 +110,12 @@ class Counted:
         rows = self.table(every).rows(self.places, start.tzinfo if start else None)
         path.write_bytes(as_csv(Row._fields[first:], (row[first:] for row in rows)).encode())
 
-    def note(self, frame: Frame, events: list[Crossing]) -> None:
-        origin = self.recording.origin
+    def note(self, frame: Frame, found: Detections) -> None:
+        origin, events = self.recording.origin, found.events or []
         if not self.detected_frames:
             self.picture, self.last = frame.image, frame
-        is_watched = 0 < frame.time - self.last.time <= WATCHED_GAP
+        is_blind = found.uncertain and self.stream.state.camera.has_scenery
+        is_watched = 0 < frame.time - self.last.time <= WATCHED_GAP and not is_blind
         span = origin + self.last.time, origin + frame.time
         self.tally.add((replace(e, time=origin + e.time) for e in events), [span] * is_watched)
         self.last, self.detected_frames = frame, self.detected_frames + 1
@@ -126,7 +128,7 @@ def count(
     stream: Stream, recording: Recording, folder: Path, fps: float | None, for_video: bool = False
 ) -> Counted:
     """What came before a cut, damage or Ctrl-C is kept."""
-    counted, started, points = Counted(stream, recording), time.perf_counter(), 0
+    counted, started, points = Counted(stream, recording, fps), time.perf_counter(), 0
     steps = stream.follow(recording.source, fps, recorded_fps=recording.recorded_fps)
     is_ascii = "".join([*counted.places, *stream.model.labels]).isascii()
     with (
@@ -136,7 +138,7 @@ def count(
         (events := csv.writer(file)).writerow(EVENT_COLUMNS)
         try:
             for frame, found in recording.with_bar(steps, "Counting"):
-                counted.note(frame, found.events)
+                counted.note(frame, found)
                 tracks.add(frame, boxes := [box for box in found.boxes if box.track])
                 for e in found.events:
                     what = no_formula(e.place), e.direction, no_formula(e.label), e.track

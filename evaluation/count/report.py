@@ -39,7 +39,8 @@ def page(counted: Counted, score: Score | None) -> str:
 
 
 def _sentences(counted: Counted, score: Score | None) -> list[str]:
-    stream, length = counted.stream, timedelta(seconds=round(counted.last.time))
+    stream, stated = counted.stream, 0 if counted.failure else counted.recording.seconds
+    length = timedelta(seconds=round(max(counted.last.time, stated)))
     found = [
         f"Crossings in {length} of video: {stream.counts.total():,}."
         if counted.places
@@ -47,12 +48,12 @@ def _sentences(counted: Counted, score: Score | None) -> list[str]:
     ]
     if counted.failure:
         found.append(f"This is only a part: {str(counted.failure) or 'it was interrupted'}.")
-    speed = counted.frames / counted.seconds_taken
+    of_all = "" if counted.fps else f" of {counted.frames:,}"
     return [
         *found,
         *([score.sentence] if score else []),
-        f"The detector ran on {counted.detected_frames:,} of {counted.frames:,} frames. That took "
-        f"{counted.seconds_taken:.1f} s, at {speed:,.0f} frames of the video a second.",
+        f"The detector ran on {counted.detected_frames:,}{of_all} frames, and counting took "
+        f"{counted.seconds_taken:.1f} s.",
     ]
 
 

@@ -13,7 +13,7 @@ from evaluation.count.counting import Counted
 from m2a.data.mot import TrackedBox
 from m2a.media.framing import Size
 from m2a.tracking.places import OUT, Crossed, Places
-from m2a.tracking.tracks import is_at_edge, no_tracks
+from m2a.tracking.tracks import no_tracks
 
 TRUE_MARGIN = 0.02  # of the frame
 
@@ -72,13 +72,19 @@ def crossings(boxes: Sequence[TrackedBox], places: Places, size: Size) -> Counts
             frame,
             1,
         )
-        seen["side"][is_new & is_at_edge(seen, view) & (frame > 1), len(places.lines) :] = OUT
+        seen["side"][is_new & _are_at_edge(seen, view) & (frame > 1), len(places.lines) :] = OUT
         seen["was_clear"] = True  # so the centre alone decides
         found += places.cross(seen, before, extent, frame)
         tracks[own] = seen
     has_ended = tracks["seen"] < tracks["seen"].max(initial=0)
-    found += places.leave(tracks[has_ended & is_at_edge(tracks, view)])
+    found += places.leave(left := tracks[has_ended & _are_at_edge(tracks, view)], left["seen"])
     return Counter((each.place, each.direction) for each in found)
+
+
+def _are_at_edge(tracks: np.ndarray, view: np.ndarray) -> np.ndarray:
+    gaps = np.minimum(tracks["centre"] - view[0], view[1] - tracks["centre"])
+    near: np.ndarray = (gaps < tracks["sides"]).any(1)
+    return near
 
 
 def hota_and_idf1(tracks: Path, truth: Iterable[TrackedBox]) -> tuple[float, float]:

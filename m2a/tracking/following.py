@@ -22,7 +22,6 @@ from m2a.tracking.tracks import LEAST_SIDE, Sightings
 
 FAINT = 0.1  # a box from this confidence up may continue a track
 LATE_SECONDS = 2  # a frame that is later than this shows that the clock has jumped back
-UNTIMED_SECONDS = 0.1  # between the frames of a batch that has one time
 WATCHED_GAP = 10  # seconds; a longer one between two frames is an outage
 PRESENT_SECONDS = 1  # a hidden thing is still in its zone for so long
 CLOCK_JUMPED = "the frames' clock has jumped back, so their tracks have ended; counting goes on"
@@ -50,16 +49,15 @@ def follow(
     for row in sorted(range(len(frames)), key=frames.times.__getitem__):
         found, boxes = _sight(model, frames, row, logits[row], reporting)
         time, key = frames.times[row], keys[row]
-        if tracker.frames and key not in known and time < tracker.time - LATE_SECONDS:
-            tracker, followed.warning = tracker.without_tracks(), CLOCK_JUMPED
-        events, is_untimed = [], frames.times.count(time) > 1
-        if key in known or (tracker.frames and time < tracker.time and not is_untimed):
+        last, events = tracker.clock.time if tracker.frames else time, []
+        if key not in known and time < last - LATE_SECONDS:
+            tracker, last, followed.warning = tracker.without_tracks(), time, CLOCK_JUMPED
+        if key in known or (time < last and frames.are_timed):
             rows = tracker.recognise(boxes, time)
         else:
-            moment = _spread(tracker, frames.times, row) if is_untimed else time
-            if tracker.frames and 0 < moment - tracker.time <= WATCHED_GAP and not blind[row]:
-                followed.watched.append((tracker.time, moment))
-            tracker, rows, crossed = tracker.remembering(key).step(boxes, moment)
+            if 0 < time - last <= WATCHED_GAP and not blind[row]:
+                followed.watched.append((last, time))
+            tracker, rows, crossed = tracker.remembering(key).step(boxes, time, frames.are_timed)
             events = [_event(model, *each, key, time) for each in crossed]
         followed.events += events
         followed.results[row] = _result(model, tracker, found, boxes, rows, events)
@@ -72,22 +70,13 @@ def _keys(frames: Frames) -> list[int]:
     A batch without times of its own gets a new time then, so it is known by its pictures alone.
     """
     sums = [zlib.crc32(each[1, ::2].tobytes()) for each in frames.pixels.numpy()]
-    if len(set(frames.times)) == 1 < len(set(sums)):
+    if not frames.are_timed and len(set(sums)) > 1:
         return [_digest(sums, row) for row in range(len(sums))]
     return [_digest(*each) for each in zip(sums, map(float, frames.times), strict=True)]
 
 
 def _digest(*values: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(values).encode(), digest_size=6).digest())
-
-
-def _spread(tracker: Tracker, times: Sequence[float], row: int) -> float:
-    """Frames that share a time were taken one after the other, up to then."""
-    time = times[row]
-    later = times[row + 1 :].count(time)
-    if not tracker.frames:
-        return time - later * UNTIMED_SECONDS
-    return tracker.time + max(time - tracker.time, 0) / (later + 1)
 
 
 def _sight(
@@ -136,7 +125,7 @@ def _result(
 ) -> Detections:
     tracks, zones = tracker.tracks, tracker.places.zone_columns
     classes, inside = tracks["votes"].argmax(1).tolist(), tracks["side"] == IN
-    stays, reported = (tracker.time - tracks["entered"]).round(3), []
+    stays, reported = (tracker.clock.time - tracks["entered"]).round(3), []
     for box, row, is_sure in zip(found, rows.tolist(), boxes.are_sure, strict=True):
         if is_sure and row >= 0:
             own = {name: float(stays[row, column]) for column, name in zones if inside[row, column]}

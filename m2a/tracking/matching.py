@@ -103,7 +103,7 @@ def continued(
 def begun(like: np.ndarray, boxes: Sightings, pace: np.ndarray, time: float) -> np.ndarray:
     new = np.zeros(len(boxes), like.dtype)
     new["origin"] = new["centre"] = boxes.centres
-    new["born"], new["boxes"], new["entered"] = time, 1, time
+    new["born"], new["boxes"] = time, 1
     new["sides"], new["colours"] = boxes.sides, boxes.colours
     new["spread"][:, 0] = (BOX_NOISE * sizes_of(new)) ** 2
     new["spread"][:, 2] = FIRST_SPREAD * (pace + LEAST_PACE) * sizes_of(new) ** 2

@@ -46,6 +46,10 @@ def read_time(name: str, text: str, zone: tzinfo | None = None) -> datetime:
     )
 
 
+def midnight_before(time: float, zone: tzinfo) -> datetime:
+    return datetime.combine(datetime.fromtimestamp(time, zone), datetime.min.time(), zone)
+
+
 def edges_of(since: float, until: float, every: int | None, zone: tzinfo) -> np.ndarray:
     """The periods' bounds. They go by the zone's clock, from the midnight before `since`.
 
@@ -54,10 +58,8 @@ def edges_of(since: float, until: float, every: int | None, zone: tzinfo) -> np.
     if not every:
         return np.array([since, until], float)
     if (until - since) / every > MOST_ROWS:
-        raise DataError(TOO_MANY_ROWS)
-    midnight = datetime.fromtimestamp(since, zone).replace(
-        hour=0, minute=0, second=0, microsecond=0, fold=0
-    )
+        raise DataError(f"{TOO_MANY_ROWS} than since {datetime.fromtimestamp(since, zone).date()}")
+    midnight = midnight_before(since, zone)
     steps = every * np.arange((until - midnight.timestamp() + 2 * HOUR) // every + 1)
     if every <= HOUR:
         edges = midnight.timestamp() + steps

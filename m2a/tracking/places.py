@@ -65,28 +65,34 @@ class Places:
         np.copyto(sides, now, "unsafe", is_beyond & (sides == 0))
         crosses = is_beyond & (now != sides) & (tracks["was_clear"] | is_clear)
         crosses &= (tracks["is_confirmed"] & tracks["has_moved"])[:, None]
-        crossed = list(self._told(tracks, crosses & ~tracks["went_round"], time))
+        crossed = list(
+            self._told(tracks, crosses & ~tracks["went_round"], np.full(len(tracks), time))
+        )
         tracks["was_clear"] = is_clear | (tracks["was_clear"] & ~crosses)
         tracks["entered"][crosses | (sides != IN)] = time
         sides[crosses] *= -1
         return crossed
 
-    def leave(self, tracks: np.ndarray) -> list[Crossed]:
+    def enter(self, tracks: np.ndarray, rows: np.ndarray) -> list[Crossed]:
+        """For the rows that have come into the picture, and so were in no zone before."""
+        sides, zones = tracks["side"][:, len(self.lines) :], list(self.zones)
+        inside = np.argwhere(sides[rows] == IN).tolist()
+        sides[rows] = np.where(sides[rows] == IN, IN, OUT)
+        return [Crossed(int(rows[row]), zones[column], "in", None) for row, column in inside]
+
+    def leave(self, tracks: np.ndarray, times: np.ndarray) -> list[Crossed]:
         """For tracks that have gone out of the picture, and so out of any zone at its edge."""
         inside = (tracks["side"] == IN) & (tracks["is_confirmed"] & tracks["has_moved"])[:, None]
         inside[:, : len(self.lines)] = False
-        return list(self._told(tracks, inside))
+        return list(self._told(tracks, inside, times))
 
     def _told(
-        self, tracks: np.ndarray, crosses: np.ndarray, time: float | None = None
+        self, tracks: np.ndarray, crosses: np.ndarray, times: np.ndarray
     ) -> Iterator[Crossed]:
         names = [*self.lines, *self.zones]
         for row, column in np.argwhere(crosses).tolist():
-            track, name = tracks[row], names[column]
-            leaves = track["side"][column] == IN
-            stayed = round(
-                float((track["seen"] if time is None else time) - track["entered"][column]), 3
-            )
+            name, leaves = names[column], tracks["side"][row, column] == IN
+            stayed = round(max(float(times[row] - tracks["entered"][row, column]), 0), 3)
             direction = "out" if leaves else "in"
             yield Crossed(row, name, direction, stayed if leaves and name in self.zones else None)
 

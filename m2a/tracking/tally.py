@@ -27,6 +27,10 @@ class Day:
         counts = np.bincount(places, rows[2], len(cells))
         return cls(keys, np.array([*np.divmod(cells, DAY), counts], np.int32), _union(watched))
 
+    @property
+    def first_second(self) -> float:
+        return float(min(self.rows[1].min(initial=DAY), self.watched.min(initial=DAY)))
+
     def __add__(self, other: "Day") -> "Day":
         indices = {key: index for index, key in enumerate(dict.fromkeys(self.keys + other.keys))}
         theirs = np.array([indices[key] for key in other.keys], int)[other.rows[0]]

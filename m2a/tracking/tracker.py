@@ -10,16 +10,16 @@ from torch import Tensor
 from m2a.errors import SnapshotError
 from m2a.stored import NOT_STORED, Record, Stored, validate
 from m2a.tracking import matching
+from m2a.tracking.clock import LONGEST_GAP, Clock
+from m2a.tracking.edges import have_come_in, have_ended
 from m2a.tracking.matching import Forecast
-from m2a.tracking.places import OUT, Crossed, Places
-from m2a.tracking.tracks import LEAST_SIDE, Sightings, is_at_edge, no_tracks, sizes_of
+from m2a.tracking.places import Crossed, Places
+from m2a.tracking.tracks import LEAST_SIDE, Sightings, no_tracks, sizes_of
 
 MOST_TRACKS = 1000
+LONGEST_STEP = 0.6  # seconds between the frames that it asks for
 RECENT_FRAMES = 256  # that are known again; a request takes as many by default
 
-# A track ends when it has been looked for in vain for this long.
-HIDDEN_SECONDS, UNCONFIRMED_SECONDS, LEAVING_SECONDS = 12, 0.6, 0.5
-LONGEST_GAP = 30  # seconds between two frames, after which no track goes on
 SURE_BOXES, SURE_SECONDS = 2, 0.2  # confirm a track; only then does it count
 MOST_COVERED = 0.6  # of a new track's box; with more, it is taken for part of a known thing
 PACE_SECONDS = 100  # of tracks, over which the scene's pace is averaged
@@ -36,7 +36,8 @@ class Tracker(Stored):
     tracks: np.ndarray
     places: Places = field(metadata=NOT_STORED)
     frames: int = 0
-    time: float = 0.0  # of the latest frame's capture
+    time: float = 0.0  # seconds from the first frame to the latest
+    clock: Clock = Clock()
     last_number: int = 0
     pace: tuple[float, ...] = (1.5, 1.5)  # as in `matching.py`
     paced_seconds: float = 1.0  # that are behind it
@@ -52,7 +53,7 @@ class Tracker(Stored):
             return self
         like = no_tracks(self.tracks["votes"].shape[1], len(places.all))
         tracks, columns = np.zeros(len(self.tracks), like.dtype), places.columns_in(self.places)
-        tracks["entered"] = self.time
+        tracks["entered"] = self.clock.time
         for name in like.dtype.names or ():
             if name in ("side", "was_clear", "went_round", "entered"):
                 tracks[name][:, list(columns)] = self.tracks[name][:, list(columns.values())]
@@ -62,50 +63,77 @@ class Tracker(Stored):
 
     def without_tracks(self) -> Self:
         """Their numbers aren't given out again."""
-        return replace(self, tracks=self.tracks[:0].copy(), frames=0, recent=Tracker.recent)
+        return replace(self, tracks=self.tracks[:0].copy(), frames=0)
 
     def remembering(self, key: int) -> Self:
         recent = np.append(self.recent.numpy()[1 - RECENT_FRAMES :], key)
         return replace(self, recent=torch.from_numpy(recent))
 
-    def recognise(self, boxes: Sightings, time: float) -> np.ndarray:
+    def recognise(self, boxes: Sightings, taken: float) -> np.ndarray:
         """Each box's track in a frame that has come late, and changes nothing."""
-        forecast = Forecast.of(self.tracks, time, np.array(self.pace))
+        forecast = Forecast.of(
+            self.tracks, self.time + taken - self.clock.time, np.array(self.pace)
+        )
         rows, columns = matching.match(self.tracks, forecast, boxes, np.zeros(len(self.tracks)))
         found = np.full(len(boxes), -1)
         found[columns] = rows
         return found
 
-    def step(self, boxes: Sightings, time: float) -> Step:
-        seconds, pace = time - self.time if self.frames else 0, np.array(self.pace)
-        tracks = self.tracks[: len(self.tracks) * (seconds <= LONGEST_GAP)].copy()
+    def step(self, boxes: Sightings, taken: float, is_timed: bool = True) -> Step:
+        clock, seconds = self.clock.after(taken, is_timed) if self.frames else (Clock(taken), 0.0)
+        time, pace, view = self.time + seconds, np.array(self.pace), boxes.view
+        tracks, left = self._after_gap(seconds, view)
         before, forecast = tracks["centre"].copy(), Forecast.of(tracks, time, pace)
         rows, columns = matching.match(tracks, forecast, boxes, self.time - tracks["seen"])
         forecast = Forecast(forecast.centres[rows], forecast.spreads[rows])
         seen = matching.continued(tracks[rows], forecast, _chosen(boxes, columns), seconds, time)
         is_sure = (seen["sure_boxes"] >= SURE_BOXES) & (time - seen["born"] >= SURE_SECONDS - 1e-3)
         seen["is_confirmed"] |= is_sure
+        crossed = self._entries(seen, view, seconds)
 
         firsts = _firsts(boxes, columns)[: MOST_TRACKS - len(seen)]
         new = matching.begun(tracks, _chosen(boxes, firsts), pace, time)
-        new["number"] = self.last_number + 1 + np.arange(len(new))
-        if self.frames:  # it has come into the picture, and so into any zone at its edge
-            new["side"][is_at_edge(new, boxes.view), len(self.places.lines) :] = OUT
+        new["number"], new["entered"] = self.last_number + 1 + np.arange(len(new)), taken
+        new["may_be_new"] = 0 < seconds <= LONGEST_GAP
         seen, before = np.concatenate([seen, new]), np.concatenate([before[rows], new["centre"]])
-        crossed = [(seen[c.row], c) for c in self.places.cross(seen, before, boxes.extent, time)]
+        crossed += [(seen[c.row], c) for c in self.places.cross(seen, before, boxes.extent, taken)]
 
-        hidden, left = _hidden_and_left(np.delete(tracks, rows), boxes.view, time)
-        crossed += [(left[c.row], c) for c in self.places.leave(left)]
+        missed = np.delete(tracks, rows)
+        is_over, has_left = have_ended(missed, view, time)
+        left = np.concatenate([left, missed[has_left]])
+        crossed += [(left[c.row], c) for c in self.places.leave(left, left["seen"] + taken - time)]
         found = np.full(len(boxes), -1)
         found[np.concatenate([columns, firsts])] = np.arange(len(seen))
         after = replace(
             self._with_pace(seen[seen["is_confirmed"]], seconds),
-            tracks=np.concatenate([seen, hidden])[:MOST_TRACKS],  # the longest unseen are last
+            # The longest unseen are last.
+            tracks=np.concatenate([seen, missed[~(is_over | has_left)]])[:MOST_TRACKS],
             frames=self.frames + 1,
             time=float(time),
+            clock=clock,
             last_number=self.last_number + len(new),
         )
         return Step(after, found, crossed)
+
+    def _after_gap(self, seconds: float, view: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The tracks that go on, and those that left while no frame came.
+
+        Or else the next car on an empty road would be taken for the last one, come back.
+        """
+        if seconds <= LONGEST_STEP:
+            return self.tracks.copy(), self.tracks[:0]
+        is_over, has_left = have_ended(self.tracks, view, self.time + seconds - LONGEST_STEP)
+        is_over = (is_over & (self.tracks["seen"] < self.time)) | (seconds > LONGEST_GAP)
+        return self.tracks[~(is_over | has_left)], self.tracks[has_left]
+
+    def _entries(
+        self, seen: np.ndarray, view: np.ndarray, seconds: float
+    ) -> list[tuple[np.void, Crossed]]:
+        """What has come into the picture has entered any zone at its edge. It changes `seen`."""
+        rows = np.flatnonzero(seen["may_be_new"] & seen["is_confirmed"] & seen["has_moved"])
+        seen["may_be_new"][rows] = False
+        rows = rows[have_come_in(seen[rows], view, seconds)]
+        return [(seen[each.row], each) for each in self.places.enter(seen, rows)]
 
     def _with_pace(self, tracks: np.ndarray, seconds: float) -> Self:
         if not len(tracks):
@@ -129,7 +157,7 @@ class Tracker(Stored):
         tracks = np.zeros(count, self.tracks.dtype)
         for name, column in record.take("tracks", replace(self, tracks=tracks)._columns()).items():
             tracks[name] = column.numpy()
-        plain = ("frames", "time", "last_number", "pace", "paced_seconds")
+        plain = ("frames", "time", "clock", "last_number", "pace", "paced_seconds")
         loaded = replace(
             self,
             tracks=tracks,
@@ -154,7 +182,11 @@ class Tracker(Stored):
             tracks["seen"] <= self.time,
             abs(tracks["side"].astype(int)) <= 1,
         ]
-        return all(map(np.all, checks)) and min(self.pace) >= 0 and self.paced_seconds > 0
+        return (
+            all(map(np.all, checks))
+            and min(self.pace) >= 0
+            and min(self.paced_seconds, self.clock.guess) > 0
+        )
 
 
 def _chosen(boxes: Sightings, rows: np.ndarray) -> Sightings:
@@ -171,16 +203,3 @@ def _firsts(boxes: Sightings, matched: np.ndarray) -> np.ndarray:
     shared *= boxes.classes[free, None] == boxes.classes[matched]
     firsts: np.ndarray = free[shared.max(1, initial=0) <= MOST_COVERED * boxes.sides[free].prod(1)]
     return firsts
-
-
-def _hidden_and_left(
-    missed: np.ndarray, view: np.ndarray, time: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Of the tracks without a box: those that go on, and those that have left the picture."""
-    seconds = time - missed["seen"]
-    ahead = missed["centre"] + missed["velocity"] * seconds.clip(max=1)[:, None]
-    is_outside = ((ahead < view[0]) | (ahead > view[1])).any(1)
-    patience = np.where(missed["is_confirmed"], HIDDEN_SECONDS, UNCONFIRMED_SECONDS)
-    is_over = seconds >= patience - 1e-3
-    has_left = is_at_edge(missed, view) & (is_over | (is_outside & (seconds > LEAVING_SECONDS)))
-    return missed[~(is_over | has_left)], missed[has_left]

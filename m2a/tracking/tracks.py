@@ -10,6 +10,7 @@ import numpy as np
 from m2a.tracking import colours
 
 LEAST_SIDE = 1e-3
+STANDING = 0.1  # sizes a second
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ def no_tracks(classes: int, places: int) -> np.ndarray:
         ("is_confirmed", np.bool_),
         ("origin", np.float64, 2),
         ("has_moved", np.bool_),  # from there, by half of its size
+        ("may_be_new", np.bool_),  # to the picture, until its way shows whether it is
         ("centre", np.float64, 2),
         ("velocity", np.float64, 2),
         ("spread", np.float64, (3, 2)),  # the centre's variance, the covariance, the velocity's
@@ -56,10 +58,3 @@ def sizes_of(tracks: np.ndarray) -> np.ndarray:
     """(tracks, 1)"""
     sizes: np.ndarray = tracks["sides"].max(1, keepdims=True)
     return sizes
-
-
-def is_at_edge(tracks: np.ndarray, view: np.ndarray) -> np.ndarray:
-    """Nearer to it than half of its own width or height."""
-    gaps = np.minimum(tracks["centre"] - view[0], view[1] - tracks["centre"])
-    near: np.ndarray = (gaps < tracks["sides"]).any(1)
-    return near

@@ -31,7 +31,8 @@ def feed(camera: Camera, sender: Sender) -> None:
     try:
         for shot in reading.shots:
             batch.append(shot)
-            if len(batch) == camera.batch_size:
+            is_paced = sender.needs_each_reply and "file" not in shot.about
+            if is_paced or len(batch) == camera.batch_size:
                 sender.deliver(batch)
                 batch = []
     except DataError:
@@ -84,7 +85,9 @@ class _Live:
         reported, reported_at = 0, -math.inf
         while watcher.is_alive():
             with self._changed:
-                self._changed.wait_for(lambda: self._is_full() or self._interrupted, REPORT_SECONDS)
+                self._changed.wait_for(
+                    lambda: self._is_ready() or self._interrupted, REPORT_SECONDS
+                )
                 batch, self._interrupted = list(self._newest), False
                 self._newest.clear()
                 self._changed.notify_all()
@@ -94,6 +97,9 @@ class _Live:
                 say(self._stream, f"dropped {dropped} frames so far, to stay live")
             self._sender.deliver(batch, waits=False, dropped=dropped)
         raise DataError(f"reading {self._connection.source.name} failed, as shown above")
+
+    def _is_ready(self) -> bool:
+        return self._is_full() or bool(self._newest and self._sender.needs_each_reply)
 
     def _is_full(self) -> bool:
         return len(self._newest) == self._newest.maxlen

@@ -41,9 +41,14 @@ class Sender:
         self._stream, self._query = camera.stream, camera.query
         self._http, self._publisher, self._troubles = http, publisher, Troubles(camera.stream)
         self._start = float(camera.start or int(time.time()))  # of a recording
-        self._may_track = True
+        self._may_track, self._is_paced = True, camera.fps is None
         self.pacer = Pacer()
         self.unsent = 0  # frames that couldn't wait for the server
+
+    @property
+    def needs_each_reply(self) -> bool:
+        """Tracks choose their next frame, and only a reply tells whether a stream has any."""
+        return self._is_paced and self._may_track
 
     def deliver(self, shots: Sequence[Shot], *, waits: bool = True, **more: Any) -> None:
         """Frames that can't be read, or that the server refuses, are named and left."""

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 
-from m2a.tracking.periods import LONGEST_PERIOD, edges_of, read_time, time_zone
+from m2a.tracking.periods import LONGEST_PERIOD, edges_of, midnight_before, read_time, time_zone
 from m2a.tracking.table import Row, Table, as_csv
 from m2a.tracking.tally import DAY
 from service.errors import Refusal
@@ -69,22 +69,29 @@ def _table(
     zone: tzinfo,
 ) -> Table | None:
     known = {*files, *(number for batch in unsaved for number in batch.days)}
-    days = sorted(n for n in known if max(since, n * DAY) < min(until, (n + 1) * DAY))
-    if not days:
-        return None
-    # An open start is the zone's midnight, and only periods longer than a day need an earlier one.
-    if since < days[0] * DAY and (since == -math.inf or 0 < (every or 0) <= DAY):
-        since = max(since, edges_of((days[0] - 2) * DAY, days[0] * DAY + 1, DAY, zone)[-2])
-    table = Table(edges_of(since, min(until, (days[-1] + 1) * DAY), every, zone))
-    for number, stored in zip(days, counts.read([files.get(n, []) for n in days]), strict=True):
+    numbers = sorted(n for n in known if max(since, n * DAY) < min(until, (n + 1) * DAY))
+    table = None
+    for number, stored in zip(
+        numbers, counts.read([files.get(n, []) for n in numbers]), strict=True
+    ):
         parts = [stored.day] if stored else []
         parts += [
             batch.days[number]
             for batch in unsaved
             if number in batch.days and not (stored and batch.id in stored.batches)
         ]
-        if parts:
-            table.add(number, sum(parts[1:], parts[0]))
+        if not parts:
+            continue
+        day = sum(parts[1:], parts[0])
+        if not table:
+            # Only periods longer than a day depend on a start before the first day with counts.
+            if since == -math.inf or 0 < (every or 0) <= DAY:
+                since = max(
+                    since, midnight_before(number * DAY + day.first_second, zone).timestamp()
+                )
+            last = max(since, min(until, (numbers[-1] + 1) * DAY))
+            table = Table(edges_of(since, last, every, zone))
+        table.add(number, day)
     return table
 
 

@@ -131,7 +131,7 @@ class Admitted:
             raise Refusal(413, f"a request takes at most {options.max_files} images; send fewer")
         if times and len(times) != len(uploads):
             raise Refusal(400, f"{len(uploads)} images need as many `times`, not {len(times)}")
-        times = times or [time.time()] * len(uploads)
+        are_timed, times = bool(times), times or [time.time()] * len(uploads)
         self.slot.hold(frames=len(uploads))
         settings = await self.engine.sessions.settings(stream, self.held, create=create)
         settings = replace(settings, **overrides) if overrides else settings
@@ -157,7 +157,7 @@ class Admitted:
         shown = len(uploads) if settings.review_frames else bool(options.live_view_mb)
         del uploads[: len(uploads) - create * shown]
         self.slot.hold(bytes=min(self.slot.bytes, sum(upload.bytes_held for upload in uploads)))
-        return frames, settings.reporting(model)
+        return replace(frames, are_timed=are_timed), settings.reporting(model)
 
     async def unless_given_up(self, work: Awaitable[T]) -> T:
         """The work is dropped if its client leaves, or a draining server runs out of time.

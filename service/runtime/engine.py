@@ -86,6 +86,8 @@ class Engine:
         # Whom the scheduler charges. New streams share an account, so that new names win nothing.
         account = session.name if session.exists or count > self.model.pass_rows else NEW_STREAMS
         if not trial:
+            if frames.are_timed and session.state.settings.tracks:  # so these are no test photos
+                session.activity.adapted = False
             session.activity.note_request(count, adapt)
         watched = session.activity.is_from_camera(adapt) and not trial
         answering = pipeline.answer(

@@ -6,6 +6,7 @@ import subprocess
 from collections import Counter
 
 import pytest
+from PIL import Image
 
 from evaluation.count.scoring import crossings
 from evaluation.speed.counting.__main__ import LINES
@@ -88,6 +89,19 @@ def test_the_folder_holds_periods_events_tracks_a_report_and_a_video(squares, fr
     ]:
         with pytest.raises(M2AError, match=message):
             command("count", *flags, *more)
+
+
+def test_a_covered_lens_is_not_watched_and_too_many_periods_cost_only_themselves(
+    squares, frames, tmp_path
+):
+    for number in range(21, 30):
+        Image.new("RGB", (160, 120)).save(frames / f"{number}.png")
+    flags = frames, "--model", squares, *GATE, "--out", tmp_path, "--overwrite"
+    command("count", *flags, "--recorded-fps", 5, "--every", 60)
+    assert rows(tmp_path / "counts.csv")[0]["watched_seconds"] == "4.0"
+    with pytest.raises(M2AError, match="only the totals"):
+        command("count", *flags, "--recorded-fps", 1e-5, "--every", 1)
+    assert (tmp_path / "report.html").exists()
 
 
 def test_what_came_before_a_cut_is_kept(squares, frames, tmp_path):

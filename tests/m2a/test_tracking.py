@@ -21,7 +21,7 @@ from m2a.tracking.table import Table
 from m2a.tracking.tally import DAY, Tally, added
 from m2a.tracking.tracker import MOST_TRACKS, Tracker
 from m2a.tracking.tracks import Sightings
-from tests.support.traffic import GATE, PEN, street, walk
+from tests.support.traffic import GATE, LABELS, PEN, street, walk
 
 ONE_IN = {("gate", "in", "red"): 1}
 
@@ -97,12 +97,40 @@ def test_frames_that_come_again_late_or_shuffled_count_once(model):
     assert untimed.counts == ONE_IN
 
 
+def test_frames_count_once_with_whole_seconds_or_with_no_times(model):
+    stream = Stream(model, lines=GATE)
+    for frame in walk(steps=21):
+        stream.predict(replace(frame, time=int(frame.time)))
+    assert stream.counts == ONE_IN
+    stream = Stream(model, lines=GATE)
+    for colour in LABELS:
+        stream.predict([frame.image for frame in walk(colour=colour)])
+    assert stream.counts == {("gate", "in", colour): 1 for colour in LABELS}
+
+
+@pytest.mark.parametrize("empty_frames", [0, 1])
+def test_the_next_car_on_an_empty_road_is_not_the_last_one_come_back(empty_frames):
+    one = [(x, 0.5) for x in np.arange(0.12, 0.9, 0.08)] + [[]] * empty_frames
+    path = [(3 * car + n / 15, centre) for car in range(8) for n, centre in enumerate(one)]
+    assert crossed(path) == [("in", 0)] * 8
+    whole = Places({}, {"all": [[0, 0], [1, 0], [1, 1], [0, 1]]})
+    assert Counter(crossed([(-1, []), *path, (30, [])], whole)) == {("in", 0): 8, ("out", 0): 8}
+
+
+def test_a_thing_that_is_parked_at_the_edge_enters_its_zone_once():
+    arrives = [(n / 5, (x, 0.5)) for n, x in enumerate([*np.arange(0.5, 0.93, 0.03), *[0.93] * 9])]
+    leaves = [(100 + n / 5, (x, 0.5)) for n, x in enumerate(np.arange(0.93, 0.5, -0.03))]
+    zone = {"right": [[0.7, 0], [1, 0], [1, 1], [0.7, 1]]}
+    assert crossed(arrives + leaves, Places({}, zone)) == [("in", 0), ("out", 0)]
+
+
 def test_a_clock_that_jumps_back_ends_the_tracks_and_counting_goes_on(model):
     stream = Stream(model, lines=GATE)
     [*_, before] = stream.predict(walk(1000))
     with pytest.warns(UserWarning, match="jumped back"):
         after = stream.predict(walk(0))
     assert after[0].boxes[0].track > before.boxes[0].track
+    stream.predict(walk(1000))  # these are still known
     assert stream.counts == {("gate", "in", "red"): 2}
 
 

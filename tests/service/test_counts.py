@@ -63,6 +63,7 @@ def test_hours_tell_an_outage_from_an_empty_road(site):
     ]
     [day, _] = counts(stream, every=DAY, timezone="Pacific/Honolulu", since=0)
     assert (day["start"], day["count"]) == ("2027-01-04T00:00:00-10:00", 1)
+    assert counts(stream, timezone="America/Lima")[0]["start"] == "2027-01-04T00:00:00-05:00"
     assert totals(counts(stream, since="2027-01-04T12:01")) == {}
     assert counts(stream, until=NOON) == []
     sheet = stream.call("GET", "/counts", {"format": "csv"}).content.decode()
@@ -94,7 +95,7 @@ def test_counts_outlive_a_reset_and_a_restore_and_stay_with_their_camera(site, s
 
     reply = stream.post([b""], times="1e13")
     assert "not milliseconds" in reply.json()["error"]
-    send(stream, walk(NOON - 3600))
+    send(stream, walk(NOON - 3600), adapt=False)
     assert entered(stream) == 2
     assert site.logged(
         "the frames' clock has jumped back, so their tracks have ended; counting goes on"
@@ -162,6 +163,7 @@ def test_the_feeder_counts_as_the_library_and_count_do_and_sends_each_crossing(
     topic = f"m2a/{stream.name}/crossings"
     with mosquitto(tmp_path, port), subscribed(port) as heard, hook() as (url, posted):
         flags = "--mqtt", f"mqtt://127.0.0.1:{port}", "--webhook", url, "--on-change", "--hold", 99
+        flags += "--batch-size", 16
         flags += "--stream", stream.name, "--url", site.url, "--start", "2027-01-04T12:00+01:00"
         fed = python("service.feed", video, *flags)
         assert fed.returncode == 0, fed.stderr

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from m2a.media.video.pacing import STILL_SECONDS
 from service.feed.cameras import Camera
 from service.feed.events.changes import Changes
 from service.feed.events.courier import Courier
@@ -28,8 +27,9 @@ class Publisher:
     def __init__(self, camera: Camera, options: EventOptions, to: Sequence[Destination]) -> None:
         self._changes = Changes(options.hold, options.min_shift) if options.on_change else None
         self._frames = options.save_frames and FrameFolder(options.save_frames, camera.stream)
-        self._printing = Troubles(camera.stream)
-        self._camera, self._offline_after, self._online_until = camera, options.offline_after, 0.0
+        self._stream, self._printing = camera.stream, Troubles(camera.stream)
+        usual = max(OFFLINE_SECONDS, OFFLINE_BATCHES * camera.batch_size / (camera.fps or 1))
+        self._offline_after, self._online_until = options.offline_after or usual, 0.0
         self._finished, self._finishing = False, threading.Lock()
         self.couriers = [Courier(camera.stream, d, options.backlog, self._is_online) for d in to]
 
@@ -41,9 +41,7 @@ class Publisher:
             self._announce(image, line)
         elif line.get("events"):
             self._print(json.dumps(line))
-        fps = self._camera.fps or (1 / STILL_SECONDS if "events" in line else 1)
-        usual = max(OFFLINE_SECONDS, OFFLINE_BATCHES * self._camera.batch_size / fps)
-        self._online_until = time.monotonic() + (self._offline_after or usual)
+        self._online_until = time.monotonic() + self._offline_after
 
     def finish(self) -> None:
         with self._finishing:
@@ -57,7 +55,7 @@ class Publisher:
     def _send_crossings(self, line: dict[str, Any]) -> None:
         with self._finishing:
             for crossing in () if self._finished else line.get("events", ()):
-                body = json.dumps({"stream": self._camera.stream, **crossing}).encode()
+                body = json.dumps({"stream": self._stream, **crossing}).encode()
                 for courier in self.couriers:
                     courier.put_crossing(Event(crossing["id"], body))
 
