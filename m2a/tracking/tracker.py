@@ -17,7 +17,7 @@ from m2a.tracking.places import Crossed, Places
 from m2a.tracking.tracks import LEAST_SIDE, Sightings, no_tracks, sizes_of
 
 MOST_TRACKS = 1000
-LONGEST_STEP = 0.6  # seconds between the frames that it asks for
+LONGEST_STEP = 0.75  # seconds between the frames that it asks for
 RECENT_FRAMES = 256  # that are known again; a request takes as many by default
 
 SURE_BOXES, SURE_SECONDS = 2, 0.2  # confirm a track; only then does it count
