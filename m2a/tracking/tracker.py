@@ -21,6 +21,7 @@ LONGEST_STEP = 0.75  # seconds between the frames that it asks for
 RECENT_FRAMES = 256  # that are known again; a request takes as many by default
 
 SURE_BOXES, SURE_SECONDS = 2, 0.2  # confirm a track; only then does it count
+OUTAGE_SECONDS, OUTAGE_STEPS = 7, 3  # a gap between frames that is longer than both
 MOST_COVERED = 0.6  # of a new track's box; with more, it is taken for part of a known thing
 PACE_SECONDS = 100  # of tracks, over which the scene's pace is averaged
 
@@ -89,6 +90,8 @@ class Tracker(Stored):
         seen = matching.continued(tracks[rows], forecast, _chosen(boxes, columns), seconds, time)
         is_sure = (seen["sure_boxes"] >= SURE_BOXES) & (time - seen["born"] >= SURE_SECONDS - 1e-3)
         seen["is_confirmed"] |= is_sure
+        if is_timed and seconds > OUTAGE_SECONDS:  # what is elsewhere now may be another thing
+            seen["side"][_have_jumped(tracks[rows], seen, seconds)] = 0
         crossed = self._entries(seen, view, seconds)
 
         firsts = _firsts(boxes, columns)[: MOST_TRACKS - len(seen)]
@@ -192,6 +195,14 @@ class Tracker(Stored):
 def _chosen(boxes: Sightings, rows: np.ndarray) -> Sightings:
     by_box = (each.name for each in fields(boxes) if each.name not in ("extent", "view"))
     return replace(boxes, **{name: getattr(boxes, name)[rows] for name in by_box})
+
+
+def _have_jumped(before: np.ndarray, after: np.ndarray, seconds: float) -> np.ndarray:
+    """Over a gap that is far longer than each track's usual step."""
+    is_unusual = seconds * (before["boxes"] - 1) > OUTAGE_STEPS * (before["seen"] - before["born"])
+    distances = np.hypot(*(after["centre"] - before["centre"]).T)
+    have: np.ndarray = is_unusual & (distances > sizes_of(after)[:, 0] / 2)
+    return have
 
 
 def _firsts(boxes: Sightings, matched: np.ndarray) -> np.ndarray:

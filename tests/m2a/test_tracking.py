@@ -117,6 +117,12 @@ def test_the_next_car_on_an_empty_road_is_not_the_last_one_come_back(empty_frame
     assert Counter(crossed([(-1, []), *path, (30, [])], whole)) == {("in", 0): 8, ("out", 0): 8}
 
 
+def test_nothing_counts_across_an_outage_though_a_slow_camera_does():
+    places = np.arange(0.2, 0.8, 0.06).tolist()
+    assert crossed((n / 2 + 10 * (x > 0.52), (x, 0.5)) for n, x in enumerate(places)) == []
+    assert crossed((10 * n, (x, 0.5)) for n, x in enumerate(places)) == [("in", 0)]
+
+
 def test_a_thing_that_is_parked_at_the_edge_enters_its_zone_once():
     arrives = [(n / 5, (x, 0.5)) for n, x in enumerate([*np.arange(0.5, 0.93, 0.03), *[0.93] * 9])]
     leaves = [(100 + n / 5, (x, 0.5)) for n, x in enumerate(np.arange(0.93, 0.5, -0.03))]
