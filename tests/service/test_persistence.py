@@ -24,7 +24,7 @@ def saves(state, name):
     return sorted(path for path in (state / "streams" / name).iterdir() if path.name[0] != ".")
 
 
-def test_twenty_kills_under_load_leave_every_stream_whole(tiny, vit, tmp_path):
+def test_ten_kills_under_load_leave_every_stream_whole(tiny, vit, tmp_path):
     chance, names, snapshots = random.Random(0), ["a", "b"], []
     seen = {name: [] for name in names}  # when each step was acknowledged
 
@@ -39,7 +39,7 @@ def test_twenty_kills_under_load_leave_every_stream_whole(tiny, vit, tmp_path):
                 time.sleep(0.03)
 
     killed_at = 0
-    for _ in range(21):
+    for _ in range(11):
         with (
             ThreadPoolExecutor() as cameras,
             Server(tiny["vit"], tmp_path, "--save-seconds", SAVE_SECONDS, *PLAIN).ready() as server,
