@@ -128,6 +128,16 @@ def test_base64_is_read_in_each_usual_form(stream, write):
     assert "must be an image file in base64" in infer([{"url": "a.jpg"}]).json()["error"]
 
 
+SCHEMATHESIS = """
+parameters."path.name" = "m2a"
+phases.coverage.unexpected-methods = []
+
+[[operations]]  # its body is that of PATCH /settings, whose cases take a quarter of a minute
+include-name = "PATCH /streams"
+phases.coverage.enabled = false
+"""
+
+
 def test_schemathesis_finds_no_server_error(tiny, tmp_path):
     with Server(tiny["vit"], tmp_path / "state").ready() as server:
         server.stream("default").predict(scenes(8))
@@ -136,12 +146,12 @@ def test_schemathesis_finds_no_server_error(tiny, tmp_path):
             "--checks",
             "not_a_server_error,response_schema_conformance",
             "--max-examples",
-            "6",
+            "15",
             "--seed",
             "1",
         ]
         options += ["--suppress-health-check", "filter_too_much"]
-        (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.name" = "m2a"\n')
+        (tmp_path / "schemathesis.toml").write_text(SCHEMATHESIS)
         done = subprocess.run(
             [schemathesis, "run", f"{server.url}/openapi.json", *options],
             cwd=tmp_path,
