@@ -1,6 +1,7 @@
 import asyncio
 import socket
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,7 @@ from m2a.frames import Frames
 from m2a.models.backends.base import Pass
 from m2a.models.passes import Shown, infer
 from service.runtime.scheduler import Priority
-from service.runtime.worker import Worker
+from service.runtime.worker import PAUSE_EVERY_SECONDS, Worker
 from tests.support.models import scaled_norms
 from tests.support.processes import Server, eventually
 from tests.support.scenes import scenes
@@ -126,6 +127,7 @@ def test_a_spare_pass_gives_way_to_an_answer_and_neither_changes(vit):
     def loss(views):
         reached.set()  # between the forward and the backward pass
         queued.wait()
+        time.sleep(PAUSE_EVERY_SECONDS)  # a pass that has run for less than this never pauses
         return views[0].square().mean()
 
     def work(name, job):
