@@ -81,6 +81,10 @@ class Settings(_Validated):
     def tracks(self) -> bool:
         return self.tracking == "on" or (self.tracking == "auto" and bool(self.lines or self.zones))
 
+    @property
+    def place_names(self) -> list[str]:
+        return [*self.lines, *self.zones]
+
     @classmethod
     def resolve(cls, choices: Mapping[str, Any], model: Model | None = None) -> Self:
         """The choices, over the method's defaults for this model, over those of its task."""

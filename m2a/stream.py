@@ -29,6 +29,7 @@ from m2a.models.passes import run_sync
 from m2a.settings import Settings
 from m2a.state.snapshot import read_snapshot, write_snapshot
 from m2a.state.stream import initial_state, with_settings, with_tracks_of
+from m2a.tracking.tally import Span
 from m2a.watch.stats import Stats, stream_stats
 
 FOR_ONE_CALL = ("roi", "threshold")
@@ -45,6 +46,7 @@ class Stream:
         self.model = model
         self.state = initial_state(model, Settings().changed(settings, model))
         self.counts = Counter[tuple[str, str, str]]()  # of crossings, by place, direction and label
+        self.watched: list[Span] = []  # the time that the last tracked frames have covered
 
     def predict(
         self,
@@ -93,6 +95,7 @@ class Stream:
         self.state = state
         if followed := answer.followed:
             self.counts.update((each.place, each.direction, each.label) for each in followed.events)
+            self.watched = followed.watched
             if followed.warning:
                 warnings.warn(followed.warning, stacklevel=2)
         return [answer.result(row, int(top_k)) for row in range(len(frames))]

@@ -21,8 +21,7 @@ from m2a.media.video import open_video
 from m2a.media.video.addresses import without_secrets
 from m2a.media.video.trust import Trust
 from m2a.stream import Stream
-from m2a.tasks.results import Crossing, Detections
-from m2a.tracking.following import WATCHED_GAP
+from m2a.tasks.results import Crossing
 from m2a.tracking.periods import edges_of
 from m2a.tracking.table import Row, Table, as_csv
 from m2a.tracking.tally import Tally
@@ -95,7 +94,7 @@ class Counted:
 
     @property
     def places(self) -> list[str]:
-        return [*self.stream.settings.lines, *self.stream.settings.zones]
+        return self.stream.settings.place_names
 
     def table(self, every: int | None) -> Table:
         origin, start = self.recording.origin, self.recording.start
@@ -110,14 +109,12 @@ class Counted:
         rows = self.table(every).rows(self.places, start.tzinfo if start else None)
         path.write_bytes(as_csv(Row._fields[first:], (row[first:] for row in rows)).encode())
 
-    def note(self, frame: Frame, found: Detections) -> None:
-        origin, events = self.recording.origin, found.events or []
+    def note(self, frame: Frame, events: list[Crossing]) -> None:
+        origin = self.recording.origin
         if not self.detected_frames:
-            self.picture, self.last = frame.image, frame
-        is_blind = found.uncertain and self.stream.state.camera.has_scenery
-        is_watched = 0 < frame.time - self.last.time <= WATCHED_GAP and not is_blind
-        span = origin + self.last.time, origin + frame.time
-        self.tally.add((replace(e, time=origin + e.time) for e in events), [span] * is_watched)
+            self.picture = frame.image
+        watched = ((origin + start, origin + end) for start, end in self.stream.watched)
+        self.tally.add((replace(e, time=origin + e.time) for e in events), watched)
         self.last, self.detected_frames = frame, self.detected_frames + 1
         for event in events:
             if event.stayed_seconds is not None:
@@ -138,15 +135,16 @@ def count(
         (events := csv.writer(file)).writerow(EVENT_COLUMNS)
         try:
             for frame, found in recording.with_bar(steps, "Counting"):
-                counted.note(frame, found)
+                counted.note(frame, found.events)
                 tracks.add(frame, boxes := [box for box in found.boxes if box.track])
                 for e in found.events:
                     what = no_formula(e.place), e.direction, no_formula(e.label), e.track
                     when = recording.clock(e.time), frame.number + 1
                     events.writerow([*when, *what, e.stayed_seconds, e.id])
-                for box in boxes if (points := points + len(boxes)) < TRAIL_POINTS else ():
-                    left, top, right, bottom = box.box
-                    counted.trails[box.track].append(((left + right) / 2, (top + bottom) / 2))
+                if (points := points + len(boxes)) < TRAIL_POINTS:
+                    for box in boxes:
+                        left, top, right, bottom = box.box
+                        counted.trails[box.track].append(((left + right) / 2, (top + bottom) / 2))
                 if for_video:
                     counted.events += found.events
                     counted.labels |= {box.track: box.label for box in boxes}

@@ -148,9 +148,7 @@ class Tracker(Stored):
         return replace(self, pace=tuple(pace.tolist()), paced_seconds=total)
 
     def state_dict(self) -> dict[str, Any]:
-        names = self.tracks.dtype.names or ()
-        columns = {name: torch.from_numpy(self.tracks[name].copy()) for name in names}
-        return super().state_dict() | {"tracks": columns}
+        return super().state_dict() | {"tracks": _columns(self.tracks)}
 
     def load_state_dict(self, record: Record) -> Self:
         count = len(record.values[f"{record.prefix}tracks.number"])
@@ -158,7 +156,7 @@ class Tracker(Stored):
         if count > MOST_TRACKS or len(recent) > RECENT_FRAMES:
             raise SnapshotError("the snapshot holds too many tracks")
         tracks = np.zeros(count, self.tracks.dtype)
-        for name, column in record.take("tracks", replace(self, tracks=tracks)._columns()).items():
+        for name, column in record.take("tracks", _columns(tracks)).items():
             tracks[name] = column.numpy()
         plain = ("frames", "time", "clock", "last_number", "pace", "paced_seconds")
         loaded = replace(
@@ -170,10 +168,6 @@ class Tracker(Stored):
         if not loaded._is_sound():
             raise SnapshotError("the snapshot's tracks hold impossible values")
         return loaded
-
-    def _columns(self) -> dict[str, Tensor]:
-        columns: dict[str, Tensor] = self.state_dict()["tracks"]
-        return columns
 
     def _is_sound(self) -> bool:
         tracks = self.tracks
@@ -190,6 +184,10 @@ class Tracker(Stored):
             and min(self.pace) >= 0
             and min(self.paced_seconds, self.clock.guess) > 0
         )
+
+
+def _columns(tracks: np.ndarray) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(tracks[name].copy()) for name in tracks.dtype.names or ()}
 
 
 def _chosen(boxes: Sightings, rows: np.ndarray) -> Sightings:

@@ -30,7 +30,7 @@ class Unavailable(ServerError):
 
 
 class Outgoing(NamedTuple):
-    picture: Image.Image | bytes
+    picture: Image.Image | bytes  # for --save-frames; the file itself, unless that is lossless
     file: bytes
     time: float  # of its capture, in Unix seconds
     about: dict[str, Any]
@@ -67,10 +67,11 @@ class Sender:
 
     def _outgoing(self, shot: Shot, more: dict[str, Any]) -> Outgoing:
         """A recording to track goes without loss, so that it counts as it does without a server."""
-        picture = shot.picture()
-        file = encode(picture, lossless=self._may_track and not shot.clock)
+        picture, lossless = shot.picture(), self._may_track and not shot.clock
+        file = encode(picture, lossless=lossless)
         about = {"frame": shot.number, "time": round(shot.time, 3), **shot.about, **more}
-        return Outgoing(picture, file, shot.clock or self._start + shot.time, about)
+        taken = shot.clock or self._start + shot.time
+        return Outgoing(picture if lossless else file, file, taken, about)
 
     def _try_to_send(self, frames: list[Outgoing]) -> bool:
         try:

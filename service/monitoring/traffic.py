@@ -46,7 +46,7 @@ class Traffic:
                     way: classes.series(self.crossings.get((place, way), {}))
                     for way in ("in", "out")
                 }
-                for place in (*settings.lines, *zones)
+                for place in settings.place_names
             },
             {zone: present(zone) for zone in zones},
             {zone: classes.series(self.stays.get(zone, {})) for zone in zones},

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import tzinfo
 from typing import Annotated, Literal
 
@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query, Response
 
 from m2a.tracking.periods import LONGEST_PERIOD, edges_of, midnight_before, read_time, time_zone
 from m2a.tracking.table import Row, Table, as_csv
-from m2a.tracking.tally import DAY
+from m2a.tracking.tally import DAY, Day
 from service.errors import Refusal
 from service.routes.parameters import Ready, StreamName
 from service.routes.streams import require
@@ -53,7 +53,7 @@ async def get_counts(
         table = await persistence.call_store("load", _table, *arguments)
 
     def write() -> Response:
-        rows = table.rows([*settings.lines, *settings.zones], zone) if table else []
+        rows = table.rows(settings.place_names, zone) if table else []
         return _as_file(stream, rows) if format == "csv" else _as_json(rows)
 
     return await asyncio.to_thread(write)
@@ -71,28 +71,28 @@ def _table(
     known = {*files, *(number for batch in unsaved for number in batch.days)}
     numbers = sorted(n for n in known if max(since, n * DAY) < min(until, (n + 1) * DAY))
     table = None
-    for number, stored in zip(
-        numbers, counts.read([files.get(n, []) for n in numbers]), strict=True
-    ):
-        parts = [stored.day] if stored else []
-        parts += [
-            batch.days[number]
-            for batch in unsaved
-            if number in batch.days and not (stored and batch.id in stored.batches)
-        ]
-        if not parts:
-            continue
-        day = sum(parts[1:], parts[0])
+    for number, day in _days(counts, files, unsaved, numbers):
         if not table:
             # Only periods longer than a day depend on a start before the first day with counts.
             if since == -math.inf or 0 < (every or 0) <= DAY:
-                since = max(
-                    since, midnight_before(number * DAY + day.first_second, zone).timestamp()
-                )
+                midnight = midnight_before(number * DAY + day.first_second, zone)
+                since = max(since, midnight.timestamp())
             last = max(since, min(until, (numbers[-1] + 1) * DAY))
             table = Table(edges_of(since, last, every, zone))
         table.add(number, day)
     return table
+
+
+def _days(
+    counts: Counts, files: dict[int, list[Item]], unsaved: list[Batch], numbers: list[int]
+) -> Iterator[tuple[int, Day]]:
+    """Each as it is stored, with the batches that the store hasn't taken."""
+    found = counts.read([files.get(number, []) for number in numbers])
+    for number, stored in zip(numbers, found, strict=True):
+        parts, taken = ([stored.day], stored.batches) if stored else ([], [])
+        parts += [b.days[number] for b in unsaved if number in b.days and b.id not in taken]
+        if parts:
+            yield number, sum(parts[1:], parts[0])
 
 
 def _as_json(rows: Iterable[Row]) -> Response:

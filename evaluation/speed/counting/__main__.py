@@ -3,7 +3,6 @@
 import argparse
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -25,20 +24,6 @@ LINES = {f"{tenth}": [[tenth / 10, 1.0], [tenth / 10, 0.0]] for tenth in range(1
 PERSON = 0  # its index in COCO
 THINNED = 4
 VIDEOS = ["original", "thinned", *HARDER]
-
-
-@dataclass(frozen=True)
-class Result:
-    miscounted: int
-    hota: float
-    idf1: float
-    seconds: float
-
-    def shown(self, total: int, frames: int) -> str:
-        wrong = f"{self.miscounted:3} miscounted ({100 * self.miscounted / total:4.1f} %)"
-        return (
-            f"{wrong}, HOTA {self.hota:.1f}, IDF1 {self.idf1:.1f}, {frames / self.seconds:.0f} fps"
-        )
 
 
 def compare(
@@ -66,10 +51,10 @@ def compare(
         ("m2a", by_way(stream.counts), "tracks.txt", ours),
         ("by hand", crossings(boxes, places, size), "peer.txt", theirs),
     ):
-        result = Result(
-            miscounted(found, true), *hota_and_idf1(folder / file, truth), median(seconds)
-        )
-        yield f"  {name:8}{result.shown(true.total() or 1, frames)}"
+        wrong, (hota, idf1) = miscounted(found, true), hota_and_idf1(folder / file, truth)
+        share, speed = 100 * wrong / (true.total() or 1), frames / median(seconds)
+        scores = f"HOTA {hota:.1f}, IDF1 {idf1:.1f}, {speed:.0f} fps"
+        yield f"  {name:8}{wrong:3} miscounted ({share:4.1f} %), {scores}"
     yield f"  {median(theirs) / median(ours):.2f} times as fast"
 
 
