@@ -9,6 +9,7 @@ from service.errors import handle_errors
 from service.middleware import EveryRequest
 from service.routes import (
     counts,
+    export,
     fleet,
     inference_protocol,
     operations,
@@ -37,7 +38,8 @@ def create_app(server: Server) -> FastAPI:
         redoc_url=None,
     )
     app.state.server = server
-    modules = predict, streams, counts, fleet, review, snapshots, operations, inference_protocol
+    reviews = export, review  # in this order, or "export" would be taken for a frame's id
+    modules = predict, streams, counts, fleet, *reviews, snapshots, operations, inference_protocol
     for routes in modules:
         app.include_router(routes.router)
     handle_errors(app)
