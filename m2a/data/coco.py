@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -21,6 +22,7 @@ from m2a.errors import DataError
 ADVICE = "export it again as COCO JSON with boxes"
 EXPORTED_JSON = re.compile(r"instances(_.*)?\.json|.*\.coco\.json", re.IGNORECASE)
 CVAT_LICENCES = [{"name": "", "id": 0, "url": ""}]  # which it writes whatever the data
+MODEL_LABELLED = "Model-labelled: these boxes are a detector's answers, and nobody has checked them"
 
 
 class _Image(Entry):
@@ -28,6 +30,7 @@ class _Image(Entry):
     file_name: str
     width: NonNegativeFloat | None = None
     height: NonNegativeFloat | None = None
+    operator_counts: dict[str, int] | None = None  # in a review's export
 
 
 class _Category(Entry):
@@ -41,6 +44,7 @@ class _File(Entry):
     categories: list[_Category]
     annotations: list[Annotation]
     licenses: Any = None
+    info: Any = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class CocoSet:
         return [image for file in self.files for image in _find_images(file, _parse(file))]
 
     def read(self, note: Note) -> list[tuple[Path, Boxes]]:
-        """Every image that the file lists, in its order."""
+        """The images that the file lists, in its order."""
         first, count = self.files[0], len(self.files)
         if count > 1:
             raise DataError(f"{self.given} holds {count} COCO files; give one, such as {first}")
@@ -105,7 +109,19 @@ def _read(file: Path, note: Note) -> list[tuple[Path, Boxes]]:
         drawing.boxes.append(Box(names[category], corners, crowd, where))
     note_some(single, "taken as one object, since CVAT sets iscrowd on every mask", note)
     classes = tuple(dict.fromkeys(names.values()))
+    if isinstance(content.info, dict) and content.info.get("description") == MODEL_LABELLED:
+        note(f"The boxes of {file} are model-labelled, so they hold that model's mistakes.")
+    wrong = [image.id for image in content.images if _is_miscounted(image, drawings[image.id])]
+    left_out = [drawings.pop(id).image for id in wrong]
+    note_some(left_out, "left out, as its boxes don't match an operator's count", note)
     return as_shares(list(drawings.values()), classes, note, may_stretch=True)
+
+
+def _is_miscounted(image: _Image, drawing: Drawing) -> bool:
+    if image.operator_counts is None:
+        return False
+    counted = {_cleaned(name): count for name, count in image.operator_counts.items()}
+    return Counter(counted) != Counter(box.label for box in drawing.boxes)
 
 
 def _parse(file: Path) -> _File:
@@ -125,10 +141,14 @@ def _class_names(content: _File) -> dict[str, str]:
     used = {annotation.category_id for annotation in content.annotations}
     parents = {category.supercategory for category in content.categories}
     return {
-        category.id: normalize("NFC", INVISIBLE.sub("", category.name).strip())
+        category.id: _cleaned(category.name)
         for category in content.categories
         if category.id in used or category.supercategory != "none" or category.name not in parents
     }
+
+
+def _cleaned(name: str) -> str:
+    return normalize("NFC", INVISIBLE.sub("", name).strip())
 
 
 def _find_images(file: Path, content: _File) -> list[Path]:

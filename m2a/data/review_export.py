@@ -1,7 +1,7 @@
 """A stream's labelled frames as a zip.
 
 A classifier's has a folder for each class, and a list of the exact labels. A multi-label model's
-has a table of tags, as Roboflow exports one.
+has a table of tags, as Roboflow exports one. A detector's is in `coco_export`.
 """
 
 import csv
@@ -47,6 +47,8 @@ class LabelledImage:
 
 
 Member = tuple[str, bytes | str]  # a file's path in the zip, and its content
+# By which `finetune` knows that the frames may be degraded, and doesn't calibrate on them.
+MARK: Member = MANIFEST, Manifest(format=FORMAT, version=VERSION).model_dump_json()
 
 
 def in_class_folders(stream: str, images: Iterable[LabelledImage]) -> Iterator[Member]:
@@ -69,8 +71,7 @@ def with_tags_table(classes: Sequence[str], images: Iterable[LabelledImage]) -> 
         tags = {image.label} if isinstance(image.label, str) else set(image.label)
         writer.writerow([image.name, *(int(name in tags) for name in classes)])
     yield TAGS_TABLE, table.getvalue()
-    # By which `finetune` knows that the frames may be degraded, and doesn't calibrate on them.
-    yield MANIFEST, Manifest(format=FORMAT, version=VERSION).model_dump_json()
+    yield MARK
 
 
 def zipped(members: Iterable[Member]) -> Iterator[bytes]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from m2a.data.boxes import Boxes
+from m2a.data.coco import find_coco
 from m2a.data.files import (
     Note,
     entries,
@@ -106,7 +107,7 @@ def readable(
 
 
 def _read(data: Path, note: Note) -> Sequence[tuple[Path, Truth] | Row]:
-    if is_export(data) and not find_table(data):
+    if is_export(data) and not (find_table(data) or find_coco(data)):
         return read_export(data)
     if data.is_dir() and (folders := images_and_masks(data)):
         return _pair_masks(*folders, note)

@@ -124,7 +124,6 @@ def test_a_detectors_label_is_counts_and_a_segmenters_is_the_better_mask(detecto
     )
     label(counted, frame, {})
     assert counted.state()["accuracy"]["served_count_error"] == len(reply["boxes"])
-    assert counted.call("GET", "/review/export").status_code == 400
 
     masked = segmenter.stream(review_frames=4)
     masked.predict(murky(4))
@@ -133,6 +132,7 @@ def test_a_detectors_label_is_counts_and_a_segmenters_is_the_better_mask(detecto
         label(masked, frame, "served")
     accuracy = masked.state()["accuracy"]
     assert (accuracy["served"], accuracy["difference"]) == (None, pytest.approx(1))
+    assert masked.call("GET", "/review/export").status_code == 400
 
 
 def test_frames_keep_to_their_bytes_survive_a_restart_and_a_new_model_and_go_with_the_stream(
