@@ -18,6 +18,7 @@ const rowButtons = () => [...$("streams").querySelectorAll("button")];
 
 let wantedRows = firstRows();
 let typing;
+let opensMatch = false; // Enter was pressed in the search, whose rows may not have come yet
 
 const poll = new Poll({ everyMs: 3000, areas: [$("listing")], work: showList });
 
@@ -37,6 +38,12 @@ async function showList(signal) {
   $("more").hidden = !reply.next;
   $("store").hidden = !reply.store_failing;
   if (!isNarrowed) dispatchEvent(new CustomEvent("listed", { detail: reply.streams }));
+  if (opensMatch) openMatch(reply.streams.map(({ stream }) => stream), search);
+}
+
+function openMatch(names, search) {
+  opensMatch = false;
+  if (names.length) open(names.find((name) => name.toLowerCase() === search.toLowerCase()) ?? names[0]);
 }
 
 function extent({ streams, next }, matches) {
@@ -90,6 +97,7 @@ export function markShownRow() {
 }
 
 function startOver() {
+  clearTimeout(typing);
   wantedRows = firstRows();
   $("streams").scrollTop = 0;
   poll.refresh();
@@ -105,13 +113,18 @@ $("streams").onkeydown = (event) => {
   buttons[next]?.focus();
 };
 $("search").oninput = () => {
+  opensMatch = false;
   clearTimeout(typing);
   typing = setTimeout(startOver, TYPING_MS);
 };
 $("search").onkeydown = (event) => {
-  if (event.key !== "ArrowDown") return;
-  event.preventDefault();
-  rowButtons()[0]?.focus();
+  if (event.key === "Enter") {
+    opensMatch = true;
+    startOver();
+  } else if (event.key === "ArrowDown") {
+    event.preventDefault();
+    rowButtons()[0]?.focus();
+  }
 };
 $("filters").onchange = startOver;
 narrow.onchange = startOver;

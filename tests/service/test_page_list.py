@@ -113,6 +113,9 @@ def test_trouble_comes_first_among_1000_streams_with_counts_and_a_search(fleet, 
     expect(page.locator("#extent")).to_have_text("No stream matches.")
     page.get_by_role("radio", name="all 5").check()
     expect(names(page)).to_have_text(IDLE[990:])
+    page.get_by_role("searchbox").fill("Tank-Cl")
+    page.keyboard.press("Enter")
+    expect(page.locator("#stream")).to_have_text("tank-clear")
 
 
 def test_on_a_phone_the_list_says_what_it_leaves_out(fleet, page):
