@@ -105,6 +105,8 @@ class Client:
             if stage.reset and not start:
                 self.call("POST", "/reset")
                 before = 0, 0
+                if stage.settings.get("review_frames"):  # whose frames are numbered from the reset
+                    self.call("DELETE", "/review")
             if stage.settings and not start:
                 self.call("PATCH", "/settings", json=stage.settings)
             frames = stage.frames[start : start + size]

@@ -76,6 +76,8 @@ class RunShape(Shape):
     seed: int
     order: str
     adds_to: str | None = None
+    labels: NonNegativeInt = 0
+    untaught: str = ""  # the name of the same variant without labels
     changes: dict[str, Any]
     settings: dict[str, Any]
     trained_values: NonNegativeInt
@@ -141,6 +143,7 @@ class ResultsShape(Shape):
     data: str
     published_layout: bool
     id_list: bool
+    teach: list[PositiveInt] = []
     model: ModelShape
 
 

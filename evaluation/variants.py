@@ -4,7 +4,7 @@ import argparse
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -21,15 +21,20 @@ class Variant:
     # A bookmark's digest covers the repr, and earlier releases' bookmarks must still be found.
     title: str = field(default="", repr=False)
     adds_to: str | None = field(default=None, repr=False)  # the variant with one part less
+    labels: int = field(default=0, repr=False)  # that it is taught
 
     @property
     def name(self) -> str:
+        return f"{self.untaught} + {counted_labels(self.labels)}" if self.labels else self.untaught
+
+    @property
+    def untaught(self) -> str:
         return self.title or _named(self.method, self.changes)
 
     @property
     def settings(self) -> dict[str, Any]:
         own = {key: value for key, value in self.changes.items() if key != "batch_size"}
-        return {"method": self.method} | own
+        return {"method": self.method} | ({"teaching": "on"} if self.labels else {}) | own
 
 
 FROZEN = Variant("source", {}, "frozen")
@@ -74,6 +79,19 @@ def variants(
         elif method != "source":
             found[Variant(method, changes).name] = Variant(method, changes)
     return list(found.values())
+
+
+def taught(untaught: Sequence[Variant], counts: Sequence[int]) -> Iterator[Variant]:
+    """Each with each count of labels. Of the default stream's parts, only the whole is taught."""
+    unfinished = {variant.adds_to for variant in untaught} - {FROZEN.name}
+    for variant in (each for each in untaught if each.name not in unfinished):
+        for count in counts:
+            adds_to = variant.adds_to and variant.name
+            yield (variant := replace(variant, labels=count, adds_to=adds_to))
+
+
+def counted_labels(count: int) -> str:
+    return f"{count} label{'s' * (count != 1)}"
 
 
 def _ladder(changes: dict[str, Any], model: Mapping[str, Any]) -> Iterator[Variant]:

@@ -16,6 +16,7 @@ from evaluation.protocols import ORDERS, PROTOCOLS
 from evaluation.replay.bookmark import Bookmark
 from evaluation.replay.plan import Planned, plan
 from evaluation.replay.scorecard import Scorecard, save_overlays
+from evaluation.replay.teaching import Lesson, label_counts, label_if_due
 from evaluation.report import report
 from evaluation.results import Run, without_clean_severity, write_results
 from evaluation.scoring import scorer_for
@@ -49,16 +50,23 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--method",
         type=commas,
-        default=["m2a"],
         help="a,b or all; also tent+guard, m2a+pixel, cotta+learning_rate=1e-4; `default` shows "
-        "what each part buys (m2a)",
+        "what each part buys (m2a; with --teach, m2a+guard,source)",
     )
     add("--family", type=commas, help="a,b (patch)")
     add("--seeds", type=several(int), default=[1], help="1,2,3 (1)")
+    add(
+        "--teach",
+        type=several(positive),
+        metavar="N",
+        help="label up to N frames of the first half, and score the second; a,b gives just those",
+    )
     add_set_flag(parser, "a stream setting; KEY=A,B,C runs each")
     add("--out", type=Path, default=Path("results"), help="folder for the report (%(default)s)")
     options = parser.parse_args()
     benchmark = BENCHMARKS[options.benchmark]
+    options.teach = options.teach and label_counts(options.teach)
+    options.method = options.method or (["m2a+guard", "source"] if options.teach else ["m2a"])
     options.batch_size = options.batch_size or [benchmark.batch_size]
     options.protocol = options.protocol or benchmark.protocol
     options.corruptions = [name.lower() for name in options.corruptions or benchmark.domains]
@@ -86,6 +94,7 @@ def _replay(options: argparse.Namespace, client: Client, console: Console) -> No
         "published_layout": reading.published,
         "id_list": bool(options.ids),
         "model": {key: value for key, value in client.model.items() if key != "labels"},
+        **({"teach": options.teach} if options.teach else {}),
     }
     console.print(f"{client.model['name']} on {reading.origin}; {options.protocol} protocol")
     options.out.mkdir(parents=True, exist_ok=True)
@@ -128,14 +137,18 @@ def _run(
         for batch in stream.play(scorer, stages, planned.batch_size, crop, scorecard.batches):
             scorecard.add(batch)
             save_overlays(scorer, batch, planned.variant.name, options.out / "overlays")
-            bookmark.mark_if_due(stream, scorecard)
+            label_if_due(stream, batch)
+            if not isinstance(batch.stage, Lesson):
+                bookmark.mark_if_due(stream, scorecard)
             show(planned.cost * scorecard.frames, scorecard.seconds)
         state = stream.call("GET", "/state")
+    teaching = {"labels": planned.variant.labels, "untaught": planned.variant.untaught}
     return {
         "name": planned.variant.name,
         **{key: planned.settings[key] for key in ("method", "family", "seed")},
         "changes": planned.variant.changes,
         "adds_to": planned.variant.adds_to,
+        **(teaching if options.teach else {}),
         "order": planned.order,
         "batch_size": planned.batch_size,
         "trained_values": state["trained_values"],

@@ -16,9 +16,10 @@ from evaluation.client import AS_PUBLISHED, Client
 from evaluation.corruptions import cache_folder
 from evaluation.download import ARCHIVES, offer
 from evaluation.footage import Stage
-from evaluation.protocols import ORDERS, PROTOCOLS
+from evaluation.protocols import ORDERS, PROTOCOLS, Domains
+from evaluation.replay.teaching import MOST_KEPT, in_halves
 from evaluation.scoring import scorer_for
-from evaluation.variants import FROZEN, Variant, variants
+from evaluation.variants import FROZEN, Variant, taught, variants
 from m2a.errors import DataError
 
 # If all variants report by one rule, it is only fair that the frozen model does.
@@ -49,12 +50,17 @@ def plan(
         del sweeps["batch_size"]
     methods, benchmark = sweeps.pop("method", options.method), BENCHMARKS[options.benchmark]
     shared = {key: sweeps[key][0] for key in REPORTING if len(sweeps.get(key, ())) == 1}
-    wanted = [(replace(FROZEN, changes=shared), options.seeds[0])]
-    wanted += product(variants(methods, sweeps, client.model), options.seeds)
+    frozen, chosen = replace(FROZEN, changes=shared), variants(methods, sweeps, client.model)
+    names = {str(method).lower() for method in methods}
+    if options.teach:
+        _check_teachable(client)
+        pupils = [*chosen, frozen] if names & {"source", "all"} else chosen
+        chosen += list(taught(pupils, options.teach))
+    wanted = [(frozen, options.seeds[0]), *product(chosen, options.seeds)]
     own_sizes = (variant.changes.get("batch_size", 1) for variant, _ in wanted)
     if not all(type(size) is int and size > 0 for size in (*sizes, *own_sizes)):
         raise DataError("batch_size must be a whole number, 1 or more")
-    if "all" in map(str.lower, map(str, methods)):
+    if "all" in names:
         for reason in client.model.get("refused_methods", {}).values():
             console.print(f"Left out: {reason}")
     usual = AS_PUBLISHED | dict(benchmark.settings)
@@ -70,6 +76,15 @@ def plan(
     def domains(order: str, *severity: int) -> list[Stage]:
         return [replace(d, frames=ORDERS[order](d.frames)) for d in read(*severity).domains]
 
+    def stages(variant: Variant, order: str, seed: int) -> list[Stage]:
+        def protocol(domains: Domains) -> list[Stage]:
+            return PROTOCOLS[options.protocol](domains, Random(seed))
+
+        if not options.teach:
+            return protocol(partial(domains, order))
+        kept = variant.changes.get("review_frames", MOST_KEPT)
+        return in_halves(protocol, partial(domains, order), variant.labels, kept)
+
     return [
         Planned(
             variant,
@@ -77,11 +92,18 @@ def plan(
             variant.changes.get("batch_size", max(sizes)),
             state["settings"],
             1 + state["step_cost"],
-            PROTOCOLS[options.protocol](partial(domains, order), Random(seed)),
+            stages(variant, order, seed),
         )
         for order in dict.fromkeys(options.order)
         for (variant, seed), state in zip(wanted, tried, strict=True)
     ], read()
+
+
+def _check_teachable(client: Client) -> None:
+    if (task := client.model["task"]) != "classification":
+        raise DataError(f"--teach is for a classifier, and the served model is for {task}")
+    if not client.try_out({}).get("teaching"):
+        raise DataError(f"the server at {client.url} doesn't learn from labels; upgrade it")
 
 
 def _download(options: argparse.Namespace, console: Console) -> Path:

@@ -42,10 +42,25 @@ class Comparison:
         results = self.results
         data = (results[key] for key in ("benchmark", "protocol", "data", "id_list"))
         domains = ((domain["name"], domain["samples"]) for domain in self.frozen.domains())
-        return *data, *domains, results["model"]["task"], severity_of(results), self.order
+        kind = results["model"]["task"], severity_of(results), _part_scored(results)
+        return *data, *domains, *kind, self.order
+
+    @property
+    def curves(self) -> list[list[Entry]]:
+        """Each variant that was taught, from no labels to the most."""
+        taught = sorted((e for e in self.entries if e.labels), key=lambda entry: entry.labels)
+        found = (
+            [entry, *(each for each in taught if each.runs[0].get("untaught") == entry.name)]
+            for entry in self.entries
+        )
+        return [curve for curve in found if len(curve) > 1]
 
     def named(self, name: str) -> Entry | None:
         return next((entry for entry in self.entries if entry.name == name), None)
+
+    def part_before(self, entry: Entry) -> Entry | None:
+        """The default stream with one part less, if the entry is among its parts."""
+        return self.named(entry.runs[0].get("adds_to", ""))
 
     def add(self, run: Run, place: int) -> None:
         """A variant that two replays ran with one seed counts once."""
@@ -62,7 +77,8 @@ class Comparison:
 def comparisons(merged: Sequence[Results]) -> list[Comparison]:
     """Replays of the same set-up join."""
     merged = [each | {"runs": list(map(without_clean_severity, each["runs"]))} for each in merged]
-    methods = (run["name"] for each in merged for run in each["runs"] if run["method"] != "source")
+    runs = (run for each in merged for run in each["runs"])
+    methods = (run["name"] for run in runs if run["method"] != "source" or run.get("labels"))
     places = {name: place for place, name in enumerate(dict.fromkeys(methods))}
     found: dict[tuple[str, str], Comparison] = {}
     for results, label in zip(merged, _labels(merged), strict=True):
@@ -87,6 +103,10 @@ def severity_of(results: Results) -> str:
     return f"severity {results['severity']}"
 
 
+def _part_scored(results: Results) -> str:
+    return "second half" if results.get("teach") else "whole stream"
+
+
 def _labels(merged: Sequence[Results]) -> list[str]:
     """With only the parts that help to tell set-ups apart, since sentences hold these names."""
     labels: list[tuple[str, ...]] = [()] * len(merged)
@@ -104,6 +124,7 @@ def _setup(results: Results) -> tuple[str, ...]:
         results["benchmark"],
         results["protocol"],
         severity_of(results) or "no corruption",
+        _part_scored(results),
         f"batches of {results['batch_size']}",
         f"{sum(domain['samples'] for domain in domains)} frames",
         "×".join(map(str, model["input_size"][::-1])),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from evaluation.report.comparisons import Comparison
 from evaluation.report.entries import BLOCKS, Entry, Verdict, capitalised, ranked
+from evaluation.variants import counted_labels
 
 MOST_NAMED = 3
 FROZEN = "the frozen model"
@@ -54,13 +55,30 @@ def _chance(methods: Sequence[Entry]) -> str:
 
 
 def _finding(comparison: Comparison) -> tuple[str, str, list[str]]:
-    """A claim, its evidence, and remarks."""
-    frozen, methods = comparison.frozen, ranked(comparison.entries[1:])
+    """A claim, its evidence, and remarks. No method gets the credit for what labels earned."""
+    claim, evidence, remarks = _of_methods(comparison)
+    if not comparison.curves:
+        return claim, evidence, remarks
+    # With the most labels, since the best of several counts would be partly luck.
+    best, *others = sorted(comparison.curves, key=lambda c: (-c[-1].labels, c[-1].score))
+    untaught, taught = best[0], best[-1]
+    effect = "lowers" if taught.beats(untaught) else "doesn't clearly lower"
+    effect = "raises" if untaught.beats(taught) else effect
+    remarks = [f"Without labels, {claim}: {evidence}.", *remarks]
+    if others and (rival := others[0][-1]).labels == taught.labels:
+        remarks.append(f"With as many labels each, {_evidence(taught, rival)}.")
+    claim = f"teaching with {counted_labels(taught.labels)} {effect} the error of {_name(untaught)}"
+    return claim, _evidence(taught, untaught), remarks
+
+
+def _of_methods(comparison: Comparison) -> tuple[str, str, list[str]]:
+    frozen = comparison.frozen
+    methods = ranked([entry for entry in comparison.entries[1:] if not entry.labels])
     if not methods:
         return f"only {FROZEN} ran", f"{_measure(frozen)} is {frozen.score:.1f} %", []
     gainers = [entry for entry in methods if entry.beats(frozen)]
     losers = [entry for entry in methods if frozen.beats(entry)]
-    leader, remarks = (gainers or methods)[0], []
+    leader, remarks = _fewest_parts(comparison, (gainers or methods)[0]), []
     others = [entry for entry in methods if entry is not leader]
     if gainers:
         rivals = _names([entry for entry in others if not leader.beats(entry)], "or")
@@ -76,7 +94,29 @@ def _finding(comparison: Comparison) -> tuple[str, str, list[str]]:
         claim = f"no method clearly beats {FROZEN}"
     if 0 < len(losers) < len(methods):
         remarks.append(f"Beyond chance, {FROZEN} is better than {_names(losers[::-1], 'and')}.")
-    return claim, _evidence(leader, frozen), [*remarks, *_second_measure(comparison)]
+    remarks += [*_part_by_part(comparison), *_second_measure(comparison)]
+    return claim, _evidence(leader, frozen), remarks
+
+
+def _fewest_parts(comparison: Comparison, best: Entry) -> Entry:
+    """A part that adds nothing clear isn't named for the gain of those before it."""
+    entry = best
+    while (before := comparison.part_before(entry)) and before.beats(comparison.frozen):
+        if best.beats(before):
+            break
+        entry = before
+    return entry
+
+
+def _part_by_part(comparison: Comparison) -> Iterator[str]:
+    """A row holds all the parts before it, so its name alone doesn't say which one gained."""
+    parts = [
+        (e, b) for e in comparison.entries if not e.labels and (b := comparison.part_before(e))
+    ]
+    if earners := [entry for entry, before in parts if entry.beats(before)]:
+        yield f"Part by part, the gain is beyond chance for {_names(earners, 'and')}."
+    elif parts:
+        yield "Part by part, no gain is beyond chance."
 
 
 def _evidence(entry: Entry, other: Entry, names: tuple[str, str] | None = None) -> str:

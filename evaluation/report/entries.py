@@ -58,7 +58,18 @@ class Entry:
 
     @property
     def is_frozen(self) -> bool:
-        return bool(self.runs[0]["method"] == "source")
+        return self.runs[0]["method"] == "source" and not self.labels
+
+    @property
+    def labels(self) -> int:
+        return int(self.runs[0].get("labels", 0))
+
+    @property
+    def trained_values(self) -> int:
+        """A stream has them even if its budget or its learning rate leaves them as they are."""
+        run = self.runs[0]
+        trains = self.mean("backward_passes") and run["settings"].get("learning_rate") != 0
+        return int(run["trained_values"]) if trains else 0
 
     @property
     def measure(self) -> Measure:

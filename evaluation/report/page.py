@@ -21,7 +21,7 @@ def page(conclusion: Conclusion, compared: Sequence[Comparison], tables: Sequenc
         setups={c.label: (c.results, severity_of(c.results)) for c in compared}.values(),
         tables=[
             (table, grid(table))
-            for table in sorted(tables, key=lambda t: not t.name.startswith("summary"))
+            for table in sorted(tables, key=lambda t: not t.name.startswith(("summary", "labels")))
         ],
         pictures=pictures,
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from evaluation.charts import DASHES, FROZEN_STYLE, figure, method_style
+from evaluation.charts import DASHES, FROZEN_LINE, FROZEN_STYLE, figure, method_style
 from evaluation.report.comparisons import Comparison
 from evaluation.report.entries import Entry, capitalised, frame_errors
 from evaluation.results import Run
@@ -24,6 +24,8 @@ LEGEND: dict[str, Any] = {"loc": "outside right center", "frameon": False}
 
 def figures(compared: Sequence[Comparison]) -> Iterator[Figure]:
     for comparison in compared:
+        if comparison.curves:
+            yield against_labels(comparison)
         rest = comparison.entries[1:]
         groups = [rest[start : start + LINES] for start in range(0, len(rest) or 1, LINES)]
         if 3 <= len(comparison.domains) <= MOST_NAMED_STAGES:
@@ -31,6 +33,27 @@ def figures(compared: Sequence[Comparison]) -> Iterator[Figure]:
         yield from (along_the_stream(comparison, group) for group in groups)
         yield from sweeps(comparison)
     yield from map(against_cost, compared)
+
+
+def against_labels(comparison: Comparison) -> Figure:
+    curves = comparison.curves
+    chart = figure(comparison.full_title("Error against labels"), 9, max(4, 0.25 * len(curves) + 1))
+    axes = chart.add_subplot(xlabel="labels", ylabel="error on the second half, %")
+    axes.axhline(comparison.frozen.score, label="frozen", **FROZEN_LINE)
+    for curve in curves:
+        scores, spreads = zip(*(entry.figure("error") for entry in curve), strict=True)
+        bars = [spread or 0 for spread in spreads]
+        style = _style(curve[1] if curve[0].is_frozen else curve[0])
+        name = f"{curve[0].name} + labels"
+        axes.errorbar([entry.labels for entry in curve], scores, bars, label=name, **style)
+    counts = sorted({entry.labels for curve in curves for entry in curve})
+    axes.set_xscale("symlog", linthresh=counts[1], linscale=0.5)  # a logarithm's, with a zero
+    axes.set_xticks(counts, list(map(str, counts)))
+    axes.minorticks_off()
+    axes.set_xlim(-0.1 * counts[1], 1.15 * counts[-1])
+    axes.set_ylim(0)
+    chart.legend(**LEGEND)
+    return chart
 
 
 def radar(comparison: Comparison, entries: Sequence[Entry]) -> Figure:
@@ -121,7 +144,7 @@ def against_cost(comparison: Comparison) -> Figure:
     )
     for entry in comparison.entries:
         passes = f"{entry.mean('forward_passes'):.1f} + {entry.mean('backward_passes'):.1f}"
-        label = f"{entry.name}: {entry.runs[0]['trained_values']:,}; {passes}"
+        label = f"{entry.name}: {entry.trained_values:,}; {passes}"
         axes.plot(entry.mean("time"), entry.accuracy(), label=label, **_point_style(entry))
     axes.set_xscale("log", base=2)  # CoTTA takes ten times as long as the others
     axes.xaxis.set_major_formatter("{x:g}")

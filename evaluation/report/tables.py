@@ -49,7 +49,7 @@ def tables(compared: Sequence[Comparison]) -> Iterator[Table]:
         for table in (_summary(alike), _gains(alike)) if alike else ():
             renamed = replace(table, name=f"{table.name}-ap", title=f"{table.title}, for detectors")
             found += [renamed if measure is AP and len(alike) < len(compared) else table]
-    found += [_by_class(key, compared) for key in BY_CLASS]
+    found += [_by_labels(compared), *(_by_class(key, compared) for key in BY_CLASS)]
     yield from (table for table in found if table.rows)
     for number, comparison in enumerate(filter(published.errors, compared), 1):
         errors = published.errors(comparison).items()
@@ -125,7 +125,7 @@ def _gains(compared: Sequence[Comparison]) -> Table:
 
     rows = {}
     for name, entry, comparison in _entries(compared):
-        if before := comparison.named(entry.runs[0].get("adds_to", "")):
+        if before := comparison.part_before(entry):
             frozen = comparison.frozen
             rows[comparison.full_title(frozen.name)] = row(frozen, Estimate(0))
             rows[name] = row(entry, entry.gain_over(before))
@@ -135,6 +135,28 @@ def _gains(compared: Sequence[Comparison]) -> Table:
         "in all, against the frozen model's."
     )
     return Table("gains", "What bought what", rows, note)
+
+
+def _by_labels(compared: Sequence[Comparison]) -> Table:
+    rows = dict[str, Row]()
+    for comparison in (each for each in compared if each.curves):
+        frozen = comparison.frozen
+        for curve in ([frozen], *comparison.curves):
+            for entry in curve:
+                row = rows[comparison.full_title(entry.name)] = {
+                    "labels": Estimate(entry.labels),
+                    "error, %": entry.figure("error"),
+                    "the labels buy": entry.gain_over(curve[0]),
+                }
+                if frozen.score:
+                    row["of frozen's errors, %"] = Estimate(100 * entry.score / frozen.score)
+    note = (
+        "Labels are of the first half of the images, and every row is scored on the second. What "
+        "they buy is in points of error against the same variant without labels, with a 95 % "
+        "interval."
+    )
+    note += f" Beside error, {SEEDS}" if _is_seeded(compared) else ""
+    return Table("labels", "Error against labels", rows, note)
 
 
 def _summary(compared: Sequence[Comparison]) -> Table:
@@ -149,7 +171,7 @@ def _summary(compared: Sequence[Comparison]) -> Table:
     for name, entries in in_all_orders.items():
         for key in ("time", "forward_passes", "backward_passes"):
             rows[name][key.replace("_", " ")] = Estimate(fmean(e.mean(key) for e in entries))
-        rows[name]["trained values"] = Estimate(entries[0].runs[0]["trained_values"])
+        rows[name]["trained values"] = Estimate(entries[0].trained_values)
         if sizes := [r["state_bytes"] for e in entries for r in e.runs if "state_bytes" in r]:
             rows[name]["state, MB"] = Estimate(max(sizes) / 2**20)
     note = (

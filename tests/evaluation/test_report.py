@@ -196,6 +196,51 @@ def test_a_few_frames_name_no_winner(frames):
     assert concluded(replay_of(*runs)).sentence.startswith("There are too few frames")
 
 
+def test_a_part_gets_no_credit_for_the_gain_before_it_and_trains_only_if_it_steps():
+    results = replay_of(
+        scored("frozen", 100),
+        scored("with equaliser", 21, adds_to="frozen", trained_values=9),
+        scored("with smoothing", 20, adds_to="with equaliser", trained_values=9),
+        scored("with learning", 20, adds_to="with smoothing", trained_values=9, backward_passes=1),
+    )
+    conclusion = concluded(results)
+    assert conclusion.sentence.startswith('"with equaliser" beats the frozen model, with no clear')
+    assert conclusion.details[-1].endswith('the gain is beyond chance for "with equaliser".')
+    summary = next(table for table in tables(comparisons([results])) if table.name == "summary")
+    assert [row["trained values"].value for row in summary.rows.values()] == [0, 0, 0, 9]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "effect"), [(20, "lowers"), (95, "doesn't clearly lower"), (180, "raises")]
+)
+def test_labels_are_credited_with_what_they_add_to_their_variant(wrong, effect):
+    results = replay_of(
+        scored("frozen", 190),
+        scored("a", 100),
+        scored("a + 30 labels", wrong, labels=30, untaught="a"),
+        scored("a + 3 labels", 0, labels=3, untaught="a"),
+        scored("frozen + 30 labels", 185, labels=30, untaught="frozen", method="source"),
+        teach=[3, 30],
+    )
+    conclusion = concluded(results)
+    assert conclusion.sentence.startswith(f'Teaching with 30 labels {effect} the error of "a": ')
+    assert 'and 50.0 % for "a", and the gap' in conclusion.sentence
+    assert conclusion.details[0].startswith('Without labels, "a" wins: error is 50.0 % for "a"')
+    table = next(table for table in tables(comparisons([results])) if table.name == "labels")
+    bought = [row["the labels buy"].value for row in table.rows.values()]
+    assert bought == [0, 2.5, 0, 50, (100 - wrong) / 2]
+    whole = replay_of(scored("frozen", 190))
+    assert [each.label for each in comparisons([results, whole])] == ["second half", "whole stream"]
+
+
+def test_error_is_plotted_against_labels_with_the_frozen_model_as_a_line():
+    taught = (scored(f"a + {n}", 60 - n, labels=n, untaught="a") for n in (30, 10))
+    chart = next(figures(comparisons([replay_of(scored("frozen", 100), scored("a", 80), *taught)])))
+    frozen, curve = chart.axes[0].lines
+    assert set(frozen.get_ydata()) == {50}
+    assert curve.get_xydata().tolist() == [[0, 40], [10, 25], [30, 15]]
+
+
 def test_one_lucky_seed_makes_no_winner():
     runs = scored("frozen", 100), scored("a", 0), scored("a", 101, seed=2)
     sentence = concluded(replay_of(*runs)).sentence
