@@ -10,6 +10,7 @@ from m2a.media.polygons import check_places, check_polygons
 from m2a.media.roi import Roi, check_roi
 
 MOST_CLASSES = 5000  # that a setting names
+MOST_OWN_CLASSES = 200
 
 Switch = Literal["auto", "on", "off"]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
@@ -47,6 +48,9 @@ ClassThresholds = Annotated[
     dict[ClassName, Share],
     Field(max_length=MOST_CLASSES),
     BeforeValidator(lambda given: {} if given is None else given),
+]
+OwnClasses = Annotated[
+    list[str], Field(max_length=MOST_OWN_CLASSES), BeforeValidator(lambda given: given or [])
 ]
 GuardPart = Literal["none", "hesitation", "takeover", "rollback"]
 
@@ -105,7 +109,11 @@ class CoreSettings:
     suppress: Switch = setting("auto", "a detector's repeated boxes; `auto` follows the guard")
     lines: Lines = setting({}, "where things are counted; `in` crosses from left to right")
     zones: Zones = setting({}, "where things are counted as they enter and leave")
-    tracking: Switch = setting("auto", "of a detector's boxes; `auto` is on with a line or a zone")
+    tracking: Switch = setting(
+        "auto", "of a detector's boxes; `auto` is on with a line, a zone or a classifier"
+    )
+    teaching: Switch = setting("auto", "whether labels change the answers; `auto` unless `source`")
+    own_classes: OwnClasses = setting([], "classes that the model lacks, which labels may name")
     review_frames: int = setting(
         0, "frames that a server keeps for you to label; 0 keeps none", ge=0, le=1000
     )

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -69,9 +69,18 @@ def _repeating_interrupts() -> Iterator[None]:
             raise KeyboardInterrupt
 
 
-def parse_options(kind: type[T]) -> T:
-    """A command's flags and environment variables, as its class of pydantic-settings has them."""
-    return checked_options(kind, _cli_parse_args=sys.argv[1:])
+def parse_options(kind: type[T], repeated: Mapping[str, str] = {}) -> T:
+    """A command's flags and environment variables, as its class of pydantic-settings has them.
+
+    `repeated` has what joins a flag's values, since pydantic-settings would keep only the last, or
+    split each at its commas.
+    """
+    parser = argparse.ArgumentParser("m2a", add_help=False, allow_abbrev=False)
+    for name in repeated:
+        parser.add_argument(f"--{name}".replace("_", "-"), action="append")
+    given, others = parser.parse_known_args()
+    joined = {name: repeated[name].join(each) for name, each in vars(given).items() if each}
+    return checked_options(kind, _cli_parse_args=others, **joined)
 
 
 def checked_options(kind: type[T], **values: Any) -> T:

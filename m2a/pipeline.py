@@ -1,34 +1,36 @@
 """A frame's way through a stream, in two steps. The library and the server both take them.
 
-    answer: watch → repair → run → smooth → track → the answer, and its frames wait to be learned
+    answer: watch → repair → run → smooth → teach → track → name → the answer
     learn:  filter → compare → guard → the method's step → the new state
 
-Neither changes its arguments: each returns a new `State`. "Source" is another word for the frozen
-model.
+Answered frames wait to be learned from. A classifier's crops take the same two steps, inside their
+detector's. Neither step changes its arguments: each returns a new `State`. "Source" is another word
+for the frozen model.
 
 Both are generators. `x = yield work` hands work to the thread that owns the model's device, and
 gets its result. The library runs it at once, with `run_sync`. The server queues it among other
 streams' work, and replies between the two steps.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from m2a import budget
 from m2a.adapt.batch import Batch
-from m2a.adapt.optimizers import Tensors, with_scaled_rate
+from m2a.adapt.optimizers import with_scaled_rate
+from m2a.answer import Answer, Cropped, Update
 from m2a.frames import Frames
 from m2a.guard import policy as guard
-from m2a.media.framing import Framing
 from m2a.media.picture import Picture
 from m2a.models.backends.base import Output
 from m2a.models.model import Model
-from m2a.models.passes import HostWork, Shown, Work, infer
+from m2a.models.passes import HostWork, Shown, Work, on_model, output_on_host
+from m2a.naming.crops import MOST_AT_ONCE, Ballot, Cutter, cut_out
+from m2a.naming.names import named, names_of
 from m2a.state.camera import TEST_PHOTOS, Camera
 from m2a.state.pending import PendingFrames
 from m2a.state.stream import State, adapted_weights, for_adapted, for_frozen, with_update
@@ -47,35 +49,6 @@ class Lesson(NamedTuple):
     cheap: bool = False
 
 
-class Update(NamedTuple):
-    tensors: Tensors  # the method's new ones
-    batch: Batch[Any]  # with the losses and the passes of its step
-
-
-@dataclass(frozen=True)
-class Answer:
-    model: Model
-    frames: Frames
-    reporting: Reporting
-    served_by: Literal["adapted", "source"]
-    step: int
-    output: Output  # the model's own
-    logits: Tensor  # as they are served, after any correction and smoothing
-    blank: Sequence[bool]  # whether each frame shows nothing
-    update: Update | None = None  # if the step has been taken already
-    followed: Followed | None = None  # if the stream tracks
-
-    def result(self, row: int, top_k: int = 1, framing: Framing | None = None) -> Any:
-        """One frame's class, tags, mask or boxes. It is made on request, as a mask is large."""
-        model, own = self.model, self.frames.framings[row]
-        framing = framing or own
-        if self.followed:
-            result: Any = self.followed.results[row].scaled(own.size, framing.size)
-        else:
-            result = model.task.read(self.logits[row], model.labels, framing, self.reporting, top_k)
-        return replace(result, uncertain=True) if self.blank[row] else result
-
-
 def answer(
     model: Model,
     state: State,
@@ -85,11 +58,13 @@ def answer(
     adapt: bool = True,
     watched: bool = True,
     waits: bool = False,
+    cut: Cutter | None = None,
 ) -> HostWork[tuple[Answer, State]]:
     """Answer from the weights as they are.
 
     Without `adapt`, nothing is learned. Unless the frames are `watched`, the state doesn't change.
     Only the library `waits` for `learn` too. For the paper's exact method, that saves a pass.
+    A model with a classifier needs a way to `cut` crops from the pictures as they came.
     """
     reporting = reporting or state.settings.reporting(model)
     pictures = [Picture(pixels) for pixels in frames.pixels.numpy()]
@@ -115,10 +90,14 @@ def answer(
     if adapt:
         logits, stages = state.stages.smooth(replace(given.output, logits=given.logits))
         given, state = replace(given, logits=logits), replace(state, stages=stages)
+    if _remembers(state):
+        given, state = _taught(state, given, watched)
     if watched and state.settings.tracks:
         blind = [is_blank and state.camera.has_scenery for is_blank in blank]
         followed, tracker = follow(model, state.tracker, frames, given.logits, reporting, blind)
         given, state = replace(given, followed=followed), replace(state, tracker=tracker)
+    if state.classifier and cut:
+        given, state = yield from _named(state, given, cut, adapt, watched)
     if not adapt:
         if watched and state.has_camera:
             state = yield from drift.glance(model, state, _as_pending(given))
@@ -128,7 +107,11 @@ def answer(
 
 def learn(model: Model, state: State, update: Update | None = None) -> HostWork[State]:
     """Check the pending frames and learn from them, once there are `min_batch` of them."""
-    if not state.is_due:
+    if (namer := model.classifier) and state.classifier:
+        state = replace(
+            state, classifier=(yield from on_model(namer, learn(namer, state.classifier)))
+        )
+    if not state.has_batch:
         return state
     kept, stages = state.stages.filter(state.pending.frames.pixels)
     pending, state = state.pending[kept], replace(state, pending=state.pending.last(0))
@@ -192,8 +175,59 @@ def _step(model: Model, state: State, lesson: Lesson) -> Work[Update]:
 
 
 def _run(model: Model, state: State, shown: Shown) -> Work[Output]:
-    features = model.backend.gives_features and any(stage.reads_features for stage in state.stages)
-    return (yield from infer(model, shown, features=features)).cpu()
+    reads = model.task.is_teachable or any(stage.reads_features for stage in state.stages)
+    return output_on_host(model, shown, features=reads)
+
+
+def _remembers(state: State) -> bool:
+    """A method as it was published keeps nothing for labels until it gets one."""
+    memory, settings = state.memory, state.settings
+    return (
+        settings.teaches and memory.model.task.is_teachable and bool(settings.guard or memory.fit)
+    )
+
+
+def _taught(state: State, given: Answer, watched: bool) -> tuple[Answer, State]:
+    output = given.untaught_output
+    if watched:
+        state = replace(state, memory=state.memory.after(output))
+    if not (memory := state.memory).fit:
+        return given, state
+    taught = replace(given, logits=memory.corrected(output), untaught=given.logits)
+    return replace(taught, own_classes=memory.own_classes), state
+
+
+def _named(
+    state: State, given: Answer, cut: Cutter, adapt: bool, watched: bool
+) -> HostWork[tuple[Answer, State]]:
+    """Crops go to the classifier in rounds, until no track wants another."""
+    namer, own, frames = given.model.classifier, state.labelled_part, given.frames
+    assert namer
+    if watched and given.followed:
+        followed, earlier = given.followed, state.votes
+    else:  # its boxes have no tracks
+        results = [given.result(row) for row in range(len(frames))]
+        followed, earlier = Followed(results), state.votes.of(())
+    ballot, cropped = Ballot.on(earlier, frames, followed), []
+    while crops := ballot.next_round():
+        images = cut_out(crops, cut)
+        seen = [namer.preprocessing.see(image, None, crop=False) for image in images]
+        batch = namer.preprocessing.batch(seen, [frames.times[crop.row] for crop in crops])
+        work = answer(namer, own, batch, adapt=adapt, watched=watched)
+        found, own = yield from on_model(namer, work)
+        rows = ballot.count(namer, crops, found.untaught_output)
+        cropped.append(Cropped(found, images, {row: crops[row].track for row in rows}))
+
+    names = names_of(own.memory, ballot.votes, own.settings.teaches)
+    changed = {n: v for n, v in ballot.votes.items() if v.crops > earlier.crops_of(n)}
+    given = replace(given, followed=named(followed, names), own_classes=own.memory.own_classes)
+    if not watched:
+        return given, state
+    own = replace(own, pending=own.pending.last(max(MOST_AT_ONCE, own.settings.min_batch)))
+    votes = replace(earlier, by_track=ballot.votes).of(set(state.tracker.tracks["number"].tolist()))
+    return replace(given, cropped=cropped, votes=changed), replace(
+        state, classifier=own, votes=votes
+    )
 
 
 def _with_pending(model: Model, state: State, given: Answer) -> State:
@@ -213,7 +247,7 @@ def _as_pending(given: Answer) -> PendingFrames:
 def _step_gives_answer(model: Model, state: State, frames: int) -> bool:
     """The paper's step runs these very frames unmasked, so the answer needs no pass of its own."""
     settings, any_stage = state.settings, state.stages.on or state.equaliser.is_on
-    as_published = settings.budget == 1 and not settings.guard and not any_stage
+    as_published = settings.budget == 1 and not (settings.guard or any_stage or state.memory.fit)
     whole_batch = not state.pending and frames >= settings.min_batch
     one_size = not model.preprocessing.keep_aspect
     return state.learns and state.method.masks and as_published and whole_batch and one_size

@@ -17,17 +17,22 @@ import pydantic
 from m2a.adapt import METHODS
 from m2a.adapt.baselines import BASELINES
 from m2a.adapt.stages import STAGES
-from m2a.base_settings import CoreSettings, setting
-from m2a.data.labels import match_labels
+from m2a.base_settings import MOST_OWN_CLASSES, CoreSettings, setting
+from m2a.data.labels import label_key, match_labels
 from m2a.errors import DataError, SettingsError
 from m2a.media import polygons, roi
 from m2a.models.model import Model
+from m2a.naming.names import NOTHING
 from m2a.tasks.results import Reporting
+from m2a.teaching.classes import checked_classes
 
 RESTARTING = ("method", "layers", "optimizer")  # these shape the method's tensors
 MOST_BYTES = 32 << 10  # of the choices, which must fit the part of a save that a list reads
 FOR_DETECTORS = ("classes", "class_thresholds", "ignore", "lines", "zones")
+# What a classifier takes from its detector's settings.
+FOR_CLASSIFIER = ("guard", "budget", "min_batch", "seed", "family", "enhance", "teaching")
 FORMS = {
+    "own_classes": f"a list of at most {MOST_OWN_CLASSES} names",
     "roi": f"{roi.FORM}, or null",
     "classes": "a list of one or more class names, or null",
     "class_thresholds": 'a number from 0 to 1 by class name, such as {"person": 0.6}',
@@ -82,6 +87,10 @@ class Settings(_Validated):
         return self.tracking == "on" or (self.tracking == "auto" and bool(self.lines or self.zones))
 
     @property
+    def teaches(self) -> bool:
+        return self.teaching == "on" or (self.teaching == "auto" and self.method != "source")
+
+    @property
     def place_names(self) -> list[str]:
         return [*self.lines, *self.zones]
 
@@ -130,6 +139,13 @@ class Settings(_Validated):
             raise SettingsError(_unknown(unknown[0]))
         return self.resolve({n: v for n, v in self.choices.items() if n not in names}, model)
 
+    def for_classifier(self, classifier: Model) -> Self:
+        """One crop says nothing of the next, which may be of another track, so none is smoothed."""
+        choices = {name: value for name, value in self.choices.items() if name in FOR_CLASSIFIER}
+        method = "source" if self.method == "source" else "m2a"
+        own = {"own_classes": [*self.own_classes, NOTHING], "temporal_smoothing": "off"}
+        return self.resolve(choices | own | {"method": method}, classifier)
+
     def reporting(self, model: Model) -> Reporting:
         threshold = model.threshold if self.threshold is None else self.threshold
         classes = None if self.classes is None else list(map(str, self.classes))
@@ -165,22 +181,37 @@ def _named_classes(changes: Mapping[str, Any], model: Model) -> dict[str, Any]:
             named[name] = (
                 labels if name == "classes" else dict(zip(labels, given.values(), strict=True))
             )
+    if own := changes.get("own_classes"):
+        taught = model.classifier or model
+        if not taught.task.is_teachable:
+            raise SettingsError(f"classes of its own need a classifier, not {model.task.name}")
+        named["own_classes"] = checked_classes(own, _known_classes(model))
     return named
+
+
+def _known_classes(model: Model) -> list[str]:
+    return [*model.classifier.labels, NOTHING] if model.classifier else model.labels
 
 
 def _fitted(chosen: Settings, model: Model) -> dict[str, Any]:
     """A stream may come from another model, with classes that this lacks or spells otherwise."""
+    known = set(map(label_key, _known_classes(model))) if chosen.own_classes else ()
+    lacking = [name for name in chosen.own_classes if label_key(name) not in known]
+    fitted: dict[str, Any] = {
+        "own_classes": lacking * (model.classifier or model).task.is_teachable
+    }
     if model.task.gives != "boxes":
-        return dict.fromkeys(FOR_DETECTORS) | {
-            "tracking": "off" if chosen.tracks else chosen.tracking
-        }
+        tracking = "off" if chosen.tracks else chosen.tracking
+        return fitted | dict.fromkeys(FOR_DETECTORS) | {"tracking": tracking}
+    if model.classifier and chosen.tracking == "auto":
+        fitted["tracking"] = "on"
     own: dict[str | int, str] = {label: label for label in model.labels}
     for name in {*(chosen.classes or ()), *chosen.class_thresholds} - own.keys():
         with suppress(DataError):
             own[name] = model.labels[match_labels([str(name)], model.labels)[str(name)]]
     classes = dict.fromkeys(own[name] for name in chosen.classes or () if name in own)
     thresholds = {own[n]: value for n, value in chosen.class_thresholds.items() if n in own}
-    return {"classes": list(classes) or None, "class_thresholds": thresholds}
+    return fitted | {"classes": list(classes) or None, "class_thresholds": thresholds}
 
 
 def allowed_values(name: str) -> str:

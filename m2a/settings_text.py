@@ -61,6 +61,7 @@ PLACES = "as shares from 0 to 1, with `;` between two"
 FROM_TEXT: dict[str, Text] = {
     "roi": Text("left,top,right,bottom as shares from 0 to 1", parse_roi),
     "classes": Text("such as person,car", commas),
+    "own_classes": Text("such as wrasse,empty water", commas),
     "class_thresholds": Text(THRESHOLDS, _thresholds),
     "ignore": Text(POLYGONS, _polygons),
     "lines": Text(f"NAME=x,y,x,y {PLACES}", partial(_places, "lines")),

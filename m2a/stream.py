@@ -4,20 +4,31 @@ import os
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from m2a import pipeline
 from m2a.errors import ArgumentError, SnapshotError, file_error
 from m2a.files import write_whole
-from m2a.media import AnyImage
+from m2a.frames import Frames
+from m2a.labelling import (
+    FeedbackReport,
+    apply_feedback,
+    check_teachable,
+    glimpse,
+    read_truths,
+    taken_back,
+)
+from m2a.media import AnyImage, read_image
 from m2a.media.arrays import is_array
 from m2a.media.frame import LATEST_TIME, Frame
 from m2a.media.video import frames_of, open_video
@@ -26,9 +37,11 @@ from m2a.media.video.trust import Trust
 from m2a.models.hardware import one_torch_thread
 from m2a.models.model import Model
 from m2a.models.passes import run_sync
+from m2a.naming.crops import cut
 from m2a.settings import Settings
 from m2a.state.snapshot import read_snapshot, write_snapshot
 from m2a.state.stream import initial_state, with_settings, with_tracks_of
+from m2a.teaching.asking import by_worth
 from m2a.tracking.tally import Span
 from m2a.watch.stats import Stats, stream_stats
 
@@ -36,13 +49,15 @@ FOR_ONE_CALL = ("roi", "threshold")
 
 
 class Stream:
-    """One camera's adaptation. Keywords are `Settings`. Any number of streams can share a model."""
+    """One camera's adaptation. Keywords are `Settings`. Any number of streams can share a model.
 
-    def __init__(self, model: Model, **settings: Any) -> None:
-        if not isinstance(model, Model):
-            raise ArgumentError(
-                f"model must be what m2a.load_model(…) returns, not {_shown(model)}"
-            )
+    A `classifier` names what the model, a detector, tracks.
+    """
+
+    def __init__(self, model: Model, *, classifier: Model | None = None, **settings: Any) -> None:
+        _check_model("model", model)
+        if classifier is not None:
+            model = model.with_classifier(_check_model("classifier", classifier))
         self.model = model
         self.state = initial_state(model, Settings().changed(settings, model))
         self.counts = Counter[tuple[str, str, str]]()  # of crossings, by place, direction and label
@@ -67,10 +82,14 @@ class Stream:
         settings = replace(settings, **overrides) if overrides else settings
         wanted, roi, now = model.preprocessing, settings.roi, time.time()
         seen, times, are_timed = list[Any](), list[float](), True
+        pictures = list[Callable[[], Image.Image]]()
         for name, each in _named(images):
             image, taken = (each.image, each.time) if isinstance(each, Frame) else (each, now)
             if not (isinstance(taken, Real) and abs(taken) < LATEST_TIME):
                 raise ArgumentError(f"a frame's time must be in seconds, not {_shown(taken)}")
+            if model.classifier:
+                image = image.read() if hasattr(image, "read") else image  # a file gives it once
+                pictures.append(partial(read_image, image, name))
             seen.append(wanted.read(image, name, roi))
             times.append(float(taken))
             are_timed &= isinstance(each, Frame)
@@ -87,8 +106,12 @@ class Stream:
             adapt=adapt,
             watched=watched,
             waits=True,
+            cut=lambda row, regions: cut(pictures[row](), regions),
         )
-        with one_torch_thread() if model.backend.has_own_threads else nullcontext():
+        spares_cores = (
+            model.backend.has_own_threads and (model.classifier or model).backend.has_own_threads
+        )
+        with one_torch_thread() if spares_cores else nullcontext():
             answer, state = run_sync(model, answering)
             if adapt:
                 state = run_sync(model, pipeline.learn(model, state, answer.update))
@@ -114,6 +137,44 @@ class Stream:
             [prediction] = self.predict(frame)
             pacer.seconds = getattr(prediction, "next_frame_seconds", None)
             yield frame, prediction
+
+    def teach(self, images: "AnyImage | Iterable[AnyImage]", labels: Any) -> FeedbackReport:
+        """Learn at once from a label for each image: a class's name or index, or a list of tags.
+
+        With a `classifier`, the images are crops. An image that is taught again takes its new
+        label, and None takes its label back.
+        """
+        part, frames = self.state.labelled_part, self._labelled_frames(images)
+        labels = _listed_labels(labels, len(frames), part.memory.model.task.one_class_per_frame)
+        rows = [row for row, label in enumerate(labels) if label is not None]
+        truths = read_truths(part.memory, [labels[row] for row in rows])
+        part = taken_back(part, frames[[row for row, each in enumerate(labels) if each is None]])
+        part, report = run_sync(part.memory.model, apply_feedback(part, frames[rows], truths))
+        self.state = self.state.with_labelled_part(part)
+        return report
+
+    def ask(self, images: Iterable[AnyImage]) -> list[int]:
+        """The images' places in the list, by how much a label of each would teach."""
+        part, frames = self.state.labelled_part, self._labelled_frames(images)
+        return by_worth(part.memory, run_sync(part.memory.model, glimpse(part, frames)))
+
+    def add_class(self, name: str) -> None:
+        """A class of this stream's own, which labels may then name."""
+        self.change(own_classes=[*self.settings.own_classes, name])
+
+    def _labelled_frames(self, images: Any) -> Frames:
+        model, is_crop = self.state.labelled_part.memory.model, bool(self.model.classifier)
+        check_teachable(model)
+        roi, wanted, seen = None if is_crop else self.settings.roi, model.preprocessing, []
+        for name, each in _named(images):
+            image = each.image if isinstance(each, Frame) else each
+            if is_crop:
+                seen.append(wanted.see(read_image(image, name), None, crop=False))
+            else:
+                seen.append(wanted.read(image, name, roi))
+        if not seen:
+            raise ArgumentError("images must be one image or more")
+        return wanted.batch(seen, [time.time()] * len(seen))
 
     @property
     def settings(self) -> Settings:
@@ -163,6 +224,32 @@ def _named(images: Any) -> Iterable[tuple[str | None, Any]]:
     for place, image in enumerate([images] if single else images):
         name = "images" if single else f"images[{place}]"
         yield None if isinstance(image, str | PathLike) else name, image
+
+
+def _listed_labels(labels: Any, count: int, is_single: bool) -> list[Any]:
+    """One image's label needn't be in a list, and an index stands for its class."""
+
+    def spelled(label: Any) -> Any:
+        if isinstance(label, str | Integral):
+            return str(label)
+        if not isinstance(label, list | tuple | set | None):
+            raise ArgumentError(f"a label must be a class's name or index, not {_shown(label)}")
+        return None if label is None else list(map(str, label))
+
+    labels = labels.tolist() if is_array(labels) else labels
+    is_lone = isinstance(labels, str) or not isinstance(labels, Iterable)
+    labels = [labels] if is_lone else list(labels)
+    if count == 1 and not is_single and len(labels) != 1:
+        labels = [labels]
+    if len(labels) != count:
+        raise ArgumentError(f"{count} images need as many labels, not {len(labels)}")
+    return list(map(spelled, labels))
+
+
+def _check_model(name: str, model: object) -> Model:
+    if not isinstance(model, Model):
+        raise ArgumentError(f"{name} must be what m2a.load_model(…) returns, not {_shown(model)}")
+    return model
 
 
 def _check_options(adapt: object, top_k: object, overrides: Iterable[str]) -> None:

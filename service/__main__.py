@@ -10,6 +10,7 @@ import uvicorn
 import uvloop
 
 from m2a.cli import errors_as_one_line, parse_options
+from m2a.models.arguments import REPEATED_FLAGS
 from m2a.models.hardware import keep_freed_memory
 from service.app import create_app
 from service.config import Options
@@ -77,7 +78,7 @@ async def serve(options: Options) -> int:
 
 @errors_as_one_line()
 def main() -> None:
-    options = parse_options(Options)
+    options = parse_options(Options, REPEATED_FLAGS)
     options.stream_defaults()  # a wrong setting shows before a long download
     start_logging(options.log_level)
     keep_freed_memory()

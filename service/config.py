@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, SecretStr, create_model, model_valid
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from m2a.media import MAX_PIXELS
-from m2a.models.arguments import ModelOptions
+from m2a.models.arguments import PairOptions
 from m2a.models.model import Model
 from m2a.settings import SETTINGS, Settings
 from m2a.settings_text import FROM_TEXT
@@ -17,7 +17,7 @@ from service.schemas import settings_fields
 MB = 1 << 20
 
 
-class ServerOptions(BaseSettings, ModelOptions):
+class ServerOptions(BaseSettings, PairOptions):
     model_config = SettingsConfigDict(
         env_prefix="M2A_",
         env_ignore_empty=True,

@@ -10,6 +10,7 @@ from m2a.adapt.masks import Family
 from m2a.review.accuracy import Accuracy
 from m2a.settings import SETTINGS, Settings, allowed_values
 from m2a.tasks.results import Crossing, Guess, Reading
+from m2a.teaching.report import TeachingReport
 from m2a.watch.stats import Stats
 from service.status import StatusName
 
@@ -78,6 +79,9 @@ class Box(BaseModel, from_attributes=True):
     stayed_seconds: Annotated[
         dict[str, float] | None, Field(description="in each zone that it is in")
     ] = None
+    detected_as: Annotated[
+        str | None, Field(description="the detector's class, if a classifier has named it")
+    ] = None
 
 
 class FrameDetections(BaseModel, extra="allow"):
@@ -112,7 +116,13 @@ class ReviewState:
 
 
 @dataclass(frozen=True)
+class TeachingState(TeachingReport):
+    waiting: Annotated[int, Field(description="kept labels that POST /teaching would teach again")]
+
+
+@dataclass(frozen=True)
 class StreamState(Stats):
+    teaching: TeachingState | None
     stream: str
     settings: Settings
     choices: Annotated[list[str], Field(description="the settings that don't follow a default")]
@@ -214,7 +224,12 @@ class ReviewSummary(BaseModel):
     served_by: str
     served: Annotated[Reading, Field(description="a class, tags, or a detector's counts")]
     frozen: Annotated[Reading, Field(description="the same, without adapting or equalising")]
+    answer: Annotated[Reading, Field(description="the stream's now, without this frame's label")]
     label: Reading | None
+    teaches: Annotated[bool, Field(description="false if the label was given with teach=false")]
+    suspect: Annotated[bool, Field(description="whether the label looks mistaken")]
+    number: Annotated[int, Field(description="of the frames or crops answered before this one")]
+    track: Annotated[int | None, Field(description="of a crop, whose label covers all of it")]
 
 
 class ReviewPage(BaseModel):
@@ -240,6 +255,15 @@ class Label(BaseModel, extra="forbid", strict=True):
     ]
 
 
+class NewClass(BaseModel, extra="forbid", strict=True):
+    name: str
+
+
+class Classes(BaseModel):
+    classes: Annotated[list[str], Field(description="in the order of their indices")]
+    own: Annotated[list[str], Field(description="those that were added to this stream")]
+
+
 class Views(BaseModel):
     views: Annotated[list[str], Field(description="base64 PNGs, the unmasked one first")]
 
@@ -258,6 +282,7 @@ class ModelInfo(BaseModel):
     threshold: Annotated[float | None, Field(description="for streams that set none")]
     learns: Annotated[bool, Field(description="false for an ONNX file, which has no gradient")]
     refused_methods: Annotated[dict[str, str], Field(description="each with the reason")]
+    classifier: Annotated["ModelInfo | None", Field(description="that names its tracks")]
 
 
 class Status(BaseModel):

@@ -6,7 +6,6 @@ import gc
 import joblib
 import torch
 
-from m2a.models.loading import load_model
 from service.bodies import Bodies
 from service.config import MB, Options
 from service.monitoring.logs import log
@@ -34,9 +33,8 @@ class Server:
         # Only the worker computes on several threads, since two OpenMP pools would slow each other.
         torch.set_num_threads(1)
         hardware = {"device": options.device, "precision": options.precision}
-        arguments = options.model_arguments() | hardware
-        model = await asyncio.to_thread(load_model, options.model, **arguments)
-        if not model.learns:
+        model = await asyncio.to_thread(options.load, **hardware)
+        if not (model.classifier or model).learns:
             advice = "the equaliser, smoothing and drift work; to learn, serve its PyTorch form"
             log.warning("this model doesn't learn", extra={"advice": advice})
         memory = await asyncio.to_thread(Memory.measure, model, options)

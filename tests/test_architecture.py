@@ -14,10 +14,11 @@ LAYERS = [
     "media data cli frames base_settings settings_text",
     "tasks equaliser",
     "models",
-    "adapt tracking",
+    "adapt tracking teaching",
+    "naming",
     "settings",
     "state budget guard watch",
-    "pipeline",
+    "answer pipeline labelling",
     "review stream train __main__",
 ]
 LAYER_OF = {part: level for level, layer in enumerate(LAYERS) for part in layer.split()}

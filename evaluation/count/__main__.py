@@ -1,6 +1,5 @@
 """`m2a count`: its flags, and the order of its work."""
 
-import argparse
 import sys
 import warnings
 from datetime import datetime
@@ -11,11 +10,11 @@ from typing import Annotated, Any
 from pydantic import Field
 from pydantic_settings import CliPositionalArg
 
-from m2a.cli import checked_options, errors_as_one_line, plain_console
+from m2a.cli import errors_as_one_line, parse_options, plain_console
 from m2a.data.mot import read_tracks
 from m2a.errors import DataError
+from m2a.models.arguments import REPEATED_FLAGS, PairOptions
 from m2a.models.hardware import keep_freed_memory
-from m2a.models.loading import load_model
 from m2a.settings import Settings
 from m2a.settings_text import FROM_TEXT
 from m2a.stream import Stream
@@ -29,7 +28,7 @@ REPEATED = {"line": ";", "zone": ";", "ignore": ";", "classes": ","}  # with wha
 Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class Options(ModelCommand, cli_prog_name="m2a count"):
+class Options(ModelCommand, PairOptions, cli_prog_name="m2a count"):
     """Count what crosses lines and zones in a recording.
 
     Points are shares of the frame, from 0 to 1. --line, --zone and --ignore may be repeated.
@@ -68,19 +67,9 @@ class Options(ModelCommand, cli_prog_name="m2a count"):
         return start.astimezone(zone or start.tzinfo)
 
 
-def _options() -> Options:
-    """pydantic-settings would split a repeated flag's values at their commas."""
-    parser = argparse.ArgumentParser("m2a count", add_help=False, allow_abbrev=False)
-    for name in REPEATED:
-        parser.add_argument(f"--{name}", action="append")
-    given, others = parser.parse_known_args()
-    joined = {name: REPEATED[name].join(each) for name, each in vars(given).items() if each}
-    return checked_options(Options, _cli_parse_args=others, **joined)
-
-
 @errors_as_one_line()
 def main() -> None:
-    options, say = _options(), plain_console().print
+    options, say = parse_options(Options, REPEATED | REPEATED_FLAGS), plain_console().print
     if missing := [
         name for name in ("av", "jinja2", "matplotlib", "trackers") if not find_spec(name)
     ]:
@@ -100,8 +89,7 @@ def main() -> None:
         say("A folder has no timestamps, so it is taken as one frame a second; see --recorded-fps.")
 
     keep_freed_memory()
-    model = load_model(options.model, **options.model_arguments())
-    stream = Stream(model, **settings, tracking="on")
+    stream = Stream(options.load(), **settings, tracking="on")
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     with filling(options.out) as folder:
         counted = counting.count(stream, recording, folder, options.fps, options.annotate)

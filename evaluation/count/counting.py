@@ -127,7 +127,9 @@ def count(
     """What came before a cut, damage or Ctrl-C is kept."""
     counted, started, points = Counted(stream, recording, fps), time.perf_counter(), 0
     steps = stream.follow(recording.source, fps, recorded_fps=recording.recorded_fps)
-    is_ascii = "".join([*counted.places, *stream.model.labels]).isascii()
+    is_ascii = "".join(
+        [*counted.places, *stream.model.labels, *stream.state.labelled_part.memory.labels]
+    ).isascii()
     with (
         open(folder / "events.csv", "w", encoding="ascii" if is_ascii else "utf-8-sig") as file,
         TrackWriter(folder / "tracks.txt") as tracks,

@@ -1,23 +1,16 @@
 """Labelled frames score adapted against frozen, and a clear result overrules the other signs."""
 
-import hashlib
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import torch
 
-from m2a.cli import commas
-from m2a.data.labels import match_labels
-from m2a.errors import DataError
-from m2a.frames import Frames
-from m2a.models.model import Model
-from m2a.models.passes import Work, infer
 from m2a.state.guard import KEPT_LABELS, Feedback
-from m2a.state.stream import State, for_adapted, for_frozen
+from m2a.state.stream import State
+from m2a.teaching.examples import key_of
 
 HOLDS_FOR_FRAMES = 1000
 SIGNIFICANCE = 1 / 8  # of the sign test; three frames to none are enough
@@ -26,47 +19,10 @@ ADAPTED_ONLY, FROZEN_ONLY = 1, -1  # which model got a frame right; 0 is both or
 Better = Literal["adapted", "frozen", "undecided"]
 
 
-@dataclass(frozen=True)
-class FeedbackReport:
-    frames: int
-    adapted_correct: int
-    frozen_correct: int
-    better: Better  # counting earlier feedback that still holds
-
-
 class Judgement(NamedTuple):
     frame: int  # a hash
     label: int
     outcome: int  # ADAPTED_ONLY, FROZEN_ONLY or 0
-
-
-def read_truths(model: Model, labels: Sequence[str]) -> list[set[int]]:
-    """A multi-label classifier's label has any number of names, with commas between them."""
-    if model.task.gives not in ("class", "tags"):
-        raise DataError(
-            "feedback takes one label for each frame, so it needs a classifier; set "
-            "`review_frames`, and label those"
-        )
-    known, single = set(model.labels), model.task.one_class_per_frame
-    names = [[label] if single or label in known else commas(label) for label in labels]
-    indices = match_labels(chain.from_iterable(names), model.labels)
-    return [{indices[name] for name in each} for each in names]
-
-
-def apply_feedback(
-    model: Model, state: State, frames: Frames, truths: Sequence[Collection[int]]
-) -> Work[tuple[State, FeedbackReport]]:
-    """Each truth is a frame's classes, as `read_truths` gives them."""
-    adapted = yield from infer(model, for_adapted(state, frames))
-    frozen = yield from infer(model, for_frozen(model, state, frames))
-    ours, theirs = (
-        model.task.scoring.are_right(each.logits.cpu(), truths) for each in (adapted, frozen)
-    )
-    hashes = (short_hash(frame.numpy().tobytes()) for frame in frames.pixels)
-    state, better = weigh(
-        state, map(Judgement, hashes, map(_number_of, truths), (ours.int() - theirs.int()).tolist())
-    )
-    return state, FeedbackReport(len(frames), int(ours.sum()), int(theirs.sum()), better)
 
 
 def weigh(state: State, judgements: Iterable[Judgement]) -> tuple[State, Better]:
@@ -94,12 +50,8 @@ def weigh(state: State, judgements: Iterable[Judgement]) -> tuple[State, Better]
     return replace(state, guard=guard) if state.settings.guard else state, better
 
 
-def short_hash(data: bytes) -> int:
-    return int.from_bytes(hashlib.blake2b(data, digest_size=6).digest())
-
-
-def _number_of(truth: Collection[int]) -> int:
-    return min(truth) if len(truth) == 1 else short_hash(str(sorted(truth)).encode())
+def number_of(truth: Collection[int]) -> int:
+    return min(truth) if len(truth) == 1 else key_of(str(sorted(truth)).encode())
 
 
 def _count(feedback: Feedback, judgements: Iterable[Judgement]) -> Feedback:

@@ -55,6 +55,8 @@ class Checkpoint(Card):
 
     def backend(self, device: str, precision: str) -> TorchBackend:
         head = architecture_of(self.task).head(self.network)
+        if head is None and isinstance(self.network, Adapter) and TASKS[self.task].is_teachable:
+            head = self.network.head(len(self.labels))
         return TorchBackend(self.network, head, self.preprocessing, device, precision)
 
     def add_negative_class(self) -> None:

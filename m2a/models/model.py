@@ -1,5 +1,7 @@
 """The frozen model: what its outputs mean, and the backend that runs it. Streams share it."""
 
+from copy import copy
+
 import torch
 
 from m2a.equaliser.calibration import of_photographs
@@ -13,6 +15,8 @@ PASS_PIXELS = {"cpu": 6 * 224 * 224, "mps": 24 * 224 * 224, "cuda": 96 * 224 * 2
 
 
 class Model:
+    classifier: "Model | None" = None  # that names what this detector tracks
+
     def __init__(self, card: Card, device: str = "auto", precision: str = "auto") -> None:
         self.name = card.name
         self.task = TASKS[card.task]
@@ -49,3 +53,18 @@ class Model:
             raise ModelError(f"{self.name} has a wrong value in its config: {error}") from error
         self.logits_shape, self.has_batch_norm = output.logits.shape[1:], len(statistics) > 0
         self.feature_count = 0 if output.features is None else output.features[0].numel()
+
+    def with_classifier(self, classifier: "Model") -> "Model":
+        """The same detector, sharing its weights."""
+        if self.task.gives != "boxes":
+            raise ModelError(
+                f"a classifier names what a detector finds, and {self.name} is for {self.task.name}"
+            )
+        if not classifier.task.one_class_per_frame:
+            raise ModelError(
+                f"the classifier must give one class for each crop, and {classifier.name} is for "
+                f"{classifier.task.name}"
+            )
+        paired = copy(self)
+        paired.classifier = classifier
+        return paired

@@ -8,7 +8,7 @@ Such `Work` runs on the device's thread. `HostWork` needs no device itself: it y
 """
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, TypeVar
 
@@ -40,7 +40,7 @@ def run_sync(model: Model, work: Work[T] | HostWork[T]) -> T:
     request = resume(work)
     while isinstance(request, Pass | Generator):
         if isinstance(request, Pass):
-            request = resume(work, model.backend.run([request])[0])
+            request = resume(work, (request.backend or model.backend).run([request])[0])
         else:
             request = resume(work, run_sync(model, request))
     result: T = request
@@ -60,6 +60,18 @@ def on_one_thread(work: HostWork[T]) -> Work[T]:
     request = resume(work)
     while isinstance(request, Generator):
         request = resume(work, (yield from request))
+    result: T = request
+    return result
+
+
+def on_model(model: Model, work: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+    """Either kind of work, with its passes marked for that model, as a classifier's must be."""
+    request = resume(work)
+    while isinstance(request, Pass | Generator):
+        if isinstance(request, Pass):
+            request = resume(work, (yield replace(request, backend=model.backend)))
+        else:
+            request = resume(work, (yield on_model(model, request)))
     result: T = request
     return result
 
@@ -90,9 +102,14 @@ def infer(model: Model, shown: Shown, *, features: bool = False) -> Work[Output]
     for part, aspect in _by_aspect(model, shown):
         outcome = yield Pass([model.backend.normalise(part, aspect, weights.enlargement)], weights)
         logits.append(outcome.logits[0])
-        if features and outcome.features is not None:
+        # Another library's network may put something other than frames first.
+        if features and outcome.features is not None and len(outcome.features) == len(part):
             kept.append(outcome.features.float())
-    return Output(torch.cat(logits), torch.cat(kept) if kept else None)
+    return Output(torch.cat(logits), torch.cat(kept) if len(kept) == len(logits) else None)
+
+
+def output_on_host(model: Model, shown: Shown, *, features: bool = False) -> Work[Output]:
+    return (yield from infer(model, shown, features=features)).cpu()
 
 
 def infer_to_host(model: Model, shown: Mapping[str, Shown]) -> Work[dict[str, Tensor]]:

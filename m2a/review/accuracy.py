@@ -103,8 +103,11 @@ def measure(question: Question, frames: Sequence[ReviewFrame]) -> Accuracy | Non
         low, high = value - math.hypot(*below, by_share), value + math.hypot(*above, by_share)
         return min(max(value, least), 1), (max(low, least), min(high, 1))
 
-    # Where the two gave the same answer, no label is needed to know that neither is better.
-    among_agreed = Estimate(0, 0, 0) if question.gives_truth else agreed.difference()
+    # Where the two gave the same answer, no label is needed to know that neither is better,
+    # unless teaching or a track's later crops have changed that answer since.
+    may_differ = any(f.answer is not None or f.untaught is not None or f.track for f in used)
+    is_settled = question.gives_truth and not may_differ
+    among_agreed = Estimate(0, 0, 0) if is_settled else agreed.difference()
     difference, interval = joined(among_agreed, disputed.difference(), -1)
     if not disputed.size:  # by the rule of three, this many disputes may yet have gone unseen
         unseen = min(3 / (size * used[-1].chance), 1)
@@ -141,7 +144,7 @@ def _stratum(question: Question, labelled: Sequence[ReviewFrame], disputed: bool
     end = max(map(place, labelled))
     if not frames:
         return Stratum(end - start, np.empty(0), np.empty((0, 2), int))
-    errors = [question.errors(f.served, f.frozen, f.label) for f in frames if f.label is not None]
+    errors = [question.errors(f.now, f.frozen, f.label) for f in frames if f.label is not None]
     # A rare dispute is kept whenever it is screened, which early frames more often are.
     highest_key = max(LEAST_CHANCE, *(frame.key for frame in frames))
     weights = np.array([1 / min(frame.chance, highest_key) for frame in frames])

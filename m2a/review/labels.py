@@ -7,19 +7,26 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from m2a.guard.feedback import Judgement, short_hash, weigh
+from m2a.guard.feedback import Judgement, weigh
 from m2a.review.accuracy import Accuracy, measure
 from m2a.review.questions import Question, names_in
 from m2a.review.sample import DAY, ReviewFrame, Sample
 from m2a.state.stream import State
 from m2a.tasks.results import Reading
+from m2a.teaching.examples import key_of
+
+ONLY_ASKED = (
+    "No label counts for the accuracy yet, as all are of frames that were asked for, which are the "
+    "hard ones. Label some in the sample's own order."
+)
 
 
 def with_classes(question: Question, frame: ReviewFrame) -> ReviewFrame:
     """Note which class each of its names means, if they are all the served model's."""
     if not (question.gives_truth and fits(question, frame)):
         return frame
-    return replace(frame, classes={n: question.model.labels.index(n) for n in _names(frame)})
+    labels = question.model.labels
+    return replace(frame, classes={n: labels.index(n) for n in _names(frame) if n in labels})
 
 
 def with_label(question: Question, frame: ReviewFrame, label: Reading | None) -> ReviewFrame:
@@ -46,6 +53,8 @@ def renamed(question: Question, frame: ReviewFrame) -> ReviewFrame:
         served=_renamed(frame.served, new),
         frozen=_renamed(frame.frozen, new),
         label=frame.label and _renamed(frame.label, new),
+        untaught=frame.untaught and _renamed(frame.untaught, new),
+        answer=frame.answer and _renamed(frame.answer, new),
         guard_answers=pair and (_renamed(pair[0], new), _renamed(pair[1], new)),
         classes={new.get(name, name): index for name, index in frame.classes.items()},
     )
@@ -55,7 +64,7 @@ def fits(question: Question, frame: ReviewFrame) -> bool:
     """Whether it is the served model's, in the form of its task and the names of its classes."""
     if frame.model not in question.model.fingerprints or not _has_form(question, frame):
         return False
-    return not question.gives_truth or all(n in question.model.labels for n in _names(frame))
+    return not question.gives_truth or all(n in question.labels for n in _names(frame))
 
 
 def accuracy_of(question: Question, frames: Sequence[ReviewFrame]) -> tuple[Accuracy | None, str]:
@@ -64,6 +73,8 @@ def accuracy_of(question: Question, frames: Sequence[ReviewFrame]) -> tuple[Accu
     own = [frame for frame in labelled if frame.model in question.model.fingerprints]
     if labelled and not own:
         return None, "No label counts for the accuracy yet, as none is of this model's answers."
+    if own and not (own := [frame for frame in own if not frame.asked]):
+        return None, ONLY_ASKED
     recent = [frame for frame in own if frame.time >= own[-1].time - DAY]
     counted = [frame for frame in recent if _has_form(question, frame)]
     reason = "they were given when this model had another task"
@@ -85,13 +96,13 @@ def with_feedback(question: Question, state: State, sample: Sample, frame: Revie
         adapted, frozen = question.errors(*frame.guard_answers, frame.label)
         outcome = (adapted < frozen) - (adapted > frozen)
     label = json.dumps(frame.label, sort_keys=True)
-    judged = Judgement(short_hash(frame.id.encode()), short_hash(label.encode()), outcome)
+    judged = Judgement(key_of(frame.id.encode()), key_of(label.encode()), outcome)
     return weigh(state, [judged])[0]
 
 
 def _readings(frame: ReviewFrame) -> list[Reading]:
     label = [] if frame.label is None else [frame.label]
-    return [frame.served, frame.frozen, *label, *(frame.guard_answers or ())]
+    return [frame.served, frame.now, frame.frozen, *label, *(frame.guard_answers or ())]
 
 
 def _names(frame: ReviewFrame) -> list[str]:

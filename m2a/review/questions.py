@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, cast
 
@@ -11,6 +12,7 @@ from m2a.data.labels import match_labels
 from m2a.errors import DataError
 from m2a.media.framing import Framing
 from m2a.models.model import Model
+from m2a.state.stream import State
 from m2a.tasks.results import Reading, Reporting
 
 MASK_LABELS = ("served", "frozen", "same")
@@ -31,12 +33,13 @@ def _distance(*readings: Reading) -> int:
 @dataclass(frozen=True)
 class Question(ABC):
     model: Model
+    labels: list[str]  # the model's, and then the stream's own
     gives_truth: ClassVar[bool] = True  # if not, a label only ranks the two answers
     forms: ClassVar[tuple[type, ...]] = (str,)  # of its readings
 
     def read(self, logits: Tensor, framing: Framing, reporting: Reporting) -> Reading:
         """One frame's answer, in the form of a label."""
-        result = self.model.task.read(logits, self.model.labels, framing, reporting, 1)
+        result = self.model.task.read(logits, self.labels, framing, reporting, 1)
         return cast(Reading, result.reading)
 
     def is_disputed(self, readings: tuple[Reading, Reading], logits: tuple[Tensor, Tensor]) -> bool:
@@ -44,9 +47,9 @@ class Question(ABC):
         return _distance(*readings) > 0
 
     def spelled(self, label: Reading) -> list[str]:
-        """Its names, as the model has them."""
-        labels, names = self.model.labels, names_in(label)
-        indices = match_labels(set(names) - set(labels), labels)
+        """Its names, as the stream has them."""
+        labels, names = self.labels, names_in(label)
+        indices = match_labels(others, labels) if (others := set(names) - set(labels)) else {}
         return [labels[indices[name]] if name in indices else name for name in names]
 
     @abstractmethod
@@ -108,6 +111,13 @@ class WhichMask(Question):
         return label == "frozen", label == "served"
 
 
-def question_for(model: Model) -> Question:
+def question_for(model: Model, own_classes: Sequence[str] = ()) -> Question:
+    """With a classifier, it is about a crop."""
+    model = model.classifier or model
     questions = {"class": WhichClass, "tags": WhichTags, "boxes": HowMany, "mask": WhichMask}
-    return questions[model.task.gives](model)  # type: ignore[abstract]
+    return questions[model.task.gives](model, [*model.labels, *own_classes])  # type: ignore[abstract]
+
+
+def question_of(state: State) -> Question:
+    memory = state.labelled_part.memory
+    return question_for(memory.model, memory.own_classes)

@@ -59,6 +59,17 @@ class ReviewFrame:
     guard_answers: tuple[Reading, Reading] | None = None  # the adapted one and its fallback's
     image_format: ImageFormat = "png"
     bytes: int = 0
+    number: int = 0  # of the frames that the stream had answered before it
+    track: int | None = None  # if it is a crop, which stands for its whole track
+    untaught: Reading | None = None  # the answer without teaching, if labels had a say in `served`
+    answer: Reading | None = None  # the taught stream's now, without this frame's own label
+    labelled_at: float = 0.0
+    teaches: bool = True  # its label
+    asked: bool = False  # for being hard, so that it is no part of the accuracy's sample
+
+    @property
+    def now(self) -> Reading:
+        return next(each for each in (self.answer, self.untaught, self.served) if each is not None)
 
     @property
     def stays(self) -> bool:
@@ -79,6 +90,7 @@ class Sample:
     seen: Seen = Seen()
     weights_since: float = 0.0  # the answers before then say nothing about today's weights
     cleared_at: float = 0.0  # when its user last deleted all of its frames
+    forgotten_at: dict[str, float] = field(default_factory=dict)  # its labels, by each model
 
     @property
     def labelled(self) -> list[ReviewFrame]:
@@ -150,7 +162,14 @@ class Sample:
         new = (frame for frame in theirs.values() if frame.revision != before.get(frame.id))
         frames += [replace(frame, displaced=frame.stays) for frame in new]
         cleared_at = max(self.cleared_at, stored.cleared_at)
-        return replace(self, frames=in_order(frames), cleared_at=cleared_at)
+        forgotten_at = stored.forgotten_at | {
+            model: at
+            for model, at in self.forgotten_at.items()
+            if at != base.forgotten_at.get(model)
+        }
+        return replace(
+            self, frames=in_order(frames), cleared_at=cleared_at, forgotten_at=forgotten_at
+        )
 
     def with_frame(self, frame: ReviewFrame) -> Self:
         """In place of any that has its id."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from m2a.answer import Answer
 from m2a.models.passes import Shown, Work, infer
-from m2a.pipeline import Answer
 from m2a.review.labels import with_classes
-from m2a.review.questions import Question, question_for
+from m2a.review.questions import Question, question_of
 from m2a.review.sample import ReviewFrame, Room, Sample
 from m2a.state.stream import State, for_adapted, for_frozen
 from m2a.tasks.results import Reading
@@ -22,6 +22,7 @@ class Draw:
     row: int  # in the batch
     id: str
     key: float
+    track: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def screen(
     `screening_chance`. Until a frame is encoded, it is taken to have `size` bytes.
     """
     model, chance, now = answer.model, sample.screening_chance, time.time()
-    question, frames = question_for(model), answer.frames[[draw.row for draw in draws]]
+    question, frames = question_of(state), answer.frames[[draw.row for draw in draws]]
     plain = (yield from infer(model, Shown(frames, model.source))).logits.cpu().nan_to_num(0, 0, 0)
     for draw, frozen in zip(draws, plain, strict=True):
         logits = answer.logits[draw.row], frozen
@@ -55,7 +56,12 @@ def screen(
             frozen=readings[1],
             disputed=question.is_disputed(readings, logits),
             bytes=size,
+            number=max(state.answers.frames - len(answer.frames), 0) + draw.row,
+            track=draw.track,
         )
+        if answer.untaught is not None:
+            untaught, _ = _read(question, answer, draw.row, answer.untaught[draw.row], frozen)
+            frame = replace(frame, untaught=untaught)
         sample = sample.offer(frame, chance, room)
 
     found = {frame.id: frame for frame in sample.frames}

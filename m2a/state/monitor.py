@@ -35,8 +35,9 @@ class AnswerStats(Stored):
     def update(self, task: Task, new: PendingFrames, served: Tensor) -> "AnswerStats":
         """`served` are the logits as the caller got them, after any smoothing."""
         weight = moving_weight(len(new), self.frames)
+        shares = task.class_shares(served)[: len(self.class_shares)]  # without its own classes
         return AnswerStats(
-            class_shares=self.class_shares.lerp(task.class_shares(served), weight),
+            class_shares=self.class_shares.lerp(shares, weight),
             frames=self.frames + len(new),
             last_batch=len(new),
             entropy=_lerp(self.entropy, task.learning.entropy(new.logits), weight),

@@ -29,6 +29,7 @@ from m2a.stored import Record, leaves
 FORMAT = "m2a-snapshot"
 VERSION = 5
 LONGEST_HEADER = 1 << 20
+OF_CLASSIFIER = "classifier.", "votes."
 MALFORMED = (KeyError, ValueError, TypeError, AttributeError, OverflowError, RuntimeError)
 
 Metadata = dict[str, str]
@@ -42,8 +43,7 @@ def snapshot_file(model: Model, state: State, *, frames: bool = True, **notes: s
     """`frames=False` leaves out the footage that it holds. `notes` join the metadata."""
     if not frames:
         state = without_frames(state)
-    elif len(state.pending) > MOST_PENDING:
-        state = replace(state, pending=state.pending.last(MOST_PENDING))
+    state = _within_limits(state)
     tensors: Tensors = {}
     values: dict[str, Any] = {"settings": state.settings.choices}
     for path, value in leaves(state):
@@ -59,6 +59,8 @@ def snapshot_file(model: Model, state: State, *, frames: bool = True, **notes: s
         "fingerprint": model.fingerprint,
         "state": json.dumps(values),
     }
+    if model.classifier:
+        metadata["classifier"] = model.classifier.fingerprint
     return tensor_file(tensors, metadata | {"checksum": checksum(metadata, tensors)})
 
 
@@ -79,8 +81,13 @@ def read_snapshot(model: Model, data: bytes) -> State:
         fresh = initial_state(model, Settings.resolve(choices, model))
         if len(values["answers.class_shares"]) == 1 < len(model.labels):
             values = for_two_classes(values, fresh)
+        has_same = model.classifier and metadata.get("classifier") in model.classifier.fingerprints
+        if not has_same:  # the detector goes on, and another classifier starts afresh
+            values = {p: v for p, v in values.items() if not p.startswith(OF_CLASSIFIER)}
         record = Record(values)
         state = fresh.load_state_dict(record)
+        if has_same:
+            state = replace(state, classifier=record.take("classifier", fresh.classifier))
     except SettingsError:
         raise
     except MALFORMED as error:
@@ -125,6 +132,11 @@ def checksum(metadata: Metadata, tensors: Tensors) -> str:
     for name in sorted(tensors):
         digest.update(raw_bytes(tensors[name]).numpy().data)
     return digest.hexdigest()
+
+
+def _within_limits(state: State) -> State:
+    classifier = state.classifier and _within_limits(state.classifier)
+    return replace(state, pending=state.pending.last(MOST_PENDING), classifier=classifier)
 
 
 def _read_verified(data: bytes) -> tuple[Metadata, Tensors]:

@@ -19,6 +19,7 @@ from m2a.frames import Frames
 from m2a.models.model import Model
 from m2a.models.parameters import ParameterGroups, Weights
 from m2a.models.passes import Shown
+from m2a.naming.votes import Votes
 from m2a.settings import RESTARTING, Settings
 from m2a.state.camera import TEST_PHOTOS, Camera
 from m2a.state.guard import Evidence, GuardState
@@ -26,6 +27,8 @@ from m2a.state.looks import Look, Looks
 from m2a.state.monitor import AnswerStats, Monitor
 from m2a.state.pending import PendingFrames
 from m2a.stored import NOT_STORED, Stored
+from m2a.teaching.glimpses import feature_width
+from m2a.teaching.memory import Memory
 from m2a.tracking.places import Places
 from m2a.tracking.tracker import Tracker
 
@@ -44,10 +47,14 @@ class State(Stored):
     answers: AnswerStats
     guard: GuardState
     losses: dict[str, float]  # the last step's
+    memory: Memory  # of its labels
     looks: Looks = field(default_factory=lambda: Looks(Look(torch.empty(0), torch.empty(0))))
     camera: Camera = field(default_factory=Camera)
     monitor: Monitor = field(default_factory=Monitor)
     tracker: Tracker = field(default_factory=lambda: Tracker.start(1, Places({}, {})))
+    # With a classifier: a stream of its own, whose frames are crops, and their votes by track.
+    classifier: "State | None" = field(default=None, metadata=NOT_STORED)
+    votes: Votes = field(default_factory=Votes.start)
     step: int = 0  # updates in these weights
     draws: int = 0  # attempted updates; with the seed, it fixes the next step's randomness
     learned_frames: int = 0
@@ -74,8 +81,27 @@ class State(Stored):
         return self.answers.frames > 0 or self.camera.frames > TEST_PHOTOS
 
     @property
-    def is_due(self) -> bool:
+    def has_batch(self) -> bool:
         return len(self.pending) >= self.settings.min_batch
+
+    @property
+    def is_due(self) -> bool:
+        return self.has_batch or bool(self.classifier and self.classifier.has_batch)
+
+    @property
+    def labelled_part(self) -> "State":
+        """The stream that labels are for."""
+        return self.classifier or self
+
+    def with_labelled_part(self, part: "State") -> "State":
+        return replace(self, classifier=part) if self.classifier else part
+
+    def with_memory(self, memory: Memory) -> "State":
+        return self.with_labelled_part(replace(self.labelled_part, memory=memory))
+
+    def state_dict(self) -> dict[str, Any]:
+        """`snapshot.py` reads the classifier's part, once it knows that to fit."""
+        return super().state_dict() | ({"classifier": self.classifier} if self.classifier else {})
 
     @property
     def is_source(self) -> bool:
@@ -94,6 +120,7 @@ def initial_state(model: Model, settings: Settings) -> State:
     method.check(settings.method, model)
     tensors = method.start(model, settings)
     swaps = method.adapts and method.descends and not method.trains_whole_model
+    namer = model.classifier
     return State(
         settings=settings,
         groups=method.parameters(model, settings),
@@ -105,8 +132,11 @@ def initial_state(model: Model, settings: Settings) -> State:
         answers=AnswerStats(torch.zeros(classes)),
         guard=GuardState(Evidence.empty(classes)),
         losses=dict.fromkeys(method.losses, 0.0),
+        memory=Memory.start(model, settings.own_classes * model.task.is_teachable),
         looks=Looks(Look(tensors["weights"] if swaps else torch.empty(0), model.source_statistics)),
         tracker=Tracker.start(classes, Places(settings.lines, settings.zones)),
+        classifier=initial_state(namer, settings.for_classifier(namer)) if namer else None,
+        votes=Votes.start(len(namer.labels), feature_width(namer)) if namer else Votes.start(),
     )
 
 
@@ -186,9 +216,15 @@ def with_update(state: State, tensors: Tensors, batch: Batch[Any]) -> State:
 
 
 def with_settings(model: Model, state: State, after: Settings) -> State:
-    before = state.settings
+    """What labels have taught outlasts even a new method."""
+    before, classifier = state.settings, state.classifier
+    if (namer := model.classifier) and classifier:
+        classifier = with_settings(namer, classifier, after.for_classifier(namer))
+    memory = state.memory.with_classes(after.own_classes * model.task.is_teachable)
+    state = replace(state, memory=memory, classifier=classifier)
     if any(getattr(before, name) != getattr(after, name) for name in RESTARTING):
-        return with_tracks_of(initial_state(model, after), state)
+        fresh_state = replace(initial_state(model, after), memory=memory, classifier=classifier)
+        return with_tracks_of(fresh_state, state)
     new_guard = (before.guard, before.guard_without) != (after.guard, after.guard_without)
     guard = GuardState(Evidence.empty(len(model.labels))) if new_guard else state.guard
     fresh = Stages.start(model, after, adapting=state.method.adapts)
@@ -205,7 +241,9 @@ def with_tracks_of(state: State, earlier: State) -> State:
     """Tracks belong to the camera, so they outlast a change of weights or settings."""
     settings = state.settings
     tracker = earlier.tracker.with_places(Places(settings.lines, settings.zones))
-    return replace(state, tracker=tracker if settings.tracks else tracker.without_tracks())
+    if not settings.tracks:
+        return replace(state, tracker=tracker.without_tracks(), votes=state.votes.of(()))
+    return replace(state, tracker=tracker, votes=earlier.votes)
 
 
 def with_new_view(state: State) -> State:
@@ -216,7 +254,21 @@ def with_new_view(state: State) -> State:
 
 
 def with_weights_of(model: Model, state: State, sibling: State) -> State:
-    """What a sibling camera has learned, under this stream's settings, counts and evidence."""
+    """What a sibling camera has learned, under this stream's settings, counts and evidence.
+
+    The sibling's labels and own classes join this stream's.
+    """
+    if lacking := [n for n in sibling.settings.own_classes if n not in state.settings.own_classes]:
+        own = {"own_classes": [*state.settings.own_classes, *lacking]}
+        state = with_settings(model, state, state.settings.changed(own, model))
+    state = _with_learning_of(model, state, sibling)
+    if model.classifier and state.classifier and sibling.classifier:
+        classifier = _with_learning_of(model.classifier, state.classifier, sibling.classifier)
+        return replace(state, classifier=classifier)
+    return state
+
+
+def _with_learning_of(model: Model, state: State, sibling: State) -> State:
     for name in ("method", "layers"):
         if (ours := getattr(state.settings, name)) != (theirs := getattr(sibling.settings, name)):
             raise WrongModelError(
@@ -227,6 +279,7 @@ def with_weights_of(model: Model, state: State, sibling: State) -> State:
     if state.settings.optimizer != sibling.settings.optimizer:
         fresh = state.method.start(model, state.settings)
         tensors = fresh | {name: tensors[name] for name in fresh.keys() - OPTIMIZER_STATE}
+    state = replace(state, memory=state.memory.with_labels_of(sibling.memory))
     return replace(state, tensors=tensors, statistics=sibling.statistics, step=sibling.step)
 
 
@@ -238,11 +291,17 @@ def without_frames(state: State) -> State:
         tensors=state.method.without_frames(state.tensors),
         stages=state.stages.without_frames(),
         camera=state.camera.without_frames(),
+        classifier=state.classifier and without_frames(state.classifier),
     )
 
 
 def merge_learning(before: State, learned: State, current: State) -> State:
     """One state for a stream that went on answering (`current`) while it learned from `before`."""
+    if before.classifier and learned.classifier and current.classifier:
+        classifier = merge_learning(before.classifier, learned.classifier, current.classifier)
+        current = replace(current, classifier=classifier)
+    if not before.has_batch:
+        return current
     if current.camera.look != before.camera.look:  # what was learned is for another look
         return current
     return replace(
@@ -250,7 +309,10 @@ def merge_learning(before: State, learned: State, current: State) -> State:
         answers=current.answers,
         camera=current.camera,
         looks=current.looks,
+        memory=current.memory,
         tracker=current.tracker,
+        classifier=current.classifier,
+        votes=current.votes,
         monitor=replace(learned.monitor, baseline_spectrum=current.monitor.baseline_spectrum),
         pending=current.pending.last(current.answers.frames - before.answers.frames),
         equaliser=current.equaliser.with_verdict_of(learned.equaliser),

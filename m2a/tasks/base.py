@@ -17,6 +17,7 @@ from m2a.data.scores import UNLABELLED, Tally
 from m2a.media.framing import Framing
 from m2a.tasks import losses
 from m2a.tasks.results import Reporting
+from m2a.tasks.soft_scores import OfClasses, SoftScores
 
 
 @dataclass(frozen=True)
@@ -116,10 +117,12 @@ class Task(ABC):
     reply_bytes_per_pixel: ClassVar[int] = 0  # what making a reply takes, by the frame's full size
     Learning: ClassVar[type[Learning]] = Learning
     Scoring: ClassVar[type[Scoring]] = Scoring
+    soft: ClassVar[SoftScores] = OfClasses()  # on which labels teach a classifier
 
     def __init__(self) -> None:
         self.learning, self.scoring = self.Learning(self), self.Scoring(self)
         self.one_class_per_frame = self.gives == "class"  # which smoothing and some methods need
+        self.is_teachable = self.gives in ("class", "tags")
 
     @abstractmethod
     def read(

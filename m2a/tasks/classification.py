@@ -20,6 +20,6 @@ class Classification(Task):
 
 
 def best_guesses(probabilities: Tensor, labels: list[str], count: int) -> list[Guess]:
-    confidences, indices = probabilities.topk(min(count, len(labels)))
+    confidences, indices = probabilities.topk(min(count, len(probabilities)))
     ranked = zip(indices.tolist(), confidences.tolist(), strict=True)
     return [Guess(labels[index], index, confidence) for index, confidence in ranked]

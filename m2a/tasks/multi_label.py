@@ -10,6 +10,7 @@ from m2a.media.framing import Framing
 from m2a.tasks.base import Learning, Scoring, Task
 from m2a.tasks.classification import best_guesses
 from m2a.tasks.results import Reporting, Tagging
+from m2a.tasks.soft_scores import OfTags
 
 FOUND = 0.5  # the confidence from which the guard and the class shares count a tag
 CONFIDENCE_FLOOR = 0.05  # so that empty frames are all alike, whatever is faintly seen in them
@@ -48,6 +49,7 @@ class MultiLabelClassification(Task):
     gives = counted = "tags"
     default_threshold = FOUND
     Learning, Scoring = TagLearning, TagScoring
+    soft = OfTags()
 
     def read(
         self, logits: Tensor, labels: list[str], framing: Framing, reporting: Reporting, top_k: int

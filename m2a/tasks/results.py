@@ -61,6 +61,7 @@ class Detection(Guess):
     box: tuple[float, float, float, float]  # left, top, right, bottom, in the frame's pixels
     track: int | None = None  # its number, if the stream tracks
     stayed_seconds: dict[str, float] | None = None  # in each zone that it is in
+    detected_as: str | None = None  # the detector's class, if a classifier has named it
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ WATCHED_GAP = 10  # seconds; a longer one between two frames is an outage
 PRESENT_SECONDS = 1  # a hidden thing is still in its zone for so long
 CLOCK_JUMPED = "the frames' clock has jumped back, so their tracks have ended; counting goes on"
 
+Present = dict[str, dict[int, str]]  # the label of each track in each zone
+
 
 @dataclass
 class Followed:
@@ -33,6 +35,7 @@ class Followed:
     events: list[Crossing] = field(default_factory=list)
     watched: list[Span] = field(default_factory=list)
     warning: str = ""
+    present: list[Present] = field(default_factory=list)  # for each frame
 
 
 def follow(
@@ -45,6 +48,7 @@ def follow(
 ) -> tuple[Followed, Tracker]:
     """The time before a frame that is `blind` doesn't count as watched."""
     followed, keys = Followed([Detections([], {})] * len(frames)), _keys(frames)
+    followed.present = [{}] * len(frames)
     known = set(tracker.recent.tolist())
     for row in sorted(range(len(frames)), key=frames.times.__getitem__):
         found, boxes = _sight(model, frames, row, logits[row], reporting)
@@ -60,7 +64,8 @@ def follow(
             tracker, rows, crossed = tracker.remembering(key).step(boxes, time, frames.are_timed)
             events = [_event(model, *each, key, time) for each in crossed]
         followed.events += events
-        followed.results[row] = _result(model, tracker, found, boxes, rows, events)
+        result, followed.present[row] = _result(model, tracker, found, boxes, rows)
+        followed.results[row] = replace(result, events=events)
     return followed, tracker
 
 
@@ -116,13 +121,8 @@ def _event(model: Model, track: np.void, crossed: Crossed, key: int, time: float
 
 
 def _result(
-    model: Model,
-    tracker: Tracker,
-    found: Sequence[Detection],
-    boxes: Sightings,
-    rows: np.ndarray,
-    events: list[Crossing],
-) -> Detections:
+    model: Model, tracker: Tracker, found: Sequence[Detection], boxes: Sightings, rows: np.ndarray
+) -> tuple[Detections, Present]:
     tracks, zones = tracker.tracks, tracker.places.zone_columns
     classes, inside = tracks["votes"].argmax(1).tolist(), tracks["side"] == IN
     stays, reported = (tracker.clock.time - tracks["entered"]).round(3), []
@@ -136,14 +136,15 @@ def _result(
     is_present = tracks["is_confirmed"] & (tracker.time - tracks["seen"] <= PRESENT_SECONDS)
     is_present[rows[boxes.are_sure & (rows >= 0)]] = True
 
-    def present(column: int) -> dict[str, int]:
-        within = np.flatnonzero(is_present & inside[:, column])
-        return dict(Counter(model.labels[classes[row]] for row in within))
+    def within(column: int) -> dict[int, str]:
+        own = np.flatnonzero(is_present & inside[:, column])
+        return {int(tracks["number"][row]): model.labels[classes[row]] for row in own}
 
-    return Detections(
+    present = {name: within(column) for column, name in zones}
+    result = Detections(
         reported,
         dict(Counter(box.label for box in reported)),
-        zones={name: present(column) for column, name in zones},
-        events=events,
+        zones={name: dict(Counter(labels.values())) for name, labels in present.items()},
         next_frame_seconds=next_frame_seconds(tracker, boxes.extent),
     )
+    return result, present

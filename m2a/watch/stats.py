@@ -13,6 +13,7 @@ from m2a.guard.report import GuardReport, guard_report
 from m2a.models.model import Model
 from m2a.state.stream import State
 from m2a.stored import tensor_bytes
+from m2a.teaching.report import TeachingReport, teaching_report
 
 MOST_CLASSES = 32  # with more, only the largest shares are given
 LARGEST_SHARES = 10
@@ -51,11 +52,14 @@ class Stats:
     guard: GuardReport
     memory_bytes: int
     equaliser: EqualiserReport | None
+    teaching: TeachingReport | None  # for a classifier, or a detector that has one
+    classifier: "Stats | None"  # whose frames are crops
 
 
 def stream_stats(model: Model, state: State) -> Stats:
     answers, monitor, classes = state.answers, state.monitor, len(model.labels)
-    weights = state.method.weights(state.tensors)
+    weights, taught = state.method.weights(state.tensors), state.labelled_part
+    is_teachable = taught.memory.model.task.is_teachable
     shares, indices = answers.class_shares.topk(
         classes if classes <= MOST_CLASSES else LARGEST_SHARES
     )
@@ -84,11 +88,14 @@ def stream_stats(model: Model, state: State) -> Stats:
         guard=guard_report(state),
         memory_bytes=state_bytes(state),
         equaliser=_equaliser_report(model, state),
+        teaching=teaching_report(taught.memory, taught.settings.teaches) if is_teachable else None,
+        classifier=stream_stats(model.classifier, taught) if model.classifier else None,
     )
 
 
 def state_bytes(state: State) -> int:
-    return BOOKKEEPING_BYTES + tensor_bytes(state)
+    fit = state.labelled_part.memory.fit
+    return BOOKKEEPING_BYTES + tensor_bytes(state) + (fit.bytes if fit else 0)
 
 
 def _equaliser_report(model: Model, state: State) -> EqualiserReport | None:

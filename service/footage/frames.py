@@ -6,10 +6,10 @@ from io import BytesIO
 from PIL import Image
 from torch import Tensor
 
+from m2a.answer import Answer
 from m2a.media import decoding_bytes, read_image
 from m2a.media.framing import Framing
 from m2a.media.roi import Roi
-from m2a.pipeline import Answer
 from m2a.review.sample import ImageFormat
 from service.schemas import FrameDetections, FramePrediction, as_prediction
 

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 import torch
 from PIL import Image
 
+from m2a.answer import Answer
 from m2a.equaliser.equaliser import Equaliser
 from m2a.media.framing import Framing
 from m2a.models.backends.base import Output
-from m2a.pipeline import Answer
 from m2a.state.stream import State
 from m2a.tracking.following import Followed
 from service.footage.frames import Upload, encode
@@ -63,12 +63,19 @@ class LiveView:
         self.forget(stream)
         if not (uploads and self.most_bytes):
             return
-        if (row := len(answer.frames) - 1) or answer.output.logits is not answer.logits:
-            logits = answer.logits[[row]]  # a view would hold the whole batch
-            frames, blank = answer.frames[[row]], answer.blank[row:]
-            followed = answer.followed and Followed(answer.followed.results[row:])
-            answer = replace(answer, frames=frames, blank=blank, followed=followed)
-            answer = replace(answer, logits=logits, output=Output(logits))
+        row = len(answer.frames) - 1
+        logits = answer.logits[[row]] if row else answer.logits  # a view would hold the whole batch
+        answer = replace(
+            answer,
+            frames=answer.frames[[row]] if row else answer.frames,
+            output=Output(logits),
+            logits=logits,
+            blank=answer.blank[row:],
+            followed=answer.followed and Followed(answer.followed.results[row:]),
+            untaught=None,
+            cropped=(),
+            votes={},
+        )
         last = LastFrame(time.time(), uploads[-1], answer, state.equaliser)
         if last.bytes_held > self.most_bytes:
             return

@@ -1,13 +1,20 @@
 """Keeping some of a stream's frames for review, once they have been answered."""
 
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from m2a.answer import Answer
 from m2a.media.framing import Framing
-from m2a.pipeline import Answer
+from m2a.models.passes import on_model
+from m2a.naming.names import names_of
+from m2a.naming.votes import Vote, mean_of
+from m2a.review.labels import with_classes
+from m2a.review.questions import question_of
 from m2a.review.sample import ReviewFrame
 from m2a.review.screening import Draw, Kept, screen
 from m2a.state.stream import State
+from m2a.teaching.glimpses import Glimpses
 from service.footage.frames import Upload, drawn_answer, encode
 from service.runtime.decoders import Decoders
 from service.runtime.scheduler import Priority
@@ -34,13 +41,51 @@ class Sampler:
         """`state` is the one that answered. The caller holds the session's lock."""
         if not state.settings.review_frames or len(uploads) < len(answer.frames):
             return
+        if not state.classifier:
+            rows = {row: (new_id(session.name), None) for row in range(len(uploads))}
+            await self._offer(session, state, uploads, answer, rows)
+            return
+        ids = {n: f"{session.name}-{vote.key:012x}" for n, vote in answer.votes.items()}
+        for found, images, tracks in answer.cropped:
+            new = {r: (ids[n], n) for r, n in tracks.items() if not session.review.find(ids[n])}
+            crops = [Upload("a crop", image) for image in images]
+            await self._offer(session, state.classifier, crops, found, new)
+        self._follow_votes(session, state.classifier, {ids[n]: v for n, v in answer.votes.items()})
+
+    def _follow_votes(self, session: Session, state: State, votes: Mapping[str, Vote]) -> None:
+        """A crop stands for its track, so its answer is the name that all crops have voted for."""
+        review, memory = session.review, state.memory
+        frames = [f for f in review.sample.frames if f.id in votes and f.label is None]
+        for frame in frames:
+            vote = votes[frame.id]
+            review.glimpses[frame.id] = Glimpses.of(memory.model, mean_of([vote]))
+            served, untaught = (
+                names_of(memory, {0: vote}, on)[0][0] for on in (state.settings.teaches, False)
+            )
+            frame = replace(
+                frame, served=served, untaught=None if frame.untaught is None else untaught
+            )
+            self.sessions.reviewing.keep(
+                session, review.sample.with_frame(with_classes(question_of(state), frame))
+            )
+
+    async def _offer(
+        self,
+        session: Session,
+        state: State,
+        uploads: list[Upload],
+        answer: Answer,
+        rows: Mapping[int, tuple[str, int | None]],
+    ) -> None:
+        """`rows` has the id and the track of each frame that may be kept."""
         roi, max_pixels = answer.frames.framings[0].roi, self.sessions.options.max_pixels
         review, reviewing = session.review, self.sessions.reviewing
-        chance, keys = review.sample.screening_chance, (random.random() for _ in uploads)
-        draws = [Draw(row, new_id(session.name), k) for row, k in enumerate(keys) if k < chance]
+        drawn = (Draw(row, id, random.random(), track) for row, (id, track) in rows.items())
+        draws = [draw for draw in drawn if draw.key < review.sample.screening_chance]
         if not (draws and (room := await reviewing.room_to_sample(session))):
             return
         work = screen(state, answer, draws, review.sample, room, review.frame_bytes)
+        work = on_model(answer.model, work) if session.state.classifier else work
         sample, kept = await self.worker.do(work, Priority.LEARN, session.name, len(draws))
 
         def cost(each: Kept) -> int:
@@ -61,4 +106,9 @@ class Sampler:
         for frame, footage in await self.decoders.map(session.name, kept, cost, record):
             review.footage[frame.id], review.encoded_bytes = footage, frame.bytes
             sample = sample.with_frame(frame)
+        if answer.model.task.is_teachable:
+            output = answer.untaught_output
+            review.glimpses |= {
+                k.frame.id: Glimpses.of(answer.model, output[[k.row]]) for k in kept
+            }
         reviewing.keep(session, sample)

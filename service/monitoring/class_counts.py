@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from m2a.cli import commas
 from m2a.data.labels import match_labels
 from m2a.errors import DataError, SettingsError
 from m2a.models.model import Model
+from m2a.settings import Settings
 from m2a.tasks.results import Reading
 from m2a.watch.stats import MOST_CLASSES
 from service.config import Options
@@ -21,16 +22,22 @@ class ClassCounts:
     # These have a series from the start, so that their first answer shows as an increase. If there
     # are none, the first classes that a stream answers get one.
     counted: frozenset[str]
+    are_named: bool = False  # by a classifier, and not as the detector has them
 
     @classmethod
     def of(cls, model: Model, options: Options) -> Self:
+        labels, are_named = (model.classifier or model).labels, bool(model.classifier)
         if not options.metric_classes:
-            return cls(frozenset(model.labels if len(model.labels) <= MOST_CLASSES else ()))
+            return cls(frozenset(labels if len(labels) <= MOST_CLASSES else ()), are_named)
         try:
-            chosen = match_labels(commas(options.metric_classes), model.labels)
+            chosen = match_labels(commas(options.metric_classes), labels)
         except DataError as error:
             raise SettingsError(f"--metric-classes: {error}") from None
-        return cls(frozenset(model.labels[index] for index in chosen.values()))
+        return cls(frozenset(labels[index] for index in chosen.values()), are_named)
+
+    def with_own(self, settings: Settings) -> Self:
+        own = settings.own_classes[:MOST_CLASSES]
+        return replace(self, counted=self.counted.union(own)) if own and self.counted else self
 
     def add(self, counts: Counter[str], readings: Iterable[Reading]) -> None:
         for reading in readings:

@@ -118,8 +118,8 @@ def _streams(engine: Engine, sessions: list[Session]) -> Iterator[Metric]:
         """With many classes, only the most numerous have a series."""
         if (found := session.activity.objects) is None:
             return None
-        if len(engine.model.labels) <= MOST_CLASSES:
-            return _counts(engine.model.labels) | found
+        if len(labels := (engine.model.classifier or engine.model).labels) <= MOST_CLASSES:
+            return _counts(labels) | found
         return dict(Counter(found).most_common(LARGEST_SHARES))
 
     for name, (field, description) in (STATS | EQUALISER).items():
@@ -142,7 +142,7 @@ def _streams(engine: Engine, sessions: list[Session]) -> Iterator[Metric]:
         "answers_total",
         "Frames by class or tag, or a detector's boxes",
         "class",
-        lambda s: engine.class_counts.series(s.activity.answered),
+        lambda s: engine.class_counts.with_own(s.state.settings).series(s.activity.answered),
     )
     yield each(
         "guard_verdict",

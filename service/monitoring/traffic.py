@@ -56,4 +56,5 @@ class Traffic:
 def _for_stream(classes: ClassCounts, settings: Settings) -> ClassCounts:
     """A stream that reports a few classes has a series for each from the start."""
     own: Any = settings.classes
-    return ClassCounts(frozenset(own)) if own and len(own) <= MOST_CLASSES else classes
+    has_few = own and len(own) <= MOST_CLASSES and not classes.are_named
+    return ClassCounts(frozenset(own)) if has_few else classes.with_own(settings)

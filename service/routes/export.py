@@ -11,7 +11,7 @@ from m2a.data.coco_export import BoxedImage, ServedBox, as_coco
 from m2a.data.review_export import LabelledImage, Member, in_class_folders, with_tags_table, zipped
 from m2a.errors import DataError
 from m2a.review.labels import renamed
-from m2a.review.questions import MASK_LABELS, HowMany, Question, WhichTags, names_in, question_for
+from m2a.review.questions import MASK_LABELS, HowMany, Question, WhichTags, names_in, question_of
 from m2a.review.sample import ReviewFrame
 from service.errors import Refusal
 from service.notices import warn
@@ -31,11 +31,11 @@ async def export(engine: Ready, stream: StreamName) -> Response:
     await engine.sessions.reviewing.look_for_changes(stream)
     async with engine.sessions.locked(stream) as session:
         require(session)
-        question, reported = question_for(engine.model), session.state.settings.classes
+        question, reported = question_of(session.state), session.state.settings.classes
         frames = [renamed(question, frame) for frame in session.review.sample.frames]
         unsaved = dict(session.review.footage)
     if isinstance(question, HowMany):
-        classes = [name for name in question.model.labels if name in (reported or [name])]
+        classes = [name for name in question.labels if name in (reported or [name])]
         members = as_coco(classes, await _boxed(engine, stream, frames, unsaved))
     elif question.gives_truth:
         members = await _labelled(engine, stream, question, frames)
@@ -70,7 +70,7 @@ async def _labelled(
         return in_class_folders(stream, images())
     # An earlier model's labels may name classes that this one lacks.
     named = (name for frame in frames for name in names_in(frame.label or []))
-    return with_tags_table(list(dict.fromkeys([*question.model.labels, *named])), images())
+    return with_tags_table(list(dict.fromkeys([*question.labels, *named])), images())
 
 
 async def _boxed(
@@ -112,7 +112,7 @@ def _with_boxes(frame: ReviewFrame, footage: Footage) -> BoxedImage | None:
 
 def _is_trainable(question: Question, frame: ReviewFrame) -> bool:
     """An earlier model may have been a detector, or a segmenter whose labels rank masks."""
-    is_rank = frame.label in MASK_LABELS and frame.label not in question.model.labels
+    is_rank = frame.label in MASK_LABELS and frame.label not in question.labels
     return isinstance(frame.label, question.forms) and not is_rank
 
 

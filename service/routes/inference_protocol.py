@@ -128,7 +128,7 @@ async def infer(
         tensors, usual = [], asked.parameters.binary_data_output
         for output in outputs:
             binary = output.parameters.binary_data
-            values = output_values(engine.model, output, predictions, answer.logits)
+            values = output_values(answer, output, predictions)
             tensors.append((output.name, values, usual if binary is None else binary))
         return write_response(head, tensors)
 

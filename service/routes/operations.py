@@ -7,6 +7,7 @@ from fastapi.responses import FileResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from m2a.adapt import refused_methods
+from m2a.models.model import Model
 from m2a.models.parameters import EARLY_NORMS
 from service.errors import Refusal
 from service.routes.parameters import Ready
@@ -28,7 +29,10 @@ PAGE_HEADERS = {
 
 @router.get("/model")
 async def get_model(engine: Ready) -> ModelInfo:
-    model = engine.model
+    return _described(engine.model)
+
+
+def _described(model: Model) -> ModelInfo:
     return ModelInfo(
         name=model.name,
         task=model.task.name,
@@ -43,6 +47,7 @@ async def get_model(engine: Ready) -> ModelInfo:
         threshold=model.threshold,
         learns=model.learns,
         refused_methods=refused_methods(model),
+        classifier=_described(model.classifier) if model.classifier else None,
     )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
+from m2a.answer import Answer
 from m2a.models.model import Model
 from service.errors import Refusal
 from service.routes.tensors import InferRequest, Output
@@ -24,7 +24,7 @@ BOX_FIELDS = {
 
 def offered_outputs(model: Model) -> dict[str, tuple[str, list[int]]]:
     """Each one's datatype and shape."""
-    classes = len(model.labels)
+    classes = len((model.classifier or model).labels)
     if model.task.gives == "boxes":
         return {
             "boxes": ("FP32", [-1, -1, 4]),
@@ -57,21 +57,20 @@ def asked_outputs(model: Model, asked: InferRequest) -> list[Output]:
     return list(outputs.values())
 
 
-def output_values(
-    model: Model, output: Output, predictions: Sequence[Fields], logits: Tensor
-) -> np.ndarray:
-    name = output.name
+def output_values(answer: Answer, output: Output, predictions: Sequence[Fields]) -> np.ndarray:
+    """A stream's own classes follow the model's."""
+    model, name, labels = answer.model, output.name, answer.labels
     datatype, shape = offered_outputs(model)[name]
     dtype = DTYPES[datatype]
     if name == "probabilities":
-        probabilities = model.task.frame_probabilities(logits).numpy()
+        probabilities = model.task.frame_probabilities(answer.logits).numpy()
         best = output.parameters.classification
-        return _classification(probabilities, model.labels, best) if best else probabilities
+        return _classification(probabilities, labels, best) if best else probabilities
     if name == "uncertain":  # without a threshold, nothing is
         return np.array([each.get(name, False) for each in predictions], dtype)
     if name == "counts":  # by index, since a model's labels may repeat
         indices = (np.array([box.index for box in each["boxes"]], int) for each in predictions)
-        return np.array([np.bincount(row, minlength=shape[1]) for row in indices], dtype)
+        return np.array([np.bincount(row, minlength=len(labels)) for row in indices], dtype)
     if name == "tags":
         most = max(len(each["tags"]) for each in predictions)
         padded = [each["tags"] + [""] * (most - len(each["tags"])) for each in predictions]

@@ -93,5 +93,6 @@ def _query_names(dependant: Dependant) -> Iterator[str]:
 
 Overrides = Annotated[dict[str, Any], Depends(_overrides)]
 Times = Annotated[list[float] | None, Depends(_times)]
+Teach = Annotated[bool, Query(description="false has a label only score the stream")]
 Ready = Annotated[Engine, Depends(_ready_engine)]
 StreamName = Annotated[str, Depends(_stream_name)]

@@ -8,15 +8,16 @@ from typing import Annotated, Any, TypeVar
 from fastapi import APIRouter, Query, Request, Response
 
 from m2a.adapt.masks import Masker
-from m2a.guard.feedback import FeedbackReport, apply_feedback, read_truths
+from m2a.answer import Answer
+from m2a.labelling import FeedbackReport, apply_feedback, check_teachable, read_truths
 from m2a.media import base64_png
+from m2a.models.passes import on_model
 from m2a.models.vit import token_size
-from m2a.pipeline import Answer
 from m2a.tasks.results import Reading
 from service.errors import Refusal
 from service.footage.frames import Upload
 from service.monitoring.class_counts import reading_of
-from service.routes.parameters import Overrides, Ready, StreamName, Times
+from service.routes.parameters import Overrides, Ready, StreamName, Teach, Times
 from service.routes.streams import require
 from service.routes.uploads import Admitted, admit, documented_body
 from service.runtime.engine import Engine
@@ -115,9 +116,12 @@ async def write_results(
 
 @router.post("/feedback", openapi_extra=documented_body(raw=False, labels=LABELS))
 async def feedback(
-    request: Request, engine: Ready, stream: StreamName, overrides: Overrides
+    request: Request, engine: Ready, stream: StreamName, overrides: Overrides, teach: Teach = True
 ) -> FeedbackReport:
-    """Score adapted against frozen on frames whose truth is known. Nothing is learned from them."""
+    """Teach frames whose truth is known, and score adapted against frozen on them.
+
+    No footage is kept. With a classifier, the frames are crops.
+    """
     async with admit(request, engine, stream) as admitted:
         uploads = await admitted.uploads("labels")
         labels = [value for key, value in admitted.fields if key == "labels"]
@@ -125,15 +129,18 @@ async def feedback(
             raise Refusal(
                 400, f"{len(uploads)} files need as many `labels` fields, not {len(labels)}"
             )
-        truths = await asyncio.to_thread(read_truths, engine.model, labels)
-        frames, _ = await admitted.unless_given_up(admitted.decode(uploads, overrides))
+        check_teachable(model := engine.model.classifier or engine.model)
+        decoding = admitted.decode(uploads, overrides, as_crops=model is not engine.model)
+        frames, _ = await admitted.unless_given_up(decoding)
         async with engine.sessions.editing(stream, create=False) as session:
+            part = session.state.labelled_part
+            truths = await asyncio.to_thread(read_truths, part.memory, labels)
             require(session)
-            engine.memory.check_batch(session.state, len(labels), adapt=False)
-            work = apply_feedback(engine.model, session.state, frames, truths)
-            scoring = engine.worker.do(work, Priority.ANSWER, stream, len(labels))
-            state, report = await admitted.unless_given_up(scoring)
-            await engine.sessions.install(session, state)
+            (engine.memory.classifier or engine.memory).check_batch(part, len(labels), adapt=False)
+            work = on_model(model, apply_feedback(part, frames, truths, teach=teach))
+            scoring = engine.host.run(work, Priority.ANSWER, stream, len(labels), is_long=True)
+            part, report = await admitted.unless_given_up(scoring)
+            await engine.sessions.install(session, session.state.with_labelled_part(part))
     return report
 
 

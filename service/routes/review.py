@@ -2,18 +2,21 @@
 
 import asyncio
 import re
+import time
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from m2a.cli import STREAM_NAME
 from m2a.review.labels import renamed, with_label
-from m2a.review.questions import Question, question_for
+from m2a.review.questions import question_of
 from m2a.review.sample import ReviewFrame
+from m2a.review.teaching import example_key, suspects, was_asked_for
 from service.errors import Refusal, StoreError
 from service.monitoring.logs import request_fields
-from service.routes.parameters import Ready, StreamName, names_a_stream
+from service.routes.parameters import Ready, StreamName, Teach, names_a_stream
 from service.routes.streams import NOT_KEPT, require
 from service.runtime.engine import Engine
 from service.schemas import Deleted, Label, ReviewAnswers, ReviewPage, ReviewSummary
@@ -48,31 +51,45 @@ async def list_frames(
     ] = None,
     after: Annotated[str, Query(description="the `next` of the page before")] = "",
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    purpose: Annotated[
+        Literal["teaching"] | None,
+        Query(alias="for", description="the unlabelled frames, by how much a label would teach"),
+    ] = None,
 ) -> ReviewPage:
     """In a random order that stays the same. Label them in that order, and stop at any time."""
-    reviewing, question = engine.sessions.reviewing, question_for(engine.model)
+    if purpose and (labelled or after):
+        raise Refusal(400, "for=teaching is one page of unlabelled frames; raise `limit` for more")
+    reviewing = engine.sessions.reviewing
     await reviewing.look_for_changes(stream)
     async with engine.sessions.locked(stream) as session:
         require(session)
-        sample, limited = session.review.sample, reviewing.is_short_of_room(session)
-    wanted = (f for f in sample.frames if f.id > after and labelled in (None, f.label is not None))
-    frames = sorted(wanted, key=lambda frame: frame.id)
-    return ReviewPage(
-        frames=[_summary(question, frame) for frame in frames[:limit]],
-        next=frames[limit - 1].id if len(frames) > limit else None,
-        total=len(sample.frames),
-        labelled=len(sample.labelled),
-        limited=limited,
-    )
+        await engine.teacher.catch_up(session)
+        sample = session.review.sample
+        if purpose:
+            frames = (await engine.teacher.ask(session))[:limit]
+            session.review.asked = [f.id for f in frames if f.id in session.review.glimpses]
+        else:
+            wanted = (f for f in sample.frames if labelled in (None, f.label is not None))
+            frames = sorted((f for f in wanted if f.id > after), key=lambda frame: frame.id)
+        return ReviewPage(
+            frames=_summaries(engine, session, frames[:limit]),
+            next=frames[limit - 1].id if len(frames) > limit else None,
+            total=len(sample.frames),
+            labelled=len(sample.labelled),
+            limited=reviewing.is_short_of_room(session),
+        )
 
 
 @router.delete("/review")
 async def delete_frames(engine: Ready, stream: StreamName) -> Deleted:
-    """Forget all of the stream's frames for review, and their labels."""
+    """Forget all of the stream's frames for review, their labels, and what those have taught."""
     async with engine.sessions.locked(stream, recheck=True) as session:
         require(session)
         if session.exists:
-            await engine.sessions.reviewing.delete(session)
+            ids = [frame.id for frame in session.review.sample.labelled]
+            async with engine.sessions.saving_label(session):
+                await engine.sessions.reviewing.delete(session)
+                await engine.teacher.catch_up(session, deleted=ids)
     return Deleted(deleted=stream)
 
 
@@ -91,30 +108,37 @@ async def get_answers(id: FrameId, engine: Ready) -> Response:
 
 
 @router.put("/review/{id}")
-async def set_label(id: FrameId, given: Label, engine: Ready) -> ReviewSummary:
+async def set_label(id: FrameId, given: Label, engine: Ready, teach: Teach = True) -> ReviewSummary:
     """It replaces an earlier label, and null takes that back. A 200 means that it is stored."""
-    question = question_for(engine.model)
-    label = None if given.label is None else await asyncio.to_thread(question.check, given.label)
     try:
         async with engine.sessions.editing_review(stream_of(id)) as session:
+            question, review = question_of(session.state), session.review
+            label = given.label
+            label = None if label is None else await asyncio.to_thread(question.check, label)
             frame, footage = _find(session, id)
             footage = footage or await _stored(engine, frame)
             if label is not None or frame.label is not None:
-                frame = with_label(question, frame, label)
-                frame = await engine.sessions.reviewing.label(session, frame, footage)
-                await engine.sessions.give_feedback(session, frame)
+                asked = was_asked_for(review.sample, review.asked, frame)
+                frame = replace(frame, asked=asked, teaches=teach, labelled_at=time.time())
+                async with engine.sessions.saving_label(session):
+                    frame = with_label(question, frame, label)
+                    frame = await engine.sessions.reviewing.label(session, frame, footage)
+                    await engine.sessions.give_feedback(session, frame)
+                    await engine.teacher.catch_up(session, deleted=[id] * (label is None))
+            return _summaries(engine, session, [frame])[0]
     except StoreError as error:
         raise Refusal(503, f"{error}; send the label again") from error
-    return _summary(question, frame)
 
 
 @router.delete("/review/{id}")
 async def delete_frame(id: FrameId, engine: Ready) -> Deleted:
     async with engine.sessions.editing_review(stream_of(id)) as session:
         frame, _ = _find(session, id)
-        await engine.sessions.reviewing.delete(session, id)
-        unlabelled = with_label(question_for(engine.model), frame, None)
-        await engine.sessions.give_feedback(session, unlabelled)
+        async with engine.sessions.saving_label(session):
+            await engine.sessions.reviewing.delete(session, id)
+            unlabelled = with_label(question_of(session.state), frame, None)
+            await engine.sessions.give_feedback(session, unlabelled)
+            await engine.teacher.catch_up(session, deleted=[id])
     return Deleted(deleted=id)
 
 
@@ -153,6 +177,14 @@ def _missing(id: str) -> Refusal:
     )
 
 
-def _summary(question: Question, frame: ReviewFrame) -> ReviewSummary:
-    taken = datetime.fromtimestamp(frame.time, UTC)
-    return ReviewSummary.model_validate(vars(renamed(question, frame)) | {"time": taken})
+def _summaries(engine: Engine, session: Session, frames: list[ReviewFrame]) -> list[ReviewSummary]:
+    question, answers = question_of(session.state), engine.teacher.answers(session, frames)
+    doubted = suspects(session.state.labelled_part.memory) if answers else set()
+
+    def summary(frame: ReviewFrame) -> ReviewSummary:
+        frame = replace(renamed(question, frame), answer=answers.get(frame.id))
+        own = {"answer": frame.now, "suspect": example_key(frame.id) in doubted}
+        taken = datetime.fromtimestamp(frame.time, UTC)
+        return ReviewSummary.model_validate(vars(frame) | own | {"time": taken})
+
+    return list(map(summary, frames))

@@ -101,5 +101,9 @@ async def _restore(
             state = with_tracks_of(state, session.state)
         await engine.sessions.install(session, state, restored=True)
         session.activity.adapted |= state.answers.frames > 0
-        session.chosen = session.chosen if only else set(state.settings.choices)
-        return describe(engine, session)
+        if only:
+            session.chosen |= {"own_classes"} if state.settings.own_classes else set()
+        else:
+            session.chosen = set(state.settings.choices)
+            engine.teacher.leave_labels_out(session)
+        return await describe(engine, session)

@@ -9,7 +9,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from m2a.review.labels import accuracy_of
-from m2a.review.questions import question_for
+from m2a.review.questions import question_of
 from m2a.settings import Settings
 from m2a.state.stream import (
     State,
@@ -32,6 +32,7 @@ from service.schemas import (
     ReviewState,
     SettingsChange,
     StreamState,
+    TeachingState,
 )
 from service.sessions.session import Session
 
@@ -45,7 +46,7 @@ async def get_state(engine: Ready, stream: StreamName) -> StreamState:
     await engine.sessions.reviewing.look_for_changes(stream, by_index=True)
     async with engine.sessions.locked(stream) as session:
         require(session)
-        return describe(engine, session)
+        return await describe(engine, session)
 
 
 @router.get("/history")
@@ -107,14 +108,18 @@ async def set_family(choice: FamilyChoice, engine: Ready, stream: StreamName) ->
 
 @router.post("/reset")
 async def reset(engine: Ready, stream: StreamName) -> StreamState:
-    """Back to the source weights, a fresh optimiser and the seed's start. Settings stay."""
+    """Back to the source weights, a fresh optimiser and the seed's start, and untaught.
+
+    Settings and labelled frames stay.
+    """
     async with engine.sessions.editing(stream, create=False, replacing=True) as session:
         if session.exists or session.saving.provisional:
             require(session)
             start = partial(initial_state, engine.model, session.state.settings)
             state = with_tracks_of(await _make(engine, session, start), session.state)
             await engine.sessions.install(session, state)
-        return describe(engine, session)
+            engine.teacher.leave_labels_out(session)
+        return await describe(engine, session)
 
 
 @router.post("/baseline")
@@ -123,7 +128,7 @@ async def set_baseline(engine: Ready, stream: StreamName) -> StreamState:
     async with engine.sessions.editing(stream, create=False) as session:
         require(session)
         await engine.sessions.install(session, with_baseline(session.state))
-        return describe(engine, session)
+        return await describe(engine, session)
 
 
 @router.post("/baseline/undo")
@@ -132,7 +137,7 @@ async def undo_baseline(engine: Ready, stream: StreamName) -> StreamState:
     async with engine.sessions.editing(stream, create=False) as session:
         require(session)
         await engine.sessions.install(session, with_earlier_baseline(session.state))
-        return describe(engine, session)
+        return await describe(engine, session)
 
 
 @router.delete("/streams")
@@ -143,14 +148,17 @@ async def delete_stream(engine: Ready, stream: StreamName) -> Deleted:
     return Deleted(deleted=stream)
 
 
-def describe(engine: Engine, session: Session) -> StreamState:
-    at = session.activity.last_frame_at
+async def describe(engine: Engine, session: Session) -> StreamState:
+    await engine.teacher.catch_up(session)
+    at, stats = session.activity.last_frame_at, session.stats
     changed_at = engine.sessions.stored.get(session.name, time.time())
-    accuracy, uncounted = accuracy_of(question_for(engine.model), session.review.sample.frames)
+    accuracy, uncounted = accuracy_of(question_of(session.state), session.review.sample.frames)
     stopped = engine.sessions.reviewing.why_stopped(session)
     sampling = bool(session.state.settings.review_frames) and not stopped
+    fields, waiting = dict(vars(stats)), session.review.waiting
+    fields["teaching"] = stats.teaching and TeachingState(**vars(stats.teaching), waiting=waiting)
     return StreamState(
-        **vars(session.stats),
+        **fields,
         **vars(session.current.summary().at_present(at, changed_at, session.activity.pace.allowed)),
         stream=session.name,
         settings=session.state.settings,
@@ -180,19 +188,26 @@ async def change_stream(
     async with engine.sessions.editing(stream, create=create) as session:
         if not create:
             require(session)
-        settings = session.state.settings.unset(unset, engine.model).changed(changes, engine.model)
-        edited = session.state.settings.edited(changes)
-        await engine.sessions.allow(session, settings)  # before a whole model's state is made
-        change = partial(with_settings, engine.model, session.state, settings)
-        await engine.sessions.install(session, await _make(engine, session, change))
-        session.chosen = (session.chosen | edited.keys()) - set(unset)
-        if changes.get("review_frames") == 0 and session.review.sample.labelled:
-            warn("labelled frames stay; DELETE /review removes them")
+        await change_settings_of(engine, session, changes, unset)
         return session.state.settings
 
 
+async def change_settings_of(
+    engine: Engine, session: Session, changes: dict[str, Any], unset: Sequence[str] = ()
+) -> None:
+    settings = session.state.settings.unset(unset, engine.model).changed(changes, engine.model)
+    edited = session.state.settings.edited(changes)
+    await engine.sessions.allow(session, settings)  # before a whole model's state is made
+    change = partial(with_settings, engine.model, session.state, settings)
+    await engine.sessions.install(session, await _make(engine, session, change))
+    session.chosen = (session.chosen | edited.keys()) - set(unset)
+    if changes.get("review_frames") == 0 and session.review.sample.labelled:
+        warn("labelled frames stay; DELETE /review removes them")
+
+
 async def _make(engine: Engine, session: Session, make: Callable[[], State]) -> State:
-    """A whole model's state takes its turn with the other large jobs."""
-    if not session.trains_whole_model:
+    """A whole model's state takes its turn with the other large jobs, and so does a new fit."""
+    if not (session.trains_whole_model or session.state.labelled_part.memory.fit):
         return make()
-    return await engine.decoders.run(session.name, engine.memory.whole_state_bytes, make)
+    cost = engine.memory.whole_state_bytes * session.trains_whole_model
+    return await engine.decoders.run(session.name, cost, make)

@@ -121,6 +121,7 @@ class Admitted:
         times: list[float] | None = None,
         crop: bool = True,
         create: bool = False,
+        as_crops: bool = False,
     ) -> tuple[Frames, Reporting]:
         """As the stream's settings say, or this request's `overrides` of them.
 
@@ -135,10 +136,13 @@ class Admitted:
         self.slot.hold(frames=len(uploads))
         settings = await self.engine.sessions.settings(stream, self.held, create=create)
         settings = replace(settings, **overrides) if overrides else settings
+        roi, is_cut_later = settings.roi, bool(model.classifier) and not as_crops
+        if model.classifier and as_crops:
+            model, roi, crop = model.classifier, None, False
         reading: dict[str, Any] = {
             "max_pixels": options.max_pixels,
             "least_side": model.preprocessing.least_side,
-            "roi": settings.roi,
+            "roi": roi,
         }
 
         def cost(row: int) -> int:
@@ -146,7 +150,7 @@ class Admitted:
 
         def decode(row: int) -> Seen:
             image = read_image(uploads[row].content, uploads[row].name, **reading)
-            return model.preprocessing.see(image, settings.roi, crop=crop)
+            return model.preprocessing.see(image, roi, crop=crop)
 
         with self.engine.metrics.stage("decode"):
             decoders = self.engine.decoders
@@ -155,7 +159,7 @@ class Admitted:
             # One frame isn't worth a change of thread.
             frames = stack() if len(seen) == 1 else await decoders.run(stream, 0, stack)
         shown = len(uploads) if settings.review_frames else bool(options.live_view_mb)
-        del uploads[: len(uploads) - create * shown]
+        del uploads[: 0 if is_cut_later else len(uploads) - create * shown]
         self.slot.hold(bytes=min(self.slot.bytes, sum(upload.bytes_held for upload in uploads)))
         return replace(frames, are_timed=are_timed), settings.reporting(model)
 

@@ -1,23 +1,30 @@
 """A frame's way once it is decoded: its stream's lock, the answer, and then learning."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
+from PIL import Image
+
 from m2a import pipeline
+from m2a.answer import Answer
 from m2a.frames import Frames
+from m2a.media import read_image
+from m2a.media.framing import Region
 from m2a.models.model import Model
 from m2a.models.passes import on_one_thread
-from m2a.pipeline import Answer
+from m2a.naming.crops import cut
 from m2a.state.stream import State, merge_learning
 from m2a.tasks.results import Reading, Reporting
 from m2a.tracking.following import Followed
 from service.config import MB, Options
 from service.footage.frames import Upload
 from service.footage.sampler import Sampler
+from service.footage.teacher import Teacher
 from service.monitoring.class_counts import ClassCounts
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
@@ -55,6 +62,8 @@ class Engine:
         self.sessions = Sessions(self.persistence)
         self.snapshots = Snapshots(store, self.model)
         self.sampler = Sampler(self.sessions, self.worker, self.decoders)
+        self.teacher = Teacher(self.sessions, self.host)
+        self._cutting = threading.Semaphore(decoders)  # each has a whole picture decoded
         self.class_counts = ClassCounts.of(self.model, options)
         self.large_restore = asyncio.Lock()
         self.out_of_time = asyncio.Event()  # while draining: what is unanswered is refused
@@ -90,11 +99,15 @@ class Engine:
                 session.activity.adapted = False
             session.activity.note_request(count, adapt)
         watched = session.activity.is_from_camera(adapt) and not trial
+        await self.teacher.catch_up(session)
+        cutter, may_fit = partial(self._cut, uploads), session.state.memory.may_refit(count)
         answering = pipeline.answer(
-            self.model, session.state, frames, reporting, adapt=adapt, watched=watched
+            self.model, session.state, frames, reporting, adapt=adapt, watched=watched, cut=cutter
         )
         with self.metrics.stage("answer"):
-            answer, state = await self.host.run(answering, Priority.ANSWER, account, count)
+            answer, state = await self.host.run(
+                answering, Priority.ANSWER, account, count, may_fit or bool(self.model.classifier)
+            )
         self.metrics.frames.labels(answer.served_by).inc(count)
         if trial:
             return answer
@@ -116,7 +129,8 @@ class Engine:
     def note_answers(self, stream: str, readings: Sequence[Reading], *, adapt: bool) -> None:
         session = self.sessions.in_memory.get(stream)
         if session and session.activity.is_from_camera(adapt):
-            self.class_counts.add(session.activity.answered, readings)
+            classes = self.class_counts.with_own(session.state.settings)
+            classes.add(session.activity.answered, readings)
             session.activity.objects = readings[-1] if isinstance(readings[-1], dict) else None
 
     async def drain(self) -> list[str]:
@@ -133,6 +147,11 @@ class Engine:
             await asyncio.sleep(0.02)
         await asyncio.gather(saving, save_changed(self.sessions))
         return [name for name, session in self.sessions.in_memory.items() if session.saving.at_risk]
+
+    def _cut(self, uploads: list[Upload], row: int, regions: Sequence[Region]) -> list[Image.Image]:
+        with self._cutting:
+            upload, most = uploads[row], self.options.max_pixels
+            return cut(read_image(upload.content, upload.name, max_pixels=most), regions)
 
     async def _install(self, session: Session, state: State, followed: Followed | None) -> None:
         """Tracks and their crossings become the stream's together, so no save has only one."""

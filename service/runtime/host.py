@@ -20,17 +20,27 @@ class Host:
         self.worker, self.frame_bytes = worker, frame_bytes
         self._threads = ThreadPoolExecutor(cores, "host")  # more would only contend for the GIL
 
-    async def run(self, work: HostWork[T], priority: Priority, account: str, frames: int) -> T:
-        """The work's result. Its pieces that need the device go to the worker."""
-        request = await self._resume(work, None, frames)
+    async def run(
+        self,
+        work: HostWork[T],
+        priority: Priority,
+        account: str,
+        frames: int,
+        is_long: bool = False,
+    ) -> T:
+        """The work's result. Its pieces that need the device go to the worker.
+
+        It `is_long` if it may fit labels or cut crops, however few and small its frames are.
+        """
+        request = await self._resume(work, None, frames, is_long)
         while isinstance(request, Generator):
             result = await self.worker.do(request, priority, account, frames)
-            request = await self._resume(work, result, frames)
+            request = await self._resume(work, result, frames, is_long)
         done: T = request
         return done
 
-    async def _resume(self, work: HostWork[Any], result: Any, frames: int) -> Any:
-        if frames * self.frame_bytes <= BRIEF_BYTES:
+    async def _resume(self, work: HostWork[Any], result: Any, frames: int, is_long: bool) -> Any:
+        if frames * self.frame_bytes <= BRIEF_BYTES and not is_long:
             return resume(work, result)
         if frames > self.worker.model.pass_rows:  # no camera's frame should wait behind these
             return await asyncio.to_thread(resume, work, result)

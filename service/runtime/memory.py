@@ -12,9 +12,11 @@ from m2a.adapt import baselines, refused_methods
 from m2a.media.limits import most_decoding_bytes
 from m2a.models.backends.base import Pass
 from m2a.models.model import Model
+from m2a.naming.crops import MOST_AT_ONCE
 from m2a.state.pending import MOST_PENDING
 from m2a.state.snapshot import LONGEST_HEADER
 from m2a.state.stream import State
+from m2a.teaching.glimpses import MOST_FEATURES, MOST_ROWS
 from service.config import MB, Options
 from service.errors import Refusal
 from service.runtime.admission import RESERVE
@@ -35,10 +37,12 @@ class Memory:
     model: Model
     options: Options
     row_bytes: int  # of one view of one frame, in a pass with a gradient
+    classifier: "Memory | None" = None
 
     @classmethod
     def measure(cls, model: Model, options: Options) -> "Memory":
-        return cls(model, options, int(SCRATCH * _activation_bytes(model)))
+        classifier = cls.measure(model.classifier, options) if model.classifier else None
+        return cls(model, options, int(SCRATCH * _activation_bytes(model)), classifier)
 
     @property
     def body_bytes(self) -> int:
@@ -57,7 +61,9 @@ class Memory:
     def snapshot_bytes(self) -> int:
         """The largest that a stream of this server can give."""
         weights = self.whole_state_bytes if self.options.whole_model_streams else 0
-        return LONGEST_HEADER + weights + 2 * MOST_PENDING * self.frame_bytes
+        labels = 2 * MOST_ROWS * MOST_FEATURES if self.model.task.is_teachable else 0
+        others = self.classifier.snapshot_bytes if self.classifier else 0
+        return LONGEST_HEADER + weights + 2 * MOST_PENDING * self.frame_bytes + labels + others
 
     @property
     def batch_bytes(self) -> float:
@@ -106,6 +112,11 @@ class Memory:
             "footage": options.live_view_mb * MB,
             "whole_models": options.whole_model_streams * STATES_AT_ONCE * self.whole_state_bytes,
         }
+        if namer := self.classifier:
+            rows = 3 * MOST_AT_ONCE if namer.model.has_batch_norm else namer.model.pass_rows
+            uses["program"] += namer.model.backend.weight_bytes
+            uses["decoding"] += decoders * largest_image
+            uses["passes"] += (rows + sum(nested_rooms(model))) * namer.row_bytes
         return {use: int(size) for use, size in uses.items()}
 
 

@@ -196,4 +196,4 @@ def _size(wanted: Pass) -> float:
 
 def _alike(first: Pass, second: Pass) -> bool:
     """Merged with a pass that has a loss, one without would have its activations kept too."""
-    return (first.loss is None) == (second.loss is None)
+    return (first.loss is None) == (second.loss is None) and first.backend is second.backend

@@ -115,7 +115,7 @@ class Worker:
     def _execute(self, jobs: list[Job]) -> None:
         try:
             passes = [job.next_pass for job in jobs if job.next_pass]
-            outcomes = self.model.backend.run(passes) if passes else []
+            outcomes = (passes[0].backend or self.model.backend).run(passes) if passes else []
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].finish(error=error)

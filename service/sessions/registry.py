@@ -10,7 +10,7 @@ import torch
 
 from m2a.adapt import METHODS
 from m2a.review.labels import fits, with_feedback
-from m2a.review.questions import question_for
+from m2a.review.questions import question_of
 from m2a.review.sample import ReviewFrame
 from m2a.settings import Settings
 from m2a.state.stream import State
@@ -116,20 +116,28 @@ class Sessions:
                 self.stored[name] = time.time()
             yield session
 
-    async def give_feedback(self, session: Session, frame: ReviewFrame) -> None:
-        """A label is no reason to write a whole model, so that waits for its next save."""
-        if not fits(question := question_for(self.model), frame):
-            return
-        state = with_feedback(question, session.state, session.review.sample, frame)
-        if torch.equal(state.guard.feedback.counted, session.state.guard.feedback.counted):
-            return
-        saving = session.saving
+    @asynccontextmanager
+    async def saving_label(self, session: Session) -> AsyncIterator[None]:
+        """Save what the block changes, but for a whole model, which waits for its next save."""
+        before, saving = session.state, session.saving
         may_wait = session.trains_whole_model and (saving.may_wait or not saving.unsaved)
-        session.stop_learning()
-        await self.install(session, state)
-        saving.may_wait = may_wait
-        if not session.trains_whole_model:
+        yield
+        if may_wait:
+            saving.may_wait = True
+        elif session.state is not before and not session.trains_whole_model:
             await self.persistence.save(session)
+        if not (session.review.is_saved or self.persistence.is_resting):
+            async with saving.lock:
+                await self.persistence.save_review(session)
+
+    async def give_feedback(self, session: Session, frame: ReviewFrame) -> None:
+        part = session.state.labelled_part
+        if not fits(question := question_of(part), frame):
+            return
+        judged = with_feedback(question, part, session.review.sample, frame)
+        if not torch.equal(judged.guard.feedback.counted, part.guard.feedback.counted):
+            session.stop_learning()
+            await self.install(session, session.state.with_labelled_part(judged))
 
     async def install(self, session: Session, state: State, *, restored: bool = False) -> None:
         """Make a state the stream's own. The caller holds the session's lock."""
@@ -138,7 +146,12 @@ class Sessions:
         # A snapshot that can't be described must fail here, and all weights take long to measure.
         if restored or state.method.trains_whole_model:
             await asyncio.to_thread(current.stats)
-        for event in state.guard.journal.since(session.state.guard.journal):
+        events = list(state.guard.journal.since(session.state.guard.journal))
+        if state.classifier:
+            events += state.classifier.guard.journal.since(
+                session.state.labelled_part.guard.journal
+            )
+        for event in events:
             log.warning(
                 "guard", extra={"stream": session.name, "event": event.kind, "reason": event.reason}
             )
@@ -147,7 +160,9 @@ class Sessions:
         if state.monitor is not before.monitor or state.answers is not before.answers:
             session.activity.note_moment(state.monitor)
         review = session.review
-        if review.sample.frames and (restored or state.step < before.step):
+        if review.sample.frames and (
+            restored or state.labelled_part.step < before.labelled_part.step
+        ):
             review.sample = replace(review.sample, weights_since=time.time())
         if state.settings.review_frames < before.settings.review_frames:
             self.reviewing.keep(session, review.sample)

@@ -1,13 +1,16 @@
 """A stream's review in memory: its sample, and the footage that the store doesn't have."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from m2a.review.sample import ReviewFrame, Sample
+from m2a.review.teaching import with_passed
+from m2a.teaching.glimpses import Glimpses
 from service.storage.review_records import RECORD_BYTES
 from service.storage.reviews import NO_REVIEW, Footage, Found
 
-FRAME_OBJECT_BYTES = 1 << 10
+FRAME_OBJECT_BYTES, GLIMPSE_BYTES = 1 << 10, 3 << 10
 
 
 @dataclass(eq=False)
@@ -23,6 +26,11 @@ class Review:
     logged_stop: str = ""  # why sampling has stopped
     on_screen: tuple[ReviewFrame, Footage] | None = None  # the one that was fetched last
     replaced: tuple[ReviewFrame, Footage] | None = None  # that one, if a newer has taken its place
+    glimpses: dict[str, Glimpses] = field(default_factory=dict)  # by id; a restart makes them anew
+    unreadable: set[str] = field(default_factory=set)  # the frames that can have none
+    asked: Sequence[str] = ()  # the ids in the last list for teaching
+    taught: tuple[object, ...] = ()  # what the stream's memory was when it last had all labels
+    waiting: int = 0  # labels that it was told to forget
 
     @classmethod
     def stored(cls, found: Found) -> Self:
@@ -42,7 +50,11 @@ class Review:
     def memory_bytes(self) -> int:
         shown = (each[1] for each in (self.on_screen, self.replaced) if each)
         unsaved = sum(footage.size for footage in [*self.footage.values(), *shown])
-        return unsaved + FRAME_OBJECT_BYTES * len(self.sample.frames)
+        return (
+            unsaved
+            + FRAME_OBJECT_BYTES * len(self.sample.frames)
+            + GLIMPSE_BYTES * len(self.glimpses)
+        )
 
     def find(self, id: str) -> tuple[ReviewFrame, Footage | None] | None:
         """A frame that has left the sample while an operator looked at it can still be labelled."""
@@ -53,6 +65,7 @@ class Review:
     def change(self, sample: Sample) -> None:
         kept = {frame.id for frame in sample.frames}
         self.footage = {id: footage for id, footage in self.footage.items() if id in kept}
+        self.glimpses = {id: seen for id, seen in self.glimpses.items() if id in kept}
         self.sample = sample
 
     def resample(self, sample: Sample) -> None:
@@ -66,7 +79,7 @@ class Review:
         was_saved = self.is_saved
         self.change(self.sample.merged(found.sample, self.saved))
         self.saved = self.sample if was_saved else found.sample
-        self.revision, self.listing = found.files.revision, found.files.listing
+        self.revision, self.listing, self.taught = found.files.revision, found.files.listing, ()
 
     def note_saved(self, sample: Sample) -> None:
         self.saved = sample
@@ -77,6 +90,9 @@ class Review:
         """The store has the label, and the footage."""
         self.sample, self.saved = self.sample.with_frame(frame), self.saved.with_frame(frame)
         self.footage.pop(frame.id, None)
+        self.taught = ()
+        if frame.revision == 1:
+            self.sample = with_passed(self.sample, frame)
         if self.replaced and self.replaced[0].id == frame.id:
             self.replaced = None
 

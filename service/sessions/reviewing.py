@@ -1,7 +1,7 @@
 """Changes to a stream's review. The caller holds the session's lock, unless it is said not to.
 
 An operator's change is in the store before it is in the session, so a failure changes nothing.
-The index follows at once, without the stream's own save, which may be large.
+`Sessions.saving_label` has the index follow, once the stream has learned from it.
 """
 
 import time
@@ -76,7 +76,6 @@ class Reviewing:
             session.review.note_labelled(frame)
             if frame.label is None and not session.state.settings.review_frames:
                 session.review.change(session.review.sample.without(frame.id))
-            await self.persistence.save_review(session)
         return frame
 
     async def delete(self, session: Session, id: str | None = None) -> None:
@@ -86,7 +85,6 @@ class Reviewing:
             if not await self.persistence.call_store("delete", self.reviews.delete, *arguments):
                 warn(NOT_REMOVED)
             session.review.note_deleted(id)
-            await self.persistence.save_review(session)
 
     async def look_for_changes(self, name: str, *, by_index: bool = False) -> None:
         """By another server. It needs no lock, so that a page's polls hold up no camera.

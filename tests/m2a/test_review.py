@@ -78,14 +78,14 @@ def test_labelling_every_frame_gives_the_exact_figures(vit):
     answers += [("eel", "cod")] * 2
     random.Random(0).shuffle(answers)
     frames = [frame(vit, n, 0.5, *pair, label="cod") for n, pair in enumerate(answers)]
-    found = measure(WhichClass(vit), offered(frames, Room(100)).frames)
+    found = measure(WhichClass(vit, vit.labels), offered(frames, Room(100)).frames)
     assert (found.labelled, found.better) == (40, "undecided")
     assert [found.served, found.frozen, found.difference] == pytest.approx([0.85, 0.75, 0.1])
 
 
 def test_without_disputes_the_interval_is_wilsons(vit):
     frames = [frame(vit, n, label="cod" if n < 81 else "eel") for n in range(263)]
-    found = measure(WhichClass(vit), offered(frames, Room(1000)).frames)
+    found = measure(WhichClass(vit, vit.labels), offered(frames, Room(1000)).frames)
     assert found.served_interval == pytest.approx((0.2553, 0.3662), abs=1e-4)  # Newcombe, 1998
     assert found.difference_interval == pytest.approx((-3 / 263, 3 / 263))
 
@@ -94,7 +94,7 @@ def test_disputed_frames_alone_tell_the_difference_and_no_accuracy(vit):
     frames = [
         frame(vit, n, frozen="eel", label="cod") if n % 4 == 0 else frame(vit, n) for n in range(81)
     ]
-    found = measure(WhichClass(vit), offered(frames, Room(100)).frames)
+    found = measure(WhichClass(vit, vit.labels), offered(frames, Room(100)).frames)
     assert (found.served, found.frozen_interval, found.better) == (None, None, "served")
     assert found.difference == pytest.approx(21 / 81)
 
@@ -122,7 +122,7 @@ def test_an_hour_with_many_labels_weighs_no_more_than_the_others(vit):
     frames = [frame(vit, n, label="cod" if n < 100 else "eel") for n in range(1000)]
     labelled = [f for f in offered(frames, Room(1000)).frames if f.time < 100 or f.time % 30 == 9]
     assert fmean(each.label == "cod" for each in labelled) > 0.7
-    assert measure(WhichClass(vit), labelled).served == pytest.approx(0.1, abs=0.02)
+    assert measure(WhichClass(vit, vit.labels), labelled).served == pytest.approx(0.1, abs=0.02)
 
 
 @pytest.mark.parametrize(("early", "late"), [(100, 3), (12, 6), (100, 10), (4, 60)])
@@ -135,7 +135,7 @@ def test_labels_from_two_sittings_give_an_interval_that_holds(vit, early, late):
     for _ in range(100):
         chosen = chance.sample(frames[:100], early) + chance.sample(frames[100:], late)
         chosen.sort(key=lambda each: each.time)
-        low, high = measure(WhichClass(vit), chosen).served_interval
+        low, high = measure(WhichClass(vit, vit.labels), chosen).served_interval
         held += (
             low <= fmean(f.label == "cod" for f in frames[chosen[0].time : chosen[-1].time]) <= high
         )
@@ -143,7 +143,7 @@ def test_labels_from_two_sittings_give_an_interval_that_holds(vit, early, late):
 
 
 def test_counts_are_right_only_if_all_are_and_their_error_is_in_objects(vit):
-    question, truth = HowMany(vit), {"cod": 2, "eel": 1}
+    question, truth = HowMany(vit, vit.labels), {"cod": 2, "eel": 1}
     frames = [
         frame(vit, 0, 0.5, truth, {"cod": 5}, label=truth),
         frame(vit, 1, 0.5, {"cod": 1}, {"cod": 1}, label={}),
@@ -159,7 +159,7 @@ def test_counts_are_right_only_if_all_are_and_their_error_is_in_objects(vit):
 def test_ranked_masks_give_a_difference_and_no_accuracy(vit):
     labels = ["served"] * 15 + ["frozen"] + ["same"] * 4
     frames = [frame(vit, n, disputed=True, label=label) for n, label in enumerate(labels)]
-    found = measure(WhichMask(vit), offered(frames, Room(99)).frames)
+    found = measure(WhichMask(vit, vit.labels), offered(frames, Room(99)).frames)
     assert (found.served, found.better) == (None, "served")
     assert found.difference == pytest.approx(0.7)
 
@@ -168,12 +168,12 @@ def test_tags_tell_the_guard_which_answer_was_nearer(vit):
     state, answers = Stream(vit).state, (["cod", "eel"], ["eel"])
     for number, label in enumerate([["eel"], [], "eel", ["eel", "cod"]]):
         labelled = frame(vit, number, guard_answers=answers, label=label)
-        state = with_feedback(WhichTags(vit), state, Sample(), labelled)
+        state = with_feedback(WhichTags(vit, vit.labels), state, Sample(), labelled)
     assert (state.guard.feedback.adapted_only, state.guard.feedback.frozen_only) == (1, 3)
 
 
 def test_labels_turn_the_guard_until_they_are_taken_back_and_only_for_todays_weights(vit):
-    question, state = WhichClass(vit), Stream(vit).state
+    question, state = WhichClass(vit, vit.labels), Stream(vit).state
     frames = [frame(vit, n, guard_answers=("eel", "cod"), label="cod") for n in range(3)]
     for each in frames:
         assert with_feedback(question, state, Sample(weights_since=9), each) is state

@@ -23,6 +23,9 @@ class Output:
     logits: Tensor  # fp32; the model's task says what they mean
     features: Tensor | None = None  # what the network's head was given
 
+    def __getitem__(self, rows: list[int]) -> "Output":
+        return Output(self.logits[rows], None if self.features is None else self.features[rows])
+
     def cpu(self) -> "Output":
         if self.features is None:
             return Output(self.logits.cpu())
@@ -35,6 +38,7 @@ class Pass:
     weights: Weights
     loss: Callable[[Sequence[Tensor]], Tensor] | None = None  # of the views' logits
     route: Route | None = None
+    backend: "Backend | None" = None  # if it is for the classifier behind a detector
 
     @property
     def rows(self) -> int:
@@ -60,7 +64,6 @@ class Backend(ABC):
     least_rows = 1  # that a pass pays for, however few it has
     has_own_threads = False  # and not torch's
     gives_gradients = False
-    gives_features = False
     merges_streams = False  # whether each row of a pass may have its own stream's parameters
     can_enlarge = False  # whether frames that keep their aspect may be taken at a smaller size
     source = Weights(dict.fromkeys(NORM_GROUPS, NOTHING), NOTHING)  # what a stream starts from

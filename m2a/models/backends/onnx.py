@@ -36,7 +36,8 @@ STRIDE = 32  # of a YOLO's coarsest grid
 class Session:
     """It gives a file its images as the file declares them: their order, type and number."""
 
-    def __init__(self, path: Path, content: bytes | None = None) -> None:
+    def __init__(self, path: Path, content: bytes | None = None, features: str = "") -> None:
+        self.features = features  # the output that has them, if one does
         self.path, self.inner = path, open_session(content or path)
         self.input, *others = sorted(self.inner.get_inputs(), key=lambda each: len(each.shape) != 4)
         self.others = {each.name: TYPES.get(each.type, np.int64) for each in others}
@@ -61,15 +62,20 @@ class Session:
     def gives(self) -> str:
         return _listed(self.inner.get_outputs())
 
-    def logits(self, images: Tensor, decoder: Decoder, region: Region | None = None) -> Tensor:
+    def output(self, images: Tensor, decoder: Decoder, region: Region | None = None) -> Output:
         """A file may take only one size of batch, so the last part is filled up."""
         rows, (height, width), parts = self.rows or len(images), images.shape[2:], []
         canvas = Canvas(rows, height, width, region or (0, 0, width, height))
+        features, names = [], decoder.reads
+        if names and self.features:
+            names = [*names, self.features]
         for part in images.split(rows):
             batch = part if len(part) == rows else part[torch.arange(rows) % len(part)]
-            outputs = self.run(batch, decoder.other_inputs(canvas), decoder.reads)
+            outputs = self.run(batch, decoder.other_inputs(canvas), names)
             parts.append(decoder.decode(outputs, canvas)[: len(part)])
-        return torch.cat(parts)
+            if len(found := outputs.get(self.features, ())) == rows:
+                features.append(torch.from_numpy(found[: len(part)]).float().flatten(1))
+        return Output(torch.cat(parts), torch.cat(features) if features else None)
 
     def values_a_pixel(self, height: int, width: int) -> float:
         outputs = self.run(torch.zeros(self.rows or 1, 3, height, width), {})
@@ -123,8 +129,8 @@ class OnnxBackend(Backend):
             levels /= self._spread
         if self._shift.any():
             levels -= self._shift
-        logits = session.logits(torch.from_numpy(levels), self.decoder, (left, top, right, bottom))
-        return Output(logits), NOTHING
+        region = left, top, right, bottom
+        return session.output(torch.from_numpy(levels), self.decoder, region), NOTHING
 
     @cached_property
     def _of_any_shape(self) -> tuple[Session, Letterbox] | None:
@@ -142,9 +148,14 @@ class OnnxBackend(Backend):
         return None
 
 
+def whole_graph(path: Path) -> onnx.ModelProto:
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    onnx.load_external_data_for_model(model, str(path.parent))
+    return model
+
+
 def _with_free_sizes(session: Session) -> bytes:
-    model = onnx.load(session.path, format="protobuf", load_external_data=False)
-    onnx.load_external_data_for_model(model, str(session.path.parent))
+    model = whole_graph(session.path)
     [images] = (each for each in model.graph.input if each.name == session.input.name)
     sides = images.type.tensor_type.shape.dim[1 if session.channels_last else 2 :]
     sides[0].dim_param, sides[1].dim_param = "height", "width"

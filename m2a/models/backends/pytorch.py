@@ -41,7 +41,7 @@ class TorchBackend(Backend):
         self.norms = Norms(network)
         self.source_statistics = self.norms.source_statistics
         self.source = Weights(self.norms.groups, self.source_statistics)
-        self.gives_gradients, self.gives_features = bool(self.norms.names), head is not None
+        self.gives_gradients = bool(self.norms.names)
         # Another library's network may put something other than frames first in its tensors.
         self.merges_streams = self.norms.all_plain and not isinstance(network, Adapter)
         self.can_enlarge = isinstance(network, Detector)

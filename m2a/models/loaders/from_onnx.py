@@ -20,12 +20,14 @@ from m2a.models.decoders.boxes import BoxDecoder
 from m2a.models.decoders.scores import ScoreDecoder
 from m2a.models.fingerprints import by_content
 from m2a.models.letterbox import Letterbox
+from m2a.models.loaders.onnx_features import with_features
 from m2a.models.loaders.onnx_graph import Graph
 from m2a.models.loaders.onnx_heads import best_head
 from m2a.models.loaders.onnx_layouts import box_decoder
 from m2a.models.loaders.onnx_metadata import FORMAT, VERSION, Metadata, with_range
 from m2a.models.loaders.state_dicts import explaining_permissions
 from m2a.models.preprocessing import IMAGENET, Preprocessing
+from m2a.tasks import TASKS
 
 
 @dataclass
@@ -81,6 +83,9 @@ def read(
         _read_detector(card, decoder, size, classes)
     else:
         _read_classifier(card, metadata, graph, size, classes)
+    if TASKS[card.task].is_teachable:
+        [output] = card.decoder.reads or ["logits"]
+        card.session = with_features(session, graph, output, card.decoder, card.preprocessing.size)
     if card.takes_bytes:
         card.preprocessing = with_range(card.preprocessing, 0, 255)
     return card

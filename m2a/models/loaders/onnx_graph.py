@@ -11,6 +11,7 @@ from onnx import inliner, numpy_helper
 from m2a.models.heads import is_linear
 
 RESHAPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear")
 
 
 class Graph:
@@ -33,6 +34,16 @@ class Graph:
                 waiting += (new := set(node.input) - seen)
                 seen |= new
         return found
+
+    def head_input(self, output: str) -> str | None:
+        """What the last weights before an output are given, as floats."""
+        is_past_head = False
+        while node := self.makers.get(output):
+            if is_past_head and node.op_type not in QUANTISING:
+                return output
+            is_past_head |= is_linear(node.op_type.lower())
+            output = next(filter(self._is_computed, node.input), "")
+        return None
 
     def feeds_weights(self, output: str) -> bool:
         linear = (node for node in self.makers.values() if is_linear(node.op_type.lower()))
@@ -60,6 +71,12 @@ class Graph:
         entries = (entry for tensor in _tensors(self.model) for entry in tensor.external_data)
         names = {entry.value for entry in entries if entry.key == "location"}
         return [self.path.parent / name for name in sorted(names)]
+
+    def _is_computed(self, name: str) -> bool:
+        node = self._maker(name)
+        return bool(node.input) and (
+            node.op_type != "DequantizeLinear" or node.input[0] in self.makers
+        )
 
     def _maker(self, name: str) -> onnx.NodeProto:
         node = self.makers.get(name, onnx.NodeProto())

@@ -69,7 +69,7 @@ def _heads(session: Session, graph: Graph, size: tuple[int, int]) -> Iterator[He
         if (each.type in FLOATS or keys or quantisation) and not decides:
             is_rounded = bool(quantisation) or "dequantizelinear" in operations
             plain = ScoreDecoder(each.name, keys, quantisation, is_rounded)
-            values = session.logits(images, plain)
+            values = session.output(images, plain).logits
             if values.ndim == 2 and len(values) == len(images):
                 is_features = graph.feeds_weights(each.name) or NAMED_AS_FEATURES.search(each.name)
                 decoder = replace(plain, scores=kind_of(values, operations))

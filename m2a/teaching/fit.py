@@ -1,0 +1,162 @@
+"""From labelled frames to a correction of the answers, in closed form.
+
+A Gaussian process over the features learns what each label's frame was short of: its label less its
+scores. Recent frames that the model was sure of *anchor* it at no correction, so that a label
+reaches the doubtful frames around it and leaves the sure ones alone.
+
+One inverse also gives each label's frame as the others would answer it. That checks the fit, tells
+which labels to distrust, and keeps the accuracy honest.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from m2a.tasks.soft_scores import SoftScores
+from m2a.teaching.examples import Examples
+from m2a.teaching.glimpses import Glimpses
+
+# Distances are in spreads: the usual distance between two of the stream's frames.
+FALL_OFF = 1.5  # of the kernel, by the squared distance
+SAME_PICTURE = 0.2, 0.4  # a label is obeyed up to the first, however odd, and fades by the second
+USUAL_SPREAD = 0.5  # the least that is assumed, until two classes have labels
+LABEL_NOISE, FIRST_LABELS_NOISE = 0.1, 0.5  # the second is shared among all labels
+ANCHOR_NOISE, ANCHOR_SURENESS = 1.0, 40  # a power of its best score gives an anchor's weight
+
+ROUNDS = 3
+SEVERITY = 1.7  # on the logits by which a label is judged
+DOUBTED, SUSPECT = 4.4, 10.0  # surprises, in nats
+
+# A class that the model lacks starts from a score of 0, so its first few labels need a lift.
+LIFT, LIFTED_LABELS = 4.5, 5
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """How alike frames are to the labelled ones, which come first, and to the anchors."""
+
+    known: Tensor  # their directions
+    spread: float  # squared
+    noise: Tensor
+
+    @classmethod
+    def between(cls, examples: Examples, recent: Glimpses) -> tuple[Self, Tensor]:
+        """With the inverse of its covariance."""
+        count, known = len(examples), torch.cat([examples.directions, recent.directions])
+        distances = _squared_distances(known, known)
+        spread = _spread(examples, distances)
+        likeness = distances.mul_(-FALL_OFF / spread).exp_()
+        sureness = recent.scores[:, 0] ** ANCHOR_SURENESS
+        of_labels = torch.full((count,), LABEL_NOISE + FIRST_LABELS_NOISE / max(count, 1))
+        noise = torch.cat([of_labels, ANCHOR_NOISE / sureness.clamp(min=1e-4)])
+        likeness.diagonal().add_(noise)
+        return cls(known, spread, noise), torch.cholesky_inverse(torch.linalg.cholesky(likeness))
+
+    def distances(self, directions: Tensor, others: Tensor | None = None) -> Tensor:
+        """Squared, in spreads."""
+        others = self.known if others is None else others
+        return _squared_distances(directions, others).div_(self.spread)
+
+    def likeness(self, directions: Tensor, others: Tensor | None = None) -> Tensor:
+        return self.distances(directions, others).mul_(-FALL_OFF).exp_()
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    soft: SoftScores
+    kernel: Kernel
+    weights: Tensor  # (labels and anchors, classes)
+    lifts: Tensor  # of the stream's own classes
+    examples: Examples
+    # For each label, with that label left out:
+    held_out: Glimpses
+    are_suspect: Tensor
+    errors: int
+    untaught_errors: int
+
+    @classmethod
+    def of(
+        cls, soft: SoftScores, examples: Examples, recent: Glimpses, classes: int, first_own: int
+    ) -> Self:
+        count, own = len(examples), examples.truths.amax(1) >= first_own
+        kernel, inverse = Kernel.between(examples, recent)
+        scores, truths = examples.all_scores(classes), examples.all_truths(classes)
+        short = truths - scores
+        sparse, trust = short.T.to_sparse(), torch.ones(count, 1)
+        for _ in range(ROUNDS):
+            weights = (sparse @ (trust * inverse[:count])).T
+            held_out = scores + trust * short - weights[:count] / inverse.diagonal()[:count, None]
+            surprise = soft.surprise(SEVERITY * soft.as_logits(held_out), truths) * ~own
+            trust, earlier = (DOUBTED - surprise).sigmoid().square()[:, None], trust
+            if (trust - earlier).abs().max() < 0.05:
+                break
+
+        def are_wrong(answers: Tensor) -> Tensor:
+            return (soft.answers(answers) != truths.bool()).any(1)
+
+        before, after = are_wrong(scores), are_wrong(held_out)
+        mended, spoilt = int((before & ~after).sum()), int((after & ~before).sum())
+        if spoilt - mended > (spoilt + mended) ** 0.5:  # these labels say nothing about each other
+            weights, held_out = torch.zeros_like(weights), scores
+        lifts = LIFTED_LABELS / truths[:, first_own:].sum(0).clamp(min=LIFTED_LABELS)
+        labelled = kernel.known[:count]
+        apart = kernel.distances(labelled, labelled).fill_diagonal_(torch.inf)
+        held_out = _obeying(examples, apart, _lifted(soft, lifts, scores, held_out))
+        after, (best, indices) = are_wrong(held_out), held_out.topk(examples.scores.shape[1])
+        return cls(
+            soft,
+            kernel,
+            weights.contiguous(),
+            lifts,
+            examples,
+            held_out=Glimpses(examples.features, indices, best),
+            are_suspect=after & (surprise > SUSPECT),
+            errors=int(after.sum()),
+            untaught_errors=int(before.sum()),
+        )
+
+    def corrected(self, directions: Tensor, scores: Tensor) -> Tensor:
+        distances = self.kernel.distances(directions)
+        corrected = torch.addmm(scores, (-FALL_OFF * distances).exp_(), self.weights)
+        corrected = _lifted(self.soft, self.lifts, scores, corrected)
+        return _obeying(self.examples, distances[:, : len(self.examples)], corrected)
+
+    @property
+    def bytes(self) -> int:
+        return self.kernel.known.nbytes + self.weights.nbytes
+
+
+def _squared_distances(directions: Tensor, others: Tensor) -> Tensor:
+    return (directions @ others.T).mul_(-2).add_(2).clamp_(min=0)
+
+
+def _spread(examples: Examples, distances: Tensor) -> float:
+    """A camera that is mostly empty shows only in its labels how far apart its classes lie."""
+    count, classes = len(examples), examples.truths[:, 0]
+    differ, recent = classes[:, None] != classes, distances[count:, count:]
+    of_recent = float(recent.sum()) / max(len(recent) * (len(recent) - 1), 1)
+    if not differ.any():
+        return max(of_recent, USUAL_SPREAD**2)
+    of_labels = float((distances[:count, :count] * differ).sum() / differ.sum())
+    return max(of_recent, 0.8 * of_labels, 1e-3)
+
+
+def _lifted(soft: SoftScores, lifts: Tensor, scores: Tensor, corrected: Tensor) -> Tensor:
+    if not len(lifts):
+        return corrected
+    usual, own = corrected.split([scores.shape[1] - len(lifts), len(lifts)], 1)
+    gain = 1 + lifts * LIFT * soft.strangeness(scores)[:, None]
+    return torch.cat([usual, gain * own], 1)
+
+
+def _obeying(examples: Examples, distances: Tensor, scores: Tensor) -> Tensor:
+    """A frame that shows what a labelled one does gets its label, or of several the newest."""
+    nearest, from_last = distances.flip(1).min(1)
+    whole, none = SAME_PICTURE
+    if nearest.min() >= none**2:
+        return scores
+    shares = ((none - nearest.sqrt()) / (none - whole)).clamp(0, 1)
+    truths = examples[len(examples) - 1 - from_last].all_truths(scores.shape[1])
+    return scores.lerp(truths, shares[:, None])

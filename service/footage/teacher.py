@@ -1,0 +1,129 @@
+"""Teaching a stream its review's labels, and asking for more. The caller holds the session's lock.
+
+The labels are the record, and the stream's memory catches up with them. So the same work follows a
+new label, a crash before a save, another server's label and a change of model.
+"""
+
+import asyncio
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from m2a.errors import ImageError
+from m2a.labelling import glimpse
+from m2a.media import read_image
+from m2a.models.passes import on_model
+from m2a.models.preprocessing import Seen
+from m2a.review.questions import question_of
+from m2a.review.sample import ReviewFrame
+from m2a.review.teaching import Lessons, answers_now, example_key, with_answers
+from m2a.tasks.results import Reading
+from m2a.teaching.asking import by_worth
+from m2a.teaching.glimpses import Glimpses
+from service.errors import StoreError
+from service.runtime.host import Host
+from service.runtime.scheduler import Priority
+from service.sessions.registry import Sessions
+from service.sessions.session import Session
+
+AT_ONCE = 64  # kept frames that one request waits for the model to see again; the rest follow
+BATCH = 16
+
+
+@dataclass(frozen=True)
+class Teacher:
+    sessions: Sessions
+    host: Host
+
+    async def catch_up(self, session: Session, deleted: Collection[str] = ()) -> None:
+        """`deleted` are the ids of frames that have gone, with their labels."""
+        review, part = session.review, session.state.labelled_part
+        is_current = review.taught == _taught_by(session) and not deleted
+        if is_current or not (
+            part.memory.model.task.is_teachable and (review.sample.frames or deleted)
+        ):
+            return
+        question, sample = question_of(session.state), review.sample
+        lessons = await asyncio.to_thread(Lessons.of, question, sample, part.memory)
+        lessons.withdrawn.extend(map(example_key, deleted))
+        taught = part.memory.examples.by_key([example_key(f.id) for f in sample.labelled])
+        wanted = [f for f in sample.labelled if f.id in lessons.new]
+        if wanted or part.memory.fit:  # the accuracy needs today's answer to the others
+            wanted += [
+                f
+                for f in sample.labelled
+                if f.id not in lessons.new and example_key(f.id) not in taught
+            ]
+        is_complete = await self._see_again(session, wanted)
+        memory = await asyncio.to_thread(lessons.taught_to, part.memory, review.glimpses)
+        if memory is not part.memory:
+            await self.sessions.install(session, session.state.with_memory(memory))
+        answers = self.answers(session, review.sample.labelled)
+        if (sample := with_answers(review.sample, answers)) is not review.sample:
+            review.change(sample)
+            session.saving.note_change()
+        review.waiting, review.taught = lessons.waiting, _taught_by(session) if is_complete else ()
+
+    async def ask(self, session: Session) -> list[ReviewFrame]:
+        """The unlabelled frames, with the one that would teach most first."""
+        review = session.review
+        frames = sorted((f for f in review.sample.frames if f.label is None), key=lambda f: f.id)
+        if not (memory := session.state.labelled_part.memory).model.task.is_teachable:
+            return frames
+        await self._see_again(session, frames)
+        known = [frame for frame in frames if frame.id in review.glimpses]
+        pool = Glimpses.empty(memory.model).joined([review.glimpses[f.id] for f in known])
+        order = await asyncio.to_thread(by_worth, memory, pool)
+        return [known[row] for row in order] + [f for f in frames if f.id not in review.glimpses]
+
+    def answers(self, session: Session, frames: Sequence[ReviewFrame]) -> dict[str, Reading]:
+        """Where labels have a say in them."""
+        part = session.state.labelled_part
+        if not part.settings.teaches:
+            return {}
+        threshold = part.settings.reporting(part.memory.model).threshold
+        return answers_now(part.memory, frames, session.review.glimpses, threshold)
+
+    def leave_labels_out(self, session: Session, *, until: float | None = None) -> None:
+        """Kept labels from before then, or now, aren't taught to this model again."""
+        review, model = session.review, session.state.labelled_part.memory.model
+        if review.sample.labelled:
+            times = review.sample.forgotten_at | {model.fingerprint: until or time.time()}
+            review.sample, review.taught = replace(review.sample, forgotten_at=times), ()
+            session.saving.note_change()
+
+    async def _see_again(self, session: Session, frames: Sequence[ReviewFrame]) -> bool:
+        """Those whose glimpses aren't in memory, as after a restart. False if some are left."""
+        review, part = session.review, session.state.labelled_part
+        model, seen = part.memory.model, dict[str, Seen]()
+        lacking = [
+            f for f in frames if f.id not in review.glimpses and f.id not in review.unreadable
+        ]
+        if lacking and self.sessions.persistence.is_resting:
+            return False
+
+        def see(frame: ReviewFrame) -> Seen:
+            footage = review.footage.get(frame.id) or self.sessions.persistence.reviews.read(frame)
+            is_whole = frame.track is None and part.settings.roi is None
+            return model.preprocessing.see(read_image(footage.image, frame.id), None, crop=is_whole)
+
+        with suppress(StoreError):
+            for frame in lacking[:AT_ONCE]:
+                try:
+                    seen[frame.id] = await self.sessions.persistence.call_store("load", see, frame)
+                except ImageError:
+                    review.unreadable.add(frame.id)
+        for start in range(0, len(seen), BATCH):
+            ids = list(seen)[start : start + BATCH]
+            batch = model.preprocessing.batch([seen[id] for id in ids], [time.time()] * len(ids))
+            work = on_model(model, glimpse(part, batch))
+            found = await self.host.run(work, Priority.ANSWER, session.name, len(ids))
+            review.glimpses |= {id: found[[row]] for row, id in enumerate(ids)}
+        return all(f.id in review.glimpses or f.id in review.unreadable for f in lacking)
+
+
+def _taught_by(session: Session) -> tuple[object, ...]:
+    """All that the review's answers depend on, beside its labels."""
+    part = session.state.labelled_part
+    return part.memory.fit, part.settings.teaches, part.settings.threshold, part.memory.own_classes
