@@ -11,14 +11,17 @@ from PIL import Image
 from evaluation.benchmarks import BENCHMARKS
 from evaluation.benchmarks.folder import Selection
 from evaluation.corruptions import CORRUPTIONS, corrupt
-from evaluation.footage import Stage
+from evaluation.footage import Frame, Stage
 from evaluation.protocols import PROTOCOLS
+from evaluation.replay.bookmark import Bookmark
+from evaluation.replay.teaching import Lesson, in_halves, label_counts
 from evaluation.scoring.classes import ClassScorer
 from evaluation.scoring.masks import MaskScorer
 from m2a import Stream, load_model
 from m2a.adapt import METHODS
 from m2a.data.masks import CARLA_CLASSES
 from m2a.errors import DataError
+from tests.support.commands import command
 from tests.support.processes import forked, free_port, python
 from tests.support.scenes import murky_scenes, scene, write_class_folders, write_masked_frames
 
@@ -117,6 +120,71 @@ def test_the_default_stream_is_reported_part_by_part_with_recall_by_class(server
         expected = errors[name], errors[before] - errors[name], 100 * right[::2].mean()
         assert tuple(map(float, found)) == pytest.approx(expected, abs=0.01)
     assert errors["frozen"] != errors["with equaliser"]
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_no_protocol_scores_an_image_that_could_have_been_labelled(name):
+    frames = [Frame(path, 0) for path in (0, 1, 2, 3, 4, 5, 0, 6)]
+    domains = [Stage(domain, frames) for domain in ("fog", "snow", "frost")]
+
+    def stages(labels):
+        return in_halves(lambda d: PROTOCOLS[name](d, Random(1)), lambda *_: domains, labels, 9)
+
+    def played(labels):
+        return [(s.name, s.frames, s.reset, s.adapt, s.scored) for s in stages(labels)]
+
+    assert played(0) == played(4)
+    shown, labels = [], 0
+    for stage in stages(4):
+        if stage.reset:
+            shown, labels = [], 0
+        if isinstance(stage, Lesson):
+            shown, labels = [*shown, *stage.frames], labels + stage.labels
+            assert not stage.scored
+            assert stage.shown == (shown if stage.labels else ())
+        else:
+            assert labels == 4
+            assert {frame.path for frame in stage.frames} <= {4, 5, 6}
+    with pytest.raises(DataError, match="ask for fewer"):
+        stages(10)
+
+
+def test_an_operator_teaches_through_the_review_and_a_replay_resumes(server, tmp_path, monkeypatch):
+    """The tiny model knows nothing of red and blue, so only true labels can lower its error."""
+    for number in range(24):
+        tint = Image.new("RGB", (32, 32), "red" if number % 3 else "blue")
+        Image.blend(scene(number), tint, 0.8).save(tmp_path / f"{number}.png")
+    rows = (f"{number}.png,{'cod' if number % 3 else 'tench'}\n" for number in range(24))
+    (data := tmp_path / "frames.csv").write_text("path,label\n" + "".join(rows))
+    arguments = ["replay", "folder", "--url", server.url, "--data", data, "--out", tmp_path]
+    arguments += ["--method", "source", "--teach", "12,12", "--batch-size", 4]
+    arguments += ["--protocol", "separate", "--corruptions", "none,pixelate", "--severity", 1]
+
+    def interrupt(bookmark, stream, scorecard):
+        if bookmark.runs and scorecard.batches > 1:
+            mark(bookmark, stream, scorecard)
+            raise KeyboardInterrupt
+
+    mark = Bookmark.mark_if_due
+    with monkeypatch.context() as patch:
+        patch.setattr("evaluation.replay.bookmark.LEAST_SECONDS_APART", 0)
+        patch.setattr(Bookmark, "mark_if_due", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            command(*arguments)
+    before = server.metric("m2a_answered_frames_total")
+    command(*arguments)
+    assert server.metric("m2a_answered_frames_total") - before == 48 - 16
+    frozen, taught = json.loads((tmp_path / "results.json").read_bytes())["runs"]
+    assert [domain["samples"] for domain in frozen["domains"] + taught["domains"]] == [12] * 4
+    assert (taught["name"], taught["mean_error"]) == ("frozen + 12 labels", 0)
+    assert frozen["mean_error"] > 30
+    assert "frozen + 12 labels,12,0.0," in (tmp_path / "labels.csv").read_text()
+    assert (label_counts([40]), label_counts([30, 10])) == ([3, 10, 30, 40], [10, 30])
+
+
+def test_only_a_classifier_is_taught(segmenter, tmp_path):
+    with pytest.raises(DataError, match=r"--teach is for a classifier.* segmentation"):
+        command("replay", "folder", "--url", segmenter.url, "--data", tmp_path, "--teach", 3)
 
 
 def test_mrsffia_is_generated_at_three_severities(server, tmp_path):
