@@ -100,7 +100,7 @@ def plan(
 
 
 def _check_teachable(client: Client) -> None:
-    if (task := client.model["task"]) != "classification":
+    if (task := client.model["task"]) not in ("classification", "multi-label"):
         raise DataError(f"--teach is for a classifier, and the served model is for {task}")
     if not client.try_out({}).get("teaching"):
         raise DataError(f"the server at {client.url} doesn't learn from labels; upgrade it")

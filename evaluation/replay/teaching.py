@@ -73,8 +73,8 @@ def _lessons(stages: Sequence[Stage], labels: int, kept: int) -> list[Lesson]:
     shown = [frame for stage in stages for frame in stage.frames]
     if labels > (most := min(len(shown), kept)):
         raise DataError(
-            f"--teach asks for {labels:,} labels, but the review would hold only {most:,} frames, "
-            "from the first half of the stream; ask for fewer"
+            f"--teach asks for more labels than the {most:,} frames that the review would keep of "
+            "the stream's first half; ask for fewer"
         )
     lessons = [Lesson(**vars(stage)) for stage in stages]
     lessons[0] = replace(lessons[0], settings={"review_frames": kept})
@@ -94,5 +94,6 @@ def label_if_due(stream: Client, batch: Batch) -> None:
                 f"the review had no frame left after {given} of {lesson.labels} labels; give the "
                 "server more room with --review-mb"
             )
-        label = stream.model["labels"][lesson.shown[asked[0]["number"]].truth]
+        truth, names = lesson.shown[asked[0]["number"]].truth, stream.model["labels"]
+        label = [names[tag] for tag in truth] if isinstance(truth, tuple) else names[truth]
         stream.call("PUT", f"/review/{asked[0]['id']}", json={"label": label})
