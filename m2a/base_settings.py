@@ -70,7 +70,7 @@ class CoreSettings:
     budget: Share | Literal["auto"] = setting(
         1.0,
         "share of a full step's cost to spend on learning; `auto` takes spare time. A guarded "
-        "detector's or segmenter's default is 0",
+        "detector's or segmenter's default is 0, and that of a detector's classifier 0.05",
     )
     layers: Literal["early", "all"] = setting(
         "early", "norm layers to train; `early` leaves out the network's last stage or quarter"

@@ -219,13 +219,12 @@ def _named(
         cropped.append(Cropped(found, images, {row: crops[row].track for row in rows}))
 
     names = names_of(own.memory, ballot.votes, own.settings.teaches)
-    changed = {n: v for n, v in ballot.votes.items() if v.crops > earlier.crops_of(n)}
     given = replace(given, followed=named(followed, names), own_classes=own.memory.own_classes)
     if not watched:
         return given, state
     own = replace(own, pending=own.pending.last(max(MOST_AT_ONCE, own.settings.min_batch)))
     votes = replace(earlier, by_track=ballot.votes).of(set(state.tracker.tracks["number"].tolist()))
-    return replace(given, cropped=cropped, votes=changed), replace(
+    return replace(given, cropped=cropped, votes=ballot.changed), replace(
         state, classifier=own, votes=votes
     )
 

@@ -31,6 +31,7 @@ MOST_BYTES = 32 << 10  # of the choices, which must fit the part of a save that 
 FOR_DETECTORS = ("classes", "class_thresholds", "ignore", "lines", "zones")
 # What a classifier takes from its detector's settings.
 FOR_CLASSIFIER = ("guard", "budget", "min_batch", "seed", "family", "enhance", "teaching")
+CLASSIFIER_BUDGET = 0.05  # full steps would cost five times what its crops do, for little
 FORMS = {
     "own_classes": f"a list of at most {MOST_OWN_CLASSES} names",
     "roi": f"{roi.FORM}, or null",
@@ -144,7 +145,8 @@ class Settings(_Validated):
         choices = {name: value for name, value in self.choices.items() if name in FOR_CLASSIFIER}
         method = "source" if self.method == "source" else "m2a"
         own = {"own_classes": [*self.own_classes, NOTHING], "temporal_smoothing": "off"}
-        return self.resolve(choices | own | {"method": method}, classifier)
+        usual = {"budget": CLASSIFIER_BUDGET} if self.guard else {}
+        return self.resolve(usual | choices | own | {"method": method}, classifier)
 
     def reporting(self, model: Model) -> Reporting:
         threshold = model.threshold if self.threshold is None else self.threshold

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from operator import attrgetter
 from typing import NamedTuple
@@ -24,6 +24,7 @@ BOXES_APART = 2  # neighbouring crops would only repeat each other
 EDGE = 0.005  # of the picture; a box that comes nearer may show only part of its thing
 CUT_OFF_WEIGHT = 0.25
 GROWN = 4  # times the area of its best crop, at which a settled track is worth another look
+ABSENT_SECONDS = 1
 LONGEST_SIDE = 640
 MOST_AT_ONCE = 32  # in a round or a step, which BatchNorm takes in one pass
 
@@ -37,6 +38,7 @@ class Crop(NamedTuple):
     is_whole: bool
     place: int  # among its track's boxes
     crosses: bool
+    returns: bool  # after an absence
 
     @property
     def area(self) -> float:
@@ -50,6 +52,7 @@ class Ballot:
 
     votes: dict[int, Vote]
     waiting: Mapping[int, Iterator[Crop]]
+    changed: dict[int, Vote] = field(default_factory=dict)  # by a crop
 
     @classmethod
     def on(cls, earlier: Votes, frames: Frames, followed: Followed) -> "Ballot":
@@ -57,15 +60,16 @@ class Ballot:
         for row in sorted(range(len(frames)), key=frames.times.__getitem__):
             result, framing = followed.results[row], frames.framings[row]
             crossing = {event.track for event in result.events or ()}
-            for track, box in zip(tracks_in(result.boxes, row), result.boxes, strict=True):
-                if track not in votes:
-                    key = key_of(repr((track, frames.times[row], box.box)).encode())
-                    votes[track] = replace(earlier.blank, key=key)
-                votes[track] = vote = replace(votes[track], boxes=votes[track].boxes + 1)
-                region, is_whole = _region(box, framing)
-                seen[track].append(
-                    Crop(track, row, region, is_whole, vote.boxes, track in crossing)
-                )
+            tracks, time = tracks_in(result.boxes, row), frames.times[row]
+            for track in votes.keys() - tracks:
+                if not votes[track].is_missed:
+                    votes[track] = replace(votes[track], is_missed=True)
+            for track, box in zip(tracks, result.boxes, strict=True):
+                vote = votes.get(track) or replace(earlier.blank, key=_key(track, time, box))
+                returns = vote.is_missed and time - vote.seen_at > ABSENT_SECONDS
+                votes[track] = replace(vote, boxes=vote.boxes + 1, seen_at=time, is_missed=False)
+                where = row, *_region(box, framing), vote.boxes + 1
+                seen[track].append(Crop(track, *where, track in crossing, returns))
         return cls(votes, {track: iter(crops) for track, crops in seen.items()})
 
     def next_round(self) -> list[Crop]:
@@ -78,16 +82,19 @@ class Ballot:
         each = zip(crops, output.logits, directions(model, output), strict=True)
         for row, (crop, logits, direction) in enumerate(each):
             weight = 1.0 if crop.is_whole else CUT_OFF_WEIGHT
-            vote = self.votes[crop.track].with_crop(logits, direction, weight, crop.area)
+            vote = self.votes[crop.track]
+            vote = vote.after_absence() if crop.returns else vote
+            vote = vote.with_crop(logits, direction, weight, crop.area)
             is_good = crop.track > 0 and (crop.is_whole or vote.crops > 1)
             shown += [row] * (is_good and not vote.is_reviewed)
             is_reviewed = vote.is_reviewed or is_good
-            self.votes[crop.track] = replace(vote, cropped_at=crop.place, is_reviewed=is_reviewed)
+            vote = replace(vote, cropped_at=crop.place, is_reviewed=is_reviewed)
+            self.votes[crop.track] = self.changed[crop.track] = vote
         return shown
 
     def _is_wanted(self, crop: Crop) -> bool:
         vote, since = self.votes[crop.track], crop.place - self.votes[crop.track].cropped_at
-        if not vote.crops or (crop.is_whole and crop.area >= GROWN * vote.area):
+        if not vote.crops or crop.returns or (crop.is_whole and crop.area >= GROWN * vote.area):
             return True
         if vote.is_settled:
             return False
@@ -115,6 +122,10 @@ def cut(picture: Image.Image, regions: Sequence[Region]) -> list[Image.Image]:
         crop.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         crop.info = {"size": crop.size}
     return crops
+
+
+def _key(track: int, time: float, box: Detection) -> int:
+    return key_of(repr((track, time, box.box)).encode())
 
 
 def _region(box: Detection, framing: Framing) -> tuple[Region, bool]:

@@ -13,6 +13,7 @@ from m2a.stored import NOT_STORED, Record, Stored
 from m2a.tracking.tracker import MOST_TRACKS
 
 MOST_CROPS = 8
+KEPT_WEIGHT = 0.1
 LEAST_WEIGHT, SURE_LEAD = 2, 6  # in whole crops, and in their summed logits
 
 
@@ -26,6 +27,8 @@ class Vote:
     area: float = 0.0  # of the largest one
     cropped_at: int = 0  # the last one's place among the track's boxes
     boxes: int = 0
+    seen_at: float = 0.0  # the time of the last of those
+    is_missed: bool = False  # in a frame since
     is_reviewed: bool = False  # whether a crop has had its chance to be kept for review
 
     @property
@@ -33,6 +36,12 @@ class Vote:
         best, second = self.logits.topk(2).values.tolist()
         is_sure = self.weight >= LEAST_WEIGHT and best - second >= SURE_LEAD
         return is_sure or self.crops >= MOST_CROPS
+
+    def after_absence(self) -> Self:
+        """What comes back may be another thing that looks alike, so old crops only break ties."""
+        share = min(KEPT_WEIGHT / self.weight, 1)
+        kept = {name: share * getattr(self, name) for name in ("logits", "directions", "weight")}
+        return replace(self, crops=0, area=0.0, **kept)
 
     def with_crop(self, logits: Tensor, directions: Tensor, weight: float, area: float) -> Self:
         return replace(
@@ -62,9 +71,6 @@ class Votes(Stored):
 
     def of(self, tracks: Collection[int]) -> Self:
         return replace(self, by_track={n: v for n, v in self.by_track.items() if n in tracks})
-
-    def crops_of(self, track: int) -> int:
-        return self.by_track.get(track, self.blank).crops
 
     def state_dict(self) -> dict[str, Any]:
         return _columns(self.by_track.keys(), self.by_track.values()) if self.by_track else {}

@@ -21,6 +21,7 @@ from m2a.review.sample import ReviewFrame
 Z = NormalDist().inv_cdf(0.975)
 UNEVEN = 1.0  # labels that are spread at random depart by more about one time in four
 LEAST_CHANCE = 1e-12
+RARE = 0.25  # a kind of frame with no greater share needs no label, and only widens the interval
 
 Interval = tuple[float, float]
 Floats = NDArray[np.float64]
@@ -31,7 +32,7 @@ class Accuracy:
     """Shares from 0 to 1. An answer is right if all its tags or counts are."""
 
     labelled: int
-    served: float | None  # None for a segmenter, or until frames of both kinds have labels
+    served: float | None  # None for a segmenter, or while a common kind of frame has no label
     frozen: float | None
     difference: float
     served_interval: Interval | None
@@ -112,7 +113,7 @@ def measure(question: Question, frames: Sequence[ReviewFrame]) -> Accuracy | Non
     if not disputed.size:  # by the rule of three, this many disputes may yet have gone unseen
         unseen = min(3 / (size * used[-1].chance), 1)
         interval = min(interval[0], -unseen), max(interval[1], unseen)
-    known = question.gives_truth and all(len(s.weights) or not s.size for s in strata)
+    known = question.gives_truth and all(len(s.weights) or s.size <= RARE * size for s in strata)
     served, frozen = (
         joined(agreed.accuracy(column), disputed.accuracy(column), 0) if known else (None, None)
         for column in (0, 1)

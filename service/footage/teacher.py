@@ -55,7 +55,7 @@ class Teacher:
                 for f in sample.labelled
                 if f.id not in lessons.new and example_key(f.id) not in taught
             ]
-        is_complete = await self._see_again(session, wanted)
+        is_complete = await self.see_again(session, wanted)
         memory = await asyncio.to_thread(lessons.taught_to, part.memory, review.glimpses)
         if memory is not part.memory:
             await self.sessions.install(session, session.state.with_memory(memory))
@@ -71,7 +71,7 @@ class Teacher:
         frames = sorted((f for f in review.sample.frames if f.label is None), key=lambda f: f.id)
         if not (memory := session.state.labelled_part.memory).model.task.is_teachable:
             return frames
-        await self._see_again(session, frames)
+        await self.see_again(session, frames)
         known = [frame for frame in frames if frame.id in review.glimpses]
         pool = Glimpses.empty(memory.model).joined([review.glimpses[f.id] for f in known])
         order = await asyncio.to_thread(by_worth, memory, pool)
@@ -93,7 +93,7 @@ class Teacher:
             review.sample, review.taught = replace(review.sample, forgotten_at=times), ()
             session.saving.note_change()
 
-    async def _see_again(self, session: Session, frames: Sequence[ReviewFrame]) -> bool:
+    async def see_again(self, session: Session, frames: Sequence[ReviewFrame]) -> bool:
         """Those whose glimpses aren't in memory, as after a restart. False if some are left."""
         review, part = session.review, session.state.labelled_part
         model, seen = part.memory.model, dict[str, Seen]()

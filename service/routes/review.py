@@ -71,6 +71,8 @@ async def list_frames(
         else:
             wanted = (f for f in sample.frames if labelled in (None, f.label is not None))
             frames = sorted((f for f in wanted if f.id > after), key=lambda frame: frame.id)
+            if session.state.labelled_part.memory.fit:
+                await engine.teacher.see_again(session, [f for f in frames[:limit] if not f.label])
         return ReviewPage(
             frames=_summaries(engine, session, frames[:limit]),
             next=frames[limit - 1].id if len(frames) > limit else None,

@@ -16,6 +16,7 @@ from pathlib import Path
 from tests.support.processes import Server
 from tests.support.scenes import scenes
 
+FIELDS = "id", "sample", "time", "model", "served_by", "served", "frozen", "label"
 # Each model's path, in this folder or else in the test data.
 MODELS = {
     "classifier": "cb32e94/models/vit",
@@ -33,7 +34,7 @@ def serve(kind, state, *flags):
 
 
 def observed(stream):
-    frames = stream.ok("GET", "/review")["frames"]
+    frames = [{key: f[key] for key in FIELDS} for f in stream.ok("GET", "/review")["frames"]]
     images = (stream.call("GET", f"/review/{frame['id']}").content for frame in frames)
     return {
         "frames": frames,

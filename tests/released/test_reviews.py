@@ -51,7 +51,9 @@ def test_frames_outlast_both_indexes_and_their_labels_return_with_a_backup(tmp_p
         assert set(observed(tank)["images"]) > set(released["images"])
         for path, content in backup.items():
             path.write_bytes(content)
-        assert tank.ok("GET", "/review", {"labelled": True})["frames"] == released["frames"][:2]
+        assert [each for each in observed(tank)["frames"] if each["label"]] == released["frames"][
+            :2
+        ]
 
 
 def test_labels_from_before_a_renaming_are_kept_and_the_state_says_why_they_do_not_count(tmp_path):

@@ -25,8 +25,8 @@ def kept(stream, **query):
     return stream.ok("GET", "/review", {"limit": 1000, **query})["frames"]
 
 
-def label(stream, frame, value):
-    return stream.ok("PUT", f"/review/{frame['id']}", json={"label": value})
+def label(stream, frame, value, **query):
+    return stream.ok("PUT", f"/review/{frame['id']}", query, json={"label": value})
 
 
 def murky(count, start=0):
@@ -59,7 +59,7 @@ def test_a_frame_has_its_picture_and_both_answers_as_they_were_given(server):
         assert picture.headers["cache-control"] == "no-store"
         pixels = Image.open(BytesIO(picture.content)).tobytes()
         assert given.pop(pixels) == (frame["served"], frame["frozen"])
-        label(stream, frame, frame["frozen"].upper())
+        label(stream, frame, frame["frozen"].upper(), teach=False)
     accuracy = stream.state()["accuracy"]
     agreed = sum(frame["served"] == frame["frozen"] for frame in frames) / 32
     assert (given, accuracy["labelled"]) == ({}, 32)
@@ -76,7 +76,7 @@ def test_labels_are_the_guards_feedback_on_the_weights_that_answered(stream, vit
     if restored_since:
         stream.ok("POST", "/restore", content=unwatched)
     for frame in kept(stream):
-        label(stream, frame, frame["frozen"])
+        label(stream, frame, frame["frozen"], teach=False)
     state = stream.state()
     assert state["accuracy"]["better"] == "frozen"
     assert ("Labels favour the frozen" in state["guard"]["explanation"]) != restored_since
@@ -100,7 +100,7 @@ def test_a_label_is_replaced_taken_back_or_refused_whole(server):
     ):
         assert stream.call("PUT", f"/review/{frame['id']}", json=body).status_code in (400, 422)
     assert [each["label"] for each in kept(stream)] == ["sea bass", None]
-    assert kept(stream, labelled=False) == [other]
+    assert [each["id"] for each in kept(stream, labelled=False)] == [other["id"]]
     assert server.stream().call("GET", f"/review/{frame['id']}").status_code == 404
     for id in ("nothing", "..-1", f"{stream.name}-0"):
         assert server.http.get(f"/review/{id}").status_code == 404
