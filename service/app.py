@@ -17,6 +17,7 @@ from service.routes import (
     review,
     snapshots,
     streams,
+    teaching,
 )
 from service.routes.parameters import note_unknown_parameters
 from service.schemas import Error
@@ -38,9 +39,9 @@ def create_app(server: Server) -> FastAPI:
         redoc_url=None,
     )
     app.state.server = server
-    reviews = export, review  # in this order, or "export" would be taken for a frame's id
-    modules = predict, streams, counts, fleet, *reviews, snapshots, operations, inference_protocol
-    for routes in modules:
+    # The export is ahead of the review, whose `/review/{id}` would take its path.
+    modules = [predict, streams, counts, fleet, export, review, teaching, snapshots, operations]
+    for routes in (*modules, inference_protocol):
         app.include_router(routes.router)
     handle_errors(app)
     app.add_middleware(EveryRequest, server)

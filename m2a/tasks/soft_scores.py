@@ -15,6 +15,8 @@ LEAST_SCORE = 1e-3
 
 
 class SoftScores(ABC):
+    LIFT = 0.0  # of a class that the model lacks, on the frames that it is least sure of
+
     @abstractmethod
     def of(self, logits: Tensor) -> Tensor: ...
 
@@ -27,8 +29,7 @@ class SoftScores(ABC):
         """From 0 to 1, how far each frame is from another answer."""
 
     @abstractmethod
-    def strangeness(self, scores: Tensor) -> Tensor:
-        """From 0 to 1, how much each frame looks like a class that the model lacks."""
+    def sureness(self, scores: Tensor) -> Tensor: ...
 
     @abstractmethod
     def answers(self, scores: Tensor) -> Tensor:
@@ -47,6 +48,7 @@ class OfClasses(SoftScores):
     """A root of the probability. Unlike a softer softmax, it doesn't shrink with more classes."""
 
     TEMPERATURE = 7
+    LIFT = 4.5  # it starts from 0, and has to pass a class that is near 1
 
     def of(self, logits: Tensor) -> Tensor:
         return (logits.log_softmax(1) / self.TEMPERATURE).exp()
@@ -57,8 +59,8 @@ class OfClasses(SoftScores):
     def lead(self, scores: Tensor) -> Tensor:
         return -scores.topk(2).values.diff()[:, 0].clamp(min=-1)
 
-    def strangeness(self, scores: Tensor) -> Tensor:
-        return (1 - scores.amax(1) ** self.TEMPERATURE).clamp(min=0).sqrt()
+    def sureness(self, scores: Tensor) -> Tensor:
+        return scores.amax(1)
 
     def answers(self, scores: Tensor) -> Tensor:
         best = scores.argmax(1, keepdim=True)
@@ -83,8 +85,8 @@ class OfTags(SoftScores):
     def lead(self, scores: Tensor) -> Tensor:
         return (2 * scores - 1).abs().amin(1).clamp(max=1)
 
-    def strangeness(self, scores: Tensor) -> Tensor:
-        return torch.zeros(len(scores))  # a new tag takes no other's place
+    def sureness(self, scores: Tensor) -> Tensor:
+        return (1 + self.lead(scores)) / 2
 
     def answers(self, scores: Tensor) -> Tensor:
         return scores >= 0.5

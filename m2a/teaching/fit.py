@@ -23,14 +23,14 @@ FALL_OFF = 1.5  # of the kernel, by the squared distance
 SAME_PICTURE = 0.2, 0.4  # a label is obeyed up to the first, however odd, and fades by the second
 USUAL_SPREAD = 0.5  # the least that is assumed, until two classes have labels
 LABEL_NOISE, FIRST_LABELS_NOISE = 0.1, 0.5  # the second is shared among all labels
-ANCHOR_NOISE, ANCHOR_SURENESS = 1.0, 40  # a power of its best score gives an anchor's weight
+ANCHOR_NOISE = 1.0
+# Some models are never sure, so a frame's sureness is a share of that of the stream's surer frames.
+SURE_QUANTILE, ANCHOR_POWER, LIFT_POWER = 0.75, 40, 7
 
 ROUNDS = 3
 SEVERITY = 1.7  # on the logits by which a label is judged
 DOUBTED, SUSPECT = 4.4, 10.0  # surprises, in nats
-
-# A class that the model lacks starts from a score of 0, so its first few labels need a lift.
-LIFT, LIFTED_LABELS = 4.5, 5
+LIFTED_LABELS = 5  # of a class that the model lacks; with more, its lift fades
 
 
 @dataclass(frozen=True)
@@ -39,20 +39,22 @@ class Kernel:
 
     known: Tensor  # their directions
     spread: float  # squared
-    noise: Tensor
+    usual_sureness: float
 
     @classmethod
-    def between(cls, examples: Examples, recent: Glimpses) -> tuple[Self, Tensor]:
+    def between(cls, soft: SoftScores, examples: Examples, recent: Glimpses) -> tuple[Self, Tensor]:
         """With the inverse of its covariance."""
         count, known = len(examples), torch.cat([examples.directions, recent.directions])
         distances = _squared_distances(known, known)
         spread = _spread(examples, distances)
         likeness = distances.mul_(-FALL_OFF / spread).exp_()
-        sureness = recent.scores[:, 0] ** ANCHOR_SURENESS
+        sureness = soft.sureness(recent.scores)
+        usual = max(float(sureness.quantile(SURE_QUANTILE)), 0.01) if recent else 1.0
+        firmness = (sureness / usual).clamp(max=1) ** ANCHOR_POWER
         of_labels = torch.full((count,), LABEL_NOISE + FIRST_LABELS_NOISE / max(count, 1))
-        noise = torch.cat([of_labels, ANCHOR_NOISE / sureness.clamp(min=1e-4)])
+        noise = torch.cat([of_labels, ANCHOR_NOISE / firmness.clamp(min=1e-4)])
         likeness.diagonal().add_(noise)
-        return cls(known, spread, noise), torch.cholesky_inverse(torch.linalg.cholesky(likeness))
+        return cls(known, spread, usual), torch.cholesky_inverse(torch.linalg.cholesky(likeness))
 
     def distances(self, directions: Tensor, others: Tensor | None = None) -> Tensor:
         """Squared, in spreads."""
@@ -81,7 +83,7 @@ class Fit:
         cls, soft: SoftScores, examples: Examples, recent: Glimpses, classes: int, first_own: int
     ) -> Self:
         count, own = len(examples), examples.truths.amax(1) >= first_own
-        kernel, inverse = Kernel.between(examples, recent)
+        kernel, inverse = Kernel.between(soft, examples, recent)
         scores, truths = examples.all_scores(classes), examples.all_truths(classes)
         short = truths - scores
         sparse, trust = short.T.to_sparse(), torch.ones(count, 1)
@@ -100,10 +102,10 @@ class Fit:
         mended, spoilt = int((before & ~after).sum()), int((after & ~before).sum())
         if spoilt - mended > (spoilt + mended) ** 0.5:  # these labels say nothing about each other
             weights, held_out = torch.zeros_like(weights), scores
-        lifts = LIFTED_LABELS / truths[:, first_own:].sum(0).clamp(min=LIFTED_LABELS)
+        lifts = soft.LIFT * LIFTED_LABELS / truths[:, first_own:].sum(0).clamp(min=LIFTED_LABELS)
         labelled = kernel.known[:count]
         apart = kernel.distances(labelled, labelled).fill_diagonal_(torch.inf)
-        held_out = _obeying(examples, apart, _lifted(soft, lifts, scores, held_out))
+        held_out = _obeying(examples, apart, _lifted(soft, kernel, lifts, scores, held_out))
         after, (best, indices) = are_wrong(held_out), held_out.topk(examples.scores.shape[1])
         return cls(
             soft,
@@ -120,7 +122,7 @@ class Fit:
     def corrected(self, directions: Tensor, scores: Tensor) -> Tensor:
         distances = self.kernel.distances(directions)
         corrected = torch.addmm(scores, (-FALL_OFF * distances).exp_(), self.weights)
-        corrected = _lifted(self.soft, self.lifts, scores, corrected)
+        corrected = _lifted(self.soft, self.kernel, self.lifts, scores, corrected)
         return _obeying(self.examples, distances[:, : len(self.examples)], corrected)
 
     @property
@@ -143,11 +145,14 @@ def _spread(examples: Examples, distances: Tensor) -> float:
     return max(of_recent, 0.8 * of_labels, 1e-3)
 
 
-def _lifted(soft: SoftScores, lifts: Tensor, scores: Tensor, corrected: Tensor) -> Tensor:
+def _lifted(
+    soft: SoftScores, kernel: Kernel, lifts: Tensor, scores: Tensor, corrected: Tensor
+) -> Tensor:
     if not len(lifts):
         return corrected
     usual, own = corrected.split([scores.shape[1] - len(lifts), len(lifts)], 1)
-    gain = 1 + lifts * LIFT * soft.strangeness(scores)[:, None]
+    sureness = (soft.sureness(scores) / kernel.usual_sureness).clamp(max=1)
+    gain = 1 + lifts * (1 - sureness[:, None] ** LIFT_POWER).sqrt()
     return torch.cat([usual, gain * own], 1)
 
 

@@ -85,7 +85,7 @@ class Memory(Stored):
     def kernel(self, pool: Glimpses) -> tuple[Kernel, Tensor]:
         """A stream that has seen nothing yet is anchored by the frames that it is asked about."""
         recent = self.recent.glimpses or pool[range(min(len(pool), RECENT_FRAMES))]
-        return Kernel.between(self.examples, recent)
+        return Kernel.between(self.model.task.soft, self.examples, recent)
 
     def taught(self, new: Examples, forgotten: Collection[int] = ()) -> Self:
         """A label takes the place of any that has its key. Past the limit, the oldest go."""

@@ -72,7 +72,8 @@ class Teacher:
         if not (memory := session.state.labelled_part.memory).model.task.is_teachable:
             return frames
         await self.see_again(session, frames)
-        known = [frame for frame in frames if frame.id in review.glimpses]
+        # Ties go against the sample's order, so that a label tells which list it came from.
+        known = [frame for frame in reversed(frames) if frame.id in review.glimpses]
         pool = Glimpses.empty(memory.model).joined([review.glimpses[f.id] for f in known])
         order = await asyncio.to_thread(by_worth, memory, pool)
         return [known[row] for row in order] + [f for f in frames if f.id not in review.glimpses]

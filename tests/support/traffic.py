@@ -9,6 +9,7 @@ from m2a import Frame
 from m2a.media import encode_png
 
 LABELS = ["red", "green", "blue"]
+SPECIES = ["snapper", "wrasse", "tang"]
 WIDTH, HEIGHT, SIDE = 160, 120, 16
 GATE = {"gate": [[0.5, 1], [0.5, 0]]}
 PEN = {"pen": [[0.3, 0.2], [0.7, 0.2], [0.7, 0.8], [0.3, 0.8]]}
@@ -29,6 +30,13 @@ g (float[1,3,160,160] images) => (float[1,300,6] output0) {
     rows = Concat<axis=2>(corners, score, class)
     rest = Constant<value=int64[6] {0, 0, 0, 0, 297, 0}>() output0 = Pad(rows, rest)
 }"""
+NAMER = """
+<ir_version: 9, opset_import: ["": 17]>
+g (float[n,3,32,32] images) => (float[n,3] output0) {
+    weights = Constant<value=float[3,3] {5, 0, 0, 0, 5, 0, 0, 0, 5}>()
+    pooled = GlobalAveragePool(images) flat = Flatten(pooled)
+    logits = MatMul(flat, weights) output0 = Softmax(logits)
+}"""
 
 
 def save_detector(folder):
@@ -37,6 +45,15 @@ def save_detector(folder):
     onnx.helper.set_model_props(model, {"names": names, "task": "detect", "end2end": "True"})
     onnx.save(model, folder / "squares.onnx")
     return folder / "squares.onnx"
+
+
+def save_namer(folder):
+    """A classifier with a species for each colour."""
+    model = onnx.parser.parse_model(NAMER)
+    names = str(dict(enumerate(SPECIES)))
+    onnx.helper.set_model_props(model, {"names": names, "task": "classify", "imgsz": "[32, 32]"})
+    onnx.save(model, folder / "namer.onnx")
+    return folder / "namer.onnx"
 
 
 def street(**centres):
