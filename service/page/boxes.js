@@ -15,10 +15,10 @@ export function rectangle(className, [left, top, right, bottom]) {
 }
 
 export function drawBoxes(frame, boxes, size) {
-  const areAlike = boxes.every(({ label }) => label === boxes[0].label);
+  const needNoNames = boxes.every(({ label, detected_as: detectedAs }) => label === boxes[0].label && !detectedAs);
   const marks = boxes.map(({ label, index, confidence, box, track, stayed_seconds: stays }) => {
     const found = `${label} ${percent(confidence)}`;
-    const text = track == null ? found : `#${track}${areAlike ? "" : ` ${label}`}`;
+    const text = track == null ? found : `#${track}${needNoNames ? "" : ` ${label}`}`;
     const outline = rectangle("box", box.map((edge, side) => edge / size[side % 2]));
     const tag = element("span", { className: "tag" }, text);
     outline.title = track == null ? found : [`#${track} ${found}`, ...staysOf(stays)].join("\n");

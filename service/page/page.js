@@ -21,8 +21,9 @@ const modelPoll = new Poll({ everyMs: 15_000, areas: [], work: showModel });
 
 async function showModel(signal) {
   shown.model = await call("GET", "model", {}, { signal });
-  const { name, task, device, precision, learns } = shown.model;
-  setText($("model"), [name, task, device, precision, ...(learns ? [] : ["doesn't learn"])].join(" · "));
+  const { name, task, device, precision, learns, classifier } = shown.model;
+  const naming = classifier ? [`named by ${classifier.name}`] : [];
+  setText($("model"), [name, task, ...naming, device, precision, ...(learns || classifier?.learns ? [] : ["doesn't learn"])].join(" · "));
   if (!$("main").hidden) return;
   [$("main").hidden, $("login").hidden] = [false, true];
   startPolls();
