@@ -2,7 +2,7 @@
 
 import { $, element, setText } from "./element.js";
 import { clock, counted, percent } from "./format.js";
-import { shown } from "./shown.js";
+import { reviewedModel } from "./reviewed.js";
 
 const VERDICTS = {
   served: "The served answers are better than the frozen model's.",
@@ -29,7 +29,7 @@ export function showAccuracy(accuracy) {
   setText($("basis"), basis(accuracy));
 }
 
-function shareRow(name, share, [low, high]) {
+export function shareRow(name, share, [low, high]) {
   const range = `${Math.round(100 * low)} to ${percent(high)}`;
   return row(name, percent(share), range, track(low, share, high));
 }
@@ -61,8 +61,8 @@ function basis(accuracy) {
     sentences.push("A frame is right if all its counts are.");
     sentences.push(`Served counts are off by ${served.toFixed(1)} a frame, and frozen ones by ${frozen.toFixed(1)}.`);
   }
-  if (shown.model.task === "multi-label") sentences.push("A frame is right if all its tags are.");
-  if (shown.model.task === "segmentation") {
+  if (reviewedModel().task === "multi-label") sentences.push("A frame is right if all its tags are.");
+  if (reviewedModel().task === "segmentation") {
     sentences.push("The difference is how much more often the served mask was the better one.");
   } else if (accuracy.served === null) {
     sentences.push("Accuracies need labels both where the two agree and where they differ.");

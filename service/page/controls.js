@@ -3,6 +3,7 @@
 import { action } from "./actions.js";
 import { $ } from "./element.js";
 import { call } from "./server.js";
+import { shown } from "./shown.js";
 
 export function showFamily(family) {
   for (const button of $("families").children) button.ariaPressed = button.textContent === family;
@@ -28,7 +29,10 @@ $("undo-baseline").onclick = action({
 });
 
 $("reset").onclick = action({
-  question: (stream) => `Forget all that ${stream} has learned? Its settings and snapshots stay.`,
+  question: (stream) => (shown.state.teaching
+    ? `Forget all that ${stream} has learned, and all that labels have taught it? Its settings and snapshots stay. `
+      + "So do its labelled frames, which can teach it again."
+    : `Forget all that ${stream} has learned? Its settings and snapshots stay.`),
   perform: (stream) => call("POST", "reset", { stream }),
   done: (stream) => `${stream} is back at the source weights.`,
 });

@@ -1,4 +1,4 @@
-// Numbers and times in words. A time is ISO text, or milliseconds since the epoch.
+// Numbers, labels and times in words. A time is ISO text, or milliseconds since the epoch.
 
 const UNKNOWN = "–";
 const UNITS = [["day", 86_400], ["hour", 3600], ["minute", 60], ["second", 1]];
@@ -7,6 +7,13 @@ const JUST_NOW_SECONDS = 5;
 export const percent = (share, digits = 0) => (share == null ? UNKNOWN : `${(100 * share).toFixed(digits)}\u00a0%`);
 export const decimal = (value) => value?.toFixed(2) ?? UNKNOWN;
 export const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+
+// A label is a class, a list of tags, or counts by class.
+export function inWords(label) {
+  if (typeof label === "string") return label;
+  if (Array.isArray(label)) return label.join("; ") || "no tag";
+  return Object.entries(label).map(([name, count]) => `${count} ${name}`).join(", ") || "nothing";
+}
 
 export function clock(time) {
   const date = new Date(time);

@@ -3,63 +3,49 @@
 import { answerBars } from "./answer.js";
 import { largest } from "./bars.js";
 import { boxColour } from "./boxes.js";
+import { classSearch } from "./class-search.js";
 import { element } from "./element.js";
+import { inWords } from "./format.js";
 import { picture } from "./picture.js";
+import { reviewedModel } from "./reviewed.js";
+import { choice } from "./shortcuts.js";
 import { shown } from "./shown.js";
 
 const DIGITS = [..."1234567890"];
+const CLASS_KEYS = [...DIGITS, ..."ABCDE"];
+const NOTHING = "nothing"; // the class that silences a false box
 
 export const QUESTIONS = { classification: whichClass, "multi-label": whichTags, detection: howMany, segmentation: whichMask };
 
 const group = (className, ...children) => element("div", { className }, ...children);
 
-function choice(key, text, choose, className = "") {
-  const onclick = (event) => event.detail > 1 || choose(); // a second click would land on the next frame
-  const button = element("button", { type: "button", className, onclick, ariaKeyShortcuts: key });
-  button.append(element("kbd", { ariaHidden: true }, key), element("span", {}, text));
-  return button;
-}
-
-function classSearch(prompt, choose) {
-  const { labels } = shown.model;
-  const field = element("input", { type: "search", placeholder: `${prompt} (/)`, ariaLabel: prompt, ariaKeyShortcuts: "/" });
-  field.setAttribute("list", "classes");
-  field.oninput = () => field.setCustomValidity("");
-  const onsubmit = (event) => {
-    event.preventDefault();
-    const matches = labels.filter((label) => label.toLowerCase().includes(field.value.trim().toLowerCase()));
-    const label = labels.includes(field.value) ? field.value : matches.length === 1 ? matches[0] : null;
-    if (label === null) {
-      field.setCustomValidity(matches.length ? "Several classes match. Type more." : "No class matches.");
-      field.reportValidity();
-    } else {
-      field.value = "";
-      choose(label);
-    }
-  };
-  const options = labels.map((value) => element("option", { value }));
-  return element("form", { onsubmit }, field, element("datalist", { id: "classes" }, ...options));
-}
-
-// With ten classes or fewer, each keeps its key from frame to frame.
-async function whichClass(frame, image, { served, frozen }, answer) {
-  const { labels } = shown.model;
-  const hasFew = labels.length <= DIGITS.length;
-  const offered = hasFew ? labels : [...new Set([...served.top, ...frozen.top].map(({ label }) => label))]
-    .filter((label) => labels.includes(label)); // a class may have been renamed since
+// Enter confirms the earlier label, or else the stream's answer with all that it has been taught.
+async function whichClass(asked, answer) {
+  const { frame, image, classes } = asked;
+  const button = (key, label, text = label, className = "") => choice(key, text, () => answer(label), className);
+  const likeliest = frame.label ?? frame.answer;
+  const hasCrops = Boolean(shown.model.classifier);
+  const offered = offeredClasses(asked).filter((label) => !(hasCrops && label === NOTHING)).slice(0, CLASS_KEYS.length);
   return [
     group("pictures", await picture(image, "Which class is this?")),
     group("reply",
-      choice("Enter", `It is ${frame.served}`, () => answer(frame.served), "primary"),
-      group("choices", ...offered.map((label, place) => choice(DIGITS[place], label, () => answer(label)))),
-      ...(hasFew ? [] : [classSearch("Another class", answer)])),
+      ...(classes.includes(likeliest) ? [button("Enter", likeliest, `${frame.label ? "Keep" : "It is"} ${likeliest}`, "primary")] : []),
+      group("choices", ...offered.map((label, place) => button(CLASS_KEYS[place], label))),
+      ...(hasCrops ? [button("N", NOTHING, "Nothing: the box is false")] : []),
+      classSearch("Another class", classes, answer, (name) => answer(name, { isNewClass: true }))),
   ];
 }
 
-// The served tags are ticked to begin with. An earlier release kept a lone name in their place.
-async function whichTags(frame, image, { served, frozen }, answer) {
-  const { labels } = shown.model;
-  const [given, others] = [frame.served, frame.frozen].map((tags) => [tags].flat());
+// If the model has ten classes or fewer, each keeps its key from frame to frame.
+function offeredClasses({ frame, answers: { served, frozen }, classes, own }) {
+  if (reviewedModel().labels.length <= DIGITS.length) return classes;
+  const likely = [frame.answer, ...[...served.top, ...frozen.top].map(({ label }) => label)];
+  return [...new Set([...likely, ...own])].filter((label) => classes.includes(label)); // one may have been renamed since
+}
+
+// The earlier label's tags are ticked, or the served ones. An earlier release kept a lone name in their place.
+async function whichTags({ frame, image, answers: { served, frozen }, classes: labels }, answer) {
+  const [given, others] = [frame.label ?? frame.served, frame.frozen].map((tags) => [tags].flat());
   const boxes = new Map();
   const rows = group("tags");
   function boxOf(label) {
@@ -85,18 +71,18 @@ async function whichTags(frame, image, { served, frozen }, answer) {
     group("pictures", await picture(image, "Which of these does it show?")),
     group("reply",
       rows,
-      ...(hasFew ? [] : [classSearch("Add a tag", addTag)]),
+      ...(hasFew ? [] : [classSearch("Add a tag", labels, addTag)]),
       choice("Enter", "The ticked tags are right", () => answer(ticked()), "primary")),
   ];
 }
 
-async function howMany(frame, image, { size, served }, answer) {
-  const { labels } = shown.model;
+async function howMany({ frame, image, answers: { size, served }, classes: labels }, answer) {
+  const given = frame.label ?? frame.served;
   const fields = new Map();
   const rows = group("counts");
   function fieldOf(label) {
     if (!fields.has(label)) {
-      fields.set(label, element("input", { type: "number", min: 0, required: true, value: frame.served[label] ?? 0 }));
+      fields.set(label, element("input", { type: "number", min: 0, required: true, value: given[label] ?? 0 }));
       rows.append(element("label", {}, colourKey(label, boxColour(labels.indexOf(label))), fields.get(label)));
     }
     return fields.get(label);
@@ -112,22 +98,21 @@ async function howMany(frame, image, { size, served }, answer) {
   }
 
   const hasFew = labels.length <= DIGITS.length;
-  const found = [...largest(frame.served), ...largest(frame.frozen)].map(([label]) => label);
+  const found = [given, frame.served, frame.frozen].flatMap((counts) => largest(counts)).map(([label]) => label);
   for (const label of [...found, ...(hasFew ? labels : [])]) fieldOf(label);
-  const frozen = largest(frame.frozen).map(([label, count]) => `${count} ${label}`).join(", ") || "nothing";
-  const differ = [...fields.keys()].some((label) => frame.served[label] !== frame.frozen[label]);
+  const differ = [...fields.keys()].some((label) => given[label] !== frame.frozen[label]);
   return [
     group("pictures", await picture(image, "How many of each are there?", { prediction: served, size })),
     group("reply",
       rows,
-      ...(hasFew ? [] : [classSearch("Add a class", addClass)]),
+      ...(hasFew ? [] : [classSearch("Add a class", labels, addClass)]),
       choice("Enter", "These counts are right", confirmCounts, "primary"),
-      ...(differ ? [choice("F", `No: ${frozen}`, () => answer(frame.frozen))] : [])),
+      ...(differ ? [choice("F", `No: ${inWords(frame.frozen)}`, () => answer(frame.frozen))] : [])),
   ];
 }
 
 // Nothing on screen tells which mask is whose, so that a liking for either model can't count.
-async function whichMask(frame, image, answers, answer) {
+async function whichMask({ image, answers }, answer) {
   const order = Math.random() < 0.5 ? ["served", "frozen"] : ["frozen", "served"];
   const masks = order.map((model, place) => picture(image, `Mask ${place + 1}`, { prediction: answers[model] }));
   return [

@@ -3,8 +3,10 @@
 import { action } from "./actions.js";
 import { $, saveFile, setText } from "./element.js";
 import { counted } from "./format.js";
-import { startLabelling } from "./labelling.js";
+import { openGallery } from "./gallery.js";
+import { noteUnlabelled, startLabelling } from "./labelling.js";
 import { Poll, refreshPolls } from "./poll.js";
+import { reviewedModel } from "./reviewed.js";
 import { call, fetchFile } from "./server.js";
 import { shown } from "./shown.js";
 
@@ -16,6 +18,7 @@ const poll = new Poll({ everyMs: 3000, areas: [$("queue")], work: showQueue });
 
 export function changeStream() {
   keptFrames = null;
+  $("gallery").close();
   $("labelling").close();
   showCounts("Waiting for the server…");
   poll.refresh();
@@ -36,6 +39,7 @@ async function showQueue(signal) {
     const { total, labelled, limited } = await call("GET", "review", { stream: shown.stream, limit: 1 }, { signal });
     const text = total ? `${counted(total, "frame")} kept, ${labelled.toLocaleString()} labelled.` : "No frames are kept.";
     showCounts(limited ? `${text} The server has no room for more.` : text, total, labelled);
+    noteUnlabelled(total - labelled);
   } catch (error) {
     if (!error.status) throw error;
     showCounts(`The kept frames can't be listed: ${error.message}.`);
@@ -45,7 +49,9 @@ async function showQueue(signal) {
 function showCounts(text, total = 0, labelled = 0) {
   setText($("queue"), text);
   $("label").hidden = labelled === total;
-  $("export").hidden = !labelled || !["classification", "multi-label"].includes(shown.model.task);
+  $("browse").hidden = !labelled;
+  $("export").hidden = !labelled || !["classification", "multi-label"].includes(reviewedModel().task);
+  $("export-coco").hidden = !total || reviewedModel().task !== "detection";
   $("forget").hidden = !total;
 }
 
@@ -70,8 +76,13 @@ async function download(stream) {
 $("review-setting").onsubmit = keepFrames(() => $("review-frames").valueAsNumber);
 $("review-off").onclick = keepFrames(() => 0);
 $("label").onclick = () => startLabelling(shown.stream);
+$("browse").onclick = openGallery;
 $("labelling").onclose = refreshPolls;
 $("export").onclick = action({ perform: download, done: (stream) => `The labelled frames are in ${stream}.zip.` });
+$("export-coco").onclick = action({
+  perform: download,
+  done: (stream) => `The frames and their boxes are in ${stream}.zip, for CVAT or Label Studio to correct.`,
+});
 $("forget").onclick = action({
   question: (stream) => `Delete every frame that ${stream} has kept, and their labels, for good?`,
   perform: (stream) => call("DELETE", "review", { stream }),

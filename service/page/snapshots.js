@@ -73,7 +73,8 @@ function settingChanges(now, then) {
 // The points of lines and areas would say nothing to a reader.
 function settingChange(name, from, to) {
   if (name in NOUNS) return `its ${NOUNS[name]}s`;
-  return `${name} from ${from ?? "none"} to ${to ?? "none"}`;
+  const [before, after] = [from, to].map((value) => String(value ?? "") || "none");
+  return `${name} from ${before} to ${after}`;
 }
 
 function restoreWeights({ id }, name) {

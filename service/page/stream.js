@@ -13,6 +13,7 @@ import { Poll } from "./poll.js";
 import { showReviewSetting } from "./review.js";
 import { call } from "./server.js";
 import { shown } from "./shown.js";
+import { showTeaching } from "./teaching.js";
 import { showFrame } from "./viewer.js";
 
 const DRIFT_ALERT = 0.35; // as in the alert rule
@@ -82,6 +83,7 @@ function showState(state) {
   showReviewSetting(state.settings.review_frames);
   showPlaces(state.settings);
   showAccuracy(state.accuracy);
+  showTeaching(state);
 }
 
 function showCharts(history, state) {
