@@ -119,6 +119,13 @@ class ReviewState:
 class TeachingState(TeachingReport):
     waiting: Annotated[int, Field(description="kept labels that POST /teaching would teach again")]
 
+    @classmethod
+    def of(cls, report: TeachingReport, waiting: int) -> "TeachingState":
+        fields: dict[str, Any] = vars(report) | {"waiting": waiting}
+        if waiting and report.on and not report.labels:
+            fields["sentence"] = "It has forgotten what its labels taught, and can learn it again."
+        return cls(**fields)
+
 
 @dataclass(frozen=True)
 class StreamState(Stats):

@@ -6,14 +6,16 @@ it. The parts' intervals are joined by Zou and Donner's method (MOVER).
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from operator import methodcaller
 from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import betaincinv
 
 from m2a.review.questions import Question
 from m2a.review.sample import ReviewFrame
@@ -59,20 +61,33 @@ class Stratum:
     size: float  # in the stream, from the first labelled frame to the last
     weights: Floats  # of its labelled frames; they sum to 1
     errors: NDArray[np.int_]  # (labelled frames, 2): the served answer's and the frozen one's
+    were_asked: NDArray[np.bool_]
+    is_taught: bool = False
 
     @property
     def labels(self) -> float:
         """Kish's effective number. Uneven weights make it smaller."""
         return float(1 / np.square(self.weights).sum())
 
+    def allowing_for_asking(self, estimate: Callable[["Stratum"], Estimate]) -> Estimate:
+        """Had an asked-for frame not been there, one like it would have been labelled in its place.
+
+        So leaving its label out is too harsh, and the upper end allows that it is answered right.
+        """
+        errors = self.errors * np.stack([~self.were_asked, np.ones_like(self.were_asked)], 1)
+        return replace(estimate(self), high=estimate(replace(self, errors=errors)).high)
+
     def accuracy(self, column: int) -> Estimate:
-        """With Wilson's interval."""
+        """With Wilson's interval, or after teaching Clopper and Pearson's upper end."""
         if not len(self.weights):
             return Estimate(0.5, 0, 1)
         right, n = float(self.weights @ (self.errors[:, column] == 0)), self.labels
         middle = (right + Z**2 / (2 * n)) / (1 + Z**2 / n)
         reach = Z * math.sqrt(abs(right * (1 - right)) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
-        return Estimate(right, middle - reach, middle + reach)
+        high = middle + reach
+        if self.is_taught and right < 1 - 1e-9:  # Wilson's upper end is too low at so few errors
+            high = max(high, float(betaincinv(n * right + 1, n * (1 - right), 0.975)))
+        return Estimate(right, middle - reach, high)
 
     def difference(self) -> Estimate:
         """With Bonett and Price's interval for paired shares."""
@@ -108,16 +123,19 @@ def measure(question: Question, frames: Sequence[ReviewFrame]) -> Accuracy | Non
     # unless teaching or a track's later crops have changed that answer since.
     may_differ = any(f.answer is not None or f.untaught is not None or f.track for f in used)
     is_settled = question.gives_truth and not may_differ
-    among_agreed = Estimate(0, 0, 0) if is_settled else agreed.difference()
-    difference, interval = joined(among_agreed, disputed.difference(), -1)
+    among_agreed, among_disputed = (s.allowing_for_asking(Stratum.difference) for s in strata)
+    among_agreed = Estimate(0, 0, 0) if is_settled else among_agreed
+    difference, interval = joined(among_agreed, among_disputed, -1)
     if not disputed.size:  # by the rule of three, this many disputes may yet have gone unseen
         unseen = min(3 / (size * used[-1].chance), 1)
         interval = min(interval[0], -unseen), max(interval[1], unseen)
     known = question.gives_truth and all(len(s.weights) or s.size <= RARE * size for s in strata)
-    served, frozen = (
-        joined(agreed.accuracy(column), disputed.accuracy(column), 0) if known else (None, None)
-        for column in (0, 1)
-    )
+
+    def accuracy(column: int) -> tuple[float, Interval] | tuple[None, None]:
+        ours, theirs = (s.allowing_for_asking(methodcaller("accuracy", column)) for s in strata)
+        return joined(ours, theirs, 0) if known else (None, None)
+
+    served, frozen = accuracy(0), accuracy(1)
     counts = known and isinstance(used[0].label, dict)
     errors = sum(s.size / size * (s.weights @ s.errors) for s in strata) + np.zeros(2)
     return Accuracy(
@@ -144,13 +162,14 @@ def _stratum(question: Question, labelled: Sequence[ReviewFrame], disputed: bool
     start = min(place(frame) - (frame.disputed == disputed) for frame in labelled)
     end = max(map(place, labelled))
     if not frames:
-        return Stratum(end - start, np.empty(0), np.empty((0, 2), int))
+        return Stratum(end - start, np.empty(0), np.empty((0, 2), int), np.empty(0, bool))
     errors = [question.errors(f.now, f.frozen, f.label) for f in frames if f.label is not None]
     # A rare dispute is kept whenever it is screened, which early frames more often are.
     highest_key = max(LEAST_CHANCE, *(frame.key for frame in frames))
     weights = np.array([1 / min(frame.chance, highest_key) for frame in frames])
     weights = _spread(np.array([place(frame) for frame in frames]), weights, start, end)
-    return Stratum(end - start, weights / weights.sum(), np.array(errors, int))
+    asked, is_taught = np.array([f.asked for f in frames]), frames[0].answer is not None
+    return Stratum(end - start, weights / weights.sum(), np.array(errors, int), asked, is_taught)
 
 
 def _spread(places: Floats, weights: Floats, start: float, end: float) -> Floats:

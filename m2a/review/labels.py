@@ -16,8 +16,8 @@ from m2a.tasks.results import Reading
 from m2a.teaching.examples import key_of
 
 ONLY_ASKED = (
-    "No label counts for the accuracy yet, as all are of frames that were asked for, which are the "
-    "hard ones. Label some in the sample's own order."
+    "No label counts for the accuracy yet, as all are of hard frames that were asked for. It takes "
+    "some of the ordinary ones too."
 )
 
 
@@ -73,7 +73,7 @@ def accuracy_of(question: Question, frames: Sequence[ReviewFrame]) -> tuple[Accu
     own = [frame for frame in labelled if frame.model in question.model.fingerprints]
     if labelled and not own:
         return None, "No label counts for the accuracy yet, as none is of this model's answers."
-    if own and not (own := [frame for frame in own if not frame.asked]):
+    if own and not (own := [frame for frame in own if frame.passed or not frame.asked]):
         return None, ONLY_ASKED
     recent = [frame for frame in own if frame.time >= own[-1].time - DAY]
     counted = [frame for frame in recent if _has_form(question, frame)]

@@ -66,6 +66,7 @@ class ReviewFrame:
     labelled_at: float = 0.0
     teaches: bool = True  # its label
     asked: bool = False  # for being hard, so that it is no part of the accuracy's sample
+    passed: bool = False  # by the sample's own order, which makes it a part after all
 
     @property
     def now(self) -> Reading:

@@ -1,6 +1,6 @@
 """Keeping what a stream was taught in step with its review, and the review's accuracy honest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from m2a.review.labels import renamed
@@ -24,7 +24,10 @@ class Lessons:
     waiting: int  # labels from before the stream was told to forget
 
     @classmethod
-    def of(cls, question: Question, sample: Sample, memory: Memory) -> "Lessons":
+    def of(
+        cls, question: Question, sample: Sample, memory: Memory, stale: Container[str] = ()
+    ) -> "Lessons":
+        """The frames that are `stale` are taught again."""
         taught = memory.examples.by_key([example_key(frame.id) for frame in sample.frames])
         since = sample.forgotten_at.get(question.model.fingerprint, -1)
         indices = {name: index for index, name in enumerate(question.labels)}
@@ -32,7 +35,7 @@ class Lessons:
         newest_first = sorted(sample.frames, key=lambda frame: -frame.labelled_at)
         for place, frame in enumerate(newest_first):
             key, truth = example_key(frame.id), _truth(question, indices, frame)
-            if truth == taught.get(key):
+            if truth == taught.get(key) and not (truth is not None and frame.id in stale):
                 continue
             if truth is None:
                 withdrawn.append(key)
@@ -41,6 +44,17 @@ class Lessons:
             elif place < MOST_ROWS:
                 new[frame.id] = truth
         return cls(dict(reversed(new.items())), withdrawn, waiting)
+
+    def frames_to_see(self, sample: Sample, memory: Memory) -> list[ReviewFrame]:
+        """The new ones, and then the labelled ones that don't teach, for the accuracy's sake."""
+        new, taught = (
+            [f for f in sample.frames if f.id in self.new],
+            set(memory.examples.keys.tolist()),
+        )
+        others = (
+            f for f in sample.labelled if f.id not in self.new and example_key(f.id) not in taught
+        )
+        return [*new, *others] if new or memory.fit else []
 
     def taught_to(self, memory: Memory, known: Known) -> Memory:
         """As far as their frames are `known`."""
@@ -105,9 +119,11 @@ def with_passed(sample: Sample, frame: ReviewFrame) -> Sample:
     is_complete = all(each.label is not None or each.displaced for each in sample.frames)
 
     def is_passed(each: ReviewFrame) -> bool:
-        return each.asked and (is_complete or (each.id < frame.id and not frame.asked))
+        return each.asked > each.passed and (
+            is_complete or (each.id < frame.id and not frame.asked)
+        )
 
-    frames = (replace(each, asked=False) if is_passed(each) else each for each in sample.frames)
+    frames = (replace(each, passed=True) if is_passed(each) else each for each in sample.frames)
     return replace(sample, frames=tuple(frames))
 
 

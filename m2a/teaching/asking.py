@@ -13,7 +13,7 @@ def by_worth(memory: Memory, pool: Glimpses) -> list[int]:
     """The pool's rows, by how much of its doubt a label would take away."""
     if not pool:
         return []
-    kernel, inverse = memory.kernel(pool)
+    kernel, _, inverse = memory.kernel(pool)
     directions = pool.directions
     to_known = kernel.likeness(directions)
     unknown = kernel.likeness(directions, directions) - to_known @ inverse @ to_known.T

@@ -27,7 +27,7 @@ ANCHOR_NOISE = 1.0
 # Some models are never sure, so a frame's sureness is a share of that of the stream's surer frames.
 SURE_QUANTILE, ANCHOR_POWER, LIFT_POWER = 0.75, 40, 7
 
-ROUNDS = 3
+ROUNDS, MANY_LABELS = 3, 256  # of weighing the labels by trust; many take one round fewer
 SEVERITY = 1.7  # on the logits by which a label is judged
 DOUBTED, SUSPECT = 4.4, 10.0  # surprises, in nats
 LIFTED_LABELS = 5  # of a class that the model lacks; with more, its lift fades
@@ -42,19 +42,25 @@ class Kernel:
     usual_sureness: float
 
     @classmethod
-    def between(cls, soft: SoftScores, examples: Examples, recent: Glimpses) -> tuple[Self, Tensor]:
-        """With the inverse of its covariance."""
+    def between(
+        cls, soft: SoftScores, examples: Examples, recent: Glimpses
+    ) -> tuple[Self, Tensor, Tensor]:
+        """With the distances among all that it knows, and the inverse of their covariance."""
         count, known = len(examples), torch.cat([examples.directions, recent.directions])
         distances = _squared_distances(known, known)
         spread = _spread(examples, distances)
-        likeness = distances.mul_(-FALL_OFF / spread).exp_()
+        likeness = (-FALL_OFF * distances.div_(spread)).exp_()
         sureness = soft.sureness(recent.scores)
         usual = max(float(sureness.quantile(SURE_QUANTILE)), 0.01) if recent else 1.0
         firmness = (sureness / usual).clamp(max=1) ** ANCHOR_POWER
         of_labels = torch.full((count,), LABEL_NOISE + FIRST_LABELS_NOISE / max(count, 1))
         noise = torch.cat([of_labels, ANCHOR_NOISE / firmness.clamp(min=1e-4)])
         likeness.diagonal().add_(noise)
-        return cls(known, spread, usual), torch.cholesky_inverse(torch.linalg.cholesky(likeness))
+        return (
+            cls(known, spread, usual),
+            distances,
+            torch.cholesky_inverse(torch.linalg.cholesky(likeness)),
+        )
 
     def distances(self, directions: Tensor, others: Tensor | None = None) -> Tensor:
         """Squared, in spreads."""
@@ -83,12 +89,12 @@ class Fit:
         cls, soft: SoftScores, examples: Examples, recent: Glimpses, classes: int, first_own: int
     ) -> Self:
         count, own = len(examples), examples.truths.amax(1) >= first_own
-        kernel, inverse = Kernel.between(soft, examples, recent)
+        kernel, distances, inverse = Kernel.between(soft, examples, recent)
         scores, truths = examples.all_scores(classes), examples.all_truths(classes)
         short = truths - scores
-        sparse, trust = short.T.to_sparse(), torch.ones(count, 1)
-        for _ in range(ROUNDS):
-            weights = (sparse @ (trust * inverse[:count])).T
+        sparse, trust = short.to_sparse().t(), torch.ones(count, 1)
+        for _ in range(ROUNDS - (count > MANY_LABELS)):
+            weights = (sparse @ (trust * inverse[:count])).T.contiguous()
             held_out = scores + trust * short - weights[:count] / inverse.diagonal()[:count, None]
             surprise = soft.surprise(SEVERITY * soft.as_logits(held_out), truths) * ~own
             trust, earlier = (DOUBTED - surprise).sigmoid().square()[:, None], trust
@@ -103,14 +109,13 @@ class Fit:
         if spoilt - mended > (spoilt + mended) ** 0.5:  # these labels say nothing about each other
             weights, held_out = torch.zeros_like(weights), scores
         lifts = soft.LIFT * LIFTED_LABELS / truths[:, first_own:].sum(0).clamp(min=LIFTED_LABELS)
-        labelled = kernel.known[:count]
-        apart = kernel.distances(labelled, labelled).fill_diagonal_(torch.inf)
+        apart = distances[:count, :count].fill_diagonal_(torch.inf)
         held_out = _obeying(examples, apart, _lifted(soft, kernel, lifts, scores, held_out))
         after, (best, indices) = are_wrong(held_out), held_out.topk(examples.scores.shape[1])
         return cls(
             soft,
             kernel,
-            weights.contiguous(),
+            weights,
             lifts,
             examples,
             held_out=Glimpses(examples.features, indices, best),

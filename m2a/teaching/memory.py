@@ -82,7 +82,7 @@ class Memory(Stored):
         scores = seen.all_scores(len(self.labels))
         return self.fit.corrected(seen.directions, scores) if self.fit and seen else scores
 
-    def kernel(self, pool: Glimpses) -> tuple[Kernel, Tensor]:
+    def kernel(self, pool: Glimpses) -> tuple[Kernel, Tensor, Tensor]:
         """A stream that has seen nothing yet is anchored by the frames that it is asked about."""
         recent = self.recent.glimpses or pool[range(min(len(pool), RECENT_FRAMES))]
         return Kernel.between(self.model.task.soft, self.examples, recent)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from m2a.errors import ImageError
+from m2a.guard.policy import serves_adapted
 from m2a.labelling import glimpse
 from m2a.media import read_image
 from m2a.models.passes import on_model
@@ -39,24 +40,18 @@ class Teacher:
     async def catch_up(self, session: Session, deleted: Collection[str] = ()) -> None:
         """`deleted` are the ids of frames that have gone, with their labels."""
         review, part = session.review, session.state.labelled_part
-        is_current = review.taught == _taught_by(session) and not deleted
-        if is_current or not (
-            part.memory.model.task.is_teachable and (review.sample.frames or deleted)
-        ):
+        review.note_serving(serves_adapted(part))
+        is_due = deleted or (review.sample.frames and review.taught != _taught_by(session))
+        if not (is_due and part.memory.model.task.is_teachable):
             return
-        question, sample = question_of(session.state), review.sample
-        lessons = await asyncio.to_thread(Lessons.of, question, sample, part.memory)
+        arguments = question_of(session.state), review.sample, part.memory, review.stale
+        lessons = await asyncio.to_thread(Lessons.of, *arguments)
         lessons.withdrawn.extend(map(example_key, deleted))
-        taught = part.memory.examples.by_key([example_key(f.id) for f in sample.labelled])
-        wanted = [f for f in sample.labelled if f.id in lessons.new]
-        if wanted or part.memory.fit:  # the accuracy needs today's answer to the others
-            wanted += [
-                f
-                for f in sample.labelled
-                if f.id not in lessons.new and example_key(f.id) not in taught
-            ]
-        is_complete = await self.see_again(session, wanted)
+        is_complete = await self.see_again(
+            session, lessons.frames_to_see(review.sample, part.memory)
+        )
         memory = await asyncio.to_thread(lessons.taught_to, part.memory, review.glimpses)
+        review.stale -= review.glimpses.keys()
         if memory is not part.memory:
             await self.sessions.install(session, session.state.with_memory(memory))
         answers = self.answers(session, review.sample.labelled)

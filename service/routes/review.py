@@ -122,7 +122,7 @@ async def set_label(id: FrameId, given: Label, engine: Ready, teach: Teach = Tru
             if label is not None or frame.label is not None:
                 asked = was_asked_for(review.sample, review.asked, frame)
                 frame = replace(frame, asked=asked, teaches=teach, labelled_at=time.time())
-                async with engine.sessions.saving_label(session):
+                async with engine.sessions.saving_label(session, is_stored=label is not None):
                     frame = with_label(question, frame, label)
                     frame = await engine.sessions.reviewing.label(session, frame, footage)
                     await engine.sessions.give_feedback(session, frame)

@@ -156,7 +156,7 @@ async def describe(engine: Engine, session: Session) -> StreamState:
     stopped = engine.sessions.reviewing.why_stopped(session)
     sampling = bool(session.state.settings.review_frames) and not stopped
     fields, waiting = dict(vars(stats)), session.review.waiting
-    fields["teaching"] = stats.teaching and TeachingState(**vars(stats.teaching), waiting=waiting)
+    fields["teaching"] = stats.teaching and TeachingState.of(stats.teaching, waiting)
     return StreamState(
         **fields,
         **vars(session.current.summary().at_present(at, changed_at, session.activity.pace.allowed)),

@@ -34,6 +34,7 @@ NOT_LOADED = (
     "stream replaces the change, so send it again then"
 )
 NOT_REMOVED = "the stream is deleted, but its files stay, since the store refuses to remove them"
+LARGE_REVIEW = 256  # frames
 
 
 class Sessions:
@@ -117,11 +118,24 @@ class Sessions:
             yield session
 
     @asynccontextmanager
-    async def saving_label(self, session: Session) -> AsyncIterator[None]:
-        """Save what the block changes, but for a whole model, which waits for its next save."""
+    async def saving_label(
+        self, session: Session, *, is_stored: bool = False
+    ) -> AsyncIterator[None]:
+        """Save what the block changes, but for a whole model, which waits for its next save.
+
+        A label that `is_stored` in its own file needn't wait for a large review's index.
+        """
         before, saving = session.state, session.saving
         may_wait = session.trains_whole_model and (saving.may_wait or not saving.unsaved)
         yield
+        if (
+            is_stored
+            and len(session.review.sample.frames) > LARGE_REVIEW
+            and not session.trains_whole_model
+        ):
+            saving.note_change()
+            saving.saved_at = 0  # due at once
+            return
         if may_wait:
             saving.may_wait = True
         elif session.state is not before and not session.trains_whole_model:

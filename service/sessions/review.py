@@ -28,6 +28,8 @@ class Review:
     replaced: tuple[ReviewFrame, Footage] | None = None  # that one, if a newer has taken its place
     glimpses: dict[str, Glimpses] = field(default_factory=dict)  # by id; a restart makes them anew
     unreadable: set[str] = field(default_factory=set)  # the frames that can have none
+    by_adapted: bool | None = None  # whether that model was answering when they were made
+    stale: set[str] = field(default_factory=set)  # labels that were taught on the other's
     asked: Sequence[str] = ()  # the ids in the last list for teaching
     taught: tuple[object, ...] = ()  # what the stream's memory was when it last had all labels
     waiting: int = 0  # labels that it was told to forget
@@ -80,6 +82,12 @@ class Review:
         self.change(self.sample.merged(found.sample, self.saved))
         self.saved = self.sample if was_saved else found.sample
         self.revision, self.listing, self.taught = found.files.revision, found.files.listing, ()
+
+    def note_serving(self, by_adapted: bool) -> None:
+        """The two models see a frame differently, so a fall-back has the kept ones seen again."""
+        if self.by_adapted == (not by_adapted):
+            self.glimpses, self.stale, self.taught = {}, {f.id for f in self.sample.labelled}, ()
+        self.by_adapted = by_adapted
 
     def note_saved(self, sample: Sample) -> None:
         self.saved = sample

@@ -132,7 +132,7 @@ def test_a_label_changes_the_next_answer_and_goes_when_taken_back(vit, settings)
 
 
 def test_teaching_holds_through_steps_a_fall_back_and_a_new_method(resnet, vit):
-    for model in (vit, resnet):
+    for model in (resnet, vit):
         stream, plain = Stream(model, guard=model is resnet), Stream(model, guard=model is resnet)
         labels = [name for name in model.labels for _ in range(5)]
         stream.teach([image for colour in COLOURS for image in tinted(colour, 5)], labels)
@@ -141,6 +141,7 @@ def test_teaching_holds_through_steps_a_fall_back_and_a_new_method(resnet, vit):
             each.predict(new)
         assert stream.stats.step == 2
         assert labels_of(stream, new) == model.labels * 4 != labels_of(plain, new)
+    stream.change(guard=True)
     stream.state = replace(stream.state, guard=replace(stream.state.guard, doubtful=True))
     assert labels_of(stream, new) == model.labels * 4
     stream.change(method="tent")

@@ -8,6 +8,7 @@ from m2a.media import encode_png
 from tests.m2a.test_teaching import COLOURS, tinted
 from tests.service.test_review import kept, label
 from tests.support.libraries import LABELS
+from tests.support.models import wrecked_snapshot
 from tests.support.processes import Server
 from tests.support.traffic import GATE, save_namer, send, street, totals, walk
 
@@ -72,6 +73,14 @@ def test_a_frames_own_label_is_obeyed_but_never_counts_as_a_right_answer(server)
         assert answer() == served
         stream.predict([image])
         label(stream, kept(stream)[0], other)
+
+
+def test_labels_given_under_wrecked_weights_teach_the_frozen_model_that_takes_over(stream, vit):
+    stream.ok("POST", "/restore", content=wrecked_snapshot(vit, budget=0, review_frames=24))
+    stream.predict(frames(24))
+    for _ in range(24):
+        label_first(stream, labelled=False)
+    assert (stream.predict(frames(1))["served_by"], right(stream)) == ("source", 16)
 
 
 def test_feedback_teaches_an_own_class_which_a_sibling_gets_and_a_deletion_forgets(server):
