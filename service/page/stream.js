@@ -73,7 +73,7 @@ function showState(state) {
   };
   for (const [id, text] of Object.entries(texts)) setText($(id), text);
 
-  showBars($("shares"), largest(state.class_shares, MOST_SHARES).map(([label, share]) => ({ label, share })));
+  showBars($("shares"), largest((state.classifier ?? state).class_shares, MOST_SHARES).map(([label, share]) => ({ label, share })));
   showRows($("events"), state.guard.events.toReversed(), {
     key: JSON.stringify,
     create: ({ frame, reason }) =>
