@@ -38,7 +38,7 @@ def test_every_link_to_a_section_finds_its_heading():
 
 
 def test_the_python_pages_first_examples_run(data, tmp_path, monkeypatch):
-    page = (ROOT / "docs/reference/python.md").read_text().partition("## Your own module")[0]
+    page = (ROOT / "docs/reference/python.md").read_text().partition("## Teaching")[0]
     (tmp_path / "example.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.S)))
     for name in ("yolox_nano.onnx", "classes.txt"):
         (tmp_path / name).symlink_to(data / "yolox" / name)

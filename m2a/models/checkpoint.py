@@ -53,11 +53,16 @@ class Checkpoint(Card):
     def takes_grey(self) -> bool:
         return self.grey or (isinstance(self.network, Adapter) and self.network.channels == "grey")
 
-    def backend(self, device: str, precision: str) -> TorchBackend:
+    @property
+    def head(self) -> nn.Module | None:
+        """What it is given are the features."""
         head = architecture_of(self.task).head(self.network)
         if head is None and isinstance(self.network, Adapter) and TASKS[self.task].is_teachable:
-            head = self.network.head(len(self.labels))
-        return TorchBackend(self.network, head, self.preprocessing, device, precision)
+            return self.network.head(len(self.labels))
+        return head
+
+    def backend(self, device: str, precision: str) -> TorchBackend:
+        return TorchBackend(self.network, self.head, self.preprocessing, device, precision)
 
     def add_negative_class(self) -> None:
         """As a hook, so that the weights and their fingerprint stay as they are."""

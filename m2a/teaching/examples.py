@@ -42,9 +42,6 @@ class Examples(Glimpses):
         rows = zip(self.keys[has].tolist(), self.truths[has].tolist(), strict=True)
         return {key: set(truth) - {NO_CLASS} for key, truth in rows}
 
-    def all_truths(self, classes: int) -> Tensor:
-        return torch.zeros(len(self), classes + 1).scatter_(1, self.truths.long() + 1, 1)[:, 1:]
-
     def renumbered(self, places: Sequence[int]) -> Self:
         """`places` has each class's new index. A label whose only class has none is dropped."""
         truths = torch.tensor([*places, NO_CLASS], dtype=torch.int)[self.truths]
@@ -56,6 +53,11 @@ class Examples(Glimpses):
 
     def _where(self, is_kept: Tensor) -> Self:
         return self if is_kept.all() else self[is_kept.nonzero()[:, 0]]
+
+
+def marked(truths: Tensor, classes: int) -> Tensor:
+    """A 0 or a 1 for each class."""
+    return torch.zeros(truths.shape[0], classes + 1).scatter(1, truths.long() + 1, 1)[:, 1:]
 
 
 def key_of(content: bytes) -> int:

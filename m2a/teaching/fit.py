@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from m2a.tasks.soft_scores import SoftScores
-from m2a.teaching.examples import Examples
+from m2a.teaching.examples import Examples, marked
 from m2a.teaching.glimpses import Glimpses
 
 # Distances are in spreads: the usual distance between two of the stream's frames.
@@ -90,7 +90,7 @@ class Fit:
     ) -> Self:
         count, own = len(examples), examples.truths.amax(1) >= first_own
         kernel, distances, inverse = Kernel.between(soft, examples, recent)
-        scores, truths = examples.all_scores(classes), examples.all_truths(classes)
+        scores, truths = examples.all_scores(classes), marked(examples.truths, classes)
         short = truths - scores
         sparse, trust = short.to_sparse().t(), torch.ones(count, 1)
         for _ in range(ROUNDS - (count > MANY_LABELS)):
@@ -165,8 +165,8 @@ def _obeying(examples: Examples, distances: Tensor, scores: Tensor) -> Tensor:
     """A frame that shows what a labelled one does gets its label, or of several the newest."""
     nearest, from_last = distances.flip(1).min(1)
     whole, none = SAME_PICTURE
-    if nearest.min() >= none**2:
+    if not torch.compiler.is_compiling() and nearest.min() >= none**2:
         return scores
     shares = ((none - nearest.sqrt()) / (none - whole)).clamp(0, 1)
-    truths = examples[len(examples) - 1 - from_last].all_truths(scores.shape[1])
+    truths = marked(examples.truths[len(examples) - 1 - from_last], scores.shape[1])
     return scores.lerp(truths, shares[:, None])

@@ -4,6 +4,7 @@ import json
 import logging
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import asdict, replace
 from functools import partial
@@ -18,6 +19,7 @@ from torch import Tensor, nn
 from m2a.cli import parse_options
 from m2a.errors import DataError, ModelError
 from m2a.guard.policy import serves_adapted
+from m2a.models.backends.base import Output
 from m2a.models.backends.pytorch import TorchBackend
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.loaders.from_torchvision import TorchvisionDetector
@@ -27,6 +29,7 @@ from m2a.models.model import Model
 from m2a.models.parameters import Weights
 from m2a.state.snapshot import read_snapshot
 from m2a.state.stream import adapted_weights
+from m2a.teaching.memory import Memory
 from m2a.train.files import check_new_file, filling
 from m2a.train.options import SnapshotCommand
 from m2a.train.reports import say
@@ -66,10 +69,12 @@ def main() -> None:
     model = Model(deepcopy(checkpoint), "cpu", "fp32")
     weights, step, repairs = model.source, 0, False
     enhance: Enhance = nn.Identity()
+    memory = Memory.start(model)
     if options.snapshot:
         state = read_snapshot(model, options.snapshot.read_bytes())
         step, repairs = state.step, state.equaliser.is_repairing
         enhance = state.equaliser.apply
+        memory = state.memory if state.memory.fit and state.settings.teaches else memory
         if serves_adapted(state):
             weights = adapted_weights(state, frames=0)
         else:
@@ -79,23 +84,33 @@ def main() -> None:
     metadata = {"fingerprint": model.fingerprint, "step": str(step), "repairs": json.dumps(repairs)}
     with filling(out.parent) as scratch:  # over 2 GB, the weights are a second file
         file = scratch / out.name
-        _write_onnx(_FromPixels(checkpoint, weights, enhance), checkpoint, file, metadata)
-        gap = _check(file, model, weights, enhance)
+        module = _FromPixels(checkpoint, weights, enhance, memory)
+        _write_onnx(module, checkpoint, file, metadata | {"labels": json.dumps(memory.labels)})
+        gap = _check(file, memory, weights, enhance)
     say(f"Wrote {out}. In onnxruntime, its probabilities are within {gap:.1e} of m2a's.")
 
 
 class _FromPixels(nn.Module):
-    def __init__(self, checkpoint: Checkpoint, weights: Weights, enhance: Enhance) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, weights: Weights, enhance: Enhance, memory: Memory
+    ) -> None:
         super().__init__()
-        self.weights, self.enhance = weights, enhance
+        self.weights, self.enhance, self.memory = weights, enhance, memory
+        self.heads = [checkpoint.head] if checkpoint.head and memory.fit else []
         self.network, self.preprocessing = checkpoint.network, checkpoint.preprocessing
 
     def forward(self, pixels: Tensor) -> Tensor:
         images = self.preprocessing.normalise(self.enhance(pixels.permute(0, 3, 1, 2)))
-        if self.weights.forward:
-            return self.weights.forward(self.network, images, self.weights.parameters)
-        logits: Tensor = self.network(images)
-        return logits
+        own, features = self.weights.forward, list[Tensor]()
+        with ExitStack() as hooks:
+            for head in self.heads:
+                hooks.enter_context(
+                    head.register_forward_pre_hook(lambda _, x: features.append(x[0]))
+                )
+            logits = (
+                own(self.network, images, self.weights.parameters) if own else self.network(images)
+            )
+        return self.memory.corrected(Output(logits, *features[:1]))
 
 
 def _write_onnx(
@@ -112,7 +127,6 @@ def _write_onnx(
         "version": str(VERSION),
         "model": checkpoint.name,
         "task": checkpoint.task,
-        "labels": json.dumps(checkpoint.labels),
         "preprocessing": json.dumps(asdict(checkpoint.preprocessing)),
         "threshold": json.dumps(checkpoint.threshold),
     }
@@ -137,18 +151,18 @@ def _write_onnx(
         raise ModelError(f"torch can't write {checkpoint.name} as ONNX: {reason}") from error
 
 
-def _check(file: Path, model: Model, weights: Weights, enhance: Enhance) -> float:
+def _check(file: Path, memory: Memory, weights: Weights, enhance: Enhance) -> float:
     """The largest gap in probability, at batch sizes other than the one that was traced."""
     from m2a.models.backends.onnx import open_session
 
-    session, backend = open_session(file), model.backend
+    session, model, backend = open_session(file), memory.model, memory.model.backend
     gap, random = 0.0, torch.Generator().manual_seed(0)
     is_single = isinstance(backend.network, TorchvisionDetector)
     for batch, levels in ((1, 256), (1 if is_single else 3, 32)):
         shape = batch, 3, *model.preprocessing.size
         frames = torch.randint(levels, shape, generator=random).byte()
         (logits,) = session.run(None, {"pixels": frames.permute(0, 2, 3, 1).numpy()})
-        expected = backend.forward(backend.normalise(enhance(frames)), weights)[0].logits
+        expected = memory.corrected(backend.forward(backend.normalise(enhance(frames)), weights)[0])
         gap = max(model.task.scoring.largest_gap(torch.from_numpy(logits), expected), gap)
     if not gap <= TOLERANCE:
         raise ModelError(f"the export differs from the model by {gap:.1e}, so it wasn't written")

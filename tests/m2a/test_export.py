@@ -30,6 +30,9 @@ def test_an_export_answers_as_the_server_does(load, tiny, tmp_path, kind):
         stream = server.stream(guard=False, learning_rate=0.02)
         for step in range(3):
             stream.predict(scenes(8, 8 * step))
+        if kind == "vit":
+            files = [("files", image) for image in scenes(4, 50)]
+            stream.ok("POST", "/feedback", files=files, data={"labels": LABELS})
         id = stream.ok("POST", "/snapshots")["id"]
         (tmp_path / "snapshot").write_bytes(server.http.get(f"/snapshots/{id}").content)
         (served,) = stream.predict([encode_png(frame)], adapt=False)["predictions"]
