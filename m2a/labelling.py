@@ -17,7 +17,7 @@ from m2a.models.backends.base import Output
 from m2a.models.model import Model
 from m2a.models.passes import HostWork, output_on_host
 from m2a.state.stream import State, for_adapted, for_frozen
-from m2a.teaching.examples import NO_CLASS, Examples, key_of
+from m2a.teaching.examples import NO_CLASS, Examples, picture_key
 from m2a.teaching.glimpses import Glimpses
 from m2a.teaching.memory import Memory
 
@@ -66,7 +66,7 @@ def apply_feedback(
     if not state.is_source:
         adapted = yield from _shown(state, frames, adapted=True)
     ours, theirs = (model.task.scoring.are_right(each.logits, truths) for each in (adapted, frozen))
-    keys = _keys(frames)
+    keys = list(map(picture_key, frames.pixels))
     outcomes = (ours.int() - theirs.int()).tolist()
     state, better = weigh(state, map(Judgement, keys, map(number_of, truths), outcomes))
     if teach:
@@ -77,7 +77,7 @@ def apply_feedback(
 
 def taken_back(state: State, frames: Frames) -> State:
     """Without the labels that `apply_feedback` had for these frames."""
-    keys = _keys(frames)
+    keys = list(map(picture_key, frames.pixels))
     state, _ = weigh(state, (Judgement(key, NO_CLASS, 0) for key in keys))
     return replace(state, memory=state.memory.taught(state.memory.examples[[]], keys))
 
@@ -86,10 +86,6 @@ def glimpse(state: State, frames: Frames) -> HostWork[Glimpses]:
     """As the stream would see them now. Nothing changes."""
     output = yield from _shown(state, frames, adapted=serves_adapted(state))
     return Glimpses.of(state.memory.model, output)
-
-
-def _keys(frames: Frames) -> list[int]:
-    return [key_of(frame.numpy().tobytes()) for frame in frames.pixels]
 
 
 def _shown(state: State, frames: Frames, *, adapted: bool) -> HostWork[Output]:

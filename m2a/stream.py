@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -89,6 +90,9 @@ class Stream:
                 raise ArgumentError(f"a frame's time must be in seconds, not {_shown(taken)}")
             if model.classifier:
                 image = image.read() if hasattr(image, "read") else image  # a file gives it once
+                image = (
+                    deepcopy(image) if isinstance(images, Iterator) else image
+                )  # it may reuse one
                 pictures.append(partial(read_image, image, name))
             seen.append(wanted.read(image, name, roi))
             times.append(float(taken))
@@ -230,7 +234,7 @@ def _listed_labels(labels: Any, count: int, is_single: bool) -> list[Any]:
     """One image's label needn't be in a list, and an index stands for its class."""
 
     def spelled(label: Any) -> Any:
-        if isinstance(label, str | Integral):
+        if isinstance(label, str) or (isinstance(label, Integral) and int(label) >= 0):
             return str(label)
         if not isinstance(label, list | tuple | set | None):
             raise ArgumentError(f"a label must be a class's name or index, not {_shown(label)}")

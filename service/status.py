@@ -75,7 +75,7 @@ def summarise(model: Model, state: State, stats: Stats) -> Summary:
         drift=stats.drift,
         verdict=stats.guard.verdict,
         status=min(troubles, key=STATUSES.index, default=calm),
-        sentence=" ".join([*troubles.values(), _who_answers(state)]),
+        sentence=" ".join([*troubles.values(), _who_answers(state.guarded_part)]),
     )
 
 
@@ -83,7 +83,9 @@ def _troubles(model: Model, state: State, stats: Stats) -> dict[StatusName, str 
     """A sentence for each that applies, causes first."""
     if blind := {name: said for name, said in NO_PICTURE.items() if name == state.camera.fault}:
         return dict(blind)
-    is_checked = state.settings.budget != 0  # or else an old doubt would stand for ever
+    is_checked = (
+        state.guarded_part.settings.budget != 0
+    )  # or else an old doubt would stand for ever
     doubt = stats.guard.verdict == "doubtful"
     return {
         "degraded": _degradation(state.camera),

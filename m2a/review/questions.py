@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, cast
 
 from torch import Tensor
@@ -34,6 +34,7 @@ def _distance(*readings: Reading) -> int:
 class Question(ABC):
     model: Model
     labels: list[str]  # the model's, and then the stream's own
+    is_of_crops: bool = False
     gives_truth: ClassVar[bool] = True  # if not, a label only ranks the two answers
     forms: ClassVar[tuple[type, ...]] = (str,)  # of its readings
 
@@ -41,6 +42,10 @@ class Question(ABC):
         """One frame's answer, in the form of a label."""
         result = self.model.task.read(logits, self.labels, framing, reporting, 1)
         return cast(Reading, result.reading)
+
+    def concerns(self, served: Reading) -> bool:
+        """A whole scene, from before the detector had its classifier, is no crop."""
+        return not (self.is_of_crops and isinstance(served, dict))
 
     def is_disputed(self, readings: tuple[Reading, Reading], logits: tuple[Tensor, Tensor]) -> bool:
         """From the served and the frozen model's answers."""
@@ -120,4 +125,6 @@ def question_for(model: Model, own_classes: Sequence[str] = ()) -> Question:
 
 def question_of(state: State) -> Question:
     memory = state.labelled_part.memory
-    return question_for(memory.model, memory.own_classes)
+    return replace(
+        question_for(memory.model, memory.own_classes), is_of_crops=bool(state.classifier)
+    )

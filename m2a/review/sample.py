@@ -60,6 +60,7 @@ class ReviewFrame:
     image_format: ImageFormat = "png"
     bytes: int = 0
     number: int = 0  # of the frames that the stream had answered before it
+    picture: int = 0  # the key of its pixels
     track: int | None = None  # if it is a crop, which stands for its whole track
     untaught: Reading | None = None  # the answer without teaching, if labels had a say in `served`
     answer: Reading | None = None  # the taught stream's now, without this frame's own label

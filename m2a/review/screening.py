@@ -13,6 +13,7 @@ from m2a.review.questions import Question, question_of
 from m2a.review.sample import ReviewFrame, Room, Sample
 from m2a.state.stream import State, for_adapted, for_frozen
 from m2a.tasks.results import Reading
+from m2a.teaching.examples import picture_key
 
 Pair = tuple[Reading, Reading]
 
@@ -68,7 +69,18 @@ def screen(
     kept = [(draw, frozen) for draw, frozen in zip(draws, plain, strict=True) if draw.id in found]
     pairs = yield from _guard_answers(question, state, answer, [draw.row for draw, _ in kept])
     return sample, [
-        Kept(draw.row, with_classes(question, replace(found[draw.id], guard_answers=pair)), frozen)
+        Kept(
+            draw.row,
+            with_classes(
+                question,
+                replace(
+                    found[draw.id],
+                    guard_answers=pair,
+                    picture=picture_key(answer.frames.pixels[draw.row]),
+                ),
+            ),
+            frozen,
+        )
         for (draw, frozen), pair in zip(kept, pairs, strict=True)
     ]
 

@@ -28,18 +28,21 @@ class Lessons:
         cls, question: Question, sample: Sample, memory: Memory, stale: Container[str] = ()
     ) -> "Lessons":
         """The frames that are `stale` are taught again."""
-        taught = memory.examples.by_key([example_key(frame.id) for frame in sample.frames])
+        taught = memory.examples.by_key([k for f in sample.frames for k in _keys(f)])
         since = sample.forgotten_at.get(question.model.fingerprint, -1)
         indices = {name: index for index, name in enumerate(question.labels)}
         new, withdrawn, waiting = {}, [], 0
         newest_first = sorted(sample.frames, key=lambda frame: -frame.labelled_at)
         for place, frame in enumerate(newest_first):
             key, truth = example_key(frame.id), _truth(question, indices, frame)
+            is_waiting = key not in taught and frame.labelled_at <= since
+            if truth is not None and truth == taught.get(frame.picture) and not is_waiting:
+                withdrawn.append(frame.picture)  # or that twin would vouch for it
             if truth == taught.get(key) and not (truth is not None and frame.id in stale):
                 continue
             if truth is None:
                 withdrawn.append(key)
-            elif key not in taught and frame.labelled_at <= since:
+            elif is_waiting:
                 waiting += 1
             elif place < MOST_ROWS:
                 new[frame.id] = truth
@@ -78,7 +81,7 @@ def answers_now(
     if not memory.fit:
         return {}
     rows = {key: row for row, key in enumerate(memory.examples.keys.tolist())}
-    taught = {f.id: rows[key] for f in frames if (key := example_key(f.id)) in rows}
+    taught = {f.id: rows[key] for f in frames for key in _keys(f) if key in rows}
     others = [frame.id for frame in frames if frame.id in known and frame.id not in taught]
     seen = Glimpses.empty(memory.model).joined([known[id] for id in others])
     held_out = memory.fit.held_out[list(taught.values())].all_scores(len(memory.labels))
@@ -127,9 +130,18 @@ def with_passed(sample: Sample, frame: ReviewFrame) -> Sample:
     return replace(sample, frames=tuple(frames))
 
 
+def _keys(frame: ReviewFrame) -> tuple[int, int]:
+    """That which its picture has if it is sent to `/feedback` too, and its own."""
+    return frame.picture, example_key(frame.id)
+
+
 def _truth(question: Question, indices: dict[str, int], frame: ReviewFrame) -> set[int] | None:
     """None if it teaches nothing. An earlier model's label may spell its classes otherwise."""
-    if not (frame.teaches and isinstance(frame.label, question.forms)):
+    if not (
+        frame.teaches
+        and isinstance(frame.label, question.forms)
+        and question.concerns(frame.served)
+    ):
         return None
     names = names_in(renamed(question, frame).label or [])
     for name in set(names) - indices.keys():

@@ -22,6 +22,7 @@ from m2a.models.model import Model
 from m2a.settings import Settings
 from m2a.state.migrations import MIGRATIONS, choices_in, for_two_classes
 from m2a.state.pending import MOST_PENDING
+from m2a.state.shelf import swapped
 from m2a.state.stream import State, initial_state, without_frames
 from m2a.state.tensor_file import raw_bytes, tensor_file
 from m2a.stored import Record, leaves
@@ -29,7 +30,6 @@ from m2a.stored import Record, leaves
 FORMAT = "m2a-snapshot"
 VERSION = 5
 LONGEST_HEADER = 1 << 20
-OF_CLASSIFIER = "classifier.", "votes."
 MALFORMED = (KeyError, ValueError, TypeError, AttributeError, OverflowError, RuntimeError)
 
 Metadata = dict[str, str]
@@ -82,12 +82,18 @@ def read_snapshot(model: Model, data: bytes) -> State:
         if len(values["answers.class_shares"]) == 1 < len(model.labels):
             values = for_two_classes(values, fresh)
         has_same = model.classifier and metadata.get("classifier") in model.classifier.fingerprints
+        shelved: dict[str, Any] = {}
         if not has_same:  # the detector goes on, and another classifier starts afresh
-            values = {p: v for p, v in values.items() if not p.startswith(OF_CLASSIFIER)}
+            now = list(model.classifier.fingerprints) if model.classifier else []
+            own = choices.get("own_classes", [])
+            values, shelved = swapped(values, metadata.get("classifier"), now, own)
         record = Record(values)
         state = fresh.load_state_dict(record)
         if has_same:
             state = replace(state, classifier=record.take("classifier", fresh.classifier))
+        elif shelved:
+            memory = Record(shelved, "shelf.classifier.").take("memory", fresh.labelled_part.memory)
+            state = state.with_memory(memory)
     except SettingsError:
         raise
     except MALFORMED as error:

@@ -26,6 +26,7 @@ from m2a.state.guard import Evidence, GuardState
 from m2a.state.looks import Look, Looks
 from m2a.state.monitor import AnswerStats, Monitor
 from m2a.state.pending import PendingFrames
+from m2a.state.shelf import Shelf
 from m2a.stored import NOT_STORED, Stored
 from m2a.teaching.glimpses import feature_width
 from m2a.teaching.memory import Memory
@@ -55,6 +56,7 @@ class State(Stored):
     # With a classifier: a stream of its own, whose frames are crops, and their votes by track.
     classifier: "State | None" = field(default=None, metadata=NOT_STORED)
     votes: Votes = field(default_factory=Votes.start)
+    shelf: Shelf = Shelf()
     step: int = 0  # updates in these weights
     draws: int = 0  # attempted updates; with the seed, it fixes the next step's randomness
     learned_frames: int = 0
@@ -92,6 +94,12 @@ class State(Stored):
     def labelled_part(self) -> "State":
         """The stream that labels are for."""
         return self.classifier or self
+
+    @property
+    def guarded_part(self) -> "State":
+        """The one whose guard speaks for the stream."""
+        is_learning = self.learns and self.settings.budget != 0
+        return self if is_learning and not self.labelled_part.guard.doubtful else self.labelled_part
 
     def with_labelled_part(self, part: "State") -> "State":
         return replace(self, classifier=part) if self.classifier else part
@@ -223,7 +231,9 @@ def with_settings(model: Model, state: State, after: Settings) -> State:
     memory = state.memory.with_classes(after.own_classes * model.task.is_teachable)
     state = replace(state, memory=memory, classifier=classifier)
     if any(getattr(before, name) != getattr(after, name) for name in RESTARTING):
-        fresh_state = replace(initial_state(model, after), memory=memory, classifier=classifier)
+        fresh_state = replace(
+            initial_state(model, after), memory=memory, classifier=classifier, shelf=state.shelf
+        )
         return with_tracks_of(fresh_state, state)
     new_guard = (before.guard, before.guard_without) != (after.guard, after.guard_without)
     guard = GuardState(Evidence.empty(len(model.labels))) if new_guard else state.guard

@@ -62,3 +62,7 @@ def marked(truths: Tensor, classes: int) -> Tensor:
 
 def key_of(content: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(content, digest_size=6).digest())
+
+
+def picture_key(pixels: Tensor) -> int:
+    return key_of(pixels.numpy().tobytes())

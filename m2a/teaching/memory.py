@@ -105,20 +105,23 @@ class Memory(Stored):
         if list(own_classes) == list(self.own_classes):
             return self
         first = len(self.model.labels)
-        places = {name: place for place, name in enumerate(own_classes, first)}
-        moved = [*range(first), *(places.get(name, NO_CLASS) for name in self.own_classes)]
+        places = {label_key(name): place for place, name in enumerate(own_classes, first)}
+        moved = [
+            *range(first),
+            *(places.get(label_key(name), NO_CLASS) for name in self.own_classes),
+        ]
         return replace(self, own_classes=own_classes)._fitted(self.examples.renumbered(moved))
 
     def with_labels_of(self, sibling: Self) -> Self:
-        """This one has all of the sibling's classes. Its own label of a frame comes first."""
+        """This one has all of the sibling's classes. Where both label a frame, the sibling wins."""
         places = {label_key(name): place for place, name in enumerate(self.labels)}
         moved = [
             *range(len(self.model.labels)),
             *(places[label_key(n)] for n in sibling.own_classes),
         ]
-        examples = sibling.examples.renumbered(moved).without(self.examples.keys.tolist())
+        examples = sibling.examples.renumbered(moved)
         anchors = self.recent if self.recent.glimpses else replace(sibling.anchors, frames=0)
-        return self._fitted(examples + self.examples, anchors)
+        return self._fitted(self.examples.without(examples.keys.tolist()) + examples, anchors)
 
     def without_labels(self) -> Self:
         return self._fitted(self.examples[[]])

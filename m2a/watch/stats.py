@@ -85,7 +85,7 @@ def stream_stats(model: Model, state: State) -> Stats:
         frozen_confidence=monitor.frozen_confidence if monitor.compared else None,
         agreement=monitor.agreement if monitor.compared else None,
         drift=monitor.drift,
-        guard=guard_report(state),
+        guard=guard_report(state.guarded_part),
         memory_bytes=state_bytes(state),
         equaliser=_equaliser_report(model, state),
         teaching=teaching_report(taught.memory, taught.settings.teaches) if is_teachable else None,

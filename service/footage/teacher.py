@@ -63,7 +63,9 @@ class Teacher:
     async def ask(self, session: Session) -> list[ReviewFrame]:
         """The unlabelled frames, with the one that would teach most first."""
         review = session.review
-        frames = sorted((f for f in review.sample.frames if f.label is None), key=lambda f: f.id)
+        concerns = question_of(session.state).concerns
+        unlabelled = (f for f in review.sample.frames if f.label is None)
+        frames = sorted((f for f in unlabelled if concerns(f.served)), key=lambda f: f.id)
         if not (memory := session.state.labelled_part.memory).model.task.is_teachable:
             return frames
         await self.see_again(session, frames)
@@ -84,6 +86,7 @@ class Teacher:
     def leave_labels_out(self, session: Session, *, until: float | None = None) -> None:
         """Kept labels from before then, or now, aren't taught to this model again."""
         review, model = session.review, session.state.labelled_part.memory.model
+        review.glimpses = {}  # which may be of weights that are gone
         if review.sample.labelled:
             times = review.sample.forgotten_at | {model.fingerprint: until or time.time()}
             review.sample, review.taught = replace(review.sample, forgotten_at=times), ()

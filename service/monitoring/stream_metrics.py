@@ -16,6 +16,7 @@ from prometheus_client.registry import Collector
 from m2a.review.accuracy import Accuracy
 from m2a.state.guard import VERDICTS
 from m2a.state.monitor import BINS
+from m2a.state.stream import State
 from m2a.watch.stats import LARGEST_SHARES, MOST_CLASSES
 from service.runtime.engine import Engine
 from service.schemas import StreamSummary
@@ -151,7 +152,7 @@ def _streams(engine: Engine, sessions: list[Session]) -> Iterator[Metric]:
         lambda s: _counts(VERDICTS, s.stats.guard.verdict),
     )
     yield each(
-        "guard_events_total", "What the guard did", "event", lambda s: s.state.guard.journal.counts
+        "guard_events_total", "What the guard did", "event", lambda s: _guard_events(s.state)
     )
 
 
@@ -195,6 +196,13 @@ def _confidence(sessions: list[Session]) -> Metric:
             buckets = [*zip(edges, counts, strict=True), ("+Inf", counts[-1])]
             family.add_metric([session.name, model], buckets, histogram.total)
     return family
+
+
+def _guard_events(state: State) -> dict[str, int]:
+    """The detector's and its classifier's together."""
+    counts = Counter(state.guard.journal.counts)
+    counts.update(state.classifier.guard.journal.counts if state.classifier else {})
+    return counts
 
 
 def _counts(names: Collection[str], *found: str | None) -> dict[Any, int]:

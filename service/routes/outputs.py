@@ -24,7 +24,7 @@ BOX_FIELDS = {
 
 def offered_outputs(model: Model) -> dict[str, tuple[str, list[int]]]:
     """Each one's datatype and shape."""
-    classes = len((model.classifier or model).labels)
+    classes = -1 if model.classifier else len(model.labels)
     if model.task.gives == "boxes":
         return {
             "boxes": ("FP32", [-1, -1, 4]),

@@ -105,5 +105,6 @@ async def _restore(
             session.chosen |= {"own_classes"} if state.settings.own_classes else set()
         else:
             session.chosen = set(state.settings.choices)
+            session.review.note_new_sight(has_own_labels=True)
             engine.teacher.leave_labels_out(session)
         return await describe(engine, session)

@@ -12,7 +12,7 @@ from m2a.adapt import METHODS
 from m2a.review.labels import fits, with_feedback
 from m2a.review.questions import question_of
 from m2a.review.sample import ReviewFrame
-from m2a.settings import Settings
+from m2a.settings import RESTARTING, Settings
 from m2a.state.stream import State
 from service.config import MB
 from service.errors import Refusal, StoreError
@@ -174,10 +174,11 @@ class Sessions:
         if state.monitor is not before.monitor or state.answers is not before.answers:
             session.activity.note_moment(state.monitor)
         review = session.review
-        if review.sample.frames and (
-            restored or state.labelled_part.step < before.labelled_part.step
-        ):
+        is_replaced = restored or state.labelled_part.step < before.labelled_part.step
+        if review.sample.frames and is_replaced:
             review.sample = replace(review.sample, weights_since=time.time())
+        if is_replaced or _sight(state) != _sight(before):
+            review.note_new_sight()
         if state.settings.review_frames < before.settings.review_frames:
             self.reviewing.keep(session, review.sample)
             review.replaced = None
@@ -257,3 +258,8 @@ class Sessions:
                 "streams fill their memory, and are busy or can't be saved to make room; retry "
                 "shortly, check the store, or raise --stream-memory-mb",
             )
+
+
+def _sight(state: State) -> tuple[object, ...]:
+    """The settings whose change gives the same frame other features at once."""
+    return tuple(getattr(state.settings, name) for name in (*RESTARTING, "enhance"))

@@ -29,7 +29,7 @@ class Review:
     glimpses: dict[str, Glimpses] = field(default_factory=dict)  # by id; a restart makes them anew
     unreadable: set[str] = field(default_factory=set)  # the frames that can have none
     by_adapted: bool | None = None  # whether that model was answering when they were made
-    stale: set[str] = field(default_factory=set)  # labels that were taught on the other's
+    stale: set[str] = field(default_factory=set)  # labels that were taught on earlier ones
     asked: Sequence[str] = ()  # the ids in the last list for teaching
     taught: tuple[object, ...] = ()  # what the stream's memory was when it last had all labels
     waiting: int = 0  # labels that it was told to forget
@@ -86,8 +86,13 @@ class Review:
     def note_serving(self, by_adapted: bool) -> None:
         """The two models see a frame differently, so a fall-back has the kept ones seen again."""
         if self.by_adapted == (not by_adapted):
-            self.glimpses, self.stale, self.taught = {}, {f.id for f in self.sample.labelled}, ()
+            self.note_new_sight()
         self.by_adapted = by_adapted
+
+    def note_new_sight(self, *, has_own_labels: bool = False) -> None:
+        """The stream's weights or repair have been replaced. A whole snapshot brings its labels."""
+        self.glimpses, self.taught, self.by_adapted = {}, (), None
+        self.stale = set() if has_own_labels else {frame.id for frame in self.sample.labelled}
 
     def note_saved(self, sample: Sample) -> None:
         self.saved = sample

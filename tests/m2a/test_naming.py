@@ -1,5 +1,8 @@
 """A classifier names a detector's tracks."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 from m2a import Frame, M2AError, Stream, load_model
@@ -62,6 +65,28 @@ def test_a_snapshot_keeps_the_votes_and_opens_with_another_classifier_or_none(pa
         other.restore(tmp_path / "s")
         one_by_one(other, frames[5:])
         assert [label in labels for _, _, label in other.counts] == [True]
+        other.save(tmp_path / "other")
+        restored.restore(tmp_path / "other")
+        assert (restored.stats.classifier.frames, restored.stats.teaching.labels) == (0, 1)
+
+
+def test_crops_are_of_their_own_frames_though_a_generator_refills_one_array(pair):
+    def refilled(buffer):
+        for picture in (street(red=0.5), street(green=0.5)):
+            buffer[:] = picture
+            yield buffer
+
+    found = pair().predict(refilled(np.array(street())))
+    assert [each.counts for each in found] == [{"snapper": 1}, {"wrasse": 1}]
+
+
+def test_the_classifiers_doubt_is_the_streams(pair):
+    stream = pair()
+    own = stream.state.classifier
+    stream.state = replace(
+        stream.state, classifier=replace(own, guard=replace(own.guard, doubtful=True))
+    )
+    assert stream.stats.guard.verdict == "doubtful"
 
 
 def test_the_classifier_learns_by_itself_in_steps_of_a_bounded_size(tiny, resnet):

@@ -21,7 +21,7 @@ from m2a.teaching.examples import Examples
 from m2a.teaching.glimpses import Glimpses
 from m2a.teaching.memory import Memory
 from m2a.teaching.report import teaching_report
-from tests.support.models import tiny_checkpoint
+from tests.support.models import LABELS, tiny_checkpoint
 from tests.support.scenes import scene, scenes
 
 COLOURS = ["red", "green", "blue", "yellow"]
@@ -169,8 +169,11 @@ def test_a_new_class_is_in_the_snapshot_goes_to_a_sibling_and_leaves_with_its_la
     sibling.teach(scene(7), "empty water")
     sibling.state = with_weights_of(vit, sibling.state, stream.state)
     assert labels_of(sibling, [violet[0], scene(7)]) == ["Wrasse", "empty water"]
-    sibling.change(own_classes=["Wrasse"])
-    assert (labels_of(sibling, violet[0]), sibling.stats.teaching.labels) == (["Wrasse"], 5)
+    sibling.change(own_classes=["wrasse"])
+    assert (labels_of(sibling, violet[0]), sibling.stats.teaching.labels) == (["wrasse"], 5)
+    stream.teach(violet[0], "cod")
+    sibling.state = with_weights_of(vit, sibling.state, stream.state)
+    assert sorted(sibling.state.memory.examples.truths[:, 0]) == [LABELS.index("cod"), 4, 4, 4, 4]
 
 
 @pytest.mark.parametrize("name", ["", " ", "COD", "tench", "0", "a\nb", "x" * 81])
@@ -181,7 +184,14 @@ def test_a_class_needs_a_name_of_its_own(vit, name):
 
 def test_wrong_arguments_teach_nothing(vit, squares):
     stream = Stream(vit)
-    for labels in (["cod"], ["cod", "whale"], ["cod", 1.5], ["cod", ["cod", "eel"]], None):
+    for labels in (
+        ["cod"],
+        ["cod", "whale"],
+        ["cod", 1.5],
+        ["cod", -1],
+        ["cod", ["cod", "eel"]],
+        None,
+    ):
         with pytest.raises(M2AError):
             stream.teach(scenes(2), labels)
     assert stream.stats.teaching.labels == 0

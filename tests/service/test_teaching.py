@@ -3,6 +3,8 @@
 import signal
 from collections import Counter
 
+import pytest
+
 from m2a import Frame
 from m2a.media import encode_png
 from tests.m2a.test_teaching import COLOURS, tinted
@@ -61,6 +63,7 @@ def test_a_frames_own_label_is_obeyed_but_never_counts_as_a_right_answer(server)
 
     assert (label(stream, frame, other, teach=False)["teaches"], answer()) == (False, served)
     assert (label(stream, frame, other)["answer"], answer()) == (served, other)
+    feedback(stream, [image], [other]).raise_for_status()
     assert stream.state()["accuracy"]["served"] == 0
     label(stream, frame, None)
     assert answer() == served
@@ -75,12 +78,16 @@ def test_a_frames_own_label_is_obeyed_but_never_counts_as_a_right_answer(server)
         label(stream, kept(stream)[0], other)
 
 
-def test_labels_given_under_wrecked_weights_teach_the_frozen_model_that_takes_over(stream, vit):
-    stream.ok("POST", "/restore", content=wrecked_snapshot(vit, budget=0, review_frames=24))
+@pytest.mark.parametrize("guard", [True, False])
+def test_labels_given_under_wrecked_weights_teach_the_model_that_takes_over(stream, vit, guard):
+    wrecked = wrecked_snapshot(vit, budget=0, review_frames=24, guard=guard)
+    stream.ok("POST", "/restore", content=wrecked)
     stream.predict(frames(24))
     for _ in range(24):
         label_first(stream, labelled=False)
-    assert (stream.predict(frames(1))["served_by"], right(stream)) == ("source", 16)
+    if not guard:
+        stream.ok("PATCH", "/settings", json={"method": "tent"})
+    assert right(stream) == 16
 
 
 def test_feedback_teaches_an_own_class_which_a_sibling_gets_and_a_deletion_forgets(server):
