@@ -91,7 +91,7 @@ def answer(
         logits, stages = state.stages.smooth(replace(given.output, logits=given.logits))
         given, state = replace(given, logits=logits), replace(state, stages=stages)
     if _remembers(state):
-        given, state = _taught(state, given, watched)
+        given, state = _taught(state, given, watched and (adapt or state.has_camera))
     if watched and state.settings.tracks:
         blind = [is_blank and state.camera.has_scenery for is_blank in blank]
         followed, tracker = follow(model, state.tracker, frames, given.logits, reporting, blind)
@@ -187,9 +187,9 @@ def _remembers(state: State) -> bool:
     )
 
 
-def _taught(state: State, given: Answer, watched: bool) -> tuple[Answer, State]:
+def _taught(state: State, given: Answer, is_camera: bool) -> tuple[Answer, State]:
     output = given.untaught_output
-    if watched:
+    if is_camera:
         state = replace(state, memory=state.memory.after(output))
     if not (memory := state.memory).fit:
         return given, state

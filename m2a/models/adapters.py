@@ -30,8 +30,8 @@ class Adapter(nn.Module):
             scores = scores.reshape(len(images), -1)
         return as_logits(scores, self.scores)
 
-    def head(self, classes: int) -> nn.Module | None:
-        """Its last layer that could give the scores. Two classes may share one."""
+    def last_layer(self, classes: int) -> nn.Module | None:
+        """The last that could give the scores. Two classes may share one."""
         linear = (each for each in reversed([*self.modules()]) if isinstance(each, nn.Linear))
         return next((each for each in linear if max(each.out_features, 2) == classes), None)
 

@@ -58,7 +58,7 @@ class Checkpoint(Card):
         """What it is given are the features."""
         head = architecture_of(self.task).head(self.network)
         if head is None and isinstance(self.network, Adapter) and TASKS[self.task].is_teachable:
-            return self.network.head(len(self.labels))
+            return self.network.last_layer(len(self.labels))
         return head
 
     def backend(self, device: str, precision: str) -> TorchBackend:

@@ -31,6 +31,7 @@ ROUNDS, MANY_LABELS = 3, 256  # of weighing the labels by trust; many take one r
 SEVERITY = 1.7  # on the logits by which a label is judged
 DOUBTED, SUSPECT = 4.4, 10.0  # surprises, in nats
 LIFTED_LABELS = 5  # of a class that the model lacks; with more, its lift fades
+LEAST_LIFT = 0.25  # the share of it that even a sure frame gets
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,8 @@ def _lifted(
         return corrected
     usual, own = corrected.split([scores.shape[1] - len(lifts), len(lifts)], 1)
     sureness = (soft.sureness(scores) / kernel.usual_sureness).clamp(max=1)
-    gain = 1 + lifts * (1 - sureness[:, None] ** LIFT_POWER).sqrt()
+    doubt = (1 - sureness[:, None] ** LIFT_POWER).sqrt()
+    gain = 1 + lifts * (LEAST_LIFT + (1 - LEAST_LIFT) * doubt)
     return torch.cat([usual, gain * own], 1)
 
 

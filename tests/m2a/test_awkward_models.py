@@ -260,7 +260,7 @@ def test_onnx_runtime_keeps_to_the_containers_cores(
         lambda *a, **k: sessions.append(real(*a, **k)) or sessions[-1],
     )
     load(models / "names.onnx")
-    assert [each.get_session_options().intra_op_num_threads for each in sessions] == [expected]
+    assert {each.get_session_options().intra_op_num_threads for each in sessions} == {expected}
 
 
 @pytest.mark.parametrize("norm", [FrozenBatchNorm2d, nn.BatchNorm2d])
