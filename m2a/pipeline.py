@@ -108,9 +108,8 @@ def answer(
 def learn(model: Model, state: State, update: Update | None = None) -> HostWork[State]:
     """Check the pending frames and learn from them, once there are `min_batch` of them."""
     if (namer := model.classifier) and state.classifier:
-        state = replace(
-            state, classifier=(yield from on_model(namer, learn(namer, state.classifier)))
-        )
+        learned_crops = yield from on_model(namer, learn(namer, state.classifier))
+        state = replace(state, classifier=learned_crops)
     if not state.has_batch:
         return state
     kept, stages = state.stages.filter(state.pending.frames.pixels)
@@ -181,10 +180,8 @@ def _run(model: Model, state: State, shown: Shown) -> Work[Output]:
 
 def _remembers(state: State) -> bool:
     """A method as it was published keeps nothing for labels until it gets one."""
-    memory, settings = state.memory, state.settings
-    return (
-        settings.teaches and memory.model.task.is_teachable and bool(settings.guard or memory.fit)
-    )
+    is_wanted = state.settings.guard or state.memory.fit is not None
+    return is_wanted and state.settings.teaches and state.memory.model.task.is_teachable
 
 
 def _taught(state: State, given: Answer, is_camera: bool) -> tuple[Answer, State]:

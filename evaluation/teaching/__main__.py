@@ -33,7 +33,7 @@ LEAST_FRAMES = 8  # of a track
 
 def labels(model: Model, samples: list[Sample], murk: bool, draws: int) -> Iterator[str]:
     """Errors in percent."""
-    recordings = {name: _recorded(model, samples, murk, **own) for name, own in STREAMS.items()}
+    recordings = {name: recorded(model, samples, murk, **own) for name, own in STREAMS.items()}
     for name, each in recordings.items():
         line = f"{name}: {each.error():.1f} untaught"
         for way in (operators.at_random, operators.as_asked):
@@ -61,7 +61,7 @@ def species(model: Model, samples: list[Sample], murk: bool, draws: int) -> Iter
     new = sorted({str(sample.truth) for sample in samples} - set(model.labels))
     if len(new) != 1:
         raise DataError(f"the model must lack one class of the data, and lacks {len(new)}")
-    recording = _recorded(model, samples, murk, own_classes=new)
+    recording = recorded(model, samples, murk, own_classes=new)
     is_new = recording.truths == len(model.labels)
     rows, scored = is_new[: recording.half].nonzero()[:, 0].tolist(), is_new[recording.half :]
 
@@ -105,7 +105,7 @@ def naming(model: Model, samples: list[Sample], murk: bool, draws: int) -> Itera
     yield f"passes a box: {own.frames / len(by_crop):.2f} to answer, {learning:.2f} to learn"
 
 
-def _recorded(model: Model, samples: list[Sample], murk: bool, **settings: Any) -> Recording:
+def recorded(model: Model, samples: list[Sample], murk: bool, **settings: Any) -> Recording:
     names = [*model.labels, *settings.get("own_classes", [])]
     indices, noise = match_labels((str(s.truth) for s in samples), names), np.random.default_rng(0)
     images = [read_image(sample.path) for sample in samples]

@@ -79,7 +79,7 @@ class Ballot:
     def count(self, model: Model, crops: Sequence[Crop], output: Output) -> list[int]:
         """It returns the rows that stand for their tracks in a review: the first good ones."""
         shown = []
-        each = zip(crops, output.logits, directions(model, output), strict=True)
+        each = zip(crops, output.logits.nan_to_num(0, 0, 0), directions(model, output), strict=True)
         for row, (crop, logits, direction) in enumerate(each):
             weight = 1.0 if crop.is_whole else CUT_OFF_WEIGHT
             vote = self.votes[crop.track]

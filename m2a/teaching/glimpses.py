@@ -31,7 +31,7 @@ class Glimpses(Stored):
     @classmethod
     def of(cls, model: Model, output: Output) -> "Glimpses":
         """From the answer as it would be without teaching."""
-        scores, classes = model.task.soft.of(output.logits).topk(_kept(model))
+        scores, classes = model.task.soft.of(output.logits.nan_to_num(0, 0, 0)).topk(_kept(model))
         features = directions(model, output)
         largest = features.abs().amax(1, keepdim=True).clamp(min=1e-12)
         return Glimpses((127 * features / largest).round().char(), classes.int(), scores)

@@ -54,20 +54,15 @@ class Sampler:
 
     def _follow_votes(self, session: Session, state: State, votes: Mapping[str, Vote]) -> None:
         """A crop stands for its track, so its answer is the name that all crops have voted for."""
-        review, memory = session.review, state.memory
-        frames = [f for f in review.sample.frames if f.id in votes and f.label is None]
-        for frame in frames:
-            vote = votes[frame.id]
-            review.glimpses[frame.id] = Glimpses.of(memory.model, mean_of([vote]))
-            served, untaught = (
-                names_of(memory, {0: vote}, on)[0][0] for on in (state.settings.teaches, False)
-            )
-            frame = replace(
-                frame, served=served, untaught=None if frame.untaught is None else untaught
-            )
-            self.sessions.reviewing.keep(
-                session, review.sample.with_frame(with_classes(question_of(state), frame))
-            )
+        review, memory, question = session.review, state.memory, question_of(state)
+        for frame in [f for f in review.sample.frames if f.id in votes and f.label is None]:
+            vote = {0: votes[frame.id]}
+            review.glimpses[frame.id] = Glimpses.of(memory.model, mean_of([vote[0]]))
+            frame = replace(frame, served=names_of(memory, vote, state.settings.teaches)[0][0])
+            if memory.fit:
+                frame = replace(frame, untaught=names_of(memory, vote, teaches=False)[0][0])
+            sample = review.sample.with_frame(with_classes(question, frame))
+            self.sessions.reviewing.keep(session, sample)
 
     async def _offer(
         self,
@@ -107,8 +102,7 @@ class Sampler:
             review.footage[frame.id], review.encoded_bytes = footage, frame.bytes
             sample = sample.with_frame(frame)
         if answer.model.task.is_teachable:
-            output = answer.untaught_output
-            review.glimpses |= {
-                k.frame.id: Glimpses.of(answer.model, output[[k.row]]) for k in kept
-            }
+            for each in kept:
+                output = answer.untaught_output[[each.row]]
+                review.glimpses[each.frame.id] = Glimpses.of(answer.model, output)
         reviewing.keep(session, sample)

@@ -47,9 +47,8 @@ class Teacher:
         arguments = question_of(session.state), review.sample, part.memory, review.stale
         lessons = await asyncio.to_thread(Lessons.of, *arguments)
         lessons.withdrawn.extend(map(example_key, deleted))
-        is_complete = await self.see_again(
-            session, lessons.frames_to_see(review.sample, part.memory)
-        )
+        wanted = lessons.frames_to_see(review.sample, part.memory)
+        is_complete = await self.see_again(session, wanted)
         memory = await asyncio.to_thread(lessons.taught_to, part.memory, review.glimpses)
         review.stale -= review.glimpses.keys()
         if memory is not part.memory:
@@ -96,9 +95,8 @@ class Teacher:
         """Those whose glimpses aren't in memory, as after a restart. False if some are left."""
         review, part = session.review, session.state.labelled_part
         model, seen = part.memory.model, dict[str, Seen]()
-        lacking = [
-            f for f in frames if f.id not in review.glimpses and f.id not in review.unreadable
-        ]
+        settled = review.glimpses.keys() | review.unreadable
+        lacking = [frame for frame in frames if frame.id not in settled]
         if lacking and self.sessions.persistence.is_resting:
             return False
 

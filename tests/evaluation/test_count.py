@@ -17,7 +17,7 @@ from m2a.errors import M2AError
 from m2a.tracking.places import Places
 from tests.support.commands import command
 from tests.support.processes import component
-from tests.support.traffic import totals, walk
+from tests.support.traffic import save_namer, totals, walk
 
 GATE = "--line", "<gate>=0.5,1,0.5,0"
 
@@ -36,6 +36,13 @@ def frames(tmp_path):
     for number, frame in enumerate(walk(steps=21)):
         frame.image.save(tmp_path / f"frames/{number:02}.png")
     return tmp_path / "frames"
+
+
+def test_a_classifier_with_flags_of_its_own_names_the_counts(squares, frames, tmp_path):
+    flags = ["--model", squares, "--classifier", save_namer(tmp_path), "--recorded-fps", 5]
+    flags += ["--labels", "classifier=cod,eel,ray", "--labels", "r,g,b", "--classes", "r"]
+    command("count", frames, *flags, *GATE, "--out", tmp_path / "out")
+    assert totals(rows(tmp_path / "out/counts.csv")) == {("<gate>", "in", "cod"): 1}
 
 
 def test_the_true_count_of_pets_is_the_published_one(data):

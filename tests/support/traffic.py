@@ -40,20 +40,19 @@ g (float[n,3,32,32] images) => (float[n,3] output0) {
 
 
 def save_detector(folder):
-    model = onnx.parser.parse_model(GRAPH)
-    names = str(dict(enumerate(LABELS)))
-    onnx.helper.set_model_props(model, {"names": names, "task": "detect", "end2end": "True"})
-    onnx.save(model, folder / "squares.onnx")
-    return folder / "squares.onnx"
+    return _save(GRAPH, folder / "squares.onnx", LABELS, task="detect", end2end="True")
 
 
 def save_namer(folder):
     """A classifier with a species for each colour."""
-    model = onnx.parser.parse_model(NAMER)
-    names = str(dict(enumerate(SPECIES)))
-    onnx.helper.set_model_props(model, {"names": names, "task": "classify", "imgsz": "[32, 32]"})
-    onnx.save(model, folder / "namer.onnx")
-    return folder / "namer.onnx"
+    return _save(NAMER, folder / "namer.onnx", SPECIES, task="classify", imgsz="[32, 32]")
+
+
+def _save(graph, path, labels, **metadata):
+    model = onnx.parser.parse_model(graph)
+    onnx.helper.set_model_props(model, {"names": str(dict(enumerate(labels))), **metadata})
+    onnx.save(model, path)
+    return path
 
 
 def street(**centres):
