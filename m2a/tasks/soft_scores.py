@@ -48,7 +48,7 @@ class OfClasses(SoftScores):
     """A root of the probability. Unlike a softer softmax, it doesn't shrink with more classes."""
 
     TEMPERATURE = 7
-    LIFT = 5.5  # it starts from 0, and has to pass a class that is near 1
+    LIFT = 7.0  # it starts from 0, and has to pass a class that is near 1
 
     def of(self, logits: Tensor) -> Tensor:
         return (logits.log_softmax(1) / self.TEMPERATURE).exp()

@@ -31,7 +31,7 @@ ROUNDS, MANY_LABELS = 3, 256  # of weighing the labels by trust; many take one r
 SEVERITY = 1.7  # on the logits by which a label is judged
 DOUBTED, SUSPECT = 4.4, 10.0  # surprises, in nats
 LIFTED_LABELS = 5  # of a class that the model lacks; with more, its lift fades
-LEAST_LIFT = 0.25  # the share of it that even a sure frame gets
+LEAST_LIFT = 0.3  # the share of it that even a sure frame gets
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class Fit:
 
 
 def _squared_distances(directions: Tensor, others: Tensor) -> Tensor:
-    return (directions @ others.T).mul_(-2).add_(2).clamp_(min=0)
+    return torch.addmm(torch.tensor(2.0), directions, others.T, alpha=-2).clamp_(min=0)
 
 
 def _spread(examples: Examples, distances: Tensor) -> float:
@@ -165,10 +165,10 @@ def _lifted(
 
 def _obeying(examples: Examples, distances: Tensor, scores: Tensor) -> Tensor:
     """A frame that shows what a labelled one does gets its label, or of several the newest."""
-    nearest, from_last = distances.flip(1).min(1)
     whole, none = SAME_PICTURE
-    if not torch.compiler.is_compiling() and nearest.min() >= none**2:
+    if not torch.compiler.is_compiling() and float(distances.min()) >= none**2:
         return scores
+    nearest, from_last = distances.flip(1).min(1)
     shares = ((none - nearest.sqrt()) / (none - whole)).clamp(0, 1)
     truths = marked(examples.truths[len(examples) - 1 - from_last], scores.shape[1])
     return scores.lerp(truths, shares[:, None])

@@ -75,7 +75,8 @@ class Memory(Stored):
         if not self.fit:
             return output.logits
         soft = self.model.task.soft
-        scores = F.pad(soft.of(output.logits), (0, len(self.own_classes)))
+        scores = soft.of(output.logits)
+        scores = F.pad(scores, (0, len(self.own_classes))) if self.own_classes else scores
         return soft.as_logits(self.fit.corrected(directions(self.model, output), scores))
 
     def scores(self, seen: Glimpses) -> Tensor:
