@@ -22,7 +22,7 @@ async def get_classes(engine: Ready, stream: StreamName) -> Classes:
 
 @router.post("/classes")
 async def add_class(new: NewClass, engine: Ready, stream: StreamName) -> Classes:
-    """A class of this stream's own. About five labels teach it, with no retraining."""
+    """A class of this stream's own. A few labels teach it, with no retraining."""
     async with engine.sessions.editing(stream) as session:
         own = [*session.state.settings.own_classes, new.name]
         await change_settings_of(engine, session, {"own_classes": own})
