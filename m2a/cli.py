@@ -1,6 +1,7 @@
 """What the command lines of all three packages share."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -101,6 +102,8 @@ def plain_console(*, stderr: bool = False) -> "Console":
     """A console that prints labels and paths as they are, whatever brackets they hold."""
     from rich.console import Console  # the speed benchmark runs without it
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
