@@ -15,7 +15,7 @@ def fish(fish_model, data):
 
 def test_asked_for_labels_take_away_errors_in_murk_and_wrong_ones_add_none(fish):
     model, samples = fish
-    recording = recorded(model, samples[:400], murk=True, method="source", teaching="on")
+    recording = recorded(model, samples[:500], murk=True, method="source", teaching="on")
     untaught = recording.error()
     assert recording.error(operators.as_asked(recording, 30, seed=0)) < 0.7 * untaught
     for count in (1, 3, 10):
