@@ -1,5 +1,7 @@
 """What labels and naming earn on real fish, by the measures that the docs give."""
 
+from statistics import fmean
+
 import pytest
 
 from evaluation.teaching import operators
@@ -18,8 +20,8 @@ def test_asked_for_labels_take_away_errors_in_murk_and_wrong_ones_add_none(fish)
     recording = recorded(model, samples[:500], murk=True, method="source", teaching="on")
     untaught = recording.error()
     assert recording.error(operators.as_asked(recording, 30, seed=0)) < 0.7 * untaught
-    for count in (1, 3, 10):
-        assert recording.error(operators.at_random(recording, count, 0, slips=True)) < untaught + 2
+    slipping = (operators.at_random(recording, 10, seed, slips=True) for seed in range(8))
+    assert fmean(map(recording.error, slipping)) < untaught
     memory, accuracy = operators.as_on_the_page(recording, recording, 30, seed=0)
     low, high = accuracy.served_interval
     assert low < 1 - recording.error(memory) / 100 < high

@@ -132,8 +132,8 @@ SCHEMATHESIS = """
 parameters."path.name" = "m2a"
 phases.coverage.unexpected-methods = []
 
-[[operations]]  # its body is that of PATCH /settings, whose cases take a quarter of a minute
-include-name = "PATCH /streams"
+[[operations]]  # every bound of every setting would take a quarter of a minute for each
+include-name = ["PATCH /streams", "PATCH /settings"]
 phases.coverage.enabled = false
 """
 
@@ -146,7 +146,7 @@ def test_schemathesis_finds_no_server_error(tiny, tmp_path):
             "--checks",
             "not_a_server_error,response_schema_conformance",
             "--max-examples",
-            "8",
+            "15",
             "--seed",
             "1",
         ]
