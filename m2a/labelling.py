@@ -41,7 +41,6 @@ def check_teachable(model: Model) -> None:
 def read_truths(memory: Memory, labels: Sequence[str | Sequence[str]]) -> list[set[int]]:
     """A multi-label classifier's label is a list of names, or has commas between them."""
     task, known = memory.model.task, set(memory.labels)
-    check_teachable(memory.model)
 
     def names_in(label: str | Sequence[str]) -> Sequence[str]:
         if isinstance(label, str):

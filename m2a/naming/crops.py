@@ -16,9 +16,8 @@ from m2a.models.backends.base import Output
 from m2a.models.model import Model
 from m2a.naming.votes import MOST_CROPS, Vote, Votes
 from m2a.tasks.results import Detection
-from m2a.teaching.examples import key_of
 from m2a.teaching.glimpses import directions
-from m2a.tracking.following import Followed
+from m2a.tracking.following import Followed, digest
 
 BOXES_APART = 2  # neighbouring crops would only repeat each other
 EDGE = 0.005  # of the picture; a box that comes nearer may show only part of its thing
@@ -65,7 +64,7 @@ class Ballot:
                 if not votes[track].is_missed:
                     votes[track] = replace(votes[track], is_missed=True)
             for track, box in zip(tracks, result.boxes, strict=True):
-                vote = votes.get(track) or replace(earlier.blank, key=_key(track, time, box))
+                vote = votes.get(track) or replace(earlier.blank, key=digest(track, time, box.box))
                 returns = vote.is_missed and time - vote.seen_at > ABSENT_SECONDS
                 votes[track] = replace(vote, boxes=vote.boxes + 1, seen_at=time, is_missed=False)
                 where = row, *_region(box, framing), vote.boxes + 1
@@ -122,10 +121,6 @@ def cut(picture: Image.Image, regions: Sequence[Region]) -> list[Image.Image]:
         crop.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         crop.info = {"size": crop.size}
     return crops
-
-
-def _key(track: int, time: float, box: Detection) -> int:
-    return key_of(repr((track, time, box.box)).encode())
 
 
 def _region(box: Detection, framing: Framing) -> tuple[Region, bool]:

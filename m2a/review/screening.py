@@ -61,28 +61,20 @@ def screen(
             track=draw.track,
         )
         if answer.untaught is not None:
-            untaught, _ = _read(question, answer, draw.row, answer.untaught[draw.row], frozen)
+            framing = answer.frames.framings[draw.row]
+            untaught = question.read(answer.untaught[draw.row], framing, answer.reporting)
             frame = replace(frame, untaught=untaught)
         sample = sample.offer(frame, chance, room)
 
     found = {frame.id: frame for frame in sample.frames}
     kept = [(draw, frozen) for draw, frozen in zip(draws, plain, strict=True) if draw.id in found]
     pairs = yield from _guard_answers(question, state, answer, [draw.row for draw, _ in kept])
-    return sample, [
-        Kept(
-            draw.row,
-            with_classes(
-                question,
-                replace(
-                    found[draw.id],
-                    guard_answers=pair,
-                    picture=picture_key(answer.frames.pixels[draw.row]),
-                ),
-            ),
-            frozen,
-        )
-        for (draw, frozen), pair in zip(kept, pairs, strict=True)
-    ]
+    completed = []
+    for (draw, frozen), pair in zip(kept, pairs, strict=True):
+        picture = picture_key(answer.frames.pixels[draw.row])
+        frame = replace(found[draw.id], guard_answers=pair, picture=picture)
+        completed.append(Kept(draw.row, with_classes(question, frame), frozen))
+    return sample, completed
 
 
 def _guard_answers(

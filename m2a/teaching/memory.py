@@ -105,22 +105,11 @@ class Memory(Stored):
         """The labels of a class that is gone are forgotten."""
         if list(own_classes) == list(self.own_classes):
             return self
-        first = len(self.model.labels)
-        places = {label_key(name): place for place, name in enumerate(own_classes, first)}
-        moved = [
-            *range(first),
-            *(places.get(label_key(name), NO_CLASS) for name in self.own_classes),
-        ]
-        return replace(self, own_classes=own_classes)._fitted(self.examples.renumbered(moved))
+        return replace(self, own_classes=own_classes)._fitted(self._examples_for(own_classes))
 
     def with_labels_of(self, sibling: Self) -> Self:
         """This one has all of the sibling's classes. Where both label a frame, the sibling wins."""
-        places = {label_key(name): place for place, name in enumerate(self.labels)}
-        moved = [
-            *range(len(self.model.labels)),
-            *(places[label_key(n)] for n in sibling.own_classes),
-        ]
-        examples = sibling.examples.renumbered(moved)
+        examples = sibling._examples_for(self.own_classes)
         anchors = self.recent if self.recent.glimpses else replace(sibling.anchors, frames=0)
         return self._fitted(self.examples.without(examples.keys.tolist()) + examples, anchors)
 
@@ -144,6 +133,13 @@ class Memory(Stored):
         if not all(check.all() for check in checks) or max(map(len, tables)) > RECENT_FRAMES:
             raise SnapshotError("the snapshot's labels hold impossible values")
         return loaded._fitted(examples, loaded.anchors)
+
+    def _examples_for(self, own_classes: Sequence[str]) -> Examples:
+        """With the indices of a stream that has those classes of its own."""
+        first = len(self.model.labels)
+        places = {label_key(name): place for place, name in enumerate(own_classes, first)}
+        moved = (places.get(label_key(name), NO_CLASS) for name in self.own_classes)
+        return self.examples.renumbered([*range(first), *moved])
 
     def _fitted(self, examples: Examples, anchors: Recent | None = None) -> Self:
         if not examples:

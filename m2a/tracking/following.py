@@ -1,6 +1,5 @@
 """From a batch's logits to its tracked boxes and crossings, whatever order its frames come in."""
 
-import hashlib
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from m2a.frames import Frames
 from m2a.media.framing import Framing
 from m2a.models.model import Model
 from m2a.tasks.results import Crossing, Detection, Detections, Reporting
+from m2a.teaching.examples import key_of
 from m2a.tracking.colours import colours_of
 from m2a.tracking.places import IN, Crossed
 from m2a.tracking.rate import next_frame_seconds
@@ -76,12 +76,12 @@ def _keys(frames: Frames) -> list[int]:
     """
     sums = [zlib.crc32(each[1, ::2].tobytes()) for each in frames.pixels.numpy()]
     if not frames.are_timed and len(set(sums)) > 1:
-        return [_digest(sums, row) for row in range(len(sums))]
-    return [_digest(*each) for each in zip(sums, map(float, frames.times), strict=True)]
+        return [digest(sums, row) for row in range(len(sums))]
+    return [digest(*each) for each in zip(sums, map(float, frames.times), strict=True)]
 
 
-def _digest(*values: object) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(values).encode(), digest_size=6).digest())
+def digest(*values: object) -> int:
+    return key_of(repr(values).encode())
 
 
 def _sight(
@@ -115,7 +115,7 @@ def _view(framing: Framing) -> np.ndarray:
 
 def _event(model: Model, track: np.void, crossed: Crossed, key: int, time: float) -> Crossing:
     number, (_, place, direction, stayed) = int(track["number"]), crossed
-    name = f"{_digest(key, time, number, place):012x}{key & 0xFFFF:04x}"
+    name = f"{digest(key, time, number, place):012x}{key & 0xFFFF:04x}"
     label = model.labels[track["votes"].argmax()]
     return Crossing(name, place, direction, label, number, time, stayed)
 
