@@ -9,14 +9,14 @@ if TYPE_CHECKING:
     from m2a.media.video import read_video as read_video
     from m2a.models.loading import load_model as load_model
     from m2a.models.model import Model as Model
+    from m2a.results import Crossing as Crossing
+    from m2a.results import Detection as Detection
+    from m2a.results import Detections as Detections
+    from m2a.results import Prediction as Prediction
+    from m2a.results import Segmentation as Segmentation
+    from m2a.results import Tagging as Tagging
     from m2a.settings import Settings as Settings
     from m2a.stream import Stream as Stream
-    from m2a.tasks.results import Crossing as Crossing
-    from m2a.tasks.results import Detection as Detection
-    from m2a.tasks.results import Detections as Detections
-    from m2a.tasks.results import Prediction as Prediction
-    from m2a.tasks.results import Segmentation as Segmentation
-    from m2a.tasks.results import Tagging as Tagging
 
     __version__: str
 
@@ -28,12 +28,12 @@ _MODULES = {
     "Model": "models.model",
     "Settings": "settings",
     "Stream": "stream",
-    "Crossing": "tasks.results",
-    "Detection": "tasks.results",
-    "Detections": "tasks.results",
-    "Prediction": "tasks.results",
-    "Segmentation": "tasks.results",
-    "Tagging": "tasks.results",
+    "Crossing": "results",
+    "Detection": "results",
+    "Detections": "results",
+    "Prediction": "results",
+    "Segmentation": "results",
+    "Tagging": "results",
 }
 __all__ = list(_MODULES)
 

@@ -14,7 +14,7 @@ from m2a.media.framing import Framing
 from m2a.models.backends.base import Output
 from m2a.models.model import Model
 from m2a.naming.votes import Vote
-from m2a.tasks.results import Reporting
+from m2a.results import Reporting
 from m2a.tracking.following import Followed
 
 

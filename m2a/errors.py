@@ -69,6 +69,14 @@ class ServerError(M2AError):
     """A server can't be reached, or refuses a request."""
 
 
+class UnavailableError(ServerError):
+    """The server is away, loading or full. The same request may do later."""
+
+    def __init__(self, reason: str, retry_seconds: float = 1.0) -> None:
+        super().__init__(reason)
+        self.retry_seconds = retry_seconds
+
+
 def file_error(cause: OSError, action: str, path: object) -> FileError:
     """Our error, which is still caught by whatever would have caught the system's."""
     kinds = (kind for kind in FileError.__subclasses__() if issubclass(kind, type(cause)))

@@ -31,10 +31,10 @@ from m2a.models.model import Model
 from m2a.models.passes import HostWork, Shown, Work, on_model, output_on_host
 from m2a.naming.crops import MOST_AT_ONCE, Ballot, Cutter, cut_out
 from m2a.naming.names import named, names_of
+from m2a.results import Reporting
 from m2a.state.camera import TEST_PHOTOS, Camera
 from m2a.state.pending import PendingFrames
 from m2a.state.stream import State, adapted_weights, for_adapted, for_frozen, with_update
-from m2a.tasks.results import Reporting
 from m2a.tracking.following import Followed, follow
 from m2a.watch import comparing, drift
 from m2a.watch.frames import watch

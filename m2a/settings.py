@@ -23,7 +23,7 @@ from m2a.errors import DataError, SettingsError
 from m2a.media import polygons, roi
 from m2a.models.model import Model
 from m2a.naming.names import NOTHING
-from m2a.tasks.results import Reporting
+from m2a.results import Reporting
 from m2a.teaching.classes import checked_classes
 
 RESTARTING = ("method", "layers", "optimizer")  # these shape the method's tensors

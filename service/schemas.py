@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from m2a.adapt.masks import Family
+from m2a.results import Crossing, Guess, Reading
 from m2a.review.accuracy import Accuracy
 from m2a.settings import SETTINGS, Settings, allowed_values
-from m2a.tasks.results import Crossing, Guess, Reading
 from m2a.teaching.report import TeachingReport
 from m2a.watch.stats import Stats
 from service.status import StatusName

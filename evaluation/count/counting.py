@@ -20,8 +20,8 @@ from m2a.media.frame import Frame
 from m2a.media.video import open_video
 from m2a.media.video.addresses import without_secrets
 from m2a.media.video.trust import Trust
+from m2a.results import Crossing
 from m2a.stream import Stream
-from m2a.tasks.results import Crossing
 from m2a.tracking.periods import edges_of
 from m2a.tracking.table import Row, Table, as_csv
 from m2a.tracking.tally import Tally

@@ -9,7 +9,7 @@ import numpy as np
 
 from m2a.data.mot import TrackedBox
 from m2a.media.frame import Frame
-from m2a.tasks.results import Detection
+from m2a.results import Detection
 from m2a.tracking.edges import HIDDEN_SECONDS
 
 

@@ -15,7 +15,7 @@ from m2a.media.framing import Framing, Region, Size
 from m2a.models.backends.base import Output
 from m2a.models.model import Model
 from m2a.naming.votes import MOST_CROPS, Vote, Votes
-from m2a.tasks.results import Detection
+from m2a.results import Detection
 from m2a.teaching.glimpses import directions
 from m2a.tracking.following import Followed, digest
 

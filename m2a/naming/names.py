@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from m2a.naming.crops import tracks_in
 from m2a.naming.votes import Vote, mean_of
-from m2a.tasks.results import Detections
+from m2a.results import Detections
 from m2a.teaching.memory import Memory
 from m2a.tracking.following import Followed
 

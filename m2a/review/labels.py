@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from m2a.guard.feedback import Judgement, weigh
+from m2a.results import Reading
 from m2a.review.accuracy import Accuracy, measure
 from m2a.review.questions import Question, names_in
 from m2a.review.sample import DAY, ReviewFrame, Sample
 from m2a.state.stream import State
-from m2a.tasks.results import Reading
 from m2a.teaching.examples import key_of
 
 ONLY_ASKED = (

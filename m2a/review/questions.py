@@ -12,8 +12,8 @@ from m2a.data.labels import match_labels
 from m2a.errors import DataError
 from m2a.media.framing import Framing
 from m2a.models.model import Model
+from m2a.results import Reading, Reporting
 from m2a.state.stream import State
-from m2a.tasks.results import Reading, Reporting
 
 MASK_LABELS = ("served", "frozen", "same")
 SAME_MASK = 0.95  # of the pixels

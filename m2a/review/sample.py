@@ -14,7 +14,7 @@ from operator import attrgetter
 from statistics import median
 from typing import Literal, Self
 
-from m2a.tasks.results import Reading
+from m2a.results import Reading
 
 DAY = 86_400
 SCREENED_FOR_EACH_KEPT = 50  # enough to find rare disputes, and to know how rare they are

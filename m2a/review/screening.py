@@ -8,11 +8,11 @@ from torch import Tensor
 
 from m2a.answer import Answer
 from m2a.models.passes import Shown, Work, infer
+from m2a.results import Reading
 from m2a.review.labels import with_classes
 from m2a.review.questions import Question, question_of
 from m2a.review.sample import ReviewFrame, Room, Sample
 from m2a.state.stream import State, for_adapted, for_frozen
-from m2a.tasks.results import Reading
 from m2a.teaching.examples import picture_key
 
 Pair = tuple[Reading, Reading]

@@ -3,10 +3,10 @@
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from m2a.results import Reading
 from m2a.review.labels import renamed
 from m2a.review.questions import Question, names_in
 from m2a.review.sample import ReviewFrame, Sample
-from m2a.tasks.results import Reading
 from m2a.teaching.classes import class_named
 from m2a.teaching.examples import Examples
 from m2a.teaching.glimpses import MOST_ROWS, Glimpses

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from m2a.data.scores import UNLABELLED, Tally
 from m2a.media.framing import Framing
+from m2a.results import Reporting
 from m2a.tasks import losses
-from m2a.tasks.results import Reporting
 from m2a.tasks.soft_scores import OfClasses, SoftScores
 
 

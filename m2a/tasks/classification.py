@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from m2a.media.framing import Framing
+from m2a.results import Guess, Prediction, Reporting
 from m2a.tasks.base import Task
-from m2a.tasks.results import Guess, Prediction, Reporting
 
 
 class Classification(Task):

@@ -14,11 +14,11 @@ from torch import Tensor
 
 from m2a.media.framing import Framing
 from m2a.media.polygons import contains
+from m2a.results import Detection, Detections, Reporting
 from m2a.tasks import losses
 from m2a.tasks.base import Learning, Scoring, Task
 from m2a.tasks.candidates import Candidates
 from m2a.tasks.repeats import are_repeats
-from m2a.tasks.results import Detection, Detections, Reporting
 
 FOUND = 0.5  # the confidence from which the guard and the metrics count a box
 LEAST_CONFIDENCE = 1e-9  # under it, a candidate only pads the tensor

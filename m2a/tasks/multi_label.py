@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from m2a.media.framing import Framing
+from m2a.results import Reporting, Tagging
 from m2a.tasks.base import Learning, Scoring, Task
 from m2a.tasks.classification import best_guesses
-from m2a.tasks.results import Reporting, Tagging
 from m2a.tasks.soft_scores import OfTags
 
 FOUND = 0.5  # the confidence from which the guard and the class shares count a tag

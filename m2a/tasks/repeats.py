@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from m2a.tasks.results import Detection
+from m2a.results import Detection
 
 SAME_CLASS, ANY_CLASS = 0.45, 0.75  # intersection over union
 INSIDE = 0.8  # the share of the smaller of two boxes of one class that lies in the other

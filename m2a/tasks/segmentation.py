@@ -13,8 +13,8 @@ from m2a.data.palette import colourise
 from m2a.data.scores import Tally
 from m2a.media import base64_png
 from m2a.media.framing import Framing, Size
+from m2a.results import Guess, Reporting, Segmentation
 from m2a.tasks.base import Score, Scoring, Task
-from m2a.tasks.results import Guess, Reporting, Segmentation
 
 
 class MaskScoring(Scoring):

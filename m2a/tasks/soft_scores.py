@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from m2a.tasks.results import Reading
+from m2a.results import Reading
 
 LEAST_SCORE = 1e-3
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from m2a.frames import Frames
 from m2a.media.framing import Framing
 from m2a.models.model import Model
-from m2a.tasks.results import Crossing, Detection, Detections, Reporting
+from m2a.results import Crossing, Detection, Detections, Reporting
 from m2a.teaching.examples import key_of
 from m2a.tracking.colours import colours_of
 from m2a.tracking.places import IN, Crossed

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from m2a.tasks.results import Crossing
+from m2a.results import Crossing
 
 DAY = 86_400
 

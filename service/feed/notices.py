@@ -4,6 +4,7 @@ import math
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 QUIET_SECONDS = 60
@@ -16,9 +17,22 @@ def print_line(line: str) -> None:
         print(line, flush=True)
 
 
-def say(stream: str, message: str) -> None:
+def _print_notice(stream: str, message: str) -> None:
     with _printing, suppress(OSError):  # a log on a full disk mustn't stop the events
         print(f"{stream}: {message}", file=sys.stderr, flush=True)
+
+
+_tell: Callable[[str, str], None] = _print_notice
+
+
+def say(stream: str, message: str) -> None:
+    _tell(stream, message)
+
+
+def send_notices_to(tell: Callable[[str, str], None]) -> None:
+    """A server has a log for them."""
+    global _tell
+    _tell = tell
 
 
 class Troubles:

@@ -17,7 +17,8 @@ from service.feed.events.options import EventOptions
 from service.feed.events.publisher import Publisher, flush, give_up, has_lost_events, publishers_for
 from service.feed.feeding import feed
 from service.feed.notices import say
-from service.feed.sender import Sender, connect
+from service.feed.remote import Remote, connect
+from service.feed.sender import Sender
 
 NOTICE_SECONDS = 1  # a reader that has stalled would block the last notices for ever
 POLL_SECONDS = 0.05
@@ -37,7 +38,7 @@ def run_cameras(
 
     def run(camera: Camera, publisher: Publisher) -> None:
         try:
-            feed(camera, Sender(camera, http, publisher))
+            feed(camera, Sender(camera, Remote(camera, http, publisher)))
             finished.append(camera)
         except BrokenPipeError:  # whoever read the predictions has had enough
             if not stops:

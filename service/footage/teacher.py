@@ -16,10 +16,10 @@ from m2a.labelling import glimpse
 from m2a.media import read_image
 from m2a.models.passes import on_model
 from m2a.models.preprocessing import Seen
+from m2a.results import Reading
 from m2a.review.questions import question_of
 from m2a.review.sample import ReviewFrame
 from m2a.review.teaching import Lessons, answers_now, example_key, with_answers
-from m2a.tasks.results import Reading
 from m2a.teaching.asking import by_worth
 from m2a.teaching.glimpses import Glimpses
 from service.errors import StoreError

@@ -9,8 +9,8 @@ from m2a.cli import commas
 from m2a.data.labels import match_labels
 from m2a.errors import DataError, SettingsError
 from m2a.models.model import Model
+from m2a.results import Reading
 from m2a.settings import Settings
-from m2a.tasks.results import Reading
 from m2a.watch.stats import MOST_CLASSES
 from service.config import Options
 

@@ -13,7 +13,7 @@ from m2a.labelling import FeedbackReport, apply_feedback, check_teachable, read_
 from m2a.media import base64_png
 from m2a.models.passes import on_model
 from m2a.models.vit import token_size
-from m2a.tasks.results import Reading
+from m2a.results import Reading
 from service.errors import Refusal
 from service.footage.frames import Upload
 from service.monitoring.class_counts import reading_of

@@ -19,7 +19,7 @@ from starlette.requests import ClientDisconnect
 from m2a.frames import Frames
 from m2a.media import decoding_bytes, read_image
 from m2a.models.preprocessing import Seen
-from m2a.tasks.results import Reporting
+from m2a.results import Reporting
 from service.errors import Refusal
 from service.footage.frames import Upload
 from service.notices import warn_of_ignored

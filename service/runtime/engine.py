@@ -18,8 +18,8 @@ from m2a.media.framing import Region
 from m2a.models.model import Model
 from m2a.models.passes import on_one_thread
 from m2a.naming.crops import cut
+from m2a.results import Reading, Reporting
 from m2a.state.stream import State, merge_learning
-from m2a.tasks.results import Reading, Reporting
 from m2a.tracking.following import Followed
 from service.config import MB, Options
 from service.footage.frames import Upload

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from m2a.results import Reading
 from m2a.review.sample import ReviewFrame, Sample
-from m2a.tasks.results import Reading
 from service.errors import StoreError
 from service.schemas import FrameDetections, FramePrediction, ReviewAnswers
 from service.storage.base import Item

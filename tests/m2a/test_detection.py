@@ -17,11 +17,11 @@ from m2a.guard.policy import decide
 from m2a.guard.signals import update_evidence
 from m2a.media.framing import Framing
 from m2a.models.preprocessing import IMAGENET
+from m2a.results import Reporting
 from m2a.settings import Settings
 from m2a.state.guard import Evidence, GuardState
 from m2a.tasks import TASKS
 from m2a.tasks.candidates import ABSENT, Candidates
-from m2a.tasks.results import Reporting
 from tests.support.boxes import CLASSES, SIZE, box_scene, objects, write_coco, write_yolo
 from tests.support.commands import command
 from tests.support.libraries import LABELS, save_transformers, trained_torchvision

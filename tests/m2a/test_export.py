@@ -14,8 +14,8 @@ from m2a import Stream, load_model
 from m2a.errors import DataError
 from m2a.media import encode_png
 from m2a.media.framing import Framing
+from m2a.results import Reporting
 from m2a.tasks import TASKS
-from m2a.tasks.results import Reporting
 from tests.support.commands import command
 from tests.support.models import LABELS
 from tests.support.processes import Server, forked

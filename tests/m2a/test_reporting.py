@@ -11,11 +11,11 @@ from m2a import Settings, Stream, load_model
 from m2a.errors import SettingsError
 from m2a.media.framing import Framing
 from m2a.media.polygons import contains
+from m2a.results import Reporting
 from m2a.settings_text import FROM_TEXT
 from m2a.state.snapshot import read_snapshot, write_snapshot
 from m2a.tasks import TASKS
 from m2a.tasks.candidates import Candidates
-from m2a.tasks.results import Reporting
 from tests.support.scenes import scene
 
 LEFT_HALF = [[0, 0], [0.5, 0], [0.5, 1], [0, 1]]

@@ -111,7 +111,7 @@ class Video:
             yield from frames
         self._track.codec_context.flush_buffers()
 
-    def as_shown(self, frame: av.VideoFrame) -> Image.Image:
+    def as_shown(self, frame: av.VideoFrame) -> np.ndarray | Image.Image:
         """Upright, with square pixels, and in ordinary colours."""
         width = max(1, round(frame.width * self._pixel_aspect))
         pixels: Any
@@ -126,6 +126,8 @@ class Video:
             pixels = np.concatenate([colours.to_sdr(band, peak) for band in bands])
         else:
             pixels = frame.to_ndarray(format="rgb24", width=width)
+        if pixels.ndim == 3 and not frame.rotation:
+            return np.ascontiguousarray(pixels)
         image = Image.fromarray(pixels)
         return image.rotate(frame.rotation, expand=True) if frame.rotation else image
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from m2a.media.video.decoding import Video
@@ -19,7 +20,7 @@ class Recording:
             keys = [packet.is_keyframe for packet in video.packets()]
         self.length, self._key_frames = len(keys), sum(keys)
 
-    def sample(self, count: int) -> Iterator[Image.Image]:
+    def sample(self, count: int) -> Iterator[np.ndarray | Image.Image]:
         # A long recording has key frames enough, and those decode without the frames between.
         only_keys = self._key_frames >= count
         among = self._key_frames if only_keys else self.length

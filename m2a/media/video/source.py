@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from m2a.data.files import find_images
@@ -23,16 +24,25 @@ from m2a.media.video.trust import Trust
 FASTEST_POLLING = 10  # snapshots a second, when all frames are asked for
 JITTER_SECONDS = 1
 
+Content = np.ndarray | Image.Image | bytes  # RGB pixels, any other picture, or a still's file
+
 
 @dataclass(frozen=True)
 class Shot:
-    """A frame that costs no conversion until its `picture` is asked for."""
+    """A frame that costs no conversion until its `content` is asked for."""
 
     number: int  # among all of the source's
     time: float  # in seconds since the first
-    picture: Callable[[], Image.Image | bytes]  # a still's is its file
+    content: Callable[[], Content]
     about: dict[str, Any] = field(default_factory=dict)
     clock: float | None = None  # a camera's, in Unix seconds
+
+    def picture(self) -> Image.Image | bytes:
+        return as_picture(self.content())
+
+
+def as_picture(content: Content) -> Image.Image | bytes:
+    return Image.fromarray(content) if isinstance(content, np.ndarray) else content
 
 
 @dataclass(frozen=True)
