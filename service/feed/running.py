@@ -14,7 +14,7 @@ from m2a.errors import M2AError
 from m2a.media.video.addresses import keep_off_the_proxy
 from service.feed.cameras import Camera
 from service.feed.events.options import EventOptions
-from service.feed.events.publisher import Publisher, flush, give_up, has_lost_events, publishers_for
+from service.feed.events.publisher import Publisher, Publishers
 from service.feed.feeding import feed
 from service.feed.notices import say
 from service.feed.remote import Remote, connect
@@ -33,7 +33,7 @@ def run_cameras(
     _allow_many_files()
     for camera in cameras:
         keep_off_the_proxy(camera.source)
-    http, publishers = connect(url), publishers_for(cameras, options)
+    http, publishers = connect(url), Publishers(options, options.save_frames)
     finished: list[Camera] = []
 
     def run(camera: Camera, publisher: Publisher) -> None:
@@ -48,13 +48,14 @@ def run_cameras(
         finally:
             publisher.finish()
 
-    feeds = [_started(run, *pair) for pair in zip(cameras, publishers, strict=True)]
+    feeds = [_started(run, *pair) for pair in zip(cameras, publishers.add(cameras), strict=True)]
     _wait(lambda: stops or not any(thread.is_alive() for thread in feeds))
-    flushing = _started(flush, publishers, options.flush_seconds)
+    flushing = _started(publishers.close)
     # Only a second signal ends the wait for the last events.
     _wait(lambda: len(stops) > 1 or not flushing.is_alive(), options.flush_seconds + NOTICE_SECONDS)
-    _started(give_up, publishers).join(NOTICE_SECONDS)
-    failed = has_lost_events(publishers) or len(finished) < len(cameras)
+    losses: list[bool] = []
+    _started(lambda: losses.append(publishers.give_up())).join(NOTICE_SECONDS)
+    failed = losses != [False] or len(finished) < len(cameras)
     status = stops[0] if stops else int(failed)
     if keep_running and not failed:
         _wait(lambda: stops)

@@ -15,7 +15,6 @@ import pytest
 
 from tests.service.test_feed import feeding, lines
 from tests.service.test_feed_events import (
-    flush,
     hook,
     labels,
     mosquitto,
@@ -85,7 +84,7 @@ def test_events_arrive_whatever_the_broker_forbids(tmp_path, limits, is_old, cap
     with limited(tmp_path, *limits) as (port, heard, _), without_mqtt_5(port) as old:
         with publishing("--mqtt", f"127.0.0.1:{old if is_old else port}") as publisher:
             publish(publisher, *"abc")
-            assert flush([publisher], 5)
+            assert publisher.flush()
         eventually(lambda: labels(heard("m2a/tank")) == list("abc"))
     assert capsys.readouterr().err.count("retains nothing") == ("retain" in limits[0])
 
@@ -95,7 +94,7 @@ def test_an_event_that_is_too_large_arrives_without_its_mask(tmp_path, limit, ca
     with limited(tmp_path, f"{limit} 500") as (port, heard, _):
         with publishing("--mqtt", f"127.0.0.1:{port}") as publisher:
             publisher.publish(b"", {"label": "a", "mask": "A" * 900, "shares": {"a": 1}})
-            assert flush([publisher], 5)
+            assert publisher.flush()
         event = json.loads(eventually(lambda: heard("m2a/tank"))[0])
     assert (event["shares"], event["left_out"]) == ({"a": 1}, ["mask"])
     assert "events lose mask" in capsys.readouterr().err
@@ -109,7 +108,7 @@ def test_events_arrive_past_descriptor_1024(tmp_path):
             stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
         with publishing("--mqtt", f"127.0.0.1:{port}") as publisher:
             publish(publisher, "a")
-            assert flush([publisher], 5)
+            assert publisher.flush()
         assert labels(eventually(lambda: heard("m2a/tank"))) == ["a"]
 
 

@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -19,33 +20,30 @@ from paho.mqtt.enums import CallbackAPIVersion
 from m2a.cli import checked_options
 from m2a.errors import M2AError
 from service.feed.__main__ import Options
-from service.feed.events import publisher as events
+from service.feed.cameras import Camera
 from service.feed.events.changes import Changes
 from service.feed.events.outbox import LARGEST_BYTES, Event, Outbox
+from service.feed.events.publisher import Publishers
 from tests.service.test_feed import feeding, lines
 from tests.support.cameras import certificate, files, picture, web_server
 from tests.support.processes import Process, component, eventually, free_port, python
 
 
-def publisher_with(*flags):
-    options = checked_options(Options, _cli_parse_args=["--stream", "tank", *map(str, flags)])
-    return events.publishers_for([options], options)[0]
-
-
-def flush(publishers, seconds):
-    """Whether each stream's newest event arrived in time."""
-    events.flush(publishers, seconds)
-    events.give_up(publishers)
-    return not events.has_lost_events(publishers)
+def publishers_with(*flags):
+    options = checked_options(Options, _cli_parse_args=["--flush-seconds", "90", *map(str, flags)])
+    return Publishers(options, options.save_frames)
 
 
 @contextmanager
 def publishing(*flags):
-    publisher = publisher_with(*flags)
+    """A stream's publisher, whose `flush` says whether its newest event arrived."""
+    publishers = publishers_with(*flags)
+    [publisher] = publishers.add([Camera(stream="tank")])
+    publisher.flush = lambda: not publishers.close()
     try:
         yield publisher
     finally:
-        flush([publisher], 0)
+        publishers.give_up()
 
 
 def publish(publisher, *labels):
@@ -282,7 +280,7 @@ def test_a_label_stays_out_of_the_topic(tmp_path):
     with mosquitto(tmp_path, port), subscribed(port) as heard:
         with publishing("--mqtt", f"127.0.0.1:{port}", "--mqtt-topic", "Hof Süd/{x}") as publisher:
             publish(publisher, "cod/+/#")
-            assert flush([publisher], 90)
+            assert publisher.flush()
         assert labels(eventually(lambda: heard("Hof Süd/{x}/tank"))) == ["cod/+/#"]
 
 
@@ -300,12 +298,12 @@ def test_a_broker_behind_tls_and_logins_shows_no_password(tmp_path, signed, monk
             eventually(lambda: "refuses the connection (Not authorized)" in said())
         with publishing("--mqtt", url.replace("//", "//farm:hunter2%23%2F@"), *tls) as publisher:
             publish(publisher, "a")
-            assert flush([publisher], 90)
+            assert publisher.flush()
         monkeypatch.setenv("M2A_MQTT_USERNAME", "farm")
         monkeypatch.setenv("M2A_MQTT_PASSWORD", "hunter2#/\n")
         with publishing("--mqtt", url, *tls) as publisher:
             publish(publisher, "a")
-            assert flush([publisher], 90)
+            assert publisher.flush()
     assert "hunter2" not in said()
 
 
@@ -340,7 +338,7 @@ def test_the_hook_takes_a_token_or_a_login(monkeypatch):
             monkeypatch.setenv("M2A_WEBHOOK_TOKEN", token)
             with publishing("--webhook", address) as publisher:
                 publish(publisher, "a")
-                assert flush([publisher], 90)
+                assert publisher.flush()
     logins = [request.headers["Authorization"] for request in taken]
     assert logins == ["Bearer t0ken", f"Basic {base64.b64encode(b'farm:a#b').decode()}"]
 
@@ -364,7 +362,7 @@ def test_a_failing_hook_is_named_once_and_then_gets_all_in_order(status, said):
     statuses = iter([status, status])
     with hook(lambda _: next(statuses, 200)) as (url, taken), publishing("--webhook", url) as tank:
         publish(tank, *"abc")
-        assert flush([tank], 90)
+        assert tank.flush()
     assert taken_labels(taken) == list("abc")
     assert said().count(f"answers {status}") == 1
     assert "hunter2" not in said()
@@ -377,7 +375,7 @@ def test_an_event_that_the_hook_never_takes_yields_to_the_next(status, said):
         publishing("--webhook", url) as publisher,
     ):
         publish(publisher, *"abc")
-        assert flush([publisher], 90)
+        assert publisher.flush()
     assert taken_labels(taken) == list("ac")
     assert "didn't reach the hook" in said()
     assert said().endswith(": 1\n")
@@ -397,17 +395,17 @@ def test_a_hanging_broker_and_hook_hold_up_neither_the_frames_nor_the_exit(serve
 
 
 def test_a_flush_that_runs_out_of_time_skips_to_the_newest(monkeypatch):
-    def answer_once_the_rest_is_dropped(_):
-        return eventually(lambda: publisher.couriers[0].outbox.dropped) and 200
+    def answer_once_time_is_short(_):
+        return eventually(lambda: time.monotonic() > publisher.couriers[0]._newest_only_at) and 200
 
-    monkeypatch.setattr("service.feed.events.publisher.NEWEST_ONLY_SHARE", 0.999)
+    monkeypatch.setattr("service.feed.events.courier.NEWEST_ONLY_SHARE", 0.999)
 
     with (
-        hook(answer_once_the_rest_is_dropped) as (url, taken),
+        hook(answer_once_time_is_short) as (url, taken),
         publishing("--webhook", url) as publisher,
     ):
         publish(publisher, *"abcde")
-        assert flush([publisher], 90)
+        assert publisher.flush()
     assert taken_labels(taken) in (["a", "e"], ["e"])
 
 
@@ -486,7 +484,7 @@ def test_frames_leave_the_last_of_a_disk_and_resume_with_room(tmp_path, monkeypa
 )
 def test_a_mistake_is_refused_at_the_start_without_its_secret(flags, advice):
     with pytest.raises(M2AError) as refusal:
-        publisher_with(*flags.split())
+        publishers_with(*flags.split())
     assert advice in str(refusal.value)
     assert "hunter2" not in str(refusal.value)
 

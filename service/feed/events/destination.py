@@ -30,11 +30,15 @@ class Destination(ABC):
     def for_crossings(self) -> "Destination":
         return self
 
+    def open(self) -> None:
+        """Called before the stream's first event, and again if it comes back after `close`."""
+        return
+
     def idle(self, *, online: bool) -> bool:
         """Called while no event waits. True if the other side is known to be there."""
         return False
 
-    def close(self) -> None:
+    def close(self, *, for_good: bool) -> None:
         """Called after the stream's last event."""
         return
 

@@ -18,15 +18,18 @@ SPARE_BYTES = 256 << 20
 SPARE_SHARE = 0.05
 
 
+def prepare_folder(root: Path) -> None:
+    try:
+        make_private_folder(root)
+        TemporaryFile(dir=root).close()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a full disk stops no events
+            raise file_error(error, "save frames", root) from None
+
+
 class FrameFolder:
     def __init__(self, root: Path, stream: str) -> None:
         self._folder, self._troubles = root.absolute() / stream, Troubles(stream)
-        try:
-            make_private_folder(root)
-            TemporaryFile(dir=root).close()
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a full disk stops no events
-                raise file_error(error, "save frames", root) from None
 
     def save(self, image: bytes, moment: datetime, event_id: str) -> str | None:
         """The path of a whole file, or None if there can't be one."""

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, PositiveInt, model_validator
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 
 
-class EventOptions(BaseModel):
+class EventFlags(BaseModel):
     mqtt: str | None = Field(
         None, repr=False, description="a broker, as mqtt://host:1883 or mqtts://host:8883"
     )
@@ -23,7 +23,6 @@ class EventOptions(BaseModel):
     min_shift: float = Field(
         0.05, gt=0, le=1, description="how far a segmenter's share of a class must move"
     )
-    save_frames: Path | None = Field(None, description="a folder for the frame of each line")
     backlog: PositiveInt = Field(1000, description="most of a stream's events that may wait")
     offline_after: Seconds | None = Field(
         None, description="seconds without answers until `offline`; else 30, or 3 batches' time"
@@ -35,3 +34,7 @@ class EventOptions(BaseModel):
         if self.model_fields_set & {"hold", "min_shift"} and not self.on_change:
             raise ValueError("--hold and --min-shift say what a change is, so add --on-change")
         return self
+
+
+class EventOptions(EventFlags):
+    save_frames: Path | None = Field(None, description="a folder for the frame of each line")

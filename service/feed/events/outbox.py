@@ -32,7 +32,7 @@ class Outbox:
         with self._changed:
             self._waiting.append(event)
             self._bytes += len(event.body)
-            self._trim()
+            self._trim(self._size)
             self._changed.notify()
 
     def take(self) -> Event | None:
@@ -52,19 +52,23 @@ class Outbox:
             elif event:
                 self._waiting.appendleft(event)
                 self._bytes += len(event.body)
-                self._trim()
+                self._trim(self._size)
 
-    def keep_only_the_newest(self) -> None:
+    def keep_only(self, newest: int) -> None:
         with self._changed:
-            self._size = 1
-            self._trim()
+            self._trim(newest)
+
+    def wake(self) -> None:
+        with self._changed:
+            self._changed.notify()
 
     def wait(self, seconds: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting, seconds)
+            if not self._waiting:
+                self._changed.wait(seconds)
 
-    def _trim(self) -> None:
-        while len(self._waiting) > (self._size if self._bytes <= LARGEST_BYTES else 1):
+    def _trim(self, size: int) -> None:
+        while len(self._waiting) > (size if self._bytes <= LARGEST_BYTES else min(size, 1)):
             self._pop()
             self.dropped += 1
 

@@ -4,34 +4,45 @@ import json
 import secrets
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from service.feed.cameras import Camera
 from service.feed.events.changes import Changes
 from service.feed.events.courier import Courier
 from service.feed.events.destination import Destination
-from service.feed.events.frames import FrameFolder
-from service.feed.events.options import EventOptions
+from service.feed.events.frames import FrameFolder, prepare_folder
+from service.feed.events.options import EventFlags
 from service.feed.events.outbox import Event
 from service.feed.events.webhook import Webhook
 from service.feed.notices import Troubles, print_line
 
+if TYPE_CHECKING:
+    from service.feed.events.mqtt import Streams
+
 OFFLINE_SECONDS = 30  # a playlist's segments may be this far apart
 OFFLINE_BATCHES = 3
-NEWEST_ONLY_SHARE = 0.4  # of the time for flushing
 
 
 class Publisher:
-    def __init__(self, camera: Camera, options: EventOptions, to: Sequence[Destination]) -> None:
+    def __init__(
+        self,
+        camera: Camera,
+        options: EventFlags,
+        couriers: Sequence[Courier],
+        frames: Path | None,
+        *,
+        prints: bool,
+    ) -> None:
+        self.couriers, self.wants_lines = couriers, bool(prints or couriers or frames)
         self._changes = Changes(options.hold, options.min_shift) if options.on_change else None
-        self._frames = options.save_frames and FrameFolder(options.save_frames, camera.stream)
-        self._stream, self._printing = camera.stream, Troubles(camera.stream)
+        self._frames = frames and FrameFolder(frames, camera.stream)
+        self._stream, self._prints, self._printing = camera.stream, prints, Troubles(camera.stream)
         usual = max(OFFLINE_SECONDS, OFFLINE_BATCHES * camera.batch_size / (camera.fps or 1))
-        self._offline_after, self._online_until = options.offline_after or usual, 0.0
+        self._offline_after = options.offline_after or usual
         self._finished, self._finishing = False, threading.Lock()
-        self.couriers = [Courier(camera.stream, d, options.backlog, self._is_online) for d in to]
 
     def publish(self, image: Callable[[], bytes], line: dict[str, Any]) -> None:
         if self._finished:
@@ -41,16 +52,26 @@ class Publisher:
             self._announce(image, line)
         elif line.get("events"):
             self._print(json.dumps(line))
-        self._online_until = time.monotonic() + self._offline_after
+        for courier in self.couriers:
+            courier.online_until = time.monotonic() + self._offline_after
+
+    def note(
+        self,
+        status: str,
+        trouble: bool,
+        headline: str,
+        sentence: str,
+        today: Mapping[str, Mapping[str, int]],
+    ) -> None:
+        """How the camera is doing, and each place's crossings since midnight."""
 
     def finish(self) -> None:
         with self._finishing:
+            if self._finished:  # its couriers may be its successor's by now
+                return
             self._finished = True
-        for courier in self.couriers:
-            courier.finish()
-
-    def _is_online(self) -> bool:
-        return time.monotonic() < self._online_until
+            for courier in self.couriers:
+                courier.finish()
 
     def _send_crossings(self, line: dict[str, Any]) -> None:
         with self._finishing:
@@ -74,6 +95,8 @@ class Publisher:
         self._print(text)
 
     def _print(self, text: str) -> None:
+        if not self._prints:
+            return
         try:
             print_line(text)
         except OSError as error:
@@ -82,42 +105,74 @@ class Publisher:
             self._printing.note(f"can't print: {error.strerror}; events still go out")
 
 
-def publishers_for(cameras: Sequence[Camera], options: EventOptions) -> list[Publisher]:
-    hook = [Webhook(options.webhook, options.webhook_ca)] if options.webhook else []
-    if not options.mqtt:
-        return [Publisher(camera, options, hook) for camera in cameras]
-    from service.feed.events.mqtt import Mqtt  # paho is an extra
-    from service.feed.events.mqtt.broker import Broker
-    from service.feed.events.mqtt.links import Links
+class Publishers:
+    """Those of a set of cameras that may change. Only `close` waits for a broker or a hook."""
 
-    links = Links(Broker(options.mqtt, options), [camera.stream for camera in cameras])
-    return [Publisher(camera, options, [*hook, Mqtt(links, camera.stream)]) for camera in cameras]
+    def __init__(self, options: EventFlags, frames: Path | None, *, prints: bool = True) -> None:
+        self._options, self._frames, self._prints = options, frames, prints
+        self._hook = Webhook(options.webhook, options.webhook_ca) if options.webhook else None
+        self._mqtt: Streams | None = None
+        if options.mqtt:
+            from service.feed.events import mqtt  # paho is an extra
 
+            self._mqtt = mqtt.Streams(options.mqtt, options)
+        if frames:
+            prepare_folder(frames)
+        self._present: dict[str, Publisher] = {}
+        self._leaving: dict[str, Sequence[Courier]] = {}
+        self._has_lost, self._lock = False, threading.RLock()
 
-def flush(publishers: Sequence[Publisher], seconds: float) -> None:
-    """The last moments are kept for each stream's newest event."""
-    deadline, couriers = time.monotonic() + seconds, _finished(publishers)
-    for courier in couriers:
-        courier.hurry()
-    for courier in couriers:
-        courier.join(deadline - NEWEST_ONLY_SHARE * seconds)
-    for courier in couriers:
-        courier.outbox.keep_only_the_newest()
-    for courier in couriers:
-        courier.join(deadline)
+    def add(self, cameras: Sequence[Camera]) -> list[Publisher]:
+        with self._lock:
+            for camera in cameras:
+                self.remove(camera.stream, for_good=False)
+            if self._mqtt:
+                self._mqtt.expect([camera.stream for camera in cameras])
+            return [self._add(camera) for camera in cameras]
 
+    def remove(self, stream: str, *, for_good: bool) -> None:
+        """Its waiting events still go out. If it comes back meanwhile, none of them is lost."""
+        with self._lock:
+            if publisher := self._present.pop(stream, None):
+                publisher.finish()
+                self._leaving[stream] = publisher.couriers
+                for courier in publisher.couriers:
+                    courier.leave(self._options.flush_seconds, for_good=for_good)
+            for name, couriers in list(self._leaving.items()):
+                if all(courier.has_ended for courier in couriers):
+                    self._has_lost |= any(courier.has_lost for courier in couriers)
+                    del self._leaving[name]
 
-def give_up(publishers: Sequence[Publisher]) -> None:
-    for courier in _finished(publishers):
-        courier.give_up()
+    def close(self) -> bool:
+        """Flush, then give up. True if a stream's newest event or any crossing was lost."""
+        for courier in self._leave():
+            courier.join()
+        return self.give_up()
 
+    def give_up(self) -> bool:
+        """As `close`, without the wait."""
+        couriers = self._leave()
+        for courier in couriers:
+            courier.give_up()
+        return self._has_lost or any(courier.has_lost for courier in couriers)
 
-def has_lost_events(publishers: Sequence[Publisher]) -> bool:
-    """Whether any stream's newest is still waiting, or a crossing didn't get through."""
-    return any(courier.has_lost for publisher in publishers for courier in publisher.couriers)
+    def _add(self, camera: Camera) -> Publisher:
+        stream, options = camera.stream, self._options
+        couriers = self._leaving.pop(stream, None) or [
+            Courier(stream, destination, options.backlog) for destination in self._ways(stream)
+        ]
+        for courier in couriers:
+            courier.start()
+        publisher = Publisher(camera, options, couriers, self._frames, prints=self._prints)
+        self._present[stream] = publisher
+        return publisher
 
+    def _ways(self, stream: str) -> list[Destination]:
+        ways = (self._hook, self._mqtt and self._mqtt.destination(stream))
+        return [way for way in ways if way]
 
-def _finished(publishers: Sequence[Publisher]) -> list[Courier]:
-    for publisher in publishers:
-        publisher.finish()
-    return [courier for publisher in publishers for courier in publisher.couriers]
+    def _leave(self) -> list[Courier]:
+        with self._lock:
+            for stream in list(self._present):
+                self.remove(stream, for_good=False)
+            return [courier for couriers in self._leaving.values() for courier in couriers]

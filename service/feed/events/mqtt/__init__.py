@@ -3,11 +3,14 @@
 import json
 import math
 import time
+from collections.abc import Sequence
 from itertools import count
 
 from service.feed.events.destination import Destination, Undelivered
+from service.feed.events.mqtt.broker import Broker
 from service.feed.events.mqtt.connection import OFFLINE, ONLINE, Connection, Dropped, Refused
 from service.feed.events.mqtt.links import Links
+from service.feed.events.options import EventFlags
 from service.feed.events.outbox import Event
 from service.feed.notices import Troubles
 
@@ -16,6 +19,19 @@ HANG_UPS = 3  # in a row, after which an event is taken to be too large
 BULKY_FIELDS = ("mask", "boxes", "top", "shares")  # an event that is too large loses these, in turn
 # On a shared connection no will withdraws a stream's `online`, so it expires unless it is renewed.
 EXPIRY_SECONDS, RENEWAL_SECONDS = 30, 10
+
+
+class Streams:
+    """All streams' ways to one broker."""
+
+    def __init__(self, address: str, options: EventFlags) -> None:
+        self._links = Links(Broker(address, options))
+
+    def expect(self, streams: Sequence[str]) -> None:
+        self._links.join(streams)
+
+    def destination(self, stream: str) -> "Mqtt":
+        return Mqtt(self._links, stream)
 
 
 class Mqtt(Destination):
@@ -48,6 +64,9 @@ class Mqtt(Destination):
     def for_crossings(self) -> Destination:
         return Crossings(self._links, self._stream)
 
+    def open(self) -> None:
+        self._links.join([self._stream])
+
     def idle(self, *, online: bool) -> bool:
         connection = self._connect()
         if self._newest and not self._is_newest_there:
@@ -55,19 +74,20 @@ class Mqtt(Destination):
         self._set_status(connection, ONLINE if online else OFFLINE)
         return True
 
-    def close(self) -> None:
+    def close(self, *, for_good: bool) -> None:
+        self._connection = None
         self._links.finish(self._stream)
 
     def _connect(self) -> Connection:
         connection = self._links.connection(self._stream)
         if connection is not self._connection:
-            self._status = b"" if self._links.is_shared else OFFLINE
+            self._status = b"" if self._links.is_shared(self._stream) else OFFLINE
             self._set_status(connection, OFFLINE)  # until the backlog is through
             self._connection, self._is_newest_there = connection, False
         return connection
 
     def _set_status(self, connection: Connection, status: bytes) -> None:
-        expires, now = self._links.is_shared and status == ONLINE, time.monotonic()
+        expires, now = self._links.is_shared(self._stream) and status == ONLINE, time.monotonic()
         if status != self._status or (expires and now > self._status_at + RENEWAL_SECONDS):
             connection.set_status(f"{self._topic}/status", status, EXPIRY_SECONDS * expires)
             self._status, self._status_at = status, now

@@ -9,7 +9,7 @@ from m2a.errors import SettingsError
 from m2a.media.video.addresses import ENCODE_IT, is_url, without_secrets
 from m2a.network import trusting
 from service.feed.events.destination import secret
-from service.feed.events.options import EventOptions
+from service.feed.events.options import EventFlags
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 LONGEST_PREFIX = 200
@@ -17,7 +17,7 @@ PREFIX = re.compile(rf"(?!\$)[^+#]{{1,{LONGEST_PREFIX}}}")
 
 
 class Broker:
-    def __init__(self, address: str, options: EventOptions) -> None:
+    def __init__(self, address: str, options: EventFlags) -> None:
         url = address if is_url(address) else f"mqtt://{address}"
         self.name = f"the broker at {without_secrets(url)}"
         self.host, self.port = _host_and_port(url)
@@ -48,7 +48,7 @@ def _host_and_port(url: str) -> tuple[str, int]:
     )
 
 
-def _tls(options: EventOptions) -> SSLContext:
+def _tls(options: EventFlags) -> SSLContext:
     context = trusting(options.mqtt_ca, "--mqtt-ca")
     if options.mqtt_cert or options.mqtt_key:
         try:  # without a password, OpenSSL would ask the terminal for one

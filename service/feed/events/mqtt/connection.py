@@ -133,6 +133,10 @@ class Connection:
         with suppress(Refused):  # a broker's access rules may allow events alone
             self.publish(topic, status, expiry_seconds)
 
+    def ping(self) -> None:
+        """Return once the broker has answered a packet that changes nothing."""
+        self._ask(lambda: self._client.unsubscribe("m2a")[1])
+
     def close(self) -> None:
         """A clean goodbye, which cancels the will. Once the broker hangs up, its place is free."""
         with self._lock:

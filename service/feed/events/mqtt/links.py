@@ -20,14 +20,29 @@ FAILURE_SECONDS = 0.4  # for so long, one stream's failure to connect stands for
 
 
 class Links:
-    def __init__(self, broker: Broker, streams: Sequence[str]) -> None:
+    def __init__(self, broker: Broker) -> None:
         self.broker, self.name = broker, broker.name
-        self.is_shared = len(streams) > MOST_CONNECTIONS
-        self._streams, self._unfinished = streams, set(streams)
-        self._connections: dict[str, Connection] = {}  # by the topic of their will
-        self._connecting = threading.Lock()
-        self._terms = Terms()
+        self._wills: dict[str, str] = {}  # each stream's connection, by the topic of its will
+        self._connections: dict[str, Connection] = {}
+        self._joining, self._connecting = threading.Lock(), threading.Lock()
+        self._terms, self._is_limited = Terms(), False
         self._failure, self._failed_at = "", -FAILURE_SECONDS
+
+    def join(self, streams: Sequence[str]) -> None:
+        """It never waits, and those that have joined before keep their connections."""
+        with self._joining:
+            new = [stream for stream in streams if stream not in self._wills]
+            shares = self._is_limited or len(self._wills) + len(new) > MOST_CONNECTIONS
+            for stream in new:
+                self._wills[stream] = self._shared_will(stream) if shares else self._status(stream)
+
+    def is_shared(self, stream: str) -> bool:
+        return self.will_topic(stream) != self._status(stream)
+
+    def will_topic(self, stream: str) -> str:
+        if will := self._wills.get(stream):
+            return will
+        raise Undelivered("was left")  # by a stream whose last crossing was still on its way
 
     def topic(self, stream: str) -> str:
         return f"{self.broker.prefix}/{stream}"  # a stream's name can't hold +, # or /
@@ -47,22 +62,29 @@ class Links:
                 raise
 
     def finish(self, stream: str) -> None:
-        connection = self._open_one(stream)
-        if connection:
-            connection.set_status(f"{self.topic(stream)}/status", OFFLINE)
-        self._unfinished.discard(stream)
-        if connection and not (self.is_shared and self._unfinished):
-            if self.is_shared:
-                connection.set_status(self._will_topic(stream), OFFLINE)
-            connection.close()
+        with suppress(Undelivered):
+            if connection := self._open_one(stream):
+                connection.set_status(self._status(stream), OFFLINE)
+        with self._connecting:  # a successor with the same id mustn't overtake this goodbye
+            with self._joining:
+                will = self._wills.pop(stream)
+                if will in self._wills.values():
+                    return
+            if connection := self._connections.pop(will, None):
+                with suppress(Undelivered):
+                    if will != self._status(stream):
+                        connection.set_status(will, OFFLINE)
+                connection.close()
 
-    def _will_topic(self, stream: str) -> str:
-        if self.is_shared:
-            return f"{self.topic(self._streams[0])}/feeder"
+    def _status(self, stream: str) -> str:
         return f"{self.topic(stream)}/status"
 
+    def _shared_will(self, first: str) -> str:
+        in_use = (will for will in self._wills.values() if will.endswith("/feeder"))
+        return next(in_use, f"{self.topic(first)}/feeder")
+
     def _open_one(self, stream: str) -> Connection | None:
-        connection = self._connections.get(self._will_topic(stream))
+        connection = self._connections.get(self.will_topic(stream))
         return connection if connection and connection.is_open else None
 
     def _connect_or_share(self, stream: str) -> Connection:
@@ -70,22 +92,23 @@ class Links:
             return self._connect(stream)
         except Undelivered:
             # A broker that turns one stream away while it answers another has reached its limit.
-            others = {will: each for will, each in self._connections.items() if each.is_open}
-            if self.is_shared or not others:
+            others = [each for each in self._connections.values() if each.is_open]
+            if self._is_limited or not others:
                 raise
-            will, other = others.popitem()
-            other.set_status(will, OFFLINE)
-        self.is_shared = True
-        for will, other in self._connections.items():
+            others[-1].ping()
+        with self._joining:
+            self._is_limited, shared = True, self._shared_will(next(iter(self._wills)))
+            self._wills = dict.fromkeys(self._wills, shared)
+        for will in self._connections.keys() - {shared}:
+            other = self._connections.pop(will)
             with suppress(Undelivered):
                 other.set_status(will, OFFLINE)
             other.close()
-        will = self._will_topic(stream)
-        say(stream, f"{self.name} allows few connections, so the streams share one; see {will}")
-        return self._connect(stream)
+        say(stream, f"{self.name} allows few connections, so the streams share one; see {shared}")
+        return self._open_one(stream) or self._connect(stream)
 
     def _connect(self, stream: str) -> Connection:
-        will = self._will_topic(stream)
+        will = self.will_topic(stream)
         # The same id ends a dead connection now, whose will would else overwrite a later `online`.
         identity = "m2a" + hashlib.sha256(will.removesuffix("/status").encode()).hexdigest()[:20]
         connection = negotiate(self.broker, identity, will)
@@ -99,7 +122,7 @@ class Links:
             )
         if before.qos and not terms.qos:
             say(stream, f"{self.name} allows only QoS 0, so it may lose events")
-        if self.is_shared:
+        if self.is_shared(stream):
             connection.set_status(will, ONLINE)
         self._connections[will] = connection
         return connection
