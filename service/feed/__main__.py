@@ -14,15 +14,16 @@ from service.feed.events.options import EventOptions
 
 # Only these, since the server's M2A_ROI or M2A_SAVE_FRAMES may be in the same environment.
 VARIABLES = ["camera_ca", "webhook", "webhook_ca"]
-VARIABLES += ["mqtt", "mqtt_topic", "mqtt_ca", "mqtt_cert", "mqtt_key"]
+VARIABLES += ["mqtt", "mqtt_topic", "mqtt_discovery", "mqtt_ca", "mqtt_cert", "mqtt_key"]
 
 
 class Options(EventOptions, Camera, BaseSettings):
     """Send a video, a folder or cameras to the server, and print predictions as JSON lines.
 
     Other users can read a command line, so variables stand in for the flags of their names:
-    M2A_CAMERA_CA, M2A_MQTT, M2A_MQTT_TOPIC, M2A_MQTT_CA, M2A_MQTT_CERT, M2A_MQTT_KEY, M2A_WEBHOOK
-    and M2A_WEBHOOK_CA. Logins are M2A_MQTT_USERNAME, M2A_MQTT_PASSWORD and M2A_WEBHOOK_TOKEN.
+    M2A_CAMERA_CA, M2A_MQTT, M2A_MQTT_TOPIC, M2A_MQTT_DISCOVERY, M2A_MQTT_CA, M2A_MQTT_CERT,
+    M2A_MQTT_KEY, M2A_WEBHOOK and M2A_WEBHOOK_CA. Logins are M2A_MQTT_USERNAME, M2A_MQTT_PASSWORD
+    and M2A_WEBHOOK_TOKEN.
     """
 
     model_config = SettingsConfigDict(
@@ -63,6 +64,8 @@ def main() -> None:
     from service.feed.running import run_cameras  # `--help` works without the `video` extra
 
     cameras = read_cameras(options.cameras, options) if options.cameras else [options]
+    if not cameras:
+        raise SettingsError(f"{options.cameras} lists no cameras")
     run_cameras(cameras, options.url, options, keep_running=options.keep_running)
 
 

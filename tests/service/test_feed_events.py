@@ -29,9 +29,9 @@ from tests.support.cameras import certificate, files, picture, web_server
 from tests.support.processes import Process, component, eventually, free_port, python
 
 
-def publishers_with(*flags):
+def publishers_with(*flags, **more):
     options = checked_options(Options, _cli_parse_args=["--flush-seconds", "90", *map(str, flags)])
-    return Publishers(options, options.save_frames)
+    return Publishers(options, options.save_frames, **more)
 
 
 @contextmanager
@@ -471,6 +471,7 @@ def test_frames_leave_the_last_of_a_disk_and_resume_with_room(tmp_path, monkeypa
         ("--mqtt 127.0.0.1 --mqtt-topic farm/+", "without + or #"),
         ("--mqtt 127.0.0.1 --mqtt-topic farm/#", "without + or #"),
         ("--mqtt 127.0.0.1 --mqtt-topic $SYS", "can't start with $"),
+        ("--mqtt 127.0.0.1 --mqtt-discovery ha/#", "--mqtt-discovery must be"),
         ("--mqtt 127.0.0.1 --mqtt-ca ca.pem", "mqtts://"),
         ("--mqtt mqtts://127.0.0.1 --mqtt-ca missing.pem", "PEM file"),
         ("--mqtt mqtts://127.0.0.1 --mqtt-key missing.pem", "its unencrypted key"),

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from service.feed.events.destination import Destination, Undelivered
+from service.feed.events.latest import Latest
 from service.feed.events.outbox import Event, Outbox
 from service.feed.notices import Troubles, say
 
@@ -22,7 +23,7 @@ class Courier:
     def __init__(
         self, stream: str, destination: Destination, backlog: int, *, is_lossless: bool = False
     ) -> None:
-        self.outbox, self.online_until = Outbox(backlog), 0.0
+        self.outbox = Outbox(backlog)
         self._stream, self._destination, self._is_lossless = stream, destination, is_lossless
         self._outage, self._drops = Troubles(stream), Troubles(stream)
         self._finished = self._for_good = self._has_lost = False
@@ -49,14 +50,15 @@ class Courier:
             return True
         return bool(self._crossings and self._crossings.has_lost)
 
-    def start(self) -> None:
+    def start(self, latest: Latest) -> None:
         with self._lock:
+            self._latest = latest
             self._finished = self._for_good = False
             self._newest_only_at = self._deadline = math.inf
         self._hurried.clear()
         self._run_once_more()
         if self._crossings:
-            self._crossings.start()
+            self._crossings.start(latest)
 
     def put(self, event: Event) -> None:
         self.outbox.put(event)
@@ -67,7 +69,7 @@ class Courier:
         if not self._crossings:
             to = self._destination.for_crossings()
             self._crossings = Courier(self._stream, to, CROSSINGS_BACKLOG, is_lossless=True)
-            self._crossings.start()
+            self._crossings.start(self._latest)
         self._crossings.put(event)
 
     def finish(self) -> None:
@@ -137,8 +139,7 @@ class Courier:
 
     def _carry(self) -> None:
         while self._has_work():
-            # This is read first, so that it never runs ahead of its event.
-            online = time.monotonic() < self.online_until
+            online = self._latest.is_online  # read first, so that it never runs ahead of its event
             event = self.outbox.take()
             try:
                 if event:
@@ -146,7 +147,7 @@ class Courier:
                     self.outbox.delivered()
                     self._works()
                     continue
-                if self._destination.idle(online=online):
+                if self._destination.idle(self._latest, online=online):
                     self._works()
                 self.outbox.wait(IDLE_SECONDS)
             except Undelivered as failure:

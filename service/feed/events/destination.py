@@ -5,6 +5,7 @@ import ssl
 from abc import ABC, abstractmethod
 
 from m2a.network import certificate_trouble
+from service.feed.events.latest import Latest
 from service.feed.events.outbox import Event
 
 ANSWER_SECONDS = 10
@@ -34,7 +35,7 @@ class Destination(ABC):
         """Called before the stream's first event, and again if it comes back after `close`."""
         return
 
-    def idle(self, *, online: bool) -> bool:
+    def idle(self, latest: Latest, *, online: bool) -> bool:
         """Called while no event waits. True if the other side is known to be there."""
         return False
 

@@ -13,6 +13,9 @@ class EventFlags(BaseModel):
         None, repr=False, description="a broker, as mqtt://host:1883 or mqtts://host:8883"
     )
     mqtt_topic: str = Field("m2a", description="what a stream's topic has before /STREAM")
+    mqtt_discovery: str = Field(
+        "homeassistant", description="the prefix of Home Assistant's discovery, or off"
+    )
     mqtt_ca: str | None = Field(None, description="the authority of the broker's certificate")
     mqtt_cert: str | None = Field(None, description="a client certificate for the broker")
     mqtt_key: str | None = Field(None, description="its key, if that is in a file of its own")

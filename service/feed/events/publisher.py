@@ -3,7 +3,6 @@
 import json
 import secrets
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +13,7 @@ from service.feed.events.changes import Changes
 from service.feed.events.courier import Courier
 from service.feed.events.destination import Destination
 from service.feed.events.frames import FrameFolder, prepare_folder
+from service.feed.events.latest import Latest, Summary
 from service.feed.events.options import EventFlags
 from service.feed.events.outbox import Event
 from service.feed.events.webhook import Webhook
@@ -32,16 +32,15 @@ class Publisher:
         camera: Camera,
         options: EventFlags,
         couriers: Sequence[Courier],
+        latest: Latest,
         frames: Path | None,
         *,
         prints: bool,
     ) -> None:
         self.couriers, self.wants_lines = couriers, bool(prints or couriers or frames)
         self._changes = Changes(options.hold, options.min_shift) if options.on_change else None
-        self._frames = frames and FrameFolder(frames, camera.stream)
+        self._frames, self._latest = frames and FrameFolder(frames, camera.stream), latest
         self._stream, self._prints, self._printing = camera.stream, prints, Troubles(camera.stream)
-        usual = max(OFFLINE_SECONDS, OFFLINE_BATCHES * camera.batch_size / (camera.fps or 1))
-        self._offline_after = options.offline_after or usual
         self._finished, self._finishing = False, threading.Lock()
 
     def publish(self, image: Callable[[], bytes], line: dict[str, Any]) -> None:
@@ -50,10 +49,10 @@ class Publisher:
         self._send_crossings(line)
         if not self._changes or self._changes.takes(line):
             self._announce(image, line)
+            self._latest.line = line
         elif line.get("events"):
             self._print(json.dumps(line))
-        for courier in self.couriers:
-            courier.online_until = time.monotonic() + self._offline_after
+        self._latest.answered(line)
 
     def note(
         self,
@@ -64,6 +63,8 @@ class Publisher:
         today: Mapping[str, Mapping[str, int]],
     ) -> None:
         """How the camera is doing, and each place's crossings since midnight."""
+        places = {place: dict(counts) for place, counts in today.items()}
+        self._latest.noted = Summary(status, trouble, headline, sentence, places, is_today=True)
 
     def finish(self) -> None:
         with self._finishing:
@@ -106,10 +107,21 @@ class Publisher:
 
 
 class Publishers:
-    """Those of a set of cameras that may change. Only `close` waits for a broker or a hook."""
+    """Those of a set of cameras that may change. Only `close` waits for a broker or a hook.
 
-    def __init__(self, options: EventFlags, frames: Path | None, *, prints: bool = True) -> None:
-        self._options, self._frames, self._prints = options, frames, prints
+    `is_noted` says whether their `note` will be called.
+    """
+
+    def __init__(
+        self,
+        options: EventFlags,
+        frames: Path | None,
+        *,
+        prints: bool = True,
+        is_noted: bool = True,
+    ) -> None:
+        self._options, self._frames = options, frames
+        self._prints, self._is_noted = prints, is_noted
         self._hook = Webhook(options.webhook, options.webhook_ca) if options.webhook else None
         self._mqtt: Streams | None = None
         if options.mqtt:
@@ -161,9 +173,11 @@ class Publishers:
         couriers = self._leaving.pop(stream, None) or [
             Courier(stream, destination, options.backlog) for destination in self._ways(stream)
         ]
+        usual = max(OFFLINE_SECONDS, OFFLINE_BATCHES * camera.batch_size / (camera.fps or 1))
+        latest = Latest(options.offline_after or usual, is_noted=self._is_noted)
         for courier in couriers:
-            courier.start()
-        publisher = Publisher(camera, options, couriers, self._frames, prints=self._prints)
+            courier.start(latest)
+        publisher = Publisher(camera, options, couriers, latest, self._frames, prints=self._prints)
         self._present[stream] = publisher
         return publisher
 

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from itertools import count
 
 from service.feed.events.destination import Destination, Undelivered
+from service.feed.events.latest import Latest
 from service.feed.events.mqtt.broker import Broker
 from service.feed.events.mqtt.connection import OFFLINE, ONLINE, Connection, Dropped, Refused
+from service.feed.events.mqtt.discovery import Caution, Discovery
 from service.feed.events.mqtt.links import Links
 from service.feed.events.options import EventFlags
 from service.feed.events.outbox import Event
@@ -25,19 +27,22 @@ class Streams:
     """All streams' ways to one broker."""
 
     def __init__(self, address: str, options: EventFlags) -> None:
-        self._links = Links(Broker(address, options))
+        self._links, self._caution = Links(Broker(address, options)), Caution()
 
     def expect(self, streams: Sequence[str]) -> None:
         self._links.join(streams)
 
     def destination(self, stream: str) -> "Mqtt":
-        return Mqtt(self._links, stream)
+        links = self._links
+        discovery = Discovery(links, stream, self._caution) if links.broker.discovery else None
+        return Mqtt(links, stream, discovery)
 
 
 class Mqtt(Destination):
-    def __init__(self, links: Links, stream: str) -> None:
+    def __init__(self, links: Links, stream: str, discovery: Discovery | None) -> None:
         self.name, self._links, self._stream = links.name, links, stream
         self._topic, self._trimming = links.topic(stream), Troubles(stream)
+        self._discovery = discovery
         self._connection: Connection | None = None
         self._status, self._status_at = OFFLINE, 0.0
         self._newest: Event | None = None
@@ -67,14 +72,18 @@ class Mqtt(Destination):
     def open(self) -> None:
         self._links.join([self._stream])
 
-    def idle(self, *, online: bool) -> bool:
+    def idle(self, latest: Latest, *, online: bool) -> bool:
         connection = self._connect()
         if self._newest and not self._is_newest_there:
             self.deliver(self._newest)  # a restarted broker may have forgotten it
         self._set_status(connection, ONLINE if online else OFFLINE)
+        if self._discovery and (summary := latest.summary):
+            self._discovery.update(connection, summary)
         return True
 
     def close(self, *, for_good: bool) -> None:
+        if self._discovery:
+            self._discovery.close(for_good=for_good)
         self._connection = None
         self._links.finish(self._stream)
 

@@ -29,12 +29,19 @@ class Broker:
         self.tls = _tls(options) if parts.scheme == "mqtts" else None
         if not self.tls and (options.mqtt_ca or options.mqtt_cert or options.mqtt_key):
             raise SettingsError("certificates are for TLS, so start --mqtt with mqtts://")
-        self.prefix = options.mqtt_topic.rstrip("/")
-        if not (self.prefix.isprintable() and PREFIX.fullmatch(self.prefix)):
-            raise SettingsError(
-                f"--mqtt-topic must be 1 to {LONGEST_PREFIX} printable characters, without + or #, "
-                "and can't start with $"
-            )
+        self.prefix = _prefix("--mqtt-topic", options.mqtt_topic)
+        is_off = options.mqtt_discovery.lower() in ("off", "false", "no", "none", "")
+        self.discovery = None if is_off else _prefix("--mqtt-discovery", options.mqtt_discovery)
+
+
+def _prefix(flag: str, text: str) -> str:
+    prefix = text.rstrip("/")
+    if not (prefix.isprintable() and PREFIX.fullmatch(prefix)):
+        raise SettingsError(
+            f"{flag} must be 1 to {LONGEST_PREFIX} printable characters, without + or #, "
+            "and can't start with $"
+        )
+    return prefix
 
 
 def _host_and_port(url: str) -> tuple[str, int]:
