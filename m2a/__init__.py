@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from m2a.client import Client as Client
     from m2a.errors import M2AError as M2AError
     from m2a.media.frame import Frame as Frame
     from m2a.media.video import read_video as read_video
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     __version__: str
 
 _MODULES = {
+    "Client": "client",
     "M2AError": "errors",
     "Frame": "media.frame",
     "read_video": "media.video",

@@ -3,13 +3,18 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import mul
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 from PIL import Image
 
 from m2a.media.framing import Size
 from m2a.media.polygons import Polygon
 
+if TYPE_CHECKING:
+    import supervision
+
+UNTRACKED = -1  # as supervision has it
 Reading = str | list[str] | dict[str, int]  # an answer or a label: a name, tags, or counts by class
 
 
@@ -88,6 +93,20 @@ class Detections:
     @property
     def reading(self) -> Reading:
         return self.counts
+
+    def to_supervision(self) -> "supervision.Detections":
+        """For its annotators and zones. Where others have a track, a box without one has -1."""
+        import supervision  # no dependency of ours
+
+        tracks = [UNTRACKED if each.track is None else each.track for each in self.boxes]
+        is_tracked = self.events is not None or set(tracks) - {UNTRACKED}
+        return supervision.Detections(
+            xyxy=np.array([each.box for each in self.boxes], np.float32).reshape(-1, 4),
+            confidence=np.array([each.confidence for each in self.boxes], np.float32),
+            class_id=np.array([each.index for each in self.boxes], int),
+            tracker_id=np.array(tracks, int) if is_tracked else None,
+            data={"class_name": np.array([each.label for each in self.boxes], str)},
+        )
 
     def scaled(self, size: Size, to: Size) -> Self:
         """For the same frame at another size."""

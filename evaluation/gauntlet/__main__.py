@@ -10,7 +10,7 @@ from typing import Any
 from rich.progress import Progress
 from rich.table import Column, Table
 
-from evaluation.client import Client
+from evaluation.client import Server
 from evaluation.footage import Stage
 from evaluation.gauntlet.runs import Runner
 from evaluation.gauntlet.streams import BATCH_SIZES, CONDITIONS, TRIALS, Footage
@@ -57,7 +57,7 @@ def main() -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    client, console = Client(options.url), plain_console()
+    client, console = Server(options.url), plain_console()
     finds_boxes = client.model["task"] == "detection"
     if finds_boxes and options.data:
         raise DataError("no streams are generated for a detector; give its data as --real")

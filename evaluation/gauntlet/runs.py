@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from evaluation.client import AS_PUBLISHED, Client
+from evaluation.client import AS_PUBLISHED, Server, play
 from evaluation.corruptions import cache_folder
 from evaluation.footage import Stage
 from evaluation.results import write_json
@@ -41,7 +41,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Runner:
-    client: Client
+    client: Server
     advance: Callable[[int], None]  # the progress, by so many frames
 
     def compare(self, stages: list[Stage], size: int, settings: dict[str, Any]) -> dict[str, Any]:
@@ -71,8 +71,8 @@ class Runner:
         errors, served_frozen, trouble = list[float](), 0, 0
         scorer = scorer_for(self.client.model)
         scorer.frames = [frame for stage in stages if stage.scored for frame in stage.frames]
-        with self.client.stream(settings) as stream:
-            for batch in stream.play(scorer, stages, size):
+        with self.client.new_stream(settings) as stream:
+            for batch in play(stream, scorer, stages, size):
                 if batch.stage.scored:
                     errors += [answer.error for answer in batch.answers]
                     served_frozen += len(batch.answers) * (batch.served_by == "source")

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from evaluation.benchmarks import BENCHMARKS
-from evaluation.client import Client
+from evaluation.client import Server, play
 from evaluation.protocols import ORDERS, PROTOCOLS
 from evaluation.replay.bookmark import Bookmark
 from evaluation.replay.plan import Planned, plan
@@ -80,12 +80,12 @@ def parse_arguments() -> argparse.Namespace:
 @errors_as_one_line()
 def main() -> None:
     options = parse_arguments()
-    client = Client(options.url)
+    client = Server(options.url)
     with unpacking(options.data) if options.data else nullcontext() as options.data:
         _replay(options, client, plain_console())
 
 
-def _replay(options: argparse.Namespace, client: Client, console: Console) -> None:
+def _replay(options: argparse.Namespace, client: Server, console: Console) -> None:
     runs, reading = plan(options, client, console)
     description: dict[str, Any] = {
         **{key: getattr(options, key) for key in ("benchmark", "protocol", "severity")},
@@ -123,7 +123,7 @@ def _replay(options: argparse.Namespace, client: Client, console: Console) -> No
 
 
 def _run(
-    client: Client,
+    client: Server,
     planned: Planned,
     options: argparse.Namespace,
     bookmark: Bookmark,
@@ -132,16 +132,16 @@ def _run(
     scorer, crop = scorer_for(client.model, planned.settings), BENCHMARKS[options.benchmark].crop
     scorecard, stages = Scorecard(planned.stages, scorer), planned.stages
     settings = {key: value for key, value in planned.settings.items() if key not in scorer.applies}
-    with client.stream(settings) as stream:
+    with client.new_stream(settings) as stream:
         bookmark.resume(stream, scorecard)
-        for batch in stream.play(scorer, stages, planned.batch_size, crop, scorecard.batches):
+        for batch in play(stream, scorer, stages, planned.batch_size, crop, scorecard.batches):
             scorecard.add(batch)
             save_overlays(scorer, batch, planned.variant.name, options.out / "overlays")
-            label_if_due(stream, batch)
+            label_if_due(stream, batch, client.model["labels"])
             if not isinstance(batch.stage, Lesson):
                 bookmark.mark_if_due(stream, scorecard)
             show(planned.cost * scorecard.frames, scorecard.seconds)
-        state = stream.call("GET", "/state")
+        state = stream.state()
     teaching = {"labels": planned.variant.labels, "untaught": planned.variant.untaught}
     return {
         "name": planned.variant.name,

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from evaluation.client import Client
 from evaluation.replay.plan import Planned
 from evaluation.replay.scorecard import Scorecard
 from evaluation.results import BOOKMARK, Run, header, read_stored, write_json
+from m2a.client import RemoteStream
 from m2a.data.archives import without_scratch
 from m2a.data.json_files import blaming
 from m2a.errors import DataError, ServerError
@@ -49,22 +49,18 @@ class Bookmark:
     def found(self) -> bool:
         return bool(self.runs or self._current)
 
-    def resume(self, stream: Client, scorecard: Scorecard) -> None:
+    def resume(self, stream: RemoteStream, scorecard: Scorecard) -> None:
         """A snapshot that the server won't take, for its size, leaves the run to start over."""
         if self._current:
             with suppress(ServerError), blaming(self.path, ADVICE):
                 stream.call("POST", "/restore", content=base64.b64decode(self._current["snapshot"]))
                 scorecard.restore(self._current["scorecard"])
 
-    def mark_if_due(self, stream: Client, scorecard: Scorecard) -> None:
+    def mark_if_due(self, stream: RemoteStream, scorecard: Scorecard) -> None:
         if (started := time.monotonic()) < self._due:
             return
         with suppress(ServerError):  # a store that is down doesn't stop serving, nor a replay
-            route = f"/snapshots/{stream.call('POST', '/snapshots')['id']}"
-            try:
-                snapshot = base64.b64encode(stream.call("GET", route)).decode()
-            finally:
-                stream.call("DELETE", route)
+            snapshot = base64.b64encode(stream.snapshot()).decode()
             self._write({"snapshot": snapshot, "scorecard": scorecard.to_json()})
         taken = time.monotonic() - started
         self._due = time.monotonic() + max(LEAST_SECONDS_APART, WORK_PER_MARK * taken)

@@ -12,7 +12,7 @@ from rich.console import Console
 
 from evaluation.benchmarks import BENCHMARKS
 from evaluation.benchmarks.folder import Reading, Selection
-from evaluation.client import AS_PUBLISHED, Client
+from evaluation.client import AS_PUBLISHED, Server
 from evaluation.corruptions import cache_folder
 from evaluation.download import ARCHIVES, offer
 from evaluation.footage import Stage
@@ -41,7 +41,7 @@ class Planned:
 
 
 def plan(
-    options: argparse.Namespace, client: Client, console: Console
+    options: argparse.Namespace, client: Server, console: Console
 ) -> tuple[list[Planned], Reading]:
     """In each order, the frozen model and then every variant with every seed."""
     sweeps = dict(options.set) | ({"family": options.family} if options.family else {})
@@ -99,7 +99,7 @@ def plan(
     ], read()
 
 
-def _check_teachable(client: Client) -> None:
+def _check_teachable(client: Server) -> None:
     if (task := client.model["task"]) not in ("classification", "multi-label"):
         raise DataError(f"--teach is for a classifier, and the served model is for {task}")
     if not client.try_out({}).get("teaching"):

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from evaluation.client import Batch, Client
+from evaluation.client import Batch
 from evaluation.footage import Frame, Stage
 from evaluation.protocols import Domains
+from m2a.client import RemoteStream
 from m2a.errors import DataError, ServerError
 
 MOST_KEPT = 1000  # frames, by a review
@@ -82,7 +83,7 @@ def _lessons(stages: Sequence[Stage], labels: int, kept: int) -> list[Lesson]:
     return lessons
 
 
-def label_if_due(stream: Client, batch: Batch) -> None:
+def label_if_due(stream: RemoteStream, batch: Batch, names: Sequence[str]) -> None:
     """Each time the frame that the stream asks for first."""
     lesson = batch.stage
     if not isinstance(lesson, Lesson) or batch.start + len(batch.answers) < len(lesson.frames):
@@ -94,6 +95,6 @@ def label_if_due(stream: Client, batch: Batch) -> None:
                 f"the review had no frame left after {given} of {lesson.labels} labels; give the "
                 "server more room with --review-mb"
             )
-        truth, names = lesson.shown[asked[0]["number"]].truth, stream.model["labels"]
+        truth = lesson.shown[asked[0]["number"]].truth
         label = [names[tag] for tag in truth] if isinstance(truth, tuple) else names[truth]
         stream.call("PUT", f"/review/{asked[0]['id']}", json={"label": label})

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from m2a.client import Client
 from m2a.errors import M2AError
 from m2a.media.video.addresses import keep_off_the_proxy
 from service.feed.cameras import Camera
@@ -17,7 +18,7 @@ from service.feed.events.options import EventOptions
 from service.feed.events.publisher import Publisher, Publishers
 from service.feed.feeding import feed
 from service.feed.notices import say
-from service.feed.remote import Remote, connect
+from service.feed.remote import Remote
 from service.feed.sender import Sender
 
 NOTICE_SECONDS = 1  # a reader that has stalled would block the last notices for ever
@@ -30,15 +31,16 @@ def run_cameras(
     stops: list[int] = []  # the exit status for each reason to end early
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda number, _: stops.append(128 + number))
-    _allow_many_files()
+    allow_many_files()
     for camera in cameras:
         keep_off_the_proxy(camera.source)
-    http, publishers = connect(url), Publishers(options, options.save_frames)
+    client = Client(url, patience=0)
+    publishers = Publishers(options, options.save_frames, is_noted=False)
     finished: list[Camera] = []
 
     def run(camera: Camera, publisher: Publisher) -> None:
         try:
-            feed(camera, Sender(camera, Remote(camera, http, publisher)))
+            feed(camera, Sender(camera, Remote(camera, client, publisher)))
             finished.append(camera)
         except BrokenPipeError:  # whoever read the predictions has had enough
             if not stops:
@@ -76,7 +78,7 @@ def _wait(until: Callable[[], object], seconds: float = math.inf) -> None:
         time.sleep(POLL_SECONDS)
 
 
-def _allow_many_files() -> None:
+def allow_many_files() -> None:
     """Each camera holds a few sockets, and the usual soft limit is 1,024."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(OSError, ValueError):

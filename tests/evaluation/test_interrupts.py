@@ -13,7 +13,7 @@ from tests.support.scenes import write_class_folders
 INSIDE_A_STREAM = """
 import signal, sys, time
 from contextlib import suppress
-from evaluation.client import Client
+from evaluation.client import Server
 from m2a.cli import errors_as_one_line
 
 def interrupt_a_request_at(function):
@@ -23,7 +23,7 @@ def interrupt_a_request_at(function):
     sys.settrace(trace)
     stream.call("GET", "/state")
 
-with errors_as_one_line(), Client(sys.argv[1]).stream(dict()) as stream:
+with errors_as_one_line(), Server(sys.argv[1]).new_stream(dict()) as stream:
     {}
 """
 MOMENTS = {

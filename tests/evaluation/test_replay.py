@@ -214,7 +214,7 @@ def test_a_segmenter_gets_mean_iou_and_overlays(segmenter, tiny, tmp_path):
 def test_mistakes_get_one_line(server, tmp_path):
     data = write_class_folders(tmp_path / "data", ["cod", "pike"])
     cases = {
-        "make serve": ["folder", "--data", data, "--url", f"127.0.0.1:{free_port()}"],
+        "m2a serve": ["folder", "--data", data, "--url", f"127.0.0.1:{free_port()}"],
         "'pike'": ["folder", "--data", data, "--url", server.url],
         "views must be": ["folder", "--data", data, "--url", server.url, "--set", "views=0"],
         "22.6 GB": ["imagenet_c", "--corruptions", "shot_noise", "--url", server.url],

@@ -5,10 +5,7 @@ import psutil
 import pytest
 import yaml
 
-from m2a.errors import UnavailableError
 from service.feed.__main__ import Options
-from service.feed.remote import connect, send
-from service.feed.sender import Outgoing
 from tests.support.cameras import files, make_clip, mjpeg, picture, web_server
 from tests.support.processes import Process, Server, component, eventually, free_port, python
 from tests.support.scenes import scenes
@@ -204,15 +201,3 @@ def test_a_full_server_is_quoted(tiny, tmp_path):
             first.call("DELETE", "/streams")
             assert feeder.process.wait(120) == 0
             assert len(lines(feeder.output)) == 1
-
-
-@pytest.mark.parametrize(
-    ("header", "seconds"), [("7", 7), ("soon", 1), ("Fri, 31 Dec 2100 23:59:59 GMT", 300)]
-)
-def test_a_proxys_retry_after_is_honoured(header, seconds):
-    with (
-        web_server(lambda request: request.begin(503, Retry_After=header)) as host,
-        pytest.raises(UnavailableError, match="isn't ready") as refusal,
-    ):
-        send(connect(host), {}, [Outgoing(b"", 0, {"frame": 0})], [picture()])
-    assert refusal.value.retry_seconds == seconds

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from evaluation.client import Client
+from m2a import Client
 from m2a.network import skips_proxy
 from tests.service.test_feed import feeding, lines
 from tests.support.cameras import (
@@ -141,7 +141,7 @@ def test_nothing_for_this_machine_goes_to_a_proxy(farm, server, monkeypatch):
     assert "answers 401" in farm.errors  # as the hook does
     for name, value in proxied(f"127.0.0.1:{free_port()}").items():
         monkeypatch.setenv(name, value)
-    assert Client(server.url).model["labels"]
+    assert Client(server.url, patience=0).call("GET", "/model")["labels"]
 
 
 def test_a_proxy_is_kept_for_the_internet(monkeypatch):
