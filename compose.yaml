@@ -1,3 +1,4 @@
+# List your cameras in cameras/cameras.csv, or write only its header, `stream,source`. Then:
 # M2A_API_KEY=a-long-secret docker compose up
 name: m2a
 
@@ -8,24 +9,21 @@ services:
     environment:
       M2A_API_KEY: ${M2A_API_KEY:?set M2A_API_KEY to a secret of your choice}
       M2A_CAMERA_KEY: ${M2A_CAMERA_KEY:-}
+      M2A_OPEN_METRICS: "true"
+      # For several models, each of these takes a line of NAME=VALUE for each.
       M2A_MODEL: ${M2A_MODEL:-}
       M2A_LAYOUT: ${M2A_LAYOUT:-}
       M2A_LABELS: ${M2A_LABELS:-}
       M2A_CALIBRATION: ${M2A_CALIBRATION:-}
-      M2A_OPEN_METRICS: "true"
-    ports: ["127.0.0.1:8000:8000"]
-    volumes: ["data:/data", "./models:/models:ro"]
-    stop_grace_period: 1m
-    restart: unless-stopped
-
-  feeder:
-    build: .
-    command: [python, -m, service.feed, --url, "http://m2a:8000", --cameras, /cameras/cameras.csv, --keep-running]
-    environment:
-      M2A_API_KEY: ${M2A_CAMERA_KEY:-${M2A_API_KEY}}
+      M2A_CLASSIFIER: ${M2A_CLASSIFIER:-}
+      M2A_CAMERAS: /cameras/cameras.csv
       M2A_CAMERA_CA: ${M2A_CAMERA_CA:-}
+      M2A_TIMEZONE: ${M2A_TIMEZONE:-}
+      M2A_ON_CHANGE: ${M2A_ON_CHANGE:-}
+      M2A_HOLD: ${M2A_HOLD:-}
       M2A_MQTT: ${M2A_MQTT:-}
       M2A_MQTT_TOPIC: ${M2A_MQTT_TOPIC:-}
+      M2A_MQTT_DISCOVERY: ${M2A_MQTT_DISCOVERY:-}
       M2A_MQTT_USERNAME: ${M2A_MQTT_USERNAME:-}
       M2A_MQTT_PASSWORD: ${M2A_MQTT_PASSWORD:-}
       M2A_MQTT_CA: ${M2A_MQTT_CA:-}
@@ -34,8 +32,11 @@ services:
       M2A_WEBHOOK: ${M2A_WEBHOOK:-}
       M2A_WEBHOOK_TOKEN: ${M2A_WEBHOOK_TOKEN:-}
       M2A_WEBHOOK_CA: ${M2A_WEBHOOK_CA:-}
-    volumes: ["./cameras:/cameras:ro"]
-    depends_on: [m2a]
+    ports: ["127.0.0.1:8000:8000"]
+    # The folder is mounted, since a mounted file stays as it was when an editor replaces it.
+    volumes: ["data:/data", "./models:/models:ro", "./cameras:/cameras:ro"]
+    init: true
+    stop_grace_period: 1m
     restart: unless-stopped
 
   prometheus:

@@ -1,5 +1,6 @@
 import re
 import subprocess
+import sys
 import tomllib
 
 import httpx
@@ -84,17 +85,29 @@ def test_compose_mounts_files_that_exist_and_sets_options_that_exist():
         volume.split(":")[0] for service in services.values() for volume in service["volumes"]
     ]
     assert [(ROOT / mount).is_file() for mount in mounts if mount.startswith("./k8s")] == [True] * 6
-    assert {
-        name[4:].lower() for name in services["m2a"]["environment"]
-    } <= Options.model_fields.keys()
+    names = {name[4:].lower() for name in services["m2a"]["environment"]}
+    assert names - Options.model_fields.keys() == {
+        "mqtt_username",
+        "mqtt_password",
+        "webhook_token",
+    }
 
 
-def test_compose_gives_the_feeder_its_variables_and_brings_everything_back_after_a_reboot():
+def test_compose_passes_the_events_variables_and_brings_everything_back_after_a_reboot():
     services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
     read = set(re.findall(r"M2A_\w+", python("service.feed", "--help").stdout))
     assert "M2A_WEBHOOK_TOKEN" in read
-    assert read <= services["feeder"]["environment"].keys()
+    assert read <= services["m2a"]["environment"].keys()
     assert {service["restart"] for service in services.values()} == {"unless-stopped"}
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = (ROOT / "deploy/m2a.service").read_text()
+    (tmp_path / "m2a.service").write_text(unit.replace("/opt/m2a/bin/m2a", sys.executable))
+    verify = [component("systemd-analyze"), "verify", tmp_path / "m2a.service"]
+    done = subprocess.run(verify, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "m2a.service" not in done.stderr  # a misspelt line is only a warning
 
 
 def test_the_images_torch_is_one_that_the_project_allows():
