@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import suppress
 
-from service.feed.events.destination import Destination, Undelivered
+from service.feed.events.destination import Closed, Destination, Undelivered
 from service.feed.events.latest import Latest
 from service.feed.events.outbox import Event, Outbox
 from service.feed.notices import Troubles, say
@@ -161,7 +161,8 @@ class Courier:
             self._drops.end(f"{name} has caught up; events dropped so far: {self.outbox.dropped}")
 
     def _fails(self, event: Event | None, failure: Undelivered) -> None:
-        self._outage.note(f"{self._destination.name} {failure}; trying again")
+        if not isinstance(failure, Closed):
+            self._outage.note(f"{self._destination.name} {failure}; trying again")
         spent = False
         if event and failure.tries:  # an outage isn't the event's fault
             event.tries += 1

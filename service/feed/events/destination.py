@@ -19,6 +19,10 @@ class Undelivered(Exception):
         self.tries, self.retry_seconds = tries, retry_seconds
 
 
+class Closed(Undelivered):
+    """The stream has just left, and may be coming back. That is no outage."""
+
+
 class Destination(ABC):
     """A way to a broker or a hook. Its methods may block and raise `Undelivered`."""
 

@@ -84,7 +84,7 @@ class Mqtt(Destination):
     def close(self, *, for_good: bool) -> None:
         if self._discovery:
             self._discovery.close(for_good=for_good)
-        self._connection = None
+        self._connection = self._newest = None
         self._links.finish(self._stream)
 
     def _connect(self) -> Connection:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from service.feed.events.destination import Undelivered
+from service.feed.events.destination import Closed, Undelivered
 from service.feed.events.mqtt.broker import Broker
 from service.feed.events.mqtt.connection import OFFLINE, ONLINE, V5, Connection, Terms, negotiate
 from service.feed.notices import say
@@ -42,7 +42,7 @@ class Links:
     def will_topic(self, stream: str) -> str:
         if will := self._wills.get(stream):
             return will
-        raise Undelivered("was left")  # by a stream whose last crossing was still on its way
+        raise Closed("is closed")
 
     def topic(self, stream: str) -> str:
         return f"{self.broker.prefix}/{stream}"  # a stream's name can't hold +, # or /
