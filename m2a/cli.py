@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 STREAM_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+NO_MODEL = "none"  # in place of a classifier's name
 REPEAT_INTERRUPT_SECONDS = 3
 
 

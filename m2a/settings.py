@@ -184,7 +184,7 @@ def _named_classes(changes: Mapping[str, Any], model: Model) -> dict[str, Any]:
                 labels if name == "classes" else dict(zip(labels, given.values(), strict=True))
             )
     if own := changes.get("own_classes"):
-        taught = model.classifier or model
+        taught = model.labelled_part
         if not taught.task.is_teachable:
             raise SettingsError(f"classes of its own need a classifier, not {model.task.name}")
         named["own_classes"] = checked_classes(own, _known_classes(model))
@@ -199,9 +199,7 @@ def _fitted(chosen: Settings, model: Model) -> dict[str, Any]:
     """A stream may come from another model, with classes that this lacks or spells otherwise."""
     known = set(map(label_key, _known_classes(model))) if chosen.own_classes else ()
     lacking = [name for name in chosen.own_classes if label_key(name) not in known]
-    fitted: dict[str, Any] = {
-        "own_classes": lacking * (model.classifier or model).task.is_teachable
-    }
+    fitted: dict[str, Any] = {"own_classes": lacking * model.labelled_part.task.is_teachable}
     if model.task.gives != "boxes":
         tracking = "off" if chosen.tracks else chosen.tracking
         return fitted | dict.fromkeys(FOR_DETECTORS) | {"tracking": tracking}

@@ -112,9 +112,7 @@ class Stream:
             waits=True,
             cut=lambda row, regions: cut(pictures[row](), regions),
         )
-        spares_cores = (
-            model.backend.has_own_threads and (model.classifier or model).backend.has_own_threads
-        )
+        spares_cores = model.backend.has_own_threads and model.labelled_part.backend.has_own_threads
         with one_torch_thread() if spares_cores else nullcontext():
             answer, state = run_sync(model, answering)
             if adapt:

@@ -78,7 +78,7 @@ async def serve(options: Options) -> int:
 
 @errors_as_one_line()
 def main() -> None:
-    options = parse_options(Options, REPEATED_FLAGS)
+    options = parse_options(Options, REPEATED_FLAGS | {"model": "\n"})
     options.stream_defaults()  # a wrong setting shows before a long download
     start_logging(options.log_level)
     keep_freed_memory()

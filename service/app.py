@@ -12,6 +12,7 @@ from service.routes import (
     export,
     fleet,
     inference_protocol,
+    models,
     operations,
     predict,
     review,
@@ -40,8 +41,8 @@ def create_app(server: Server) -> FastAPI:
     )
     app.state.server = server
     # The export is ahead of the review, whose `/review/{id}` would take its path.
-    modules = [predict, streams, counts, fleet, export, review, teaching, snapshots, operations]
-    for routes in (*modules, inference_protocol):
+    modules = [predict, streams, counts, fleet, export, review, teaching, snapshots, models]
+    for routes in (*modules, operations, inference_protocol):
         app.include_router(routes.router)
     handle_errors(app)
     app.add_middleware(EveryRequest, server)

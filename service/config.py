@@ -1,23 +1,26 @@
 """The server's options. Each is a flag and an `M2A_*` environment variable."""
 
 import ipaddress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, SecretStr, create_model, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from m2a.errors import SettingsError
 from m2a.media import MAX_PIXELS
-from m2a.models.arguments import PairOptions
+from m2a.models.arguments import ModelOptions, NamedOptions
 from m2a.models.model import Model
 from m2a.settings import SETTINGS, Settings
 from m2a.settings_text import FROM_TEXT
 from m2a.tracking.periods import time_zone
+from service.feed.events.options import EventFlags
 from service.schemas import settings_fields
 
 MB = 1 << 20
 
 
-class ServerOptions(BaseSettings, PairOptions):
+class ServerOptions(BaseSettings, EventFlags, NamedOptions):
     model_config = SettingsConfigDict(
         env_prefix="M2A_",
         env_ignore_empty=True,
@@ -27,6 +30,14 @@ class ServerOptions(BaseSettings, PairOptions):
         cli_hide_none_type=True,
         hide_input_in_errors=True,
     )
+
+    cameras: Path | None = Field(
+        None, description="a CSV of stream,source to read cameras from; edits take effect at once"
+    )
+    camera_ca: str | None = Field(
+        None, description="a PEM file of certificates to trust, for cameras without their own"
+    )
+    event_frames: Path | None = Field(None, description="a folder for the frame of each event")
 
     device: str = Field("auto", description="auto, cpu, cuda, cuda:N or mps")
     precision: Literal["auto", "bf16", "fp32", "int8"] = Field(
@@ -39,7 +50,7 @@ class ServerOptions(BaseSettings, PairOptions):
     camera_key: SecretStr | None = Field(None, description="key that can only predict")
     insecure: bool = Field(False, description="listen beyond loopback without a key")
     open_metrics: bool = Field(False, description="serve /metrics without a key")
-    v2_name: str = Field("m2a", description="the model's name under /v2")
+    v2_name: str = Field("m2a", description="the first model's name, if --model gives it none")
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         "info", description="`info` logs each request"
     )
@@ -109,6 +120,14 @@ class ServerOptions(BaseSettings, PairOptions):
                 "or pass --insecure"
             )
         return self
+
+    @property
+    def sources(self) -> dict[str, ModelOptions]:
+        """By the names that streams and /v2 know the models by."""
+        named = {name or self.v2_name: each for name, each in self.models.items()}
+        if len(named) < len(self.models):
+            raise SettingsError(f"two models are named {self.v2_name}; give one another name")
+        return named
 
     @property
     def on_loopback(self) -> bool:

@@ -12,6 +12,7 @@ from m2a.review.accuracy import Accuracy
 from m2a.settings import SETTINGS, Settings, allowed_values
 from m2a.teaching.report import TeachingReport
 from m2a.watch.stats import Stats
+from service.site.connection import CameraInfo
 from service.status import StatusName
 
 
@@ -31,15 +32,23 @@ def settings_fields() -> dict[str, Any]:
     }
 
 
+Choice = dict[str, str | None]  # a stream's `model` and `classifier`, as far as it has named them
+MODEL_NAMES: dict[str, Any] = {
+    "model": (str | None, Field(None, description="one of the server's, by name; else the first")),
+    "classifier": (str | None, Field(None, description="likewise, to name tracks; null is none")),
+}
+
 if TYPE_CHECKING:
     SettingsChange = BaseModel
-    ChangedSettings = BaseModel
+    StreamSettings = BaseModel
 else:
     SettingsChange = create_model(
-        "SettingsChange", __config__=ConfigDict(extra="forbid", strict=True), **settings_fields()
+        "SettingsChange",
+        __config__=ConfigDict(extra="forbid", strict=True),
+        **settings_fields() | MODEL_NAMES,
     )
-    # Unlike the request, the reply to a change is open to more fields, since it may have warnings.
-    ChangedSettings = create_model("ChangedSettings", **settings_fields())
+    # Unlike the request, a reply is open to more fields, since it may have warnings.
+    StreamSettings = create_model("StreamSettings", **settings_fields() | MODEL_NAMES)
 
 
 class Error(BaseModel):
@@ -131,14 +140,24 @@ class TeachingState(TeachingReport):
 class StreamState(Stats):
     teaching: TeachingState | None
     stream: str
-    settings: Settings
+    settings: StreamSettings
     choices: Annotated[list[str], Field(description="the settings that don't follow a default")]
     last_frame: datetime | None
     status: StatusName
     trouble: bool
+    headline: str
     sentence: str
+    detail: str
+    camera: CameraInfo | None
     accuracy: Accuracy | None
     review: ReviewState
+
+
+class Total(BaseModel):
+    place: str
+    direction: str
+    label: str
+    count: int
 
 
 class StreamSummary(BaseModel):
@@ -148,12 +167,19 @@ class StreamSummary(BaseModel):
     changed: datetime
     status: StatusName | None = None
     trouble: bool | None = None
-    sentence: Annotated[str | None, Field(description="what changed, and who answers")] = None
+    headline: Annotated[str | None, Field(description="the status in a few words")] = None
+    sentence: Annotated[str | None, Field(description="what is wrong, and what to do")] = None
+    detail: Annotated[str | None, Field(description="which model answers, on which frames")] = None
+    model: Annotated[str | None, Field(description="its model's name")] = None
+    camera: Annotated[CameraInfo | None, Field(description="if the server reads it itself")] = None
     last_frame: datetime | None = None
     step: int | None = None
     frames: int | None = None
     drift: float | None = None
     verdict: str | None = None
+    today: Annotated[list[Total] | None, Field(description="crossings since midnight")] = None
+    places: Annotated[list[str] | None, Field(description="its lines and zones")] = None
+    now: Annotated[Reading | None, Field(description="its last class, tags or counts")] = None
 
 
 class StreamPage(BaseModel):
@@ -162,6 +188,13 @@ class StreamPage(BaseModel):
     counts: Annotated[dict[StatusName, int], Field(description="of all that `search` matches")]
     trouble: Annotated[int, Field(description="how many of those are in trouble")]
     store_failing: Annotated[bool, Field(description="if so, the list may be incomplete")]
+    cameras_error: Annotated[str | None, Field(description="of the file's last edit")]
+
+
+class CameraList(BaseModel):
+    file: str | None
+    error: Annotated[str | None, Field(description="of its last edit; the list before goes on")]
+    cameras: list[CameraInfo]
 
 
 class ChangedStreams(BaseModel):
@@ -192,6 +225,7 @@ class SnapshotInfo(BaseModel):
     step: int
     created: datetime
     bytes: int
+    note: str = ""
     model: Annotated[str | None, Field(description="the fingerprint that it fits")] = None
     settings: Annotated[Settings | None, Field(description="null if it can't be read")] = None
 
@@ -208,15 +242,22 @@ class Moment:
     drift: float | None
 
 
+@dataclass(frozen=True)
+class Mark:
+    time: float
+    kind: Literal["reset", "restore", "model"]
+
+
 class History(BaseModel):
     history: list[Moment]
+    marks: Annotated[list[Mark], Field(description="when its weights were replaced")]
 
 
 class LiveFrame(BaseModel):
     time: Annotated[datetime, Field(description="when it was answered")]
     captured: Annotated[float, Field(description="when it was taken, in Unix seconds")]
     served_by: str
-    image: Annotated[str, Field(description="a data URI, at most 640 pixels a side")]
+    image: Annotated[str, Field(description="a data URI, at most `side` pixels a side")]
     size: Annotated[tuple[int, int], Field(description="that image's width and height")]
     roi: tuple[float, float, float, float] | None
     equalised: Annotated[str | None, Field(description="what the model saw, if it was repaired")]
@@ -290,6 +331,36 @@ class ModelInfo(BaseModel):
     learns: Annotated[bool, Field(description="false for an ONNX file, which has no gradient")]
     refused_methods: Annotated[dict[str, str], Field(description="each with the reason")]
     classifier: Annotated["ModelInfo | None", Field(description="that names its tracks")]
+
+
+class ServedModel(ModelInfo):
+    name: Annotated[str, Field(description="that streams and /v2 know it by")]
+    source: Annotated[str, Field(description="what the model calls itself")]
+    loaded: datetime
+    streams: Annotated[int, Field(description="that run on it")]
+
+
+class ModelList(BaseModel):
+    models: Annotated[list[ServedModel], Field(description="the first is the default")]
+
+
+class Comparison(BaseModel):
+    """Both models as they were loaded, on a stream's newest labelled frames."""
+
+    stream: str
+    labelled: int
+    old: Annotated[float, Field(description="the share that it got right")]
+    new: float
+    sentence: str
+
+
+class Reloaded(BaseModel):
+    name: str
+    fingerprint: str
+    was: Annotated[str, Field(description="the fingerprint before")]
+    changed: Annotated[bool, Field(description="whether the weights are others")]
+    sentence: str
+    streams: list[Comparison]
 
 
 class Status(BaseModel):

@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 UNKNOWN_PACE_SECONDS = 900
+NOT_EXPECTED = 1e10  # seconds of silence, for a camera that was taken away on purpose
 MISSED_GAPS, GRACE_SECONDS = 3, 10
 LEAST_GAPS, LEAST_SECONDS = 8, 4  # before its pace is known
 WINDOW = 16  # gaps
@@ -22,6 +23,8 @@ class Pace:
     def note(self, now: float) -> None:
         """A request has come."""
         last, self._last = self._last, now
+        if self.allowed >= NOT_EXPECTED:
+            self.allowed = UNKNOWN_PACE_SECONDS
         if last is None:
             return
         gap = max(now - last, 0)

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Literal, get_args
 
 from pydantic import BaseModel
@@ -13,11 +12,13 @@ from m2a.models.model import Model
 from m2a.state.camera import Camera
 from m2a.state.stream import State
 from m2a.watch.stats import Stats
+from service.silence import NOT_EXPECTED
+from service.site.connection import CameraInfo
 
 Trouble = Literal[
     "silent", "dark", "blank", "stuck", "collapsed", "degraded", "drifting", "doubtful"
 ]
-StatusName = Literal[Trouble, "waiting", "unguarded", "healthy"]
+StatusName = Literal[Trouble, "waiting", "unguarded", "healthy", "stopped"]
 TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
 STATUSES: tuple[StatusName, ...] = get_args(StatusName)  # the worst first
 
@@ -28,9 +29,30 @@ BLIND_SHARE, EMPTYING_SHARE = 0.1, 0.9  # of a detector's recent batches that ha
 
 # With any of these, no other sign can be trusted.
 NO_PICTURE: dict[StatusName, str] = {
-    "dark": "The frames are too dark to judge, so the answers are uncertain.",
-    "blank": "The frames show nothing, as when the lens is covered or dazzled.",
-    "stuck": "The camera keeps sending the same picture.",
+    "dark": "The picture is too dark to judge. Unless it is night, check the lighting.",
+    "blank": "The picture shows nothing. Check whether the lens is covered or dazzled.",
+    "stuck": "The camera keeps sending the same picture. Restart it.",
+}
+DRIFTING = (
+    "The model is less or more sure than usual, so the scene has changed. Check the camera's "
+    "aim, and if all is well, take the scene as normal."
+)
+DOUBTFUL = "Learning may be doing harm. Label a few frames to settle it, or reset the camera."
+RESET_IT = "Label a few frames to check, and reset the camera if it is wrong."
+STOPPED = "No frames are expected, since it was taken out of the file or its recording has ended."
+HEADLINES: dict[StatusName, str] = {
+    "silent": "No frames",
+    "dark": "Too dark",
+    "blank": "Nothing in view",
+    "stuck": "Picture frozen",
+    "collapsed": "Answers look wrong",
+    "degraded": "Poor picture",
+    "drifting": "Scene has changed",
+    "doubtful": "Learning in doubt",
+    "waiting": "Waiting for frames",
+    "unguarded": "Working, unchecked",
+    "healthy": "Working",
+    "stopped": "Stopped",
 }
 
 
@@ -38,7 +60,12 @@ NO_PICTURE: dict[StatusName, str] = {
 class Status:
     status: StatusName
     trouble: bool
+    headline: str
     sentence: str
+
+    @classmethod
+    def of(cls, status: StatusName, sentence: str, headline: str | None = None) -> "Status":
+        return cls(status, status in TROUBLES, headline or HEADLINES[status], sentence)
 
 
 class Summary(BaseModel, frozen=True):
@@ -50,17 +77,33 @@ class Summary(BaseModel, frozen=True):
     verdict: str | None = None
     status: StatusName = "waiting"  # while its camera sends
     sentence: str = "The stream has had no camera's frames yet."
+    detail: str = ""
 
-    def at_present(self, last_frame_at: float | None, changed_at: float, allowed: float) -> Status:
-        """`allowed` is the seconds of silence."""
-        since = last_frame_at or changed_at
-        if time.time() - since <= allowed:
-            return Status(self.status, self.status in TROUBLES, self.sentence)
-        silence = (
-            f"No frame has come since {datetime.fromtimestamp(since, UTC):%Y-%m-%d %H:%M} UTC."
-        )
+    def at_present(
+        self,
+        last_frame_at: float | None,
+        changed_at: float,
+        allowed: float,
+        camera: CameraInfo | None = None,
+    ) -> Status:
+        """`allowed` is the seconds of silence. The server knows more of a `camera` of its own."""
+        if camera and camera.state == "failing":
+            return Status.of("silent", *camera.advice)
+        if camera and camera.state == "connecting":
+            return Status.of("waiting", "The server is connecting to the camera.", "Connecting")
+        if (camera and camera.state == "ended") or allowed >= NOT_EXPECTED:
+            return Status.of("stopped", STOPPED)
+        if (seconds := time.time() - (last_frame_at or changed_at)) <= allowed:
+            return Status.of(self.status, self.sentence)
         earlier = f" Before that, it was {self.status}." * (self.status in TROUBLES)
-        return Status("silent", True, silence + earlier)
+        advice = "Check the camera's power and network" + ", and its feeder" * (not camera)
+        return Status.of("silent", f"No frame has come for {_roughly(seconds)}.{earlier} {advice}.")
+
+
+def _roughly(seconds: float) -> str:
+    units = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
+    unit = next((name for name, length in units.items() if seconds >= 2 * length), "seconds")
+    return f"{seconds // units[unit]:.0f} {unit}"
 
 
 def summarise(model: Model, state: State, stats: Stats) -> Summary:
@@ -75,7 +118,8 @@ def summarise(model: Model, state: State, stats: Stats) -> Summary:
         drift=stats.drift,
         verdict=stats.guard.verdict,
         status=min(troubles, key=STATUSES.index, default=calm),
-        sentence=" ".join([*troubles.values(), _who_answers(state.guarded_part)]),
+        sentence=" ".join(troubles.values()) or "The camera is working.",
+        detail=_who_answers(state.guarded_part),
     )
 
 
@@ -83,15 +127,13 @@ def _troubles(model: Model, state: State, stats: Stats) -> dict[StatusName, str 
     """A sentence for each that applies, causes first."""
     if blind := {name: said for name, said in NO_PICTURE.items() if name == state.camera.fault}:
         return dict(blind)
-    is_checked = (
-        state.guarded_part.settings.budget != 0
-    )  # or else an old doubt would stand for ever
+    is_checked = state.guarded_part.settings.budget != 0  # or an old doubt would stand for ever
     doubt = stats.guard.verdict == "doubtful"
     return {
         "degraded": _degradation(state.camera),
         "drifting": _drift(model, state, stats),
         "collapsed": _collapse(model, stats) if model.learns and serves_adapted(state) else None,
-        "doubtful": "Adapting may be doing harm." if doubt and is_checked else None,
+        "doubtful": DOUBTFUL if doubt and is_checked else None,
     }
 
 
@@ -104,7 +146,8 @@ def _degradation(camera: Camera) -> str | None:
         "more noise": "noisy",
         "more blur": f"blurred, with {100 * seen.sharpness:.0f} % of the usual detail",
     }
-    return f"The frames are {', and '.join(map(words.__getitem__, seen.faults)) or 'noisy'}."
+    faults = ", and ".join(map(words.__getitem__, seen.faults)) or "noisy"
+    return f"The picture is {faults}. Unless the weather or the water explains it, clean the lens."
 
 
 def _drift(model: Model, state: State, stats: Stats) -> str | None:
@@ -115,7 +158,7 @@ def _drift(model: Model, state: State, stats: Stats) -> str | None:
         explained = not state.camera.has_moved
     if explained or not state.monitor.is_drifting:
         return None
-    return "The frozen model's confidence has moved away from its baseline."
+    return DRIFTING
 
 
 def _collapse(model: Model, stats: Stats) -> str | None:
@@ -123,13 +166,17 @@ def _collapse(model: Model, stats: Stats) -> str | None:
         return None
     if model.task.gives == "boxes":
         blind = sum(stats.class_shares.values()) < BLIND_SHARE
-        return "It finds nothing where the frozen model finds objects." if blind else None
+        return (
+            f"It finds nothing where the original model finds objects. {RESET_IT}"
+            if blind
+            else None
+        )
     tags = model.task.gives == "tags"
     if tags and sum(stats.class_shares.values()) < BLIND_SHARE:
-        return "It gives no tags where the frozen model does."
+        return f"It gives no tags where the original model does. {RESET_IT}"
     label, share = max(stats.class_shares.items(), key=lambda item: item[1])
     answers = f"{100 * share:.0f} % of the answers {'have the tag' if tags else 'are'}"
-    said = f"{answers} {label[:60]!r}, and the frozen model disagrees."
+    said = f"{answers} {label[:60]!r}, and the original model disagrees. {RESET_IT}"
     return said if share > ONE_CLASS_SHARE else None
 
 

@@ -13,7 +13,7 @@ from pydantic_settings import CliPositionalArg
 from m2a.cli import errors_as_one_line, parse_options, plain_console
 from m2a.data.mot import read_tracks
 from m2a.errors import DataError
-from m2a.models.arguments import REPEATED_FLAGS, PairOptions
+from m2a.models.arguments import REPEATED_FLAGS, NamedOptions
 from m2a.models.hardware import keep_freed_memory
 from m2a.settings import Settings
 from m2a.settings_text import FROM_TEXT
@@ -28,7 +28,7 @@ REPEATED = {"line": ";", "zone": ";", "ignore": ";", "classes": ","}  # with wha
 Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class Options(ModelCommand, PairOptions, cli_prog_name="m2a count"):
+class Options(ModelCommand, NamedOptions, cli_prog_name="m2a count"):
     """Count what crosses lines and zones in a recording.
 
     Points are shares of the frame, from 0 to 1. --line, --zone and --ignore may be repeated.
@@ -89,7 +89,7 @@ def main() -> None:
         say("A folder has no timestamps, so it is taken as one frame a second; see --recorded-fps.")
 
     keep_freed_memory()
-    stream = Stream(options.load(), **settings, tracking="on")
+    stream = Stream(options.load_pair(), **settings, tracking="on")
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     with filling(options.out) as folder:
         counted = counting.count(stream, recording, folder, options.fps, options.annotate)

@@ -85,19 +85,23 @@ tests:
   - name: an empty scene, a single class and a model that doesn't learn are no trouble
     interval: 5m
     input_series:
-      - {series: 'm2a_model_info{instance="a", task="detection", learns="true"}', values: 1x20}
+      - {series: 'm2a_stream_info{stream="empty", task="detection", learns="true"}', values: 1x20}
+      - {series: 'm2a_stream_info{stream="one-class", task="detection", learns="true"}', values: 1x20}
+      - {series: 'm2a_stream_info{stream="blind", task="detection", learns="true"}', values: 1x20}
       - {series: 'm2a_agreement{instance="a", stream="empty"}', values: 1x20}
       - {series: 'm2a_class_share{instance="a", stream="empty", class="fish"}', values: 0x20}
       - {series: 'm2a_agreement{instance="a", stream="one-class"}', values: 0.2x20}
       - {series: 'm2a_class_share{instance="a", stream="one-class", class="fish"}', values: 1x20}
 
-      - {series: 'm2a_model_info{instance="b", task="classification", learns="false"}', values: 1x20}
+      - {series: 'm2a_stream_info{stream="onnx", task="classification", learns="false"}', values: 1x20}
+      - {series: 'm2a_stream_info{stream="doubted", task="classification", learns="false"}', values: 1x20}
       - {series: 'm2a_agreement{instance="b", stream="onnx"}', values: 0.2x20}
       - {series: 'm2a_class_share{instance="b", stream="onnx", class="cod"}', values: 1x20}
       - {series: 'm2a_agreement{instance="b", stream="doubted"}', values: 0.2x20}
       - {series: 'm2a_guard_verdict{instance="b", stream="doubted", verdict="doubtful"}', values: 1x20}
 
-      - {series: 'm2a_model_info{instance="c", task="multi-label", learns="true"}', values: 1x20}
+      - {series: 'm2a_stream_info{stream="no-tags", task="multi-label", learns="true"}', values: 1x20}
+      - {series: 'm2a_stream_info{stream="lost-tags", task="multi-label", learns="true"}', values: 1x20}
       - {series: 'm2a_class_share{instance="c", stream="no-tags", class="fish"}', values: 0x20}
       - {series: 'm2a_agreement{instance="c", stream="lost-tags"}', values: 0.1x20}
       - {series: 'm2a_class_share{instance="c", stream="lost-tags", class="fish"}', values: 0x20}

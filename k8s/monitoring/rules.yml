@@ -17,17 +17,17 @@ groups:
           )
 
       - record: m2a:detector:class_share
-        expr: sum by (stream) (m2a_class_share and on (instance) m2a_model_info{task="detection"})
+        expr: sum by (stream) (m2a_class_share and on (stream) m2a_stream_info{task="detection"})
 
       # The tasks whose answer for an empty scene is nothing.
       - record: m2a:may_be_empty:class_share
         expr: |
           sum by (stream) (
-            m2a_class_share and on (instance) m2a_model_info{task=~"detection|multi-label"}
+            m2a_class_share and on (stream) m2a_stream_info{task=~"detection|multi-label"}
           )
 
       - record: m2a:not_learning:agreement
-        expr: max by (stream) (m2a_agreement and on (instance) m2a_model_info{learns="false"})
+        expr: max by (stream) (m2a_agreement and on (stream) m2a_stream_info{learns="false"})
 
       # The server works out each stream's status. A silent one's other figures are out of date.
       - record: m2a:silent:status

@@ -8,7 +8,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, PrivateAttr, model_validator
 
-from m2a.cli import names
+from m2a.cli import NO_MODEL, names
+from m2a.errors import SettingsError
 from m2a.models.decoders import LAYOUTS
 from m2a.models.loading import DEFAULT_MODEL, load_model
 from m2a.models.model import Model
@@ -66,51 +67,83 @@ class ModelOptions(BaseModel):
         }
         return {name: value for name, value in given.items() if value is not None}
 
+    def load(self, **hardware: Any) -> Model:
+        return load_model(self.model, **self.model_arguments(), **hardware)
 
-class PairOptions(ModelOptions):
-    """A model, and a classifier beside it. A flag is the first one's unless it names the other."""
+
+class NamedOptions(ModelOptions):
+    """Models by name. A flag is the first one's unless its value names another."""
 
     classifier: str | None = Field(
         None,
         description="[NAME=]SOURCE, to name what a detector tracks; its own flags take NAME=VALUE, "
         "such as --image-size classifier=112",
     )
-    _classifier: ModelOptions | None = PrivateAttr(None)
+    _models: dict[str, ModelOptions] = PrivateAttr()
 
     @model_validator(mode="wrap")
     @classmethod
     def _by_model(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
         """A flag that was repeated has a line for each value, and so may a variable."""
-        first, source = _name_and_source(given.get("model") or "")
-        second, own = _name_and_source(given.get("classifier") or "")
-        second = second or "classifier"
-        if own and first == second:
-            raise ValueError(f"both models are named {first}; give one another name")
-        ours, theirs = dict(given) | ({"model": source} if source else {}), {"model": own}
+        sources = [_name_and_source(line) for line in _lines(given.get("model") or DEFAULT_MODEL)]
+        others = {flag: value for flag, value in given.items() if flag not in OWN_FLAGS}
+        if given.get("classifier"):
+            name, source = _name_and_source(given["classifier"])
+            others["classifier"] = name = name or "classifier"
+            sources.append((name, source))
+        own: dict[str, dict[str, Any]] = {name: {"model": source} for name, source in sources}
+        _check_names([name for name, _ in sources])
+        first = own[sources[0][0]]
         for flag in OWN_FLAGS:
-            for value in ours.pop(flag).split("\n") if isinstance(given.get(flag), str) else ():
+            if not isinstance(given.get(flag), str):
+                first |= {flag: given[flag]} if flag in given else {}
+                continue
+            for value in _lines(given[flag]):
                 name, bare = _name_and_source(value)
-                if name == second and not own:
-                    raise ValueError(f"{value} is for a classifier; give one with --classifier")
-                (theirs if name == second else ours)[flag] = (
-                    bare if name in (first, second) else value
-                )
-        options = validate(ours)
-        options._classifier = ModelOptions.model_validate(theirs) if own else None
+                if name and name not in own and (len(own) > 1 or name == "classifier"):
+                    raise ValueError(
+                        f"{value} names no model; give it with --model or --classifier"
+                    )
+                if name and name in own:
+                    own[name][flag] = bare
+                else:
+                    first[flag] = value
+        options = validate(others | first)
+        options._models = {name: ModelOptions.model_validate(each) for name, each in own.items()}
         return options
 
-    def load(self, **hardware: Any) -> Model:
-        model = load_model(self.model, **self.model_arguments(), **hardware)
-        if not (own := self._classifier):
-            return model
-        return model.with_classifier(load_model(own.model, **own.model_arguments(), **hardware))
+    @property
+    def models(self) -> dict[str, ModelOptions]:
+        """The first needs no name, and is then under "". `classifier` is the name of the last."""
+        return self._models
+
+    def load_pair(self) -> Model:
+        """For a command that runs one model, with or without a classifier."""
+        if len(self.models) > 1 + bool(self.classifier):
+            raise SettingsError("give --model once; only a server takes several")
+        model, *namer = (each.load() for each in self.models.values())
+        return model.with_classifier(*namer) if namer else model
 
 
 OWN_FLAGS = [name for name in ModelOptions.model_fields if name != "model"]
 REPEATED_FLAGS = dict.fromkeys(OWN_FLAGS, "\n")
 
 
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.split("\n") if line.strip()] or [text]
+
+
+def _check_names(names: list[str]) -> None:
+    keys = [name.lower() for name in names]
+    if not all(keys[1:]):
+        raise ValueError("each model after the first needs a name, as in --model tank=models/fish")
+    if twice := [name for name in names if keys.count(name.lower()) > 1]:
+        raise ValueError(f"both models are named {twice[0]}; give one another name")
+    if NO_MODEL in keys:
+        raise ValueError(f"{NO_MODEL} stands for no classifier, so give that model another name")
+
+
 def _name_and_source(text: str) -> tuple[str, str]:
     """A path may hold `=` too."""
-    named = re.fullmatch(r"([\w-]+)=(.+)", text, re.DOTALL)
+    named = re.fullmatch(r"([A-Za-z0-9][A-Za-z0-9_-]{0,39})=(.+)", text, re.DOTALL)
     return (named[1], named[2]) if named and not os.path.exists(text) else ("", text)

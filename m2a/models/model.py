@@ -54,6 +54,11 @@ class Model:
         self.logits_shape, self.has_batch_norm = output.logits.shape[1:], len(statistics) > 0
         self.feature_count = 0 if output.features is None else output.features[0].numel()
 
+    @property
+    def labelled_part(self) -> "Model":
+        """The one that labels are for."""
+        return self.classifier or self
+
     def with_classifier(self, classifier: "Model") -> "Model":
         """The same detector, sharing its weights."""
         if self.task.gives != "boxes":

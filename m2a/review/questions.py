@@ -118,7 +118,7 @@ class WhichMask(Question):
 
 def question_for(model: Model, own_classes: Sequence[str] = ()) -> Question:
     """With a classifier, it is about a crop."""
-    model = model.classifier or model
+    model = model.labelled_part
     questions = {"class": WhichClass, "tags": WhichTags, "boxes": HowMany, "mask": WhichMask}
     return questions[model.task.gives](model, [*model.labels, *own_classes])  # type: ignore[abstract]
 

@@ -5,10 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    field_validator,
+)
 from pydantic_settings import CliPositionalArg
 
-from m2a.cli import STREAM_NAME
+from m2a.cli import NO_MODEL, STREAM_NAME
 from m2a.data.tables import read_table
 from m2a.errors import DataError
 from m2a.media.roi import parse_roi
@@ -23,6 +30,7 @@ NUMBERS = {
     "threshold": "a number from 0 to 1",
 }
 COLUMNS = [*NUMBERS, "roi", "camera_ca", "camera_tls_name"]
+MODEL_COLUMNS = ["model", "classifier"]
 
 
 def _with_point(cell: Any) -> Any:
@@ -74,6 +82,8 @@ class Camera(BaseModel):
         None, description="the host that the camera's certificate was made for, if not the URL's"
     )
 
+    _choice: dict[str, str | None] = PrivateAttr(default_factory=dict)
+
     @field_validator("stream")
     @classmethod
     def _check_name(cls, name: str) -> str:
@@ -104,6 +114,11 @@ class Camera(BaseModel):
         return Trust(self.camera_ca, self.camera_tls_name)
 
     @property
+    def choice(self) -> dict[str, str | None]:
+        """The models that its row names. A column's empty cell is the server's default."""
+        return self._choice
+
+    @property
     def query(self) -> dict[str, Any]:
         """What is left out follows the stream's settings."""
         return self.model_dump(include={"stream", "adapt", "roi", "threshold"}, exclude_none=True)
@@ -112,7 +127,7 @@ class Camera(BaseModel):
 def read_cameras(path: Path, usual: Camera) -> list[Camera]:
     """A CSV of `stream,source`, whose further columns override the usual values."""
     cameras: dict[str, Camera] = {}
-    for row in read_table(path, ["stream", "source"], optional=COLUMNS):
+    for row in read_table(path, ["stream", "source"], optional=[*COLUMNS, *MODEL_COLUMNS]):
         stream = without_secrets(row["stream"])
         if stream in cameras:
             raise DataError(f"{path} names the stream {stream} twice; give each camera its own")
@@ -129,6 +144,8 @@ def read_cameras(path: Path, usual: Camera) -> list[Camera]:
                 wanted = f"must be {NUMBERS[str(column)]}, or be empty"
                 raise DataError(f"{path}: {column} of {stream} {wanted}") from None
             raise DataError(f"{path}, stream {stream}: {problem['ctx']['error']}") from None
-    if not cameras:
-        raise DataError(f"{path} lists no cameras")
+        choice: dict[str, str | None] = {name: row[name] for name in MODEL_COLUMNS if name in row}
+        if row.get("classifier", "").lower() == NO_MODEL:
+            choice["classifier"] = None
+        cameras[stream]._choice = choice
     return list(cameras.values())

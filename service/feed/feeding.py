@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from m2a.errors import DataError
-from m2a.media.video.pacing import Pacer
+from m2a.media.video.addresses import SourceError
 from m2a.media.video.source import Reading, Shot, Source
 from m2a.network import RETRY_SECONDS
 from service.feed.cameras import Camera
@@ -23,7 +23,7 @@ BETWEEN_BURSTS_SECONDS = 0.5
 
 
 def feed(camera: Camera, sender: Sender) -> None:
-    connection = _Connection(camera, sender.pacer)
+    connection = _Connection(camera, sender)
     reading = connection.open()
     if reading.live:
         return _Live(camera, sender, connection).run(reading)
@@ -44,11 +44,12 @@ def feed(camera: Camera, sender: Sender) -> None:
 class _Connection:
     """Opens a remote source for as long as it takes."""
 
-    def __init__(self, camera: Camera, pacer: Pacer) -> None:
+    def __init__(self, camera: Camera, sender: Sender) -> None:
         tell = partial(say, camera.stream)
-        fps, paced = (USUAL_FPS, pacer) if camera.fps is None else (camera.fps, None)
+        fps, paced = (USUAL_FPS, sender.pacer) if camera.fps is None else (camera.fps, None)
         self.source = Source(camera.source, fps, camera.recorded_fps, tell, camera.trust, paced)
         self._troubles, self._pause = Troubles(camera.stream), RETRY_SECONDS
+        self._outlet = sender.outlet
 
     def open(self) -> Reading:
         while True:
@@ -57,13 +58,14 @@ class _Connection:
             except DataError as error:
                 if not self.source.is_remote:
                     raise
-                self.wait(str(error))
+                self.wait(error)
 
     def works(self) -> None:
         self._troubles.end()
         self._pause = RETRY_SECONDS
 
-    def wait(self, trouble: str) -> None:
+    def wait(self, trouble: DataError) -> None:
+        self._outlet.note_loss(trouble)
         self._troubles.note(f"{trouble}; reconnecting")
         time.sleep(self._pause)
         self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
@@ -106,12 +108,14 @@ class _Live:
 
     def _watch(self, reading: Reading) -> None:
         while True:
-            trouble = f"{self._connection.source.name} has ended"
+            trouble: DataError = SourceError(
+                f"{self._connection.source.name} has ended", "unreachable"
+            )
             try:
                 if reading.live:  # a stopped camera's playlist looks like a recording; it was sent
                     self._queue(reading)
             except DataError as error:
-                trouble = str(error)
+                trouble = error
             with self._changed:
                 self._interrupted = True
                 self._changed.notify_all()

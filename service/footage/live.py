@@ -2,6 +2,7 @@
 
 import base64
 import time
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -12,9 +13,10 @@ from m2a.answer import Answer
 from m2a.equaliser.equaliser import Equaliser
 from m2a.media.framing import Framing
 from m2a.models.backends.base import Output
+from m2a.models.model import Model
 from m2a.state.stream import State
 from m2a.tracking.following import Followed
-from service.footage.frames import Upload, encode
+from service.footage.frames import LONGEST_SIDE, LOSSLESS_PIXELS, Upload, encode
 from service.schemas import LiveFrame, as_prediction
 
 WATCHED_SECONDS = 600
@@ -32,11 +34,12 @@ class LastFrame:
     def bytes_held(self) -> int:
         return self.upload.bytes_held + self.answer.frames.pixels.nbytes + self.answer.logits.nbytes
 
-    def render(self, max_pixels: int) -> LiveFrame:
+    def render(self, max_pixels: int, side: int, with_equalised: bool) -> LiveFrame:
         answer, frames, equalised = self.answer, self.answer.frames, None
-        image, roi = self.upload.picture(max_pixels), frames.framings[0].roi
+        image, roi = self.upload.picture(max_pixels, side=side), frames.framings[0].roi
         framing = Framing.of(image.size, roi)
-        if not torch.equal(repaired := self.equaliser.apply(frames.pixels), frames.pixels):
+        repaired = self.equaliser.apply(frames.pixels) if with_equalised else frames.pixels
+        if not torch.equal(repaired, frames.pixels):
             seen = Image.fromarray(repaired[0].permute(1, 2, 0).numpy())
             is_cropped = answer.model.preprocessing.crop and not roi
             equalised = _data_uri(seen if is_cropped else seen.resize(framing.seen_size))
@@ -44,7 +47,7 @@ class LastFrame:
             time=datetime.fromtimestamp(self.time, UTC),
             captured=frames.times[0],
             served_by=answer.served_by,
-            image=_data_uri(image),
+            image=_data_uri(image, LOSSLESS_PIXELS * (side >= LONGEST_SIDE)),
             size=image.size,
             roi=roi,
             equalised=equalised,
@@ -53,8 +56,10 @@ class LastFrame:
 
 
 class LiveView:
-    def __init__(self, most_bytes: float) -> None:
-        self.most_bytes, self._bytes = most_bytes, 0
+    def __init__(self, most_bytes: float, own_cameras: Container[str] = ()) -> None:
+        """A camera that the server reads keeps its frame, which is little beside its decoder."""
+        self.most_bytes, self._bytes, self._own_cameras = most_bytes, 0, own_cameras
+        self._own: dict[str, LastFrame] = {}
         self._frames: dict[str, LastFrame] = {}  # the oldest first
         self._watched: dict[str, float] = {}
 
@@ -77,6 +82,9 @@ class LiveView:
             votes={},
         )
         last = LastFrame(time.time(), uploads[-1], answer, state.equaliser)
+        if stream in self._own_cameras:
+            self._own[stream] = last
+            return
         if last.bytes_held > self.most_bytes:
             return
         self._frames[stream] = last
@@ -90,13 +98,23 @@ class LiveView:
         now = time.time()
         watched = {name: at for name, at in self._watched.items() if at > now - WATCHED_SECONDS}
         self._watched = watched | {stream: now}
-        return self._frames.get(stream)
+        return self._own.get(stream) or self._frames.get(stream)
+
+    def forget_answers_of(self, model: Model) -> None:
+        """They would keep it in memory."""
+        for stream, last in (self._frames | self._own).items():
+            if model.backend in (
+                last.answer.model.backend,
+                last.answer.model.labelled_part.backend,
+            ):
+                self.forget(stream)
 
     def forget(self, stream: str) -> None:
+        self._own.pop(stream, None)
         if last := self._frames.pop(stream, None):
             self._bytes -= last.bytes_held
 
 
-def _data_uri(image: Image.Image) -> str:
-    image_format, content = encode(image)
+def _data_uri(image: Image.Image, lossless_pixels: int = LOSSLESS_PIXELS) -> str:
+    image_format, content = encode(image, lossless_pixels)
     return f"data:image/{image_format};base64,{base64.b64encode(content).decode()}"

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from m2a.answer import Answer
 from m2a.media.framing import Framing
-from m2a.models.passes import on_model
 from m2a.naming.names import names_of
 from m2a.naming.votes import Vote, mean_of
 from m2a.review.labels import with_classes
@@ -80,8 +79,9 @@ class Sampler:
         if not (draws and (room := await reviewing.room_to_sample(session))):
             return
         work = screen(state, answer, draws, review.sample, room, review.frame_bytes)
-        work = on_model(answer.model, work) if session.state.classifier else work
-        sample, kept = await self.worker.do(work, Priority.LEARN, session.name, len(draws))
+        sample, kept = await self.worker.do(
+            answer.model, work, Priority.LEARN, session.name, len(draws)
+        )
 
         def cost(each: Kept) -> int:
             return uploads[each.row].picture_cost(max_pixels, roi)

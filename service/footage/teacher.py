@@ -14,12 +14,13 @@ from m2a.errors import ImageError
 from m2a.guard.policy import serves_adapted
 from m2a.labelling import glimpse
 from m2a.media import read_image
-from m2a.models.passes import on_model
+from m2a.models.model import Model
 from m2a.models.preprocessing import Seen
 from m2a.results import Reading
 from m2a.review.questions import question_of
 from m2a.review.sample import ReviewFrame
 from m2a.review.teaching import Lessons, answers_now, example_key, with_answers
+from m2a.settings import Settings
 from m2a.teaching.asking import by_worth
 from m2a.teaching.glimpses import Glimpses
 from service.errors import StoreError
@@ -27,6 +28,7 @@ from service.runtime.host import Host
 from service.runtime.scheduler import Priority
 from service.sessions.registry import Sessions
 from service.sessions.session import Session
+from service.storage.reviews import Footage
 
 AT_ONCE = 64  # kept frames that one request waits for the model to see again; the rest follow
 BATCH = 16
@@ -102,8 +104,7 @@ class Teacher:
 
         def see(frame: ReviewFrame) -> Seen:
             footage = review.footage.get(frame.id) or self.sessions.persistence.reviews.read(frame)
-            is_whole = frame.track is None and part.settings.roi is None
-            return model.preprocessing.see(read_image(footage.image, frame.id), None, crop=is_whole)
+            return as_seen(model, frame, footage, part.settings)
 
         with suppress(StoreError):
             for frame in lacking[:AT_ONCE]:
@@ -114,10 +115,16 @@ class Teacher:
         for start in range(0, len(seen), BATCH):
             ids = list(seen)[start : start + BATCH]
             batch = model.preprocessing.batch([seen[id] for id in ids], [time.time()] * len(ids))
-            work = on_model(model, glimpse(part, batch))
-            found = await self.host.run(work, Priority.ANSWER, session.name, len(ids))
+            work = glimpse(part, batch)
+            found = await self.host.run(model, work, Priority.ANSWER, session.name, len(ids))
             review.glimpses |= {id: found[[row]] for row, id in enumerate(ids)}
         return all(f.id in review.glimpses or f.id in review.unreadable for f in lacking)
+
+
+def as_seen(model: Model, frame: ReviewFrame, footage: Footage, settings: Settings) -> Seen:
+    """A kept region or a track's crop isn't cropped again."""
+    is_whole = frame.track is None and settings.roi is None
+    return model.preprocessing.see(read_image(footage.image, frame.id), None, crop=is_whole)
 
 
 def _taught_by(session: Session) -> tuple[object, ...]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -26,14 +27,13 @@ class ClassCounts:
 
     @classmethod
     def of(cls, model: Model, options: Options) -> Self:
-        labels, are_named = (model.classifier or model).labels, bool(model.classifier)
-        if not options.metric_classes:
-            return cls(frozenset(labels if len(labels) <= MOST_CLASSES else ()), are_named)
-        try:
-            chosen = match_labels(commas(options.metric_classes), labels)
-        except DataError as error:
-            raise SettingsError(f"--metric-classes: {error}") from None
-        return cls(frozenset(labels[index] for index in chosen.values()), are_named)
+        """Of `--metric-classes`, those that this model has."""
+        labels, are_named = model.labelled_part.labels, bool(model.classifier)
+        chosen = set[str]()
+        for name in commas(options.metric_classes or ""):
+            with suppress(DataError):
+                chosen.add(labels[match_labels([name], labels)[name]])
+        return cls(frozenset(chosen or (labels if len(labels) <= MOST_CLASSES else ())), are_named)
 
     def with_own(self, settings: Settings) -> Self:
         own = settings.own_classes[:MOST_CLASSES]
@@ -48,6 +48,14 @@ class ClassCounts:
 
     def series(self, counts: Mapping[str, int]) -> dict[str, int]:
         return dict.fromkeys(sorted(self.counted), 0) | dict(counts)
+
+
+def check_metric_classes(models: Iterable[Model], options: Options) -> None:
+    labels = list(dict.fromkeys(label for model in models for label in model.labels))
+    try:
+        match_labels(commas(options.metric_classes or ""), labels)
+    except DataError as error:
+        raise SettingsError(f"--metric-classes: {error}") from None
 
 
 def reading_of(result: Any) -> Reading:

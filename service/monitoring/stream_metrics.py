@@ -13,6 +13,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from m2a.models.model import Model
 from m2a.review.accuracy import Accuracy
 from m2a.state.guard import VERDICTS
 from m2a.state.monitor import BINS
@@ -20,6 +21,7 @@ from m2a.state.stream import State
 from m2a.watch.stats import LARGEST_SHARES, MOST_CLASSES
 from service.runtime.engine import Engine
 from service.schemas import StreamSummary
+from service.sessions.overview import accuracy_on
 from service.sessions.session import Session
 from service.status import STATUSES
 
@@ -62,10 +64,10 @@ class EngineCollector(Collector):
 
         yield from _server(engine, sessions.values())
         yield from _statuses(rows, {*self._shown, *absent})
-        yield from _streams(engine, shown)
-        yield from _traffic(engine, [each for each in shown if each.state.settings.tracks])
+        yield from _streams(shown)
+        yield from _traffic([each for each in shown if each.state.settings.tracks])
         yield from _accuracies(
-            {session.name: overview.accuracy(session.review.sample) for session in shown}
+            {session.name: accuracy_on(session.model, session.review.sample) for session in shown}
             | {name: overview.accuracies.get(name) for name in absent}
         )
         yield _confidence(shown)
@@ -88,11 +90,11 @@ def _metric(name: str, description: str, values: Any, *labels: str) -> Metric:
 
 
 def _server(engine: Engine, sessions: Collection[Session]) -> Iterator[Metric]:
-    queue, model, bound = engine.queue, engine.model, engine.worst_case
-    about = {model.task.name: {str(model.learns).lower(): 1}}
+    queue, bound = engine.queue, engine.worst_case
+    about = {name: _kind(each.model) for name, each in engine.lineup.models.items()}
     busy = {work.name.lower(): seconds for work, seconds in engine.worker.busy_seconds.items()}
     verdicts = _counts(VERDICTS, *(session.stats.guard.verdict for session in sessions))
-    yield _metric("model_info", "The model's kind", about, "task", "learns")
+    yield _metric("model_info", "Each model's kind", about, "model", "task", "learns")
     yield _metric("queue_frames", "Frames accepted and not yet learned from", queue.frames.total)
     yield _metric("queue_limit_frames", "The queue's size", queue.frames.limit)
     yield _metric("queue_bytes", "Bodies that wait to be decoded", queue.bytes.total)
@@ -111,15 +113,15 @@ def _statuses(rows: list[StreamSummary], shown: Collection[str]) -> Iterator[Met
     yield _metric("last_frame_timestamp_seconds", "When its last frame came", last, "stream")
 
 
-def _streams(engine: Engine, sessions: list[Session]) -> Iterator[Metric]:
+def _streams(sessions: list[Session]) -> Iterator[Metric]:
     def each(name: str, description: str, label: str, read: Callable[[Session], Any]) -> Metric:
         return _metric(name, description, {s.name: read(s) for s in sessions}, "stream", label)
 
     def objects(session: Session) -> Mapping[str, int] | None:
         """With many classes, only the most numerous have a series."""
-        if (found := session.activity.objects) is None:
+        if not isinstance(found := session.activity.reading, dict):
             return None
-        if len(labels := (engine.model.classifier or engine.model).labels) <= MOST_CLASSES:
+        if len(labels := session.model.labelled_part.labels) <= MOST_CLASSES:
             return _counts(labels) | found
         return dict(Counter(found).most_common(LARGEST_SHARES))
 
@@ -127,6 +129,8 @@ def _streams(engine: Engine, sessions: list[Session]) -> Iterator[Metric]:
         owners = {s.name: s.stats.equaliser if name in EQUALISER else s.stats for s in sessions}
         values = {stream: getattr(owner, field, None) for stream, owner in owners.items()}
         yield _metric(name, description, values, "stream")
+    kinds = {s.name: {s.pair.name: _kind(s.model)} for s in sessions}
+    yield _metric("stream_info", "The stream's model", kinds, "stream", "model", "task", "learns")
     yield each("loss", "The last step's losses", "term", lambda s: s.stats.losses)
     yield each("objects", "Boxes served for the stream's last frame", "class", objects)
     yield each(
@@ -143,7 +147,7 @@ def _streams(engine: Engine, sessions: list[Session]) -> Iterator[Metric]:
         "answers_total",
         "Frames by class or tag, or a detector's boxes",
         "class",
-        lambda s: engine.class_counts.with_own(s.state.settings).series(s.activity.answered),
+        lambda s: s.pair.class_counts.with_own(s.state.settings).series(s.activity.answered),
     )
     yield each(
         "guard_verdict",
@@ -156,9 +160,9 @@ def _streams(engine: Engine, sessions: list[Session]) -> Iterator[Metric]:
     )
 
 
-def _traffic(engine: Engine, sessions: list[Session]) -> Iterator[Metric]:
+def _traffic(sessions: list[Session]) -> Iterator[Metric]:
     series = {
-        s.name: s.activity.traffic.series(s.state.settings, engine.class_counts) for s in sessions
+        s.name: s.activity.traffic.series(s.state.settings, s.pair.class_counts) for s in sessions
     }
     crossings, present, stays = ({name: each[n] for name, each in series.items()} for n in range(3))
     by_zone = "stream", "place", "class"
@@ -196,6 +200,10 @@ def _confidence(sessions: list[Session]) -> Metric:
             buckets = [*zip(edges, counts, strict=True), ("+Inf", counts[-1])]
             family.add_metric([session.name, model], buckets, histogram.total)
     return family
+
+
+def _kind(model: Model) -> dict[str, dict[str, int]]:
+    return {model.task.name: {str(model.learns).lower(): 1}}
 
 
 def _guard_events(state: State) -> dict[str, int]:

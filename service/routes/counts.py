@@ -3,22 +3,18 @@
 import asyncio
 import json
 import math
-from collections.abc import Iterable, Iterator
-from datetime import tzinfo
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 
-from m2a.tracking.periods import LONGEST_PERIOD, edges_of, midnight_before, read_time, time_zone
-from m2a.tracking.table import Row, Table, as_csv
-from m2a.tracking.tally import DAY, Day
+from m2a.tracking.periods import LONGEST_PERIOD, read_time, time_zone
+from m2a.tracking.table import Row, as_csv
 from service.errors import Refusal
 from service.routes.parameters import Ready, StreamName
 from service.routes.streams import require
 from service.schemas import CountRows
-from service.sessions.ledger import Batch
-from service.storage.base import Item
-from service.storage.counts import Counts
+from service.sessions.totals import table_of
 
 router = APIRouter(tags=["streams"])
 TIME = "Unix seconds or ISO 8601"
@@ -50,49 +46,13 @@ async def get_counts(
         if not files:
             require(session)
         arguments = persistence.counts, files, session.ledger.batches(), first, last, every, zone
-        table = await persistence.call_store("load", _table, *arguments)
+        table = await persistence.call_store("load", table_of, *arguments)
 
     def write() -> Response:
         rows = table.rows(settings.place_names, zone) if table else []
         return _as_file(stream, rows) if format == "csv" else _as_json(rows)
 
     return await asyncio.to_thread(write)
-
-
-def _table(
-    counts: Counts,
-    files: dict[int, list[Item]],
-    unsaved: list[Batch],
-    since: float,
-    until: float,
-    every: int | None,
-    zone: tzinfo,
-) -> Table | None:
-    known = {*files, *(number for batch in unsaved for number in batch.days)}
-    numbers = sorted(n for n in known if max(since, n * DAY) < min(until, (n + 1) * DAY))
-    table = None
-    for number, day in _days(counts, files, unsaved, numbers):
-        if not table:
-            # Only periods longer than a day depend on a start before the first day with counts.
-            if since == -math.inf or 0 < (every or 0) <= DAY:
-                midnight = midnight_before(number * DAY + day.first_second, zone)
-                since = max(since, midnight.timestamp())
-            last = max(since, min(until, (numbers[-1] + 1) * DAY))
-            table = Table(edges_of(since, last, every, zone))
-        table.add(number, day)
-    return table
-
-
-def _days(
-    counts: Counts, files: dict[int, list[Item]], unsaved: list[Batch], numbers: list[int]
-) -> Iterator[tuple[int, Day]]:
-    """Each as it is stored, with the batches that the store hasn't taken."""
-    found = counts.read([files.get(number, []) for number in numbers])
-    for number, stored in zip(numbers, found, strict=True):
-        parts, taken = ([stored.day], stored.batches) if stored else ([], [])
-        parts += [b.days[number] for b in unsaved if number in b.days and b.id not in taken]
-        if parts:
-            yield number, sum(parts[1:], parts[0])
 
 
 def _as_json(rows: Iterable[Row]) -> Response:

@@ -3,15 +3,25 @@
 import asyncio
 from collections import Counter
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 
 from m2a.errors import M2AError
 from service.errors import Refusal, StoreError
+from service.models.lineup import merged
 from service.routes.parameters import Ready
 from service.routes.streams import change_stream
-from service.schemas import ChangedStreams, SettingsChange, StreamPage, StreamSummary
+from service.runtime.engine import Engine
+from service.schemas import (
+    MODEL_NAMES,
+    CameraList,
+    ChangedStreams,
+    SettingsChange,
+    StreamPage,
+    StreamSummary,
+    Total,
+)
 from service.sessions.maintenance import sync_listing
 from service.sessions.overview import a_few_at_once
 from service.status import STATUSES, TROUBLES, StatusName
@@ -23,6 +33,7 @@ LONGEST_PATTERN = 200
 
 @router.get("/streams")
 async def list_streams(
+    request: Request,
     engine: Ready,
     after: Annotated[str, Query(description="the `next` of the page before")] = "",
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
@@ -31,6 +42,7 @@ async def list_streams(
         Literal[StatusName, "trouble"] | None, Query(description="only those that have it")
     ] = None,
     order: Annotated[Literal["name", "status"], Query(description="status: worst first")] = "name",
+    today: Annotated[bool, Query(description="adds `today`, `places` and `now`")] = False,
 ) -> StreamPage:
     """Every server's streams. While the store is down, those that this one knows."""
     sessions, part = engine.sessions, search.strip().lower()
@@ -51,12 +63,38 @@ async def list_streams(
     listed = (row for row in rows if not status or row.status in wanted)
     page = sorted((row for row in listed if place(row) > after), key=place)
     counts = Counter(row.status for row in rows)
+    if today:
+        await _add_today(engine, page[:limit], changed)
+    site = request.app.state.server.site
     return StreamPage(
         streams=page[:limit],
         next=place(page[limit - 1]) if len(page) > limit else None,
         counts={each: counts[each] for each in STATUSES},
         trouble=sum(counts[each] for each in TROUBLES),
         store_failing=store_failing,
+        cameras_error=site and site.error,
+    )
+
+
+async def _add_today(engine: Engine, rows: list[StreamSummary], changed: dict[str, float]) -> None:
+    sums = await engine.sessions.today.of({row.stream: changed[row.stream] for row in rows})
+    for row in rows:
+        if row.stream in sums:
+            row.today = [
+                Total(place=place, direction=direction, label=label, count=count)
+                for (place, direction, label), count in sorted(sums[row.stream].items())
+            ]
+        session = engine.sessions.in_memory.get(row.stream)
+        row.places = session.state.settings.place_names if session else []
+        row.now = session.activity.reading if session else None
+
+
+@router.get("/cameras")
+async def list_cameras(request: Request, engine: Ready) -> CameraList:
+    """Those of `--cameras`, in the file's order."""
+    site, cameras = request.app.state.server.site, engine.sessions.overview.cameras
+    return CameraList(
+        file=site and site.file.name, error=site and site.error, cameras=list(cameras.values())
     )
 
 
@@ -70,7 +108,7 @@ async def change_streams(
 ) -> ChangedStreams:
     """Change the settings of every stream whose name matches. It makes no stream."""
     sessions, changes = engine.sessions, change.model_dump(exclude_unset=True)
-    engine.persistence.start.state.settings.changed(changes, engine.model)  # before any is changed
+    _check_before_any_is_changed(engine, changes)
     await sync_listing(sessions)
     names = sorted(name for name in sessions.stored if fnmatchcase(name, match))
     if not names:
@@ -90,3 +128,19 @@ async def change_streams(
 
     await a_few_at_once(change_one, names, CHANGES_AT_ONCE)
     return ChangedStreams(changed=[name for name in names if name not in failed], failed=failed)
+
+
+def _check_before_any_is_changed(engine: Engine, changes: dict[str, Any]) -> None:
+    """One of the models must take them. Another's streams are then named as failed."""
+    choice = {name: value for name, value in changes.items() if name in MODEL_NAMES}
+    rest = {name: value for name, value in changes.items() if name not in MODEL_NAMES}
+    errors = []
+    for name in engine.lineup.models:
+        try:
+            engine.lineup.check(wanted := merged({"model": name}, choice))
+            pair = engine.lineup.pair(wanted)
+            pair.start.state.settings.changed(rest, pair.model)
+            return
+        except M2AError as error:
+            errors.append(error)
+    raise errors[0]

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, Header, Request, Response
 
 from m2a.cli import STREAM_NAME
 from service.errors import Refusal
+from service.models.lineup import Pair
 from service.monitoring.logs import request_fields
 from service.routes import operations
 from service.routes.outputs import asked_outputs, offered_outputs, output_values
@@ -19,23 +20,24 @@ from service.routes.parameters import (
     Times,
     names_a_stream,
 )
-from service.routes.predict import answer_uploads, write_results
 from service.routes.tensors import InferRequest, read_request, write_response
 from service.routes.uploads import admit
-from service.runtime.engine import Engine
+from service.runtime.intake import Sent
+from service.runtime.replies import write_results
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 VERSION = "1"
 BODY = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
 
 
-async def _our_model(request: Request, name: str, engine: Ready) -> Engine:
-    if name != engine.options.v2_name or request.path_params.get("version", VERSION) != VERSION:
-        raise Refusal(404, f"the only model here is {engine.options.v2_name}, version {VERSION}")
-    return engine
+async def _named_model(request: Request, name: str, engine: Ready) -> Pair:
+    if name not in engine.lineup.models or request.path_params.get("version", VERSION) != VERSION:
+        names = ", ".join(engine.lineup.models)
+        raise Refusal(404, f"the models here are {names}, in version {VERSION}")
+    return engine.lineup.pair({"model": name})
 
 
-OurModel = Annotated[Engine, Depends(_our_model)]
+Named = Annotated[Pair, Depends(_named_model)]
 
 
 @router.get("")
@@ -56,29 +58,29 @@ async def server_ready(request: Request, engine: Ready) -> dict[str, bool]:
 
 @router.post("/repository/index")
 async def model_index(engine: Ready) -> list[dict[str, str]]:
-    return [{"name": engine.options.v2_name, "version": VERSION, "state": "READY"}]
+    return [{"name": name, "version": VERSION, "state": "READY"} for name in engine.lineup.models]
 
 
 @router.get("/models/{name}/ready")
 @router.get("/models/{name}/versions/{version}/ready", include_in_schema=False)
-async def model_ready(engine: OurModel) -> dict[str, Any]:
-    return {"name": engine.options.v2_name, "ready": True}
+async def model_ready(named: Named) -> dict[str, Any]:
+    return {"name": named.name, "ready": True}
 
 
 @router.get("/models/{name}")
 @router.get("/models/{name}/versions/{version}", include_in_schema=False)
-async def model_metadata(engine: OurModel) -> dict[str, Any]:
+async def model_metadata(named: Named) -> dict[str, Any]:
     return {
-        "name": engine.options.v2_name,
+        "name": named.name,
         "versions": [VERSION],
-        "platform": "onnxruntime_onnx" if engine.model.backend.network is None else "pytorch",
+        "platform": "onnxruntime_onnx" if named.model.backend.network is None else "pytorch",
         "inputs": [
             {"name": "images", "datatype": "BYTES", "shape": [-1]},
             {"name": "pixels", "datatype": "UINT8", "shape": [-1, -1, -1, 3]},
         ],
         "outputs": [
             {"name": name, "datatype": datatype, "shape": shape}
-            for name, (datatype, shape) in offered_outputs(engine.model).items()
+            for name, (datatype, shape) in offered_outputs(named.model).items()
         ],
     }
 
@@ -87,7 +89,8 @@ async def model_metadata(engine: OurModel) -> dict[str, Any]:
 @router.post("/models/{name}/versions/{version}/infer", include_in_schema=False)
 async def infer(
     request: Request,
-    engine: OurModel,
+    engine: Ready,
+    named: Named,
     stream: StreamName,
     overrides: Overrides,
     times: Times,
@@ -96,7 +99,8 @@ async def infer(
     content_encoding: Annotated[str, Header()] = "",
 ) -> Response:
     """Send `images` or `pixels`. The stream is `sequence_id`, `?stream=` or `X-M2A-Stream`."""
-    options = engine.options
+    if not names_a_stream(request) and named.name != engine.lineup.first:
+        stream = f"default.{named.name}"  # a stream has one model
     # Until its body has named a stream, a request mustn't count against the default one.
     async with admit(request, engine, stream if names_a_stream(request) else None) as admitted:
         asked, uploads = await read_request(
@@ -106,19 +110,20 @@ async def infer(
             lambda asked: _stream(request, asked, stream),
         )
         stream = admitted.slot.stream
-        outputs = asked_outputs(engine.model, asked)
+        outputs = asked_outputs(named.model, asked)
         overrides = overrides | asked.parameters.overrides()
         adapt = adapt and asked.parameters.adapt
-        answer = await answer_uploads(admitted, uploads, overrides, times=times, adapt=adapt)
+        sent = Sent(uploads, overrides, times, model=named.name)
+        answer = await admitted.unless_given_up(admitted.intake.answer(sent, adapt=adapt))
     predictions, readings = await write_results(engine, stream, answer, 1, dict)
     engine.note_answers(stream, readings, adapt=adapt)
     head = {
-        "model_name": options.v2_name,
+        "model_name": named.name,
         "model_version": VERSION,
         "id": asked.id or request_fields.get()["request_id"],
         "parameters": {
             "stream": stream,
-            "model": engine.model.fingerprint,
+            "model": answer.model.fingerprint,
             "step": answer.step,
             "served_by": answer.served_by,
         },

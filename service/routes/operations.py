@@ -6,12 +6,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from m2a.adapt import refused_methods
-from m2a.models.model import Model
-from m2a.models.parameters import EARLY_NORMS
 from service.errors import Refusal
 from service.routes.parameters import Ready
-from service.schemas import ModelInfo, Status
+from service.schemas import Status
 from service.server import Server
 
 router = APIRouter(tags=["server"])
@@ -25,30 +22,6 @@ PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "Cache-Control": "no-cache",
 }
-
-
-@router.get("/model")
-async def get_model(engine: Ready) -> ModelInfo:
-    return _described(engine.model)
-
-
-def _described(model: Model) -> ModelInfo:
-    return ModelInfo(
-        name=model.name,
-        task=model.task.name,
-        labels=model.labels,
-        input_size=list(model.preprocessing.size),
-        device=str(model.device),
-        precision=model.precision,
-        fingerprint=model.fingerprint,
-        trained_values=len(model.backend.parameters(EARLY_NORMS)),
-        batch_norm=model.has_batch_norm,
-        calibrated=model.calibrated,
-        threshold=model.threshold,
-        learns=model.learns,
-        refused_methods=refused_methods(model),
-        classifier=_described(model.classifier) if model.classifier else None,
-    )
 
 
 @router.get("/healthz")

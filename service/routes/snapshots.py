@@ -1,5 +1,6 @@
 """Routes for users' snapshots."""
 
+import time
 from functools import partial
 from typing import Annotated, Literal
 
@@ -14,7 +15,7 @@ from service.routes.parameters import Ready, StreamName
 from service.routes.streams import describe, require
 from service.routes.uploads import admit, join
 from service.runtime.engine import Engine
-from service.schemas import Deleted, SnapshotInfo, SnapshotList, StreamState
+from service.schemas import Deleted, Mark, SnapshotInfo, SnapshotList, StreamState
 
 router = APIRouter(tags=["snapshots"])
 COPIES = 3  # of a state, while its file is written or read
@@ -28,12 +29,15 @@ async def take_snapshot(
     engine: Ready,
     stream: StreamName,
     frames: Annotated[bool, Query(description="false leaves out the footage that it holds")] = True,
+    note: Annotated[str, Query(max_length=200, description="to tell it from others")] = "",
 ) -> SnapshotInfo:
     """Save the stream's whole state, until you delete it."""
     async with engine.sessions.locked(stream, recheck=True) as session:
         require(session)
         state, cost = session.state, COPIES * session.current.memory_bytes()
-    write = partial(snapshot_file, engine.model, state, frames=frames, stream=stream)
+        write = partial(
+            snapshot_file, session.model, state, frames=frames, stream=stream, note=note
+        )
     data = await engine.decoders.run(stream, cost, write)
     return await engine.persistence.call_store(
         "snapshot", engine.snapshots.add, stream, state.step, data
@@ -90,16 +94,19 @@ async def _restore(
         raise Refusal(400, "give either ?snapshot=ID or a snapshot file as the body")
     if id:
         data = await engine.persistence.call_store("snapshot", engine.snapshots.read, id)
-    read = partial(read_snapshot, engine.model, data)
-    state = await engine.decoders.run(f"restoring {stream}", COPIES * len(data), read)
+    run = partial(engine.decoders.run, f"restoring {stream}", COPIES * len(data))
+    model = (await engine.sessions.pair_of(stream)).model
+    state = await run(partial(read_snapshot, model, data))
     async with engine.sessions.editing(stream, replacing=True) as session:
+        if session.model is not model:  # it has been reloaded meanwhile
+            state = await run(partial(read_snapshot, session.model, data))
         if only:
-            take = partial(with_weights_of, engine.model, session.state, state)
-            state = await engine.decoders.run(f"restoring {stream}", COPIES * len(data), take)
+            state = await run(partial(with_weights_of, session.model, session.state, state))
         # Another camera's tracks mean nothing here, and earlier ones of its own would count again.
         if session.state.tracker.frames or read_metadata(data).get("stream") != stream:
             state = with_tracks_of(state, session.state)
         await engine.sessions.install(session, state, restored=True)
+        session.activity.marks.append(Mark(time.time(), "restore"))
         session.activity.adapted |= state.answers.frames > 0
         if only:
             session.chosen |= {"own_classes"} if state.settings.own_classes else set()

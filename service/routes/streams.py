@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 
 from m2a.review.labels import accuracy_of
 from m2a.review.questions import question_of
-from m2a.settings import Settings
+from m2a.settings import SETTINGS
 from m2a.state.stream import (
     State,
     initial_state,
@@ -19,18 +19,23 @@ from m2a.state.stream import (
 )
 from m2a.watch.baseline import with_baseline, with_earlier_baseline
 from service.errors import Refusal
+from service.footage.frames import LONGEST_SIDE
+from service.models.lineup import merged
 from service.notices import warn
 from service.routes.parameters import Ready, StreamName
 from service.runtime.engine import Engine
 from service.schemas import (
+    MODEL_NAMES,
     ChangedFamily,
-    ChangedSettings,
+    Choice,
     Deleted,
     FamilyChoice,
     History,
     LiveFrame,
+    Mark,
     ReviewState,
     SettingsChange,
+    StreamSettings,
     StreamState,
     TeachingState,
 )
@@ -53,14 +58,20 @@ async def get_state(engine: Ready, stream: StreamName) -> StreamState:
 async def get_history(engine: Ready, stream: StreamName) -> History:
     """The last few minutes of confidence and drift, for the live page."""
     session = engine.sessions.in_memory.get(stream)
-    if session and session.exists:  # without waiting for its step
-        return History(history=list(session.activity.history))
-    async with engine.sessions.locked(stream) as session:
-        return History(history=list(session.activity.history))
+    if not (session and session.exists):  # or else it needn't wait for its step
+        async with engine.sessions.locked(stream) as session:
+            pass
+    return History(history=list(session.activity.history), marks=list(session.activity.marks))
 
 
 @router.get("/frame")
-async def live_frame(engine: Ready, stream: StreamName, response: Response) -> LiveFrame:
+async def live_frame(
+    engine: Ready,
+    stream: StreamName,
+    response: Response,
+    side: Annotated[int, Query(ge=32, le=1920, description="the picture's longest")] = LONGEST_SIDE,
+    equalised: Annotated[bool, Query(description="false leaves that form out")] = True,
+) -> LiveFrame:
     """The camera's last frame, with its answer and its equalised form."""
     live, max_pixels = engine.sessions.live, engine.options.max_pixels
     if not live.most_bytes:
@@ -69,34 +80,40 @@ async def live_frame(engine: Ready, stream: StreamName, response: Response) -> L
     if not last:
         raise Refusal(404, f"no frame of {stream} is in memory; its next one will be")
     response.headers.update(NOT_KEPT)
-    cost = await engine.decoders.run(stream, 0, partial(last.upload.picture_cost, max_pixels))
-    return await engine.decoders.run(stream, cost, partial(last.render, max_pixels))
+    measure = partial(last.upload.picture_cost, max_pixels, side=side)
+    cost = await engine.decoders.run(stream, 0, measure)
+    return await engine.decoders.run(
+        stream, cost, partial(last.render, max_pixels, side, equalised)
+    )
 
 
 @router.get("/settings")
-async def get_settings(engine: Ready, stream: StreamName) -> Settings:
+async def get_settings(engine: Ready, stream: StreamName) -> StreamSettings:
     """For a stream that doesn't exist yet, what it would start with."""
     async with engine.sessions.locked(stream) as session:
-        return session.state.settings
+        return settings_of(engine, session)
 
 
-@router.patch("/settings", response_model=ChangedSettings)
-async def change_settings(change: SettingsChange, engine: Ready, stream: StreamName) -> Settings:
-    """A new `method`, `layers` or `optimizer` starts from the source weights."""
+@router.patch("/settings")
+async def change_settings(
+    change: SettingsChange, engine: Ready, stream: StreamName
+) -> StreamSettings:
+    """A new `model`, `method`, `layers` or `optimizer` starts from the source weights."""
     return await change_stream(engine, stream, change.model_dump(exclude_unset=True))
 
 
-@router.delete("/settings/{name}", response_model=ChangedSettings)
-async def unset_setting(name: str, engine: Ready, stream: StreamName) -> Settings:
+@router.delete("/settings/{name}")
+async def unset_setting(name: str, engine: Ready, stream: StreamName) -> StreamSettings:
     """Back to what a new stream has: the server's flag, or else a default that may improve."""
-    flags = engine.persistence.start.state.settings.choices
-    changes = {name: flags[name]} if name in flags else {}
-    return await change_stream(engine, stream, changes, unset=[name], create=False)
+    if name in MODEL_NAMES:
+        return await change_stream(engine, stream, {name: ""}, create=False)
+    return await change_stream(engine, stream, {}, unset=[name], create=False)
 
 
 @router.get("/family")
 async def get_family(engine: Ready, stream: StreamName) -> FamilyChoice:
-    return FamilyChoice(family=(await get_settings(engine, stream)).family)
+    async with engine.sessions.locked(stream) as session:
+        return FamilyChoice(family=session.state.settings.family)
 
 
 @router.put("/family", response_model=ChangedFamily)
@@ -115,10 +132,11 @@ async def reset(engine: Ready, stream: StreamName) -> StreamState:
     async with engine.sessions.editing(stream, create=False, replacing=True) as session:
         if session.exists or session.saving.provisional:
             require(session)
-            start = partial(initial_state, engine.model, session.state.settings)
+            start = partial(initial_state, session.model, session.state.settings)
             state = with_tracks_of(await _make(engine, session, start), session.state)
             await engine.sessions.install(session, state)
             engine.teacher.leave_labels_out(session)
+            session.activity.marks.append(Mark(time.time(), "reset"))
         return await describe(engine, session)
 
 
@@ -150,7 +168,7 @@ async def delete_stream(engine: Ready, stream: StreamName) -> Deleted:
 
 async def describe(engine: Engine, session: Session) -> StreamState:
     await engine.teacher.catch_up(session)
-    at, stats = session.activity.last_frame_at, session.stats
+    at, stats, overview = session.activity.last_frame_at, session.stats, engine.sessions.overview
     changed_at = engine.sessions.stored.get(session.name, time.time())
     accuracy, uncounted = accuracy_of(question_of(session.state), session.review.sample.frames)
     stopped = engine.sessions.reviewing.why_stopped(session)
@@ -159,14 +177,21 @@ async def describe(engine: Engine, session: Session) -> StreamState:
     fields["teaching"] = stats.teaching and TeachingState.of(stats.teaching, waiting)
     return StreamState(
         **fields,
-        **vars(session.current.summary().at_present(at, changed_at, session.activity.pace.allowed)),
+        **vars(overview.status(session.name, session.glance(), changed_at)),
+        detail=session.current.summary().detail,
+        camera=overview.cameras.get(session.name),
         stream=session.name,
-        settings=session.state.settings,
-        choices=sorted(session.state.settings.choices),
+        settings=settings_of(engine, session),
+        choices=sorted([*session.state.settings.choices, *session.choice]),
         last_frame=datetime.fromtimestamp(at, UTC) if at else None,
         accuracy=accuracy,
         review=ReviewState(sampling, f"{stopped} {uncounted}".strip()),
     )
+
+
+def settings_of(engine: Engine, session: Session) -> StreamSettings:
+    values = {name: getattr(session.state.settings, name) for name in SETTINGS}
+    return StreamSettings.model_construct(None, **values | engine.lineup.names(session.choice))
 
 
 def require(session: Session) -> None:
@@ -184,30 +209,55 @@ async def change_stream(
     *,
     unset: Sequence[str] = (),
     create: bool = True,
-) -> Settings:
+) -> StreamSettings:
     async with engine.sessions.editing(stream, create=create) as session:
         if not create:
             require(session)
         await change_settings_of(engine, session, changes, unset)
-        return session.state.settings
+        return settings_of(engine, session)
 
 
 async def change_settings_of(
     engine: Engine, session: Session, changes: dict[str, Any], unset: Sequence[str] = ()
 ) -> None:
-    settings = session.state.settings.unset(unset, engine.model).changed(changes, engine.model)
-    edited = session.state.settings.edited(changes)
+    """All is checked against the model that it will have, before anything changes."""
+    choice, changes = _chosen_models(engine, session, changes)
+    pair, before = engine.lineup.pair(merged(session.choice, choice)), session.state.settings
+    edited, flags = before.edited(changes), pair.start.state.settings.choices
+    changes = {**edited, **{name: flags[name] for name in unset if name in flags}}
+    settings = before.unset(unset, pair.model).changed(changes, pair.model)
     await engine.sessions.allow(session, settings)  # before a whole model's state is made
-    change = partial(with_settings, engine.model, session.state, settings)
+    if choice:
+        await engine.sessions.choose(session, choice)
+        settings = session.state.settings.unset(unset, pair.model).changed(changes, pair.model)
+    change = partial(with_settings, session.model, session.state, settings)
     await engine.sessions.install(session, await _make(engine, session, change))
     session.chosen = (session.chosen | edited.keys()) - set(unset)
     if changes.get("review_frames") == 0 and session.review.sample.labelled:
         warn("labelled frames stay; DELETE /review removes them")
 
 
+def _chosen_models(
+    engine: Engine, session: Session, changes: dict[str, Any]
+) -> tuple[Choice, dict[str, Any]]:
+    """The models' names apart from the rest. Settings that are all written back choose few."""
+    rest = {name: value for name, value in changes.items() if name not in MODEL_NAMES}
+    choice = {name: value for name, value in changes.items() if name in MODEL_NAMES}
+    if rest.keys() == SETTINGS.keys():
+        shown = engine.lineup.names(session.choice)
+        choice = {name: value for name, value in choice.items() if value != shown[name]}
+    if choice:
+        lineup, wanted = engine.lineup, merged(session.choice, choice)
+        lineup.check(wanted)
+        assigned = engine.persistence.assigned.get(session.name, {})
+        if lineup.pair(merged(wanted, assigned)) is not lineup.pair(wanted):
+            raise Refusal(409, f"the file of cameras gives {session.name} its models; edit that")
+    return choice, rest
+
+
 async def _make(engine: Engine, session: Session, make: Callable[[], State]) -> State:
     """A whole model's state takes its turn with the other large jobs, and so does a new fit."""
     if not (session.trains_whole_model or session.state.labelled_part.memory.fit):
         return make()
-    cost = engine.memory.whole_state_bytes * session.trains_whole_model
+    cost = session.pair.memory.whole_state_bytes * session.trains_whole_model
     return await engine.decoders.run(session.name, cost, make)

@@ -1,12 +1,10 @@
-"""From a request's body to the model's frames, with each limit checked before memory is spent."""
+"""From a request's body to its images, with each limit checked before memory is spent."""
 
 import asyncio
 import re
-import time
-from collections.abc import AsyncIterator, Awaitable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any, TypeVar, cast
 
@@ -16,15 +14,12 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from m2a.frames import Frames
-from m2a.media import decoding_bytes, read_image
-from m2a.models.preprocessing import Seen
-from m2a.results import Reporting
 from service.errors import Refusal
 from service.footage.frames import Upload
 from service.notices import warn_of_ignored
 from service.runtime.admission import Slot
 from service.runtime.engine import Engine
+from service.runtime.intake import Intake, enter
 
 T = TypeVar("T")
 
@@ -38,13 +33,19 @@ _FILE = {"type": "string", "format": "binary"}
 
 @dataclass
 class Admitted:
-    """A request that has its slot in the queue. Leaving `held` gives the slot up."""
+    """A request that has its slot in the queue."""
 
     request: Request
-    engine: Engine
-    slot: Slot
-    held: AsyncExitStack
+    intake: Intake
     fields: list[tuple[str, str]] = field(default_factory=list)  # a form's, besides its files
+
+    @property
+    def engine(self) -> Engine:
+        return self.intake.engine
+
+    @property
+    def slot(self) -> Slot:
+        return self.intake.slot
 
     async def chunks(self) -> AsyncIterator[bytes]:
         """Only what has arrived counts, whatever length the request declares."""
@@ -67,7 +68,7 @@ class Admitted:
                     400,
                     "the body is JSON or base64, and this route takes image files as they are; "
                     "send them as curl's -F files=@frame.jpg does, or send JSON to /v2/models/"
-                    f"{self.engine.options.v2_name}/infer",
+                    f"{self.engine.lineup.first}/infer",
                 )
             return [Upload("the body", body)]
         form, uploads = await self._form(), list[Upload]()
@@ -113,56 +114,6 @@ class Admitted:
             raise Refusal(400, "the form ends in the middle of a part; send it again")
         return form
 
-    async def decode(
-        self,
-        uploads: list[Upload],
-        overrides: Mapping[str, Any],
-        *,
-        times: list[float] | None = None,
-        crop: bool = True,
-        create: bool = False,
-        as_crops: bool = False,
-    ) -> tuple[Frames, Reporting]:
-        """As the stream's settings say, or this request's `overrides` of them.
-
-        The list keeps only what an operator may look at, and only that still counts in the queue.
-        """
-        options, model, stream = self.engine.options, self.engine.model, self.slot.stream
-        if len(uploads) > options.max_files:
-            raise Refusal(413, f"a request takes at most {options.max_files} images; send fewer")
-        if times and len(times) != len(uploads):
-            raise Refusal(400, f"{len(uploads)} images need as many `times`, not {len(times)}")
-        are_timed, times = bool(times), times or [time.time()] * len(uploads)
-        self.slot.hold(frames=len(uploads))
-        settings = await self.engine.sessions.settings(stream, self.held, create=create)
-        settings = replace(settings, **overrides) if overrides else settings
-        roi, is_cut_later = settings.roi, bool(model.classifier) and not as_crops
-        if model.classifier and as_crops:
-            model, roi, crop = model.classifier, None, False
-        reading: dict[str, Any] = {
-            "max_pixels": options.max_pixels,
-            "least_side": model.preprocessing.least_side,
-            "roi": roi,
-        }
-
-        def cost(row: int) -> int:
-            return decoding_bytes(uploads[row].content, uploads[row].name, **reading)
-
-        def decode(row: int) -> Seen:
-            image = read_image(uploads[row].content, uploads[row].name, **reading)
-            return model.preprocessing.see(image, roi, crop=crop)
-
-        with self.engine.metrics.stage("decode"):
-            decoders = self.engine.decoders
-            seen = await decoders.map(stream, range(len(uploads)), cost, decode)
-            stack = partial(model.preprocessing.batch, seen, times)
-            # One frame isn't worth a change of thread.
-            frames = stack() if len(seen) == 1 else await decoders.run(stream, 0, stack)
-        shown = len(uploads) if settings.review_frames else bool(options.live_view_mb)
-        del uploads[: 0 if is_cut_later else len(uploads) - create * shown]
-        self.slot.hold(bytes=min(self.slot.bytes, sum(upload.bytes_held for upload in uploads)))
-        return replace(frames, are_timed=are_timed), settings.reporting(model)
-
     async def unless_given_up(self, work: Awaitable[T]) -> T:
         """The work is dropped if its client leaves, or a draining server runs out of time.
 
@@ -185,10 +136,8 @@ class Admitted:
 
 @asynccontextmanager
 async def admit(request: Request, engine: Engine, stream: str | None) -> AsyncIterator[Admitted]:
-    async with AsyncExitStack() as held:
-        slot = engine.queue.enter(stream)
-        held.callback(slot.leave)
-        yield Admitted(request, engine, slot, held)
+    async with enter(engine, stream) as intake:
+        yield Admitted(request, intake)
 
 
 async def join(chunks: AsyncIterator[bytes]) -> bytes:

@@ -15,7 +15,6 @@ from m2a.answer import Answer
 from m2a.frames import Frames
 from m2a.media import read_image
 from m2a.media.framing import Region
-from m2a.models.model import Model
 from m2a.models.passes import on_one_thread
 from m2a.naming.crops import cut
 from m2a.results import Reading, Reporting
@@ -25,14 +24,14 @@ from service.config import MB, Options
 from service.footage.frames import Upload
 from service.footage.sampler import Sampler
 from service.footage.teacher import Teacher
-from service.monitoring.class_counts import ClassCounts
+from service.models.lineup import Lineup
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
 from service.notices import warn
 from service.runtime.admission import Queue, Slot
 from service.runtime.decoders import Decoders
 from service.runtime.host import Host
-from service.runtime.memory import Memory
+from service.runtime.memory import body_bytes, worst_case
 from service.runtime.scheduler import NEW_STREAMS, Priority
 from service.runtime.worker import Worker
 from service.sessions.maintenance import maintain, save_changed
@@ -47,31 +46,37 @@ MARK_USE_SECONDS = 600  # a stream that only predicts is saved this often, so it
 
 class Engine:
     def __init__(
-        self, memory: Memory, store: Store, options: Options, metrics: ServerMetrics, cores: int
+        self, lineup: Lineup, store: Store, options: Options, metrics: ServerMetrics, cores: int
     ) -> None:
-        self.model: Model = memory.model
-        self.memory, self.options, self.metrics = memory, options, metrics
-        self.queue = Queue(options.queue_frames, memory.body_bytes)
-        decoders = options.decoders or max(cores, 2)
-        # Threads for images, a thread for the model's device, and threads for the work around it.
+        self.options, self.metrics = options, metrics
+        self.queue = Queue(options.queue_frames, body_bytes(options))
+        self._decoder_count = decoders = options.decoders or max(cores, 2)
+        # Threads for images, a thread for the models' device, and threads for the work around it.
         self.decoders = Decoders(decoders, cores, int(options.decode_memory_mb * MB))
-        self.worst_case = memory.worst_case(decoders)
-        self.worker = Worker(self.model, cores)
-        self.host = Host(self.worker, memory.frame_bytes, cores)
-        self.persistence = Persistence(store, self.model, options, metrics)
+        self.worker = Worker(cores)
+        self.host = Host(self.worker, cores)
+        self.persistence = Persistence(store, lineup, options, metrics)
         self.sessions = Sessions(self.persistence)
-        self.snapshots = Snapshots(store, self.model)
+        self.snapshots = Snapshots(store, lambda fingerprint: self.lineup.model_with(fingerprint))
         self.sampler = Sampler(self.sessions, self.worker, self.decoders)
         self.teacher = Teacher(self.sessions, self.host)
         self._cutting = threading.Semaphore(decoders)  # each has a whole picture decoded
-        self.class_counts = ClassCounts.of(self.model, options)
         self.large_restore = asyncio.Lock()
         self.out_of_time = asyncio.Event()  # while draining: what is unanswered is refused
         self._tasks: set[asyncio.Task[None]] = set()
         self._start(maintain(self.sessions))
 
+    @property
+    def lineup(self) -> Lineup:
+        return self.persistence.lineup
+
+    @property
+    def worst_case(self) -> dict[str, int]:
+        return worst_case(self.lineup.memories, self.options, self._decoder_count)
+
     async def predict(
         self,
+        session: Session,
         slot: Slot,
         held: AsyncExitStack,
         frames: Frames,
@@ -86,14 +91,11 @@ class Engine:
         That is its slot in the queue and the stream's lock, so the stream's next frames wait for
         the step. A trial leaves no trace, and makes no stream.
         """
-        count = len(frames)
-        with self.metrics.stage("wait"):
-            locking = self.sessions.locked(slot.stream, create=not trial)
-            session = await held.enter_async_context(locking)
-        self.memory.check_batch(session.state, count, adapt=adapt)
+        count, model = len(frames), session.model
+        session.pair.memory.check_batch(session.state, count, adapt=adapt)
         await self.sessions.allow(session, session.state.settings)  # within --whole-model-streams
         # Whom the scheduler charges. New streams share an account, so that new names win nothing.
-        account = session.name if session.exists or count > self.model.pass_rows else NEW_STREAMS
+        account = session.name if session.exists or count > model.pass_rows else NEW_STREAMS
         if not trial:
             if frames.are_timed and session.state.settings.tracks:  # so these are no test photos
                 session.activity.adapted = False
@@ -102,11 +104,11 @@ class Engine:
         await self.teacher.catch_up(session)
         cutter, may_fit = partial(self._cut, uploads), session.state.memory.may_refit(count)
         answering = pipeline.answer(
-            self.model, session.state, frames, reporting, adapt=adapt, watched=watched, cut=cutter
+            model, session.state, frames, reporting, adapt=adapt, watched=watched, cut=cutter
         )
         with self.metrics.stage("answer"):
             answer, state = await self.host.run(
-                answering, Priority.ANSWER, account, count, may_fit or bool(self.model.classifier)
+                model, answering, Priority.ANSWER, account, count, may_fit or bool(model.classifier)
             )
         self.metrics.frames.labels(answer.served_by).inc(count)
         if trial:
@@ -129,9 +131,9 @@ class Engine:
     def note_answers(self, stream: str, readings: Sequence[Reading], *, adapt: bool) -> None:
         session = self.sessions.in_memory.get(stream)
         if session and session.activity.is_from_camera(adapt):
-            classes = self.class_counts.with_own(session.state.settings)
+            classes = session.pair.class_counts.with_own(session.state.settings)
             classes.add(session.activity.answered, readings)
-            session.activity.objects = readings[-1] if isinstance(readings[-1], dict) else None
+            session.activity.reading = readings[-1]
 
     async def drain(self) -> list[str]:
         """Finish what was accepted, within `--drain-seconds`. It returns the unsaved streams."""
@@ -158,7 +160,8 @@ class Engine:
         await self.sessions.install(session, state)
         if followed:
             session.ledger.latest.add(followed.events, followed.watched)
-            session.activity.traffic.add(followed, state.settings, self.class_counts)
+            session.activity.traffic.add(followed, state.settings, session.pair.class_counts)
+            self.sessions.today.add(session.name, followed.events)
 
     async def _mark_used(self, session: Session) -> None:
         if not session.exists or session.saving.age > MARK_USE_SECONDS:
@@ -188,8 +191,10 @@ class Engine:
             await show()
             in_spare_time = state.settings.budget == "auto"
             if state.is_due and not in_spare_time and self._may_learn(session):
-                work = pipeline.learn(self.model, state)
-                learning = self.host.run(work, Priority.LEARN, account, len(state.pending))
+                work = pipeline.learn(session.model, state)
+                learning = self.host.run(
+                    session.model, work, Priority.LEARN, account, len(state.pending)
+                )
                 session.learning = step = asyncio.create_task(learning)
                 with self.metrics.stage("learn"):
                     await asyncio.wait([step])
@@ -203,8 +208,8 @@ class Engine:
         """The stream goes on answering meanwhile, and keeps only its newest frames."""
         try:
             while (before := session.state).is_due:
-                work = on_one_thread(pipeline.learn(self.model, before))
-                learned = await self.worker.do(work, Priority.SPARE, session.name)
+                work = on_one_thread(pipeline.learn(session.model, before))
+                learned = await self.worker.do(session.model, work, Priority.SPARE, session.name)
                 async with session.lock:
                     merged = merge_learning(before, learned, session.state)
                     await self.sessions.install(session, merged)

@@ -5,7 +5,9 @@ from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from m2a.models.model import Model
 from m2a.models.passes import HostWork, resume
+from service.runtime.memory import frame_bytes
 from service.runtime.scheduler import Priority
 from service.runtime.worker import Worker
 
@@ -16,12 +18,13 @@ T = TypeVar("T")
 
 
 class Host:
-    def __init__(self, worker: Worker, frame_bytes: int, cores: int = 1) -> None:
-        self.worker, self.frame_bytes = worker, frame_bytes
+    def __init__(self, worker: Worker, cores: int = 1) -> None:
+        self.worker = worker
         self._threads = ThreadPoolExecutor(cores, "host")  # more would only contend for the GIL
 
     async def run(
         self,
+        model: Model,
         work: HostWork[T],
         priority: Priority,
         account: str,
@@ -32,16 +35,18 @@ class Host:
 
         It `is_long` if it may fit labels or cut crops, however few and small its frames are.
         """
-        request = await self._resume(work, None, frames, is_long)
+        request = await self._resume(model, work, None, frames, is_long)
         while isinstance(request, Generator):
-            result = await self.worker.do(request, priority, account, frames)
-            request = await self._resume(work, result, frames, is_long)
+            result = await self.worker.do(model, request, priority, account, frames)
+            request = await self._resume(model, work, result, frames, is_long)
         done: T = request
         return done
 
-    async def _resume(self, work: HostWork[Any], result: Any, frames: int, is_long: bool) -> Any:
-        if frames * self.frame_bytes <= BRIEF_BYTES and not is_long:
+    async def _resume(
+        self, model: Model, work: HostWork[Any], result: Any, frames: int, is_long: bool
+    ) -> Any:
+        if frames * frame_bytes(model) <= BRIEF_BYTES and not is_long:
             return resume(work, result)
-        if frames > self.worker.model.pass_rows:  # no camera's frame should wait behind these
+        if frames > model.pass_rows:  # no camera's frame should wait behind these
             return await asyncio.to_thread(resume, work, result)
         return await asyncio.get_running_loop().run_in_executor(self._threads, resume, work, result)

@@ -1,6 +1,7 @@
 """What the server's work costs in memory, and the most that its limits add up to."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import psutil
@@ -21,8 +22,8 @@ from service.config import MB, Options
 from service.errors import Refusal
 from service.runtime.admission import RESERVE
 from service.runtime.decoders import SMALL_JOB_BYTES
-from service.runtime.scheduler import INFERENCE_SHARE, STEPS_AT_ONCE
-from service.runtime.worker import nested_rooms
+from service.runtime.scheduler import INFERENCE_SHARE, STEPS_AT_ONCE, step_rows
+from service.runtime.worker import NESTED_ROOMS
 
 PROGRAM_BYTES = 1024 * MB  # Python, torch and the other libraries
 BODIES_AT_ONCE = 4  # of the largest size
@@ -41,17 +42,12 @@ class Memory:
 
     @classmethod
     def measure(cls, model: Model, options: Options) -> "Memory":
-        classifier = cls.measure(model.classifier, options) if model.classifier else None
-        return cls(model, options, int(SCRATCH * _activation_bytes(model)), classifier)
+        return cls(model, options, int(SCRATCH * _activation_bytes(model)))
 
-    @property
-    def body_bytes(self) -> int:
-        return int(BODIES_AT_ONCE * self.options.max_request_mb * MB)
-
-    @property
-    def frame_bytes(self) -> int:
-        height, width = self.model.preprocessing.size
-        return 3 * height * width + 4 * self.model.logits_shape.numel()
+    def with_classifier(self, classifier: "Memory") -> "Memory":
+        return replace(
+            self, model=self.model.with_classifier(classifier.model), classifier=classifier
+        )
 
     @cached_property
     def whole_state_bytes(self) -> int:
@@ -63,7 +59,9 @@ class Memory:
         weights = self.whole_state_bytes if self.options.whole_model_streams else 0
         labels = 2 * MOST_ROWS * MOST_FEATURES if self.model.task.is_teachable else 0
         others = self.classifier.snapshot_bytes if self.classifier else 0
-        return LONGEST_HEADER + weights + 2 * MOST_PENDING * self.frame_bytes + labels + others
+        return (
+            LONGEST_HEADER + weights + 2 * MOST_PENDING * frame_bytes(self.model) + labels + others
+        )
 
     @property
     def batch_bytes(self) -> float:
@@ -95,29 +93,52 @@ class Memory:
                 "`views` or `min_batch`, or raise --batch-memory-mb",
             )
 
-    def worst_case(self, decoders: int) -> dict[str, int]:
-        """Bytes by use, with every limit reached at once."""
-        model, options = self.model, self.options
-        frames = max(options.queue_frames, options.max_files) + RESERVE * options.queue_frames
-        largest_image = most_decoding_bytes(options.max_pixels, int(options.max_request_mb * MB))
-        next_passes = 2 * STEPS_AT_ONCE * max(model.pass_rows, MOST_VIEWS) * 4 * self.frame_bytes
-        uses = {
-            "program": PROGRAM_BYTES + model.backend.weight_bytes,
-            "bodies": (1 + RESERVE) * self.body_bytes,
-            "decoding": decoders * SMALL_JOB_BYTES
-            + max(options.decode_memory_mb * MB, largest_image),
-            "queue": frames * FRAME_COPIES * self.frame_bytes,
-            "passes": self.batch_bytes + sum(nested_rooms(model)) * self.row_bytes + next_passes,
-            "streams": options.stream_memory_mb * MB,
-            "footage": options.live_view_mb * MB,
-            "whole_models": options.whole_model_streams * STATES_AT_ONCE * self.whole_state_bytes,
-        }
-        if namer := self.classifier:
-            rows = 3 * MOST_AT_ONCE if namer.model.has_batch_norm else namer.model.pass_rows
-            uses["program"] += namer.model.backend.weight_bytes
-            uses["decoding"] += decoders * largest_image
-            uses["passes"] += (rows + sum(nested_rooms(model))) * namer.row_bytes
-        return {use: int(size) for use, size in uses.items()}
+    @property
+    def pausing_bytes(self) -> float:
+        """Of the passes that run inside a paused one, and the images of those that come next."""
+        model, namer = self.model, self.classifier
+        row_bytes = self.row_bytes + (namer.row_bytes if namer else 0)
+        images = 2 * STEPS_AT_ONCE * max(model.pass_rows, MOST_VIEWS) * 4 * frame_bytes(model)
+        return sum(NESTED_ROOMS) * step_rows(model) * row_bytes + images
+
+    @property
+    def crop_bytes(self) -> int:
+        if not (namer := self.classifier):
+            return 0
+        rows = 3 * MOST_AT_ONCE if namer.model.has_batch_norm else namer.model.pass_rows
+        return rows * namer.row_bytes
+
+
+def frame_bytes(model: Model) -> int:
+    height, width = model.preprocessing.size
+    return 3 * height * width + 4 * model.logits_shape.numel()
+
+
+def body_bytes(options: Options) -> int:
+    return int(BODIES_AT_ONCE * options.max_request_mb * MB)
+
+
+def worst_case(each: Collection[Memory], options: Options, decoders: int) -> dict[str, int]:
+    """Bytes by use, with every limit reached at once. Only their weights add up among models."""
+    frames = max(options.queue_frames, options.max_files) + RESERVE * options.queue_frames
+    largest_image = most_decoding_bytes(options.max_pixels, int(options.max_request_mb * MB))
+    weights = [one.model.backend.weight_bytes for one in each if not one.classifier]
+    whole_state = max(one.whole_state_bytes for one in each)
+    uses = {
+        "program": PROGRAM_BYTES + sum(weights),
+        "reloading": max(weights),
+        "bodies": (1 + RESERVE) * body_bytes(options),
+        "decoding": decoders * SMALL_JOB_BYTES
+        + max(options.decode_memory_mb * MB, largest_image)
+        + decoders * largest_image * any(one.classifier for one in each),
+        "queue": frames * FRAME_COPIES * max(frame_bytes(one.model) for one in each),
+        "passes": max(one.batch_bytes + one.crop_bytes for one in each)
+        + max(one.pausing_bytes for one in each),
+        "streams": options.stream_memory_mb * MB,
+        "footage": options.live_view_mb * MB,
+        "whole_models": options.whole_model_streams * STATES_AT_ONCE * whole_state,
+    }
+    return {use: int(size) for use, size in uses.items()}
 
 
 def _activation_bytes(model: Model) -> int:

@@ -7,6 +7,7 @@ least when it ends goes first. So a camera that asks for less than its share wai
 
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -14,7 +15,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from m2a.models.backends.base import Outcome, Pass
+from m2a.models.backends.base import Backend, Outcome, Pass
+from m2a.models.model import Model
 from m2a.models.parameters import OTHER_WEIGHTS
 from m2a.models.passes import Work, usual_size
 
@@ -27,6 +29,7 @@ SPARE_TURN = 5.0  # that a spare step may run before another begins
 
 FASTEST_DRAIN = 1 / 3  # a stream that takes more of the worker runs up a debt, even alone
 STEP_PASSES = 6  # of each frame, in a usual step
+USUAL_STEP_ROWS = 12  # three views of the four frames that a stream gathers by default
 STEPS_AT_ONCE = 32  # each that has begun holds the images of its next pass
 NEW_STREAMS = "new streams"  # one account, so that inventing names wins no larger share
 NEW_STREAMS_WEIGHT = 1 / 2  # against all other accounts together
@@ -41,12 +44,18 @@ class Priority(IntEnum):
 
 @dataclass(eq=False)
 class Job:
+    model: Model
     work: Work[Any]
     priority: Priority
     account: str
     frames: int = 1
     future: Future[Any] = field(default_factory=Future)
     next_pass: Pass | None = None
+
+    @property
+    def backend(self) -> Backend:
+        """Of its next pass, which may be a classifier's."""
+        return (self.next_pass and self.next_pass.backend) or self.model.backend
 
     def advance(self, outcome: Outcome | None = None) -> Pass | None:
         """Run the work up to its next pass, or to its end."""
@@ -68,7 +77,7 @@ class Job:
 class Turn:
     """The jobs that share one pass."""
 
-    room: float  # for its activations, in rows with a gradient
+    room: float  # for its activations, in usual steps of its model
     jobs: list[Job] = field(default_factory=list)
     passes: int = 0  # of single frames, forward and backward
     seconds: float = 0.0
@@ -77,14 +86,13 @@ class Turn:
 
 
 class FairQueue:
-    def __init__(self, pass_rows: int) -> None:
-        self.pass_rows = pass_rows
+    def __init__(self) -> None:
         self.waiting: dict[Job, None] = {}  # an ordered set
         self._begun_steps: set[Job] = set()
         self._used: dict[str, float] = {}  # seconds, by account
         self._drained = 0.0  # an account's debt is what it has used beyond this
         self._charged_at = time.monotonic()
-        self._pass_seconds = 0.0  # of one frame, lately
+        self._pass_seconds = defaultdict[str, float](float)  # of one frame lately, by model
 
     def add(self, job: Job) -> None:
         if not self.waiting:
@@ -95,7 +103,7 @@ class FairQueue:
 
     def schedule(self, turn: Turn) -> None:
         """Fill a turn: the first job, and those close behind it that gain by merging."""
-        small, rows, room = max(1, self.pass_rows // 4), 0, turn.room
+        rows, room = 0, turn.room
         usual: tuple[int, int] | None = None  # its jobs and passes when it last had a usual size
         for job in sorted(self._ready(turn.room), key=self._rank):
             if job not in self.waiting or (turn.jobs and job.priority != turn.jobs[0].priority):
@@ -104,16 +112,17 @@ class FairQueue:
                 break
             if not (wanted := self._take(job, turn)):
                 continue
-            first = turn.jobs[0].next_pass or wanted
-            merges = wanted.rows <= min(small, self.pass_rows - rows) and _alike(first, wanted)
-            if _size(wanted) > room or (rows and not merges):
+            most = job.model.pass_rows
+            is_small = wanted.rows <= min(max(1, most // 4), most - rows)
+            merges, size = is_small and _alike(turn.jobs[0], job), _size(job.model, wanted)
+            if size > room or (rows and not merges):
                 self.waiting[turn.jobs.pop()] = None
                 break
-            rows, room = rows + wanted.rows, room - _size(wanted)
+            rows, room = rows + wanted.rows, room - size
             turn.passes += wanted.rows * (2 if wanted.loss else 1)
             if rows == usual_size(rows):
                 usual = len(turn.jobs), turn.passes
-            if not merges or rows == self.pass_rows or len(self._begun_steps) >= STEPS_AT_ONCE:
+            if not merges or rows == most or len(self._begun_steps) >= STEPS_AT_ONCE:
                 break
         if usual:  # the jobs past the last usual size wait for the next turn
             count, turn.passes = usual
@@ -122,8 +131,9 @@ class FairQueue:
 
     def requeue(self, turn: Turn) -> None:
         if turn.passes:
-            weight = min(1, turn.passes / (4 * self.pass_rows))
-            self._pass_seconds += weight * (turn.seconds / turn.passes - self._pass_seconds)
+            model, lately = turn.jobs[0].model, self._pass_seconds
+            weight = min(1, turn.passes / (4 * model.pass_rows))
+            lately[model.name] += weight * (turn.seconds / turn.passes - lately[model.name])
         for job in turn.jobs:
             if job.next_pass:
                 self.waiting[job] = None
@@ -147,7 +157,8 @@ class FairQueue:
     def is_brief(self, turn: Turn) -> bool:
         """Pausing has a cost of its own, which short answers to one frame a stream are spared."""
         one_each = turn.passes == len({job.account for job in turn.jobs})
-        short = turn.passes == 1 or turn.passes * self._pass_seconds <= BRIEF_TURN
+        each = self._pass_seconds[turn.jobs[0].model.name] if turn.jobs else 0
+        short = turn.passes == 1 or turn.passes * each <= BRIEF_TURN
         return one_each and short and all(job.priority is Priority.ANSWER for job in turn.jobs)
 
     def should_preempt(self, turn: Turn, room: float) -> bool:
@@ -160,7 +171,7 @@ class FairQueue:
         may_begin = len(self._begun_steps) < STEPS_AT_ONCE
         for job in self.waiting:
             if job.next_pass:
-                if _size(job.next_pass) <= room:
+                if _size(job.model, job.next_pass) <= room:
                     yield job
             elif may_begin or job.priority is Priority.ANSWER:
                 yield job
@@ -181,19 +192,25 @@ class FairQueue:
         if job.priority is Priority.SPARE:
             return self._used_by(job) + SPARE_TURN * (job not in self._begun_steps)
         passes = job.frames * (STEP_PASSES if job.priority is Priority.LEARN else 1)
-        return self._used_by(job) + min(passes * self._pass_seconds, HEAD_START)
+        return self._used_by(job) + min(passes * self._pass_seconds[job.model.name], HEAD_START)
 
     def _used_by(self, job: Job) -> float:
         return self._used.get(job.account, self._drained)
 
 
-def _size(wanted: Pass) -> float:
-    """In rows with a gradient. A pass with all weights of its own fits no room that has a limit."""
+def step_rows(model: Model) -> int:
+    return max(model.pass_rows, USUAL_STEP_ROWS)
+
+
+def _size(model: Model, wanted: Pass) -> float:
+    """In usual steps. A pass with all weights of its own fits no room that has a limit."""
     if OTHER_WEIGHTS in wanted.weights.parameters:
         return sys.float_info.max
-    return wanted.rows * (1 if wanted.loss else INFERENCE_SHARE)
+    rows = wanted.rows * (1 if wanted.loss else INFERENCE_SHARE)
+    return rows / step_rows(model) - 1e-9  # so that rounding lets rows fill a room exactly
 
 
-def _alike(first: Pass, second: Pass) -> bool:
+def _alike(first: Job, second: Job) -> bool:
     """Merged with a pass that has a loss, one without would have its activations kept too."""
-    return (first.loss is None) == (second.loss is None) and first.backend is second.backend
+    has_loss = {bool(job.next_pass and job.next_pass.loss) for job in (first, second)}
+    return len(has_loss) == 1 and first.backend is second.backend

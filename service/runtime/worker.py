@@ -27,14 +27,10 @@ T = TypeVar("T")
 
 PAUSE_EVERY_SECONDS = 0.003
 LEAST_HALVED_JOBS = 8
-USUAL_STEP_ROWS = 12  # three views of the four frames that a stream gathers by default
 NORMS = (F.layer_norm, F.group_norm, F.batch_norm)
-
-
-def nested_rooms(model: Model) -> tuple[float, float]:
-    """The rows that may run inside a paused turn, and inside that: a step's, and an answer's."""
-    rows = max(model.pass_rows, USUAL_STEP_ROWS)
-    return rows, INFERENCE_SHARE * rows
+# What may run inside a paused turn, and inside that: a step, and an answer.
+NESTED_ROOMS = (1, INFERENCE_SHARE)
+ROOMS = (math.inf, *NESTED_ROOMS)  # by a turn's depth
 
 
 class Preemptible(TorchFunctionMode):
@@ -52,28 +48,27 @@ class Preemptible(TorchFunctionMode):
 
 
 class Worker:
-    def __init__(self, model: Model, threads: int = 1) -> None:
-        self.model = model
+    def __init__(self, threads: int = 1) -> None:
         self.busy_seconds = dict.fromkeys(Priority, 0.0)
         self._arrivals = SimpleQueue[Job]()
-        self._due, self._spare = FairQueue(model.pass_rows), FairQueue(model.pass_rows)
-        self._rooms = (math.inf, *nested_rooms(model))  # by a turn's depth
+        self._due, self._spare = FairQueue(), FairQueue()
         self._busy_since: float | None = None
         self._charged_until = 0.0
         others = torch.get_num_threads()
         # An operation waits for its slowest thread, and under load one of them is often displaced
         # by a request's. Two halves of a pass don't wait for each other until their end.
-        halves = model.device.type == "cpu" and model.backend.merges_streams and threads > 1
-        self._halves = computing_threads(2, math.ceil(threads / 2), "half") if halves else None
+        self._halves = computing_threads(2, math.ceil(threads / 2), "half") if threads > 1 else None
         self._thread = threading.Thread(None, self._serve, "worker", [threads], daemon=True)
         self._started = threading.Event()
         self._thread.start()
         self._started.wait()
         torch.set_num_threads(others)  # for the threads that start later
 
-    async def do(self, work: Work[T], priority: Priority, account: str = "", frames: int = 1) -> T:
+    async def do(
+        self, model: Model, work: Work[T], priority: Priority, account: str = "", frames: int = 1
+    ) -> T:
         """The work's result. Cancelling the caller drops the work."""
-        job = Job(work, priority, account, frames)
+        job = Job(model, work, priority, account, frames)
         self._arrivals.put(job)
         result: T = await asyncio.wrap_future(job.future)
         return result
@@ -99,13 +94,13 @@ class Worker:
             (self._spare if job.priority is Priority.SPARE else self._due).add(job)
 
     def _take_turn(self, queue: FairQueue, depth: int) -> None:
-        turn = Turn(self._rooms[depth])
+        turn = Turn(ROOMS[depth])
         turn.pausing = Preemptible(partial(self._give_way, turn, depth + 1))
         queue.schedule(turn)
         if not queue.is_brief(turn):
             with turn.pausing:
                 self._execute(turn.jobs)
-        elif self._halves and len(turn.jobs) >= LEAST_HALVED_JOBS:
+        elif self._halves and len(turn.jobs) >= LEAST_HALVED_JOBS and _can_be_halved(turn):
             list(self._halves.map(self._execute, (turn.jobs[::2], turn.jobs[1::2])))
         else:
             self._execute(turn.jobs)
@@ -115,7 +110,7 @@ class Worker:
     def _execute(self, jobs: list[Job]) -> None:
         try:
             passes = [job.next_pass for job in jobs if job.next_pass]
-            outcomes = (passes[0].backend or self.model.backend).run(passes) if passes else []
+            outcomes = jobs[0].backend.run(passes) if passes else []
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].finish(error=error)
@@ -132,12 +127,12 @@ class Worker:
         if all(job.future.cancelled() for job in turn.jobs):
             raise CancelledError
         self._charge(self._spare if turn.jobs[0].priority is Priority.SPARE else self._due, turn)
-        while depth < len(self._rooms):
+        while depth < len(ROOMS):
             self._receive()
-            if not self._due.should_preempt(turn, self._rooms[depth]):
+            if not self._due.should_preempt(turn, ROOMS[depth]):
                 break
             self._busy_since = time.monotonic()
-            with torch.autocast(self.model.device.type, enabled=False):
+            with torch.autocast(turn.jobs[0].model.device.type, enabled=False):
                 self._take_turn(self._due, depth)
 
     def _charge(self, queue: FairQueue, turn: Turn) -> None:
@@ -146,3 +141,8 @@ class Worker:
         queue.charge(turn, seconds)
         if turn.jobs:
             self.busy_seconds[turn.jobs[0].priority] += seconds
+
+
+def _can_be_halved(turn: Turn) -> bool:
+    backend = turn.jobs[0].backend
+    return backend.device.type == "cpu" and backend.merges_streams

@@ -64,7 +64,7 @@ async def sync_listing(sessions: Sessions) -> dict[str, Listing]:
     listings = await persistence.call_store("list", persistence.saves.of_all)
     for name, listing in listings.items():
         session = sessions.in_memory.get(name)
-        if not session or listing.own.latest <= session.saving.revision:
+        if not session or listing.of(session.model.fingerprint).latest <= session.saving.revision:
             continue
         is_storing = session.saving.lock.locked
         if not is_storing() and await persistence.is_overtaken(session) and not is_storing():

@@ -6,18 +6,22 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from m2a.models.model import Model
 from m2a.review.accuracy import Accuracy
 from m2a.review.labels import accuracy_of
 from m2a.review.questions import question_for
 from m2a.review.sample import Sample
 from service.errors import StoreError
-from service.schemas import StreamSummary
+from service.models.lineup import merged
+from service.schemas import Choice, StreamSummary
 from service.sessions.persistence import Persistence
 from service.sessions.session import Session
+from service.site.connection import CameraInfo
+from service.status import Status, Summary
 from service.storage.base import Item
 from service.storage.listing import Listing
+from service.storage.notes import Notes
 from service.storage.review_files import ReviewFiles
-from service.storage.saves import Notes
 
 READERS = 4  # half of the store's threads, so that requests still find one
 
@@ -35,28 +39,43 @@ async def a_few_at_once(
     await asyncio.gather(*(take_turns() for _ in range(count)))
 
 
+def accuracy_on(model: Model, sample: Sample) -> Accuracy | None:
+    return accuracy_of(question_for(model), sample.frames)[0]
+
+
 class Overview:
     def __init__(self, in_memory: dict[str, Session], persistence: Persistence) -> None:
         self.in_memory, self.persistence = in_memory, persistence
         # Of streams that aren't in memory, each with a record of the files that it was read from.
         self._notes: dict[str, Notes] = {}
-        self._noted: dict[str, Item] = {}
+        self._noted: dict[str, list[Item]] = {}
         self.accuracies: dict[str, Accuracy | None] = {}
         self._measured: dict[str, int] = {}
         self._reading = asyncio.Lock()
+        self.cameras: dict[str, CameraInfo] = {}  # of the server's own file
 
     def rows(self, changed: Mapping[str, float]) -> list[StreamSummary]:
         """Any thread may ask."""
         return [self._row(name, at) for name, at in list(changed.items())]
 
-    def accuracy(self, sample: Sample) -> Accuracy | None:
-        return accuracy_of(question_for(self.persistence.model), sample.frames)[0]
+    def status(self, name: str, notes: Notes, changed_at: float) -> Status:
+        arguments = notes.last_frame_at, changed_at, notes.allowed_silence, self.cameras.get(name)
+        return (notes.summary or Summary()).at_present(*arguments)
+
+    def choice(self, name: str) -> Choice:
+        """As far as that is known."""
+        known = self.in_memory.get(name) or self._notes.get(name) or Notes()
+        return merged(known.choice, self.persistence.assigned.get(name, {}))
+
+    def reread(self) -> None:
+        """Stored streams' statuses and accuracies, after a change of model."""
+        self._noted, self._measured = {name: [] for name in self._noted}, {}
 
     def remember(self, session: Session) -> None:
         """For a session that leaves memory."""
         self._notes[session.name] = session.glance()
         self._noted.pop(session.name, None)
-        self.accuracies[session.name] = self.accuracy(session.review.sample)
+        self.accuracies[session.name] = accuracy_on(session.model, session.review.sample)
 
     def forget(self, name: str) -> None:
         for known in (self._notes, self._noted, self.accuracies):
@@ -67,7 +86,10 @@ class Overview:
         persistence = self.persistence
 
         def read(name: str) -> Accuracy | None:
-            return self.accuracy(persistence.reviews.load(name))
+            lineup, saves = persistence.lineup, persistence.saves
+            is_several = len(lineup.models) > 1
+            choice = saves.peek(saves.of(name), lineup.model_for)[1].choice if is_several else {}
+            return accuracy_on(lineup.model_for(choice), persistence.reviews.load(name))
 
         async def measure(name: str) -> None:
             signature = reviews[name].signature
@@ -84,13 +106,17 @@ class Overview:
     async def read_notes(self, listings: Mapping[str, Listing]) -> None:
         """Read the headers of the saves that are new, for streams that aren't in memory."""
         call, saves = self.persistence.call_store, self.persistence.saves
-        newest = {name: listing.live[0] for name, listing in listings.items() if listing.live}
+        model_for = self.persistence.lineup.model_for
+        newest = {name: listing.live for name, listing in listings.items() if listing.live}
 
         async def read(name: str) -> None:
             session = self.in_memory.get(name)
             if not (session and session.exists) and self._noted.get(name) != newest[name]:
-                notes = await call("list", saves.glance, listings[name])
-                self._notes[name], self._noted[name] = replace(notes, history=()), newest[name]
+                notes = await call("list", saves.glance, listings[name], model_for)
+                self._notes[name], self._noted[name] = (
+                    replace(notes, history=(), marks=()),
+                    newest[name],
+                )
 
         async with self._reading:
             for name in self._noted.keys() - newest.keys():
@@ -100,6 +126,8 @@ class Overview:
     def _row(self, name: str, changed_at: float) -> StreamSummary:
         session, changed = self.in_memory.get(name), datetime.fromtimestamp(changed_at, UTC)
         notes = session.glance() if session and session.exists else self._notes.get(name)
+        if name in self.cameras:
+            notes = notes or Notes(summary=Summary())
         if not (notes and notes.summary):
             return StreamSummary(stream=name, changed=changed)
         at = notes.last_frame_at
@@ -107,6 +135,7 @@ class Overview:
             stream=name,
             changed=changed,
             last_frame=datetime.fromtimestamp(at, UTC) if at else None,
-            **vars(notes.summary)
-            | vars(notes.summary.at_present(at, changed_at, notes.allowed_silence)),
+            model=self.persistence.lineup.names(self.choice(name))["model"],
+            camera=self.cameras.get(name),
+            **vars(notes.summary) | vars(self.status(name, notes, changed_at)),
         )

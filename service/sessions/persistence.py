@@ -10,20 +10,23 @@ from functools import partial
 from typing import Any, TypeVar
 
 from m2a.errors import SettingsError
-from m2a.models.model import Model
 from m2a.settings import RESTARTING
-from m2a.state.stream import State, initial_state, with_settings
+from m2a.state.stream import State, with_settings
 from service.config import Options
 from service.errors import StoreError
+from service.models.carrying import carried
+from service.models.lineup import Lineup, Pair, merged
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
+from service.schemas import Choice
+from service.sessions.current import Current
 from service.sessions.ledger import Ledger
 from service.sessions.review import Review
-from service.sessions.session import Activity, Current, Session
+from service.sessions.session import Activity, Session
 from service.storage.base import Store
 from service.storage.counts import Counts
 from service.storage.reviews import Reviews
-from service.storage.saves import Saves
+from service.storage.saves import Loaded, Saves
 from service.threads import background_threads
 
 T = TypeVar("T")
@@ -37,17 +40,18 @@ SAVES_AT_ONCE = 6  # in the background; the other threads are for operators' cha
 
 class Persistence:
     def __init__(
-        self, store: Store, model: Model, options: Options, metrics: ServerMetrics
+        self, store: Store, lineup: Lineup, options: Options, metrics: ServerMetrics
     ) -> None:
-        self.model, self.options, self.metrics = model, options, metrics
+        self.options, self.metrics = options, metrics
+        self.lineup = lineup  # a reload replaces it
+        self.assigned: dict[
+            str, Choice
+        ] = {}  # by the file of cameras, which streams can't overrule
         report_damage = partial(self._report, "damaged")
-        self.saves = Saves(store, model, report_damage, options.save_frames)
+        self.saves = Saves(store, report_damage, options.save_frames)
         self.reviews = Reviews(store, report_damage)
         self.counts = Counts(store, report_damage)
         self.review_bytes: dict[str, tuple[int, float]] = {}  # in the store, and as of when
-        # What each new stream has. Its stats are made now, since all weights take long to measure.
-        self.start = Current(model, initial_state(model, options.stream_defaults(model)))
-        self.start.stats()
         self.background_saves = asyncio.Semaphore(SAVES_AT_ONCE)
         self._large_save = asyncio.Lock()  # each keeps a core busy for seconds
         self.stalled_at = 0.0  # when the store last failed slowly
@@ -97,26 +101,34 @@ class Persistence:
 
     async def is_overtaken(self, session: Session) -> bool:
         """Whether another server has saved or deleted the stream since this state."""
-        arguments = session.name, session.saving.revision, session.saving.writer
+        arguments = session.name, session.model, session.saving.revision, session.saving.writer
         return await self.call_store("load", self.saves.is_overtaken, *arguments)
 
     async def _load(self, session: Session) -> None:
         saving = session.saving
         saving.stale |= not saving.provisional  # until the store has answered
-        loaded = await self.call_store("load", self.saves.load, session.name)
+        lineup, assigned = self.lineup, self.assigned.get(session.name, {})
+
+        def pair_for(choice: Choice) -> Pair:
+            return lineup.pair(merged(choice, assigned))
+
+        load = partial(self.saves.load, session.name, lambda own: pair_for(own).model)
+        loaded = await self.call_store("load", load)
         stored = loaded.state is not None
         found = await self.call_store("load", self.reviews.find, session.name)
         # Labels outlast saves that are damaged or missing, and make the stream exist again.
         has_review = bool(found.sample.labelled if loaded.is_deleted else found.sample.frames)
         if stored or (session.exists and not saving.provisional):
             session.stop_learning()
-            current, session.chosen = self.start, set()
+            pair, session.chosen = pair_for(loaded.notes.choice), set()
+            current = pair.start
             if state := loaded.state:
                 noted = loaded.notes.chosen
                 session.chosen = set(state.settings.choices if noted is None else noted)
-                current = Current(self.model, self._with_flags(session, state))
+                current = Current(pair.model, _with_flags(session, pair, state))
                 session.activity.adapted = state.answers.frames > 0
             await asyncio.to_thread(current.stats)
+            session.pair, session.choice = pair, loaded.notes.choice
             session.update(current)
             session.review = Review()
             if not saving.provisional:  # the stored tracks may cross again what ours have crossed
@@ -126,6 +138,8 @@ class Persistence:
             session.trains_whole_model &= stored
             # With saved_at 0, the first change is saved at once, so a former owner's save fails.
             saving.unsaved, saving.saved_at = bool(session.ledger), 0
+        elif session.model.fingerprint != pair_for({}).model.fingerprint:  # as a new one may be
+            loaded = await self.call_store("load", self.saves.load_for, session.name, session.model)
         if stored or has_review:
             session.review = Review.stored(found)
         saving.revision, saving.stale, saving.provisional = loaded.revision, False, False
@@ -134,21 +148,29 @@ class Persistence:
         if has_review and not found.is_whole:
             await self.save_review(session, always=True)
 
-    def _with_flags(self, session: Session, state: State) -> State:
-        """Today's, for what the stream hasn't chosen. No flag makes it forget what it learned."""
-        before, flags = state.settings, self.start.state.settings
-        kept = [name for name in RESTARTING if getattr(before, name) != getattr(flags, name)]
-        own = session.chosen & before.choices.keys()
-        if before.choices == flags.choices | {name: before.choices[name] for name in own}:
-            return state
-        if ignored := sorted(set(kept) - own):
-            log.warning(KEPT_SETTINGS, extra={"stream": session.name, "settings": ignored})
-            return state
-        with suppress(SettingsError):  # its own choices may not go with the flags
-            after = flags.changed({name: getattr(before, name) for name in own}, self.model)
-            if all(getattr(before, name) == getattr(after, name) for name in RESTARTING):
-                return with_settings(self.model, state, after)
-        return state
+    async def move(self, session: Session, pair: Pair) -> None:
+        """To other models, with its settings, counts and labels. The caller holds its lock."""
+        session.stop_learning()
+        if not self.is_resting:
+            await self.save(session)  # for if it returns to this one
+        saving, before = session.saving, session.state
+        async with saving.lock:
+            found = Loaded(saving.revision)
+            if pair.model.fingerprint != session.model.fingerprint:
+                found = Loaded(0)
+                if not self.is_resting:
+                    with suppress(StoreError):
+                        load = partial(self.saves.load_for, session.name, pair.model)
+                        found = await self.call_store("load", load)
+
+            def carry() -> Current:
+                state = carried(session.name, session.model, before, pair.model, found.state)
+                (current := Current(pair.model, _with_flags(session, pair, state))).stats()
+                return current
+
+            current = await asyncio.to_thread(carry) if session.exists else pair.start
+            session.note_move(pair, current)
+            saving.revision = found.revision
 
     async def catch_up_review(self, session: Session) -> None:
         """The caller holds both of the session's locks."""
@@ -162,9 +184,11 @@ class Persistence:
             session.ledger.close()
             if not saving.at_risk or saving.provisional:
                 return
-            state, saving.saved_at = session.state, time.time()
-            notes = replace(session.glance(), history=tuple(session.activity.history))
-            arguments = session.name, saving.revision, saving.writer, state, notes
+            state, activity, saving.saved_at = session.state, session.activity, time.time()
+            notes = replace(
+                session.glance(), history=tuple(activity.history), marks=tuple(activity.marks)
+            )
+            arguments = session.name, session.model, saving.revision, saving.writer, state, notes
             try:
                 revision = await self.call_store("save", self.saves.save, *arguments)
             except StoreError:
@@ -217,8 +241,8 @@ class Persistence:
             session.review = Review()
             self.review_bytes[session.name] = 0, time.time()
             removed = await self.call_store("delete", self.saves.delete, session.name)
-            session.current, session.activity = self.start, Activity()
-            session.chosen, session.ledger = set(), Ledger()
+            session.current, session.activity = session.pair.start, Activity()
+            session.chosen, session.choice, session.ledger = set(), {}, Ledger()
             session.exists = session.trains_whole_model = False
             saving.unsaved, saving.provisional, saving.stale = False, False, True
             return removed and is_tidy
@@ -231,3 +255,20 @@ class Persistence:
     def _report(self, operation: str, problem: str) -> None:
         self.metrics.store_failures.labels(operation).inc()
         log.error("store failure", extra={"operation": operation, "problem": problem})
+
+
+def _with_flags(session: Session, pair: Pair, state: State) -> State:
+    """Today's, for what the stream hasn't chosen. No flag makes it forget what it learned."""
+    before, flags = state.settings, pair.start.state.settings
+    kept = [name for name in RESTARTING if getattr(before, name) != getattr(flags, name)]
+    own = session.chosen & before.choices.keys()
+    if before.choices == flags.choices | {name: before.choices[name] for name in own}:
+        return state
+    if ignored := sorted(set(kept) - own):
+        log.warning(KEPT_SETTINGS, extra={"stream": session.name, "settings": ignored})
+        return state
+    with suppress(SettingsError):  # its own choices may not go with the flags
+        after = flags.changed({name: getattr(before, name) for name in own}, pair.model)
+        if all(getattr(before, name) == getattr(after, name) for name in RESTARTING):
+            return with_settings(pair.model, state, after)
+    return state

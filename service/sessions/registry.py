@@ -17,13 +17,17 @@ from m2a.state.stream import State
 from service.config import MB
 from service.errors import Refusal, StoreError
 from service.footage.live import LiveView
+from service.models.lineup import Pair, merged
 from service.monitoring.logs import log
 from service.notices import warn
+from service.schemas import Choice
+from service.sessions.current import Current
 from service.sessions.eviction import Eviction
 from service.sessions.overview import Overview
 from service.sessions.persistence import Persistence
 from service.sessions.reviewing import Reviewing
-from service.sessions.session import Current, Session
+from service.sessions.session import Session
+from service.sessions.totals import Today
 
 NOT_SAVED = (
     "the change is in effect but not saved, since the store is failing; saving is tried again, and "
@@ -40,13 +44,14 @@ LARGE_REVIEW = 256  # frames
 class Sessions:
     def __init__(self, persistence: Persistence) -> None:
         self.persistence = persistence
-        self.options, self.model = persistence.options, persistence.model
+        self.options = persistence.options
         self.in_memory: dict[str, Session] = {}
         self.stored: dict[str, float] = {}  # every stream that is known, and when it last changed
-        self.live = LiveView(self.options.live_view_mb * MB)
         self.overview = Overview(self.in_memory, persistence)
+        self.live = LiveView(self.options.live_view_mb * MB, self.overview.cameras)
         self.eviction = Eviction(self.in_memory, persistence, self.overview)
         self.reviewing = Reviewing(self.in_memory, persistence)
+        self.today = Today(self.in_memory, persistence)
 
     @asynccontextmanager
     async def locked(
@@ -61,6 +66,7 @@ class Sessions:
             async with session.lock:
                 session.returning = session.exists
                 await self.persistence.refresh(session, always=recheck)
+                await self.choose(session, self.persistence.assigned.get(name, {}))
                 if session.saving.unsaved and session.exists:  # its labels may have brought it back
                     self.stored.setdefault(name, time.time())
                 if create and not session.exists:
@@ -75,19 +81,35 @@ class Sessions:
         async with self.locked(name, recheck=True):
             pass
 
-    async def settings(self, name: str, held: AsyncExitStack, *, create: bool) -> Settings:
-        """The stream's settings without waiting for its step, so that decoding can overlap that.
+    async def choose(self, session: Session, changes: Choice) -> None:
+        """Put it on the models that it names, as they are now. The caller holds its lock."""
+        choice = merged(session.choice, changes)
+        if (pair := self.persistence.lineup.pair(choice)) is not session.pair:
+            await self.persistence.move(session, pair)
+        if choice != session.choice:
+            session.choice = choice
+            if session.exists:
+                session.saving.note_change()
+
+    async def pair_of(self, name: str) -> Pair:
+        async with AsyncExitStack() as held:
+            return (await self.glance(name, held, create=False))[0]
+
+    async def glance(
+        self, name: str, held: AsyncExitStack, *, create: bool
+    ) -> tuple[Pair, Settings]:
+        """Its models and settings without waiting for its step, so that decoding can overlap that.
 
         A stream that has to be looked up in the store stays in memory for as long as `held` does.
         """
         session = self.in_memory.get(name)
         busy = session and session.in_use and not session.saving.stale
         if session and (busy or not self.persistence.may_be_behind(session)):
-            return session.state.settings
+            return session.pair, session.state.settings
         with self.persistence.metrics.stage("wait"):
             async with self.locked(name, create=create) as session:
                 held.enter_context(self._pinned(name, replacing=False))
-                return session.state.settings
+                return session.pair, session.state.settings
 
     @asynccontextmanager
     async def editing(
@@ -156,7 +178,7 @@ class Sessions:
     async def install(self, session: Session, state: State, *, restored: bool = False) -> None:
         """Make a state the stream's own. The caller holds the session's lock."""
         await self.allow(session, state.settings)
-        current = Current(self.model, state)
+        current = Current(session.model, state)
         # A snapshot that can't be described must fail here, and all weights take long to measure.
         if restored or state.method.trains_whole_model:
             await asyncio.to_thread(current.stats)
@@ -171,10 +193,11 @@ class Sessions:
             )
         before = session.state
         session.update(current)
-        if state.monitor is not before.monitor or state.answers is not before.answers:
-            session.activity.note_moment(state.monitor)
+        part, earlier = state.labelled_part, before.labelled_part
+        if part.monitor is not earlier.monitor or part.answers is not earlier.answers:
+            session.activity.note_moment(part.monitor)
         review = session.review
-        is_replaced = restored or state.labelled_part.step < before.labelled_part.step
+        is_replaced = restored or part.step < earlier.step
         if review.sample.frames and is_replaced:
             review.sample = replace(review.sample, weights_since=time.time())
         if is_replaced or _sight(state) != _sight(before):
@@ -210,6 +233,7 @@ class Sessions:
             self.stored.pop(name, None)
             self.overview.forget(name)
             self.live.forget(name)
+            self.today.forget(name)
             if with_counts:
                 had_counts, are_gone = await self.persistence.delete_counts(session)
                 existed, is_removed = existed or had_counts, is_removed and are_gone
@@ -220,9 +244,9 @@ class Sessions:
     @contextmanager
     def _pinned(self, name: str, replacing: bool) -> Iterator[Session]:
         """The stream's session, which isn't evicted from memory inside this block."""
-        session = self.in_memory.get(name) or self.in_memory.setdefault(
-            name, Session(name, self.persistence.start)
-        )
+        if not (session := self.in_memory.get(name)):
+            pair = self.persistence.lineup.pair(merged({}, self.persistence.assigned.get(name, {})))
+            session = self.in_memory[name] = Session(name, pair, pair.start)
         session.users += 1
         session.replacements += replacing
         if replacing:
@@ -236,12 +260,13 @@ class Sessions:
                 del self.in_memory[name]
 
     def _stored_whole_models(self) -> set[str]:
-        """Only a save that is larger than the model can be one, so few headers are read."""
-        saves, least = self.persistence.saves, self.model.backend.weight_bytes // 2
+        """Only a save that is larger than a model can be one, so few headers are read."""
+        saves, lineup = self.persistence.saves, self.persistence.lineup
+        least = min(each.model.backend.weight_bytes for each in lineup.models.values()) // 2
         found = set()
         for name, listing in saves.of_all().items():
             if any(item.size > least for item in listing.live):
-                settings, _ = saves.peek(listing)
+                settings, _ = saves.peek(listing, lineup.model_for)
                 if settings and METHODS[settings.method].trains_whole_model:
                     found.add(name)
         return found

@@ -5,35 +5,25 @@ import secrets
 import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from m2a.models.model import Model
+from m2a.results import Reading
 from m2a.state.camera import TEST_PHOTOS
 from m2a.state.monitor import Monitor
 from m2a.state.stream import State
-from m2a.watch.stats import Stats, state_bytes, stream_stats
+from m2a.watch.stats import Stats
+from service.models.lineup import Pair
 from service.monitoring.traffic import Traffic
-from service.schemas import Moment
+from service.schemas import Choice, Mark, Moment
+from service.sessions.current import Current
 from service.sessions.ledger import Ledger
 from service.sessions.review import Review
 from service.silence import Pace
-from service.status import summarise
-from service.storage.saves import Notes
+from service.storage.notes import Notes
 
-MOMENTS = 120
+MOMENTS, MARKS = 120, 20
 SECONDS_BETWEEN_MOMENTS = 1
-
-
-class Current:
-    """A state, and what is derived from it once someone asks. Most are replaced before that."""
-
-    def __init__(self, model: Model, state: State) -> None:
-        self.state = state
-        # Not `cached_property`s, since in Python 3.11 all instances would share their lock.
-        self.stats = stats = cache(lambda: stream_stats(model, state))
-        self.summary = cache(lambda: summarise(model, state, stats()))
-        self.memory_bytes = cache(lambda: state_bytes(state))
 
 
 @dataclass(eq=False)
@@ -75,10 +65,11 @@ class Activity:
     pace: Pace = field(default_factory=Pace)
     adapted: bool = False  # whether its camera sends frames to adapt to, even before a reset
     only_predicted: int = 0  # frames since the last of those
-    objects: dict[str, int] | None = None  # a detector's counts in the last frame
+    reading: Reading | None = None  # of the last frame
     answered: Counter[str] = field(default_factory=Counter)  # by class
     traffic: Traffic = field(default_factory=Traffic)
     history: deque[Moment] = field(default_factory=lambda: deque(maxlen=MOMENTS))
+    marks: deque[Mark] = field(default_factory=lambda: deque(maxlen=MARKS))
 
     def is_from_camera(self, adapt: bool) -> bool:
         """A frame that is only predicted is a test photo, unless the stream gets no other."""
@@ -104,7 +95,7 @@ class Activity:
         history.append(Moment(time.time(), *confidences, monitor.drift))
 
     def take_stored(self, notes: Notes) -> None:
-        self.history = deque(notes.history, maxlen=MOMENTS)
+        self.history, self.marks = deque(notes.history, MOMENTS), deque(notes.marks, MARKS)
         self.last_frame_at = max(self.last_frame_at or 0, notes.last_frame_at or 0) or None
         self.pace = Pace(notes.allowed_silence)
 
@@ -112,10 +103,12 @@ class Activity:
 @dataclass(eq=False)
 class Session:
     name: str
+    pair: Pair
     current: Current
     exists: bool = False  # until then, the state is what the stream would start with
     trains_whole_model: bool = False  # or has just been allowed to
     chosen: set[str] = field(default_factory=set)  # its own settings; others follow the flags
+    choice: Choice = field(default_factory=dict)  # the models that it has named
 
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # first come, first served
     users: int = 0  # requests and tasks that hold this session or wait for its lock
@@ -132,6 +125,10 @@ class Session:
     activity: Activity = field(default_factory=Activity)
 
     @property
+    def model(self) -> Model:
+        return self.pair.model
+
+    @property
     def state(self) -> State:
         return self.current.state
 
@@ -146,10 +143,21 @@ class Session:
     def glance(self) -> Notes:
         """What its saves note, but for the history."""
         at, allowed = self.activity.last_frame_at, self.activity.pace.allowed
-        return Notes(at, self.current.summary(), (), allowed, sorted(self.chosen))
+        return Notes(at, self.current.summary(), (), allowed, sorted(self.chosen), self.choice)
 
     def update(self, current: Current) -> None:
         self.current, self.trains_whole_model = current, current.state.method.trains_whole_model
+
+    def note_move(self, pair: Pair, current: Current) -> None:
+        """To other models, or to the same ones after a reload."""
+        was, self.pair = self.model.labelled_part.fingerprint, pair
+        self.update(current)
+        self.review.note_new_sight(has_own_labels=was == pair.model.labelled_part.fingerprint)
+        if was != pair.model.labelled_part.fingerprint and self.exists:
+            self.activity.marks.append(Mark(time.time(), "model"))
+        if self.exists:
+            self.saving.note_change()
+            self.saving.saved_at = 0  # due at once
 
     def stop_learning(self) -> None:
         for step in filter(None, (self.learning, self.spare_learning)):

@@ -42,22 +42,22 @@ class Revisions:
 
 
 class Listing:
-    """One stream's files. `model` is the fingerprint of the one that is served."""
+    """One stream's files, by their models' fingerprints."""
 
-    def __init__(self, model: str, items: list[Item]) -> None:
-        self.model, self.by_model = model, defaultdict[str, Revisions](Revisions)
+    def __init__(self, items: list[Item]) -> None:
+        self.by_model = defaultdict[str, Revisions](Revisions)
         for item in items:
             if parts := SAVE.fullmatch(item.key.split("/", 2)[2]):
                 revisions = self.by_model[parts["model"]]
                 kind = revisions.marks if parts["mark"] else revisions.saves
                 kind[int(parts["revision"])] = item
-        self.own = self.by_model[model]
+
+    def of(self, fingerprint: str) -> Revisions:
+        return self.by_model.get(fingerprint, Revisions())
 
     @property
     def live(self) -> list[Item]:
-        """In the order to try them: this model's saves, then other models', newest first."""
-        others = [i for m, each in self.by_model.items() if m != self.model for i in each.live]
-        return self.own.live + sorted(others, key=lambda i: (i.modified, i.key), reverse=True)
+        return [item for revisions in self.by_model.values() for item in revisions.live]
 
     @property
     def files(self) -> list[Item]:

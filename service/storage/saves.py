@@ -4,142 +4,124 @@ A revision is created once and never overwritten, so of two servers that hold th
 one can write the next.
 """
 
+import math
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import astuple, dataclass, field, replace
-from typing import Annotated
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 
-from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
-
-from m2a.adapt import refused_methods
 from m2a.errors import NewerSnapshotError, SettingsError, SnapshotError, UncalibratedError
 from m2a.models.model import Model
 from m2a.settings import Settings
 from m2a.state import snapshot
 from m2a.state.snapshot import Metadata
-from m2a.state.stream import State, initial_state
+from m2a.state.stream import State
 from m2a.watch.stats import stream_stats
 from service.errors import StoreError
-from service.monitoring.logs import log
-from service.schemas import Moment
-from service.silence import UNKNOWN_PACE_SECONDS
+from service.models.carrying import resumed
+from service.schemas import Choice
 from service.status import Summary, summarise
 from service.storage.base import Item, Store
 from service.storage.listing import DELETED, Listing, by_stream, model_of, save_key, stream_folder
+from service.storage.notes import Notes
 
 KEPT = 3
 HEADER_BYTES = 64 << 10  # a save's metadata takes about a fifth of this
-UNIX_TIME: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(ge=0, lt=1e11)])
-HISTORY = TypeAdapter(list[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat | None]])
-NAMES: TypeAdapter[list[str] | None] = TypeAdapter(list[str] | None)
-DECIMALS = 4
-RESTARTED = "a new model restarts this stream from its source weights; its settings stay"
 
-
-@dataclass(frozen=True)
-class Notes:
-    """What the server notes in a save's header, beside the stream's own state."""
-
-    last_frame_at: float | None = None
-    summary: Summary | None = None
-    history: tuple[Moment, ...] = ()
-    allowed_silence: float = UNKNOWN_PACE_SECONDS
-    chosen: list[str] | None = None  # the settings that don't come from flags, if that is known
-
-    def as_metadata(self) -> Metadata:
-        rows = [tuple(x and round(x, DECIMALS) for x in astuple(each)) for each in self.history]
-        return {
-            "last_frame": str(self.last_frame_at or ""),
-            "summary": self.summary.model_dump_json() if self.summary else "",
-            "history": HISTORY.dump_json(rows).decode(),
-            "allowed_silence": str(self.allowed_silence),
-            "chosen": NAMES.dump_json(self.chosen).decode(),
-        }
+ModelFor = Callable[[Choice], Model]
 
 
 @dataclass(frozen=True)
 class Loaded:
     revision: int
     state: State | None = None
-    notes: Notes = Notes()
+    notes: Notes = field(default_factory=Notes)
     is_deleted: bool = False  # by its user
 
 
 @dataclass(frozen=True)
 class Saves:
     store: Store
-    model: Model
     report_damage: Callable[[str], None]
     with_frames: bool = True
     _reading_whole: threading.Lock = field(default_factory=threading.Lock)
 
     def of(self, name: str) -> Listing:
-        return Listing(self.model.fingerprint, self.store.items(stream_folder(name)))
+        return Listing(self.store.items(stream_folder(name)))
 
     def of_all(self) -> dict[str, Listing]:
         folders = by_stream(self.store.items("streams"))
-        return {name: Listing(self.model.fingerprint, items) for name, items in folders.items()}
+        return {name: Listing(items) for name, items in folders.items()}
 
-    def load(self, name: str) -> Loaded:
+    def load(self, name: str, model_for: ModelFor) -> Loaded:
         """The newest state that opens. Of another model's, only the settings carry over."""
         listing = self.of(name)
-        own = listing.own
-        for item in listing.live:
-            data = self.store.read(item.key)
-            if data is None:  # its owner has just pruned it
-                raise StoreError(f"{item.key} vanished while it was being loaded")
-            try:
-                state = snapshot.read_snapshot(self.model, data) if self._is_own(item) else None
-                settings = state.settings if state else snapshot.read_settings(self.model, data)
-            except (NewerSnapshotError, UncalibratedError) as error:  # the save is intact
-                raise StoreError(f"{item.key}: {error}") from error
-            except (SnapshotError, SettingsError) as error:
-                self.report_damage(f"passed over {item.key}: {error}")
-            else:
-                state = state or self._restarted(name, item, settings)
-                return Loaded(own.latest, state, self._notes(item, snapshot.read_metadata(data)))
+        for item in self._newest_first(listing):
+            with self._passing_over_damage(item):
+                data = self._read(item)
+                metadata = snapshot.read_metadata(data)
+                model = model_for((notes := Notes.of(metadata, item.modified)).choice)
+                if _fits(item, model):
+                    state = snapshot.read_snapshot(model, data)
+                else:
+                    settings = snapshot.read_settings(model, data)
+                    found = self._own_state(listing, model)
+                    state = resumed(name, model_of(item), model, settings, found)
+                    notes = notes.for_another_model()
+                return Loaded(listing.of(model.fingerprint).latest, state, notes)
+        own = listing.of(model_for({}).fingerprint)
         if own.latest == 1 and not (own.live or own.marks):
             self.report_damage(f"passed over {own.saves[1].key}: it is empty")
         return Loaded(own.latest, is_deleted=listing.is_deleted)
 
-    def peek(self, listing: Listing) -> tuple[Settings | None, Notes]:
+    def load_for(self, name: str, model: Model) -> Loaded:
+        """What the stream had when it last ran on that model, if it ever did."""
+        listing = self.of(name)
+        return Loaded(listing.of(model.fingerprint).latest, self._own_state(listing, model))
+
+    def peek(self, listing: Listing, model_for: ModelFor) -> tuple[Settings | None, Notes]:
         """What the header of a stream's newest save says, without its state."""
-        for item in listing.live:
+        for item in self._newest_first(listing):
             with suppress(SnapshotError):
                 metadata = self._metadata(item.key)
-                return snapshot.settings_in(metadata, self.model), self._notes(item, metadata)
+                model = model_for((notes := Notes.of(metadata, item.modified)).choice)
+                notes = notes if _fits(item, model) else notes.for_another_model()
+                return snapshot.settings_in(metadata, model), notes
         return None, Notes()
 
-    def glance(self, listing: Listing) -> Notes:
+    def glance(self, listing: Listing, model_for: ModelFor) -> Notes:
         """An earlier release's save is read whole for its summary. Only `load` reports damage."""
-        _, notes = self.peek(listing)
+        _, notes = self.peek(listing, model_for)
         if notes.summary:
             return notes
-        for item in listing.own.live:
+        model = model_for(notes.choice)
+        for item in listing.of(model.fingerprint).live:
             with self._reading_whole, suppress(SnapshotError, SettingsError):
-                state = snapshot.read_snapshot(self.model, self.store.read(item.key) or b"")
-                stats = stream_stats(self.model, state)
-                return replace(notes, summary=summarise(self.model, state, stats))
+                state = snapshot.read_snapshot(model, self.store.read(item.key) or b"")
+                return replace(notes, summary=summarise(model, state, stream_stats(model, state)))
         return replace(notes, summary=Summary())
 
-    def save(self, name: str, after: int, writer: str, state: State, notes: Notes) -> int | None:
+    def save(
+        self, name: str, model: Model, after: int, writer: str, state: State, notes: Notes
+    ) -> int | None:
         """Write the revision that follows `after`. None if another server has gone further."""
-        listing, noted = self.of(name), notes.as_metadata() | {"writer": writer}
-        data = snapshot.snapshot_file(self.model, state, frames=self.with_frames, **noted)
-        revision = max(after, listing.own.latest)
-        while revision == after or self._is_by(writer, name, revision):
+        own = self.of(name).of(model.fingerprint)
+        noted = notes.as_metadata() | {"writer": writer, "saved_ns": str(time.time_ns())}
+        data = snapshot.snapshot_file(model, state, frames=self.with_frames, **noted)
+        revision = max(after, own.latest)
+        while revision == after or self._is_by(writer, save_key(name, model.fingerprint, revision)):
             revision += 1
-            if self.store.create(save_key(name, listing.model, revision), data):
+            if self.store.create(save_key(name, model.fingerprint, revision), data):
                 # A deletion's mark stays until enough saves have followed it.
-                if len(kept := listing.own.live[: KEPT - 1]) == KEPT - 1:
-                    self.store.remove(item for item in listing.own.files if item not in kept)
+                if len(kept := own.live[: KEPT - 1]) == KEPT - 1:
+                    self.store.remove(item for item in own.files if item not in kept)
                 return revision
         return None
 
-    def is_overtaken(self, name: str, after: int, writer: str) -> bool:
-        latest = self.of(name).own.latest
-        return latest > after and not self._is_by(writer, name, latest)
+    def is_overtaken(self, name: str, model: Model, after: int, writer: str) -> bool:
+        latest = self.of(name).of(model.fingerprint).latest
+        return latest > after and not self._is_by(writer, save_key(name, model.fingerprint, latest))
 
     def delete(self, name: str) -> bool:
         """Mark every model's saves as deleted. False if the files can't be removed as well."""
@@ -163,45 +145,50 @@ class Saves:
                 # Taking the revision itself keeps a former owner from writing it.
                 taken = self.store.create(save_key(name, model, revision), b"")
 
-    def _is_by(self, writer: str, name: str, revision: int) -> bool:
+    def _is_by(self, writer: str, key: str) -> bool:
         """A write that seemed to fail, as after a timeout, may have reached the store."""
         with suppress(SnapshotError):
-            key = save_key(name, self.model.fingerprint, revision)
             return self._metadata(key).get("writer") == writer
         return False
+
+    def _newest_first(self, listing: Listing) -> list[Item]:
+        """Model by model. A save notes its time, since copying a folder changes its files' own."""
+
+        def saved(saves: list[Item]) -> float:
+            for item in saves:
+                with suppress(SnapshotError, ValueError):
+                    return float(self._metadata(item.key).get("saved_ns", 1e9 * item.modified))
+            return -math.inf
+
+        by_model = [each.live for each in listing.by_model.values() if each.live]
+        if len(by_model) > 1:
+            by_model.sort(key=saved, reverse=True)
+        return [item for saves in by_model for item in saves]
+
+    def _own_state(self, listing: Listing, model: Model) -> State | None:
+        for item in (item for each in model.fingerprints for item in listing.of(each).live):
+            with self._passing_over_damage(item):
+                return snapshot.read_snapshot(model, self._read(item))
+        return None
+
+    @contextmanager
+    def _passing_over_damage(self, item: Item) -> Iterator[None]:
+        try:
+            yield
+        except (NewerSnapshotError, UncalibratedError) as error:  # the save is intact
+            raise StoreError(f"{item.key}: {error}") from error
+        except (SnapshotError, SettingsError) as error:
+            self.report_damage(f"passed over {item.key}: {error}")
+
+    def _read(self, item: Item) -> bytes:
+        if (data := self.store.read(item.key)) is None:  # its owner has just pruned it
+            raise StoreError(f"{item.key} vanished while it was being loaded")
+        return data
 
     def _metadata(self, key: str) -> Metadata:
         return snapshot.read_metadata(self.store.read(key, HEADER_BYTES) or b"")
 
-    def _is_own(self, item: Item) -> bool:
-        """An earlier release may have given the served model another fingerprint."""
-        return model_of(item) in self.model.fingerprints
 
-    def _notes(self, item: Item, metadata: Metadata) -> Notes:
-        """The first release noted nothing, so its save's own time stands in for a frame's."""
-        at, allowed, chosen = None, float(UNKNOWN_PACE_SECONDS), None
-        with suppress(ValidationError):
-            allowed = UNIX_TIME.validate_python(metadata.get("allowed_silence"))
-            chosen = NAMES.validate_json(metadata.get("chosen", ""))
-        with suppress(ValidationError):
-            at = UNIX_TIME.validate_python(metadata.get("last_frame", item.modified))
-        with suppress(ValidationError):
-            summary = Summary.model_validate_json(metadata.get("summary", ""))
-            rows = HISTORY.validate_json(metadata.get("history", ""))
-            if self._is_own(item):
-                return Notes(at, summary, tuple(Moment(*row) for row in rows), allowed, chosen)
-        return Notes(at, None, (), allowed, chosen)
-
-    def _restarted(self, name: str, item: Item, settings: Settings) -> State:
-        """With an earlier model's settings, as far as this one can take them."""
-        models = {"was": model_of(item), "now": self.model.fingerprint}
-        log.warning(RESTARTED, extra={"stream": name, **models})
-        if (classes := settings.choices.get("classes")) and not settings.classes:
-            log.warning(
-                "a stream's classes aren't this model's, so all are reported",
-                extra={"classes": classes},
-            )
-        if reason := refused_methods(self.model).get(settings.method):
-            log.warning("a stream goes on with m2a", extra={"reason": reason})
-            settings = settings.changed({"method": "m2a"}, self.model)
-        return initial_state(self.model, settings)
+def _fits(save: Item, model: Model) -> bool:
+    """An earlier release may have given the model another fingerprint."""
+    return model_of(save) in model.fingerprints

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -21,7 +22,7 @@ ID = re.compile(r"(?P<stream>[\w.-]{1,64})-\d{8}T\d{12}-\d{1,16}-[0-9a-f]{6}", r
 @dataclass(frozen=True)
 class Snapshots:
     store: Store
-    model: Model
+    model_with: Callable[[str | None], Model]  # by its fingerprint
     # Files never change, so each one's header is read once.
     _described: dict[str, SnapshotInfo] = field(default_factory=dict)
 
@@ -57,8 +58,8 @@ class Snapshots:
         info = SnapshotInfo(id=id, stream=stream, step=int(step), created=created, bytes=size)
         with suppress(SnapshotError):
             metadata = read_metadata(header or self.store.read(_key(id), HEADER_BYTES) or b"")
-            info.model = metadata.get("fingerprint")
-            info.settings = settings_in(metadata, self.model)
+            info.model, info.note = metadata.get("fingerprint"), metadata.get("note", "")
+            info.settings = settings_in(metadata, self.model_with(info.model))
         self._described[id] = info
         return info
 

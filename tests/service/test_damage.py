@@ -14,7 +14,8 @@ from m2a.state.snapshot import read_snapshot, write_snapshot
 from m2a.stored import leaves
 from service.storage.folder import FolderStore
 from service.storage.listing import save_key
-from service.storage.saves import Notes, Saves
+from service.storage.notes import Notes
+from service.storage.saves import Saves
 from tests.support.processes import Server
 from tests.support.scenes import scenes
 
@@ -68,18 +69,18 @@ def test_a_damaged_snapshot_restores_exactly_or_is_refused(vit, states, choices)
 def test_the_newest_whole_save_is_used_and_those_after_it_are_reported(vit, states, choices, hit):
     with tempfile.TemporaryDirectory() as folder:
         reports = []
-        saves = Saves(FolderStore(Path(folder)), vit, reports.append)
+        saves = Saves(FolderStore(Path(folder)), reports.append)
         for after, state in enumerate(states):
-            saves.save("tank", after, "writer", state, Notes())
+            saves.save("tank", vit, after, "writer", state, Notes())
         for revision in (3, 2)[:hit]:
             path = Path(folder, save_key("tank", vit.fingerprint, revision))
             path.write_bytes(choices.draw(damaged(path.read_bytes())))
 
-        loaded = saves.load("tank")
+        loaded = saves.load("tank", lambda _: vit)
         assert len(reports) <= hit
         assert are_equal(loaded.state, states[-1 - len(reports)])
-        assert saves.save("tank", loaded.revision, "next", states[0], Notes()) == 4
-        assert are_equal(saves.load("tank").state, states[0])
+        assert saves.save("tank", vit, loaded.revision, "next", states[0], Notes()) == 4
+        assert are_equal(saves.load("tank", lambda _: vit).state, states[0])
 
 
 def overwritten(whole):

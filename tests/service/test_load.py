@@ -91,14 +91,14 @@ def test_a_hung_worker_shows_and_shared_passes_keep_streams_apart(vit):
         yield Pass([torch.zeros(1, 3, 5, 5)], vit.source)
 
     async def main():
-        worker, gate = Worker(vit), threading.Event()
+        worker, gate = Worker(), threading.Event()
         works = [
             blocking(gate),
             broken(),
             *(infer(vit, Shown(Frames.of(frames), weights)) for weights in streams),
         ]
         jobs = asyncio.gather(
-            *(worker.do(work, Priority.ANSWER) for work in works), return_exceptions=True
+            *(worker.do(vit, work, Priority.ANSWER) for work in works), return_exceptions=True
         )
         await asyncio.to_thread(eventually, lambda: not worker.is_well(hung_seconds=0.1))
         gate.set()
@@ -138,10 +138,10 @@ def test_a_spare_pass_gives_way_to_an_answer_and_neither_changes(vit):
     spare, answer = Pass([images], own, loss), Pass([images], other)
 
     async def main():
-        worker = Worker(vit)
-        learning = asyncio.create_task(worker.do(work("spare", spare), Priority.SPARE))
+        worker = Worker()
+        learning = asyncio.create_task(worker.do(vit, work("spare", spare), Priority.SPARE))
         await asyncio.to_thread(reached.wait)
-        answering = asyncio.create_task(worker.do(work("answer", answer), Priority.ANSWER))
+        answering = asyncio.create_task(worker.do(vit, work("answer", answer), Priority.ANSWER))
         await asyncio.sleep(0)
         queued.set()
         return await learning, await answering
@@ -160,9 +160,9 @@ def test_only_the_worker_computes_with_a_team_of_threads(vit):
         yield
 
     async def teams():
-        worker = Worker(vit, threads=usual + 1)
+        worker = Worker(threads=usual + 1)
         newcomer = await asyncio.to_thread(torch.get_num_threads)
-        return await worker.do(team(), Priority.ANSWER), newcomer
+        return await worker.do(vit, team(), Priority.ANSWER), newcomer
 
     usual = torch.get_num_threads()
     assert asyncio.run(teams()) == (usual + 1, usual)
@@ -178,14 +178,16 @@ def test_a_job_that_is_cancelled_as_it_begins_leaves_the_worker_alive(vit):
         yield wanted
 
     async def main():
-        worker = Worker(vit)
-        doomed = asyncio.create_task(worker.do(slow_to_begin(), Priority.SPARE))
+        worker = Worker()
+        doomed = asyncio.create_task(worker.do(vit, slow_to_begin(), Priority.SPARE))
         await asyncio.to_thread(begun.wait)
         doomed.cancel()
         await asyncio.sleep(0.05)  # past the worker's next pause
         cancelled.set()
         frames = torch.zeros(1, 3, 32, 32, dtype=torch.uint8)
-        answering = worker.do(infer(vit, Shown(Frames.of(frames), vit.source)), Priority.ANSWER)
+        answering = worker.do(
+            vit, infer(vit, Shown(Frames.of(frames), vit.source)), Priority.ANSWER
+        )
         return await asyncio.wait_for(answering, 20)
 
     assert len(asyncio.run(main()).logits) == 1

@@ -137,7 +137,7 @@ def test_prometheus_sees_a_stream_turn_from_clean_to_corrupted(fish_server, data
             stream.predict([corrupted_png(path, "fog", 5) for path in paths[start : start + 16]])
         eventually(lambda: query(drifted % ', alertstate="firing"'))
         assert stream.state()["status"] == "degraded"
-        assert "moved away from its baseline" in stream.state()["sentence"]
+        assert "the scene has changed" in stream.state()["sentence"]
         assert query('m2a_status{stream="turning", status="degraded"} == 1')
         for frame in stream.ok("GET", "/review")["frames"]:
             stream.ok("PUT", f"/review/{frame['id']}", json={"label": frame["served"]})

@@ -18,6 +18,7 @@ from service.sessions.persistence import Persistence
 from service.sessions.registry import Sessions
 from service.storage import open_store
 from tests.service.test_protocol import tensor
+from tests.support.lineups import lineup_of
 from tests.support.processes import Server
 from tests.support.scenes import scene
 
@@ -127,10 +128,12 @@ def test_the_first_frame_after_a_restart_or_an_eviction_has_its_region(tiny, ser
 def test_settings_are_read_while_a_long_step_holds_the_stream(vit, tmp_path):
     async def read_during_step():
         options = Options(roi=AS_TEXT)
-        persistence = Persistence(open_store(str(tmp_path), None), vit, options, ServerMetrics())
+        persistence = Persistence(
+            open_store(str(tmp_path), None), lineup_of(vit, options), options, ServerMetrics()
+        )
         sessions = Sessions(persistence)
         async with sessions.locked("tank") as session, AsyncExitStack() as held:
             assert persistence.may_be_behind(session)  # as it seems once a step has taken long
-            return await asyncio.wait_for(sessions.settings("tank", held, create=True), 5)
+            return (await asyncio.wait_for(sessions.glance("tank", held, create=True), 5))[1]
 
     assert asyncio.run(read_during_step()).roi == tuple(ROI)

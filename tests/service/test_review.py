@@ -16,6 +16,7 @@ from service.sessions.registry import Sessions
 from service.storage.folder import FolderStore
 from service.storage.reviews import Footage, Reviews
 from tests.service.test_stores import WithoutDeletes
+from tests.support.lineups import lineup_of
 from tests.support.models import wrecked_snapshot
 from tests.support.processes import Server, eventually
 from tests.support.scenes import murky_scenes, scene, scenes
@@ -248,7 +249,9 @@ def test_a_poll_lists_no_review_and_still_sees_another_servers_label(vit, tmp_pa
             return super().items(folder)
 
     async def polls():
-        sessions = Sessions(Persistence(Noting(tmp_path), vit, Options(), ServerMetrics()))
+        sessions = Sessions(
+            Persistence(Noting(tmp_path), lineup_of(vit, Options()), Options(), ServerMetrics())
+        )
 
         async def poll():
             listed.clear()

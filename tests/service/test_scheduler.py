@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from service.runtime.scheduler import NEW_STREAMS, FairQueue, Job, Priority, Tur
 
 PASS_ROWS = 4
 ROW_SECONDS = 0.01
+MODEL = SimpleNamespace(name="small", pass_rows=PASS_ROWS, backend=object())
 
 
 @pytest.fixture(autouse=True)
@@ -21,9 +23,9 @@ def _time_stands_still(monkeypatch):
     monkeypatch.setattr("service.runtime.scheduler.time", type("time", (), {"monotonic": float}))
 
 
-def job(account, frames, priority=Priority.ANSWER, passes=1, **more):
+def job(account, frames, priority=Priority.ANSWER, passes=1, model=MODEL, **more):
     wanted = Pass([torch.empty(min(frames, PASS_ROWS))], **{"weights": Weights({}), **more})
-    return Job((wanted for _ in range(passes)), priority, account, frames)
+    return Job(model, (wanted for _ in range(passes)), priority, account, frames)
 
 
 def take_turn(queue):
@@ -38,7 +40,7 @@ def take_turn(queue):
 
 
 def test_a_cameras_step_goes_before_a_busy_streams_answer():
-    queue = FairQueue(PASS_ROWS)
+    queue = FairQueue()
     queue.add(job("busy", 4, passes=1000))
     for _ in range(100):
         take_turn(queue)
@@ -47,7 +49,7 @@ def test_a_cameras_step_goes_before_a_busy_streams_answer():
 
 
 def test_a_large_request_is_behind_a_small_one_from_its_start():
-    queue = FairQueue(PASS_ROWS)
+    queue = FairQueue()
     queue.add(job("camera", 4))
     take_turn(queue)
     queue.add(job("newcomer", 256, passes=64))
@@ -56,7 +58,7 @@ def test_a_large_request_is_behind_a_small_one_from_its_start():
 
 
 def test_busy_streams_share_equally_however_many_jobs_each_has_and_none_starves():
-    queue = FairQueue(PASS_ROWS)
+    queue = FairQueue()
     for account, jobs, priority in (("a", 1, "ANSWER"), ("b", 20, "ANSWER"), ("c", 1, "LEARN")):
         for _ in range(jobs):
             queue.add(job(account, 256, Priority[priority], passes=10_000))
@@ -66,7 +68,7 @@ def test_busy_streams_share_equally_however_many_jobs_each_has_and_none_starves(
 
 @pytest.mark.parametrize("cameras", [1, 16])
 def test_new_streams_get_a_third_however_many_others_are_busy(cameras):
-    queue = FairQueue(PASS_ROWS)
+    queue = FairQueue()
     for account in (*[NEW_STREAMS] * 5, *range(cameras)):
         queue.add(job(account, 4, passes=10_000))
     turns = Counter(take_turn(queue)[0] for _ in range(1500))
@@ -75,20 +77,20 @@ def test_new_streams_get_a_third_however_many_others_are_busy(cameras):
 
 @pytest.mark.parametrize(("groups", "preempts"), [({}, True), ({OTHER_WEIGHTS: None}, False)])
 def test_a_whole_models_pass_never_runs_inside_another(groups, preempts):
-    queue, running = FairQueue(PASS_ROWS), Turn(float("inf"))
+    queue, running = FairQueue(), Turn(float("inf"))
     queue.add(job("busy", 4))
     queue.schedule(running)
     queue.charge(running, 10)
     step = job("other", 1, Priority.LEARN, weights=Weights(groups), loss=sum)
     step.advance()
     queue.add(step)
-    assert queue.should_preempt(running, room=12) == preempts
+    assert queue.should_preempt(running, room=1) == preempts
 
 
 def test_merged_passes_keep_to_the_usual_sizes_and_leave_nobody_out():
-    queue = FairQueue(24)
+    queue = FairQueue()
     for camera in range(47):
-        queue.add(job(camera, 1))
+        queue.add(job(camera, 1, model=SimpleNamespace(**vars(MODEL) | {"pass_rows": 24})))
     turns = [take_turn(queue) for _ in range(4)]
     assert list(map(len, turns)) == [24, 16, 6, 1]
     assert sorted(camera for turn in turns for camera in turn) == list(range(47))
@@ -99,7 +101,7 @@ def test_merged_passes_keep_to_the_usual_sizes_and_leave_nobody_out():
     [("abcd", "ANSWER", True), ("aabc", "ANSWER", False), ("a", "LEARN", False)],
 )
 def test_only_answers_to_one_frame_a_stream_are_never_paused(accounts, priority, brief):
-    queue, turn = FairQueue(PASS_ROWS), Turn(float("inf"))
+    queue, turn = FairQueue(), Turn(float("inf"))
     for account in accounts:
         queue.add(job(account, 1, Priority[priority]))
     queue.schedule(turn)

@@ -51,7 +51,7 @@ def test_the_sentence_names_what_changed_in_real_frames(fish_server, data, corru
         ("degraded", True) if word else ("healthy", False)
     )
     said = [each for each in ("foggy", "noisy", "blurred") if each in state["sentence"]]
-    assert (said, "The frozen model answers" in state["sentence"]) == ([word] * bool(word), True)
+    assert (said, "The frozen model answers" in state["detail"]) == ([word] * bool(word), True)
 
 
 def test_list_state_and_metrics_agree_also_after_a_restart(tiny, vit, tmp_path):

@@ -10,8 +10,9 @@ import pytest
 from m2a import Stream
 from service.errors import StoreError
 from service.storage.folder import FolderStore
+from service.storage.notes import Notes
 from service.storage.s3 import S3Store
-from service.storage.saves import Notes, Saves
+from service.storage.saves import Saves
 from tests.support.processes import free_port
 
 
@@ -37,30 +38,36 @@ def with_seed(vit, seed):
 
 
 def test_a_store_that_denies_deletes_keeps_every_step_and_still_forgets(vit, tmp_path, caplog):
-    saves = Saves(WithoutDeletes(tmp_path), vit, pytest.fail)
-    revisions = [saves.save("tank", n, "us", with_seed(vit, n), Notes()) for n in range(8)]
+    saves = Saves(WithoutDeletes(tmp_path), pytest.fail)
+    revisions = [saves.save("tank", vit, n, "us", with_seed(vit, n), Notes()) for n in range(8)]
     assert revisions == [1, 2, 3, 4, 5, 6, 7, 8]
-    assert saves.load("tank").state.settings.seed == 7
+    assert saves.load("tank", lambda _: vit).state.settings.seed == 7
     assert "old saves can't be removed" in caplog.text
 
     assert saves.delete("tank") is False
-    deleted = saves.load("tank")
+    deleted = saves.load("tank", lambda _: vit)
     assert deleted.state is None
-    saves.save("tank", deleted.revision, "us", with_seed(vit, 9), Notes())
-    assert [saves.peek(saves.of("tank"))[0].seed, len(saves.of("tank").live)] == [9, 1]
+    saves.save("tank", vit, deleted.revision, "us", with_seed(vit, 9), Notes())
+    assert [saves.peek(saves.of("tank"), lambda _: vit)[0].seed, len(saves.of("tank").live)] == [
+        9,
+        1,
+    ]
 
 
 def test_a_write_that_seemed_to_fail_is_not_taken_for_another_servers(vit, tmp_path):
-    saves = Saves(Unconfirming(tmp_path), vit, pytest.fail)
+    saves = Saves(Unconfirming(tmp_path), pytest.fail)
     with pytest.raises(StoreError):
-        saves.save("tank", 0, "us", with_seed(vit, 1), Notes())
-    assert (saves.is_overtaken("tank", 0, "us"), saves.is_overtaken("tank", 0, "them")) == (
+        saves.save("tank", vit, 0, "us", with_seed(vit, 1), Notes())
+    assert (
+        saves.is_overtaken("tank", vit, 0, "us"),
+        saves.is_overtaken("tank", vit, 0, "them"),
+    ) == (
         False,
         True,
     )
-    assert saves.save("tank", 0, "them", with_seed(vit, 3), Notes()) is None
-    assert saves.save("tank", 0, "us", with_seed(vit, 2), Notes()) == 2
-    assert saves.load("tank").state.settings.seed == 2
+    assert saves.save("tank", vit, 0, "them", with_seed(vit, 3), Notes()) is None
+    assert saves.save("tank", vit, 0, "us", with_seed(vit, 2), Notes()) == 2
+    assert saves.load("tank", lambda _: vit).state.settings.seed == 2
 
 
 def test_a_folder_that_cannot_be_opened_to_sync_it_as_on_windows(tmp_path, monkeypatch):

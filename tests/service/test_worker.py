@@ -39,9 +39,9 @@ def test_many_cameras_answers_run_in_two_halves_each_with_its_own_weights(vit, m
         )
 
     async def main():
-        worker = Worker(vit, threads=2)
+        worker = Worker(threads=2)
         works = [until_all_have_come(), *map(answer, range(12))]
-        first, *rest = (worker.do(w, Priority.ANSWER, str(n)) for n, w in enumerate(works))
+        first, *rest = (worker.do(vit, w, Priority.ANSWER, str(n)) for n, w in enumerate(works))
         blocked = asyncio.create_task(first)
         await asyncio.to_thread(is_held.wait, 90)
         answers = asyncio.gather(*rest)
@@ -61,7 +61,7 @@ def test_many_cameras_answers_run_in_two_halves_each_with_its_own_weights(vit, m
 @pytest.mark.parametrize(("budget", "pieces"), [(0, 1), (1, 3)])
 def test_the_worker_gets_only_what_needs_the_model(vit, monkeypatch, frame_bytes, budget, pieces):
     """Not the guard, nor a stream that learns nothing, which would wait its turn as for a step."""
-    frames, stream, worker = frames_of(vit, 4), Stream(vit, budget=budget), Worker(vit)
+    frames, stream, worker = frames_of(vit, 4), Stream(vit, budget=budget), Worker()
     handed, guarding, do, check = [], [], worker.do, pipeline.guard.check
 
     def noting(*arguments):
@@ -70,12 +70,13 @@ def test_the_worker_gets_only_what_needs_the_model(vit, monkeypatch, frame_bytes
 
     async def main():
         host, answering = (
-            Host(worker, frame_bytes),
+            Host(worker),
             pipeline.answer(vit, stream.state, Frames.of(frames)),
         )
-        _, state = await host.run(answering, Priority.ANSWER, "camera", 4)
-        return await host.run(pipeline.learn(vit, state), Priority.LEARN, "camera", 4)
+        _, state = await host.run(vit, answering, Priority.ANSWER, "camera", 4)
+        return await host.run(vit, pipeline.learn(vit, state), Priority.LEARN, "camera", 4)
 
+    monkeypatch.setattr("service.runtime.host.frame_bytes", lambda _: frame_bytes)
     monkeypatch.setattr(worker, "do", lambda *job: handed.append(job) or do(*job))
     monkeypatch.setattr(pipeline.guard, "check", noting)
     state = asyncio.run(main())

@@ -50,7 +50,7 @@ def web_server(respond, certificate=None):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             with suppress(ConnectionError, ssl.SSLError):
                 respond(self)
 

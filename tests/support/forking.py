@@ -36,6 +36,7 @@ def _run_module(arguments, stdout, stderr, env, threads, cwd, umask):
 
     for descriptor, path in ((1, stdout), (2, stderr)):
         os.dup2(os.open(path, os.O_WRONLY), descriptor)
+    multiprocessing.current_process().daemon = False  # or it couldn't start cameras' readers
     os.chdir(cwd)
     os.umask(umask)
     os.environ.clear()

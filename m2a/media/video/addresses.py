@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Literal
 from urllib.parse import urlsplit
 
 from m2a.errors import DataError
@@ -12,6 +13,17 @@ ENCODE_IT = (
     "percent-encode the user name and password, "
     "with %23 for #, %2F for /, %3F for ?, %40 for @ and %25 for %"
 )
+
+
+Problem = Literal["password", "unreachable", "address", "certificate", "other"]
+
+
+class SourceError(DataError):
+    """A source can't be read. `problem` tells what an operator should look at."""
+
+    def __init__(self, message: str, problem: Problem = "other") -> None:
+        super().__init__(message)
+        self.problem = problem
 
 
 def is_url(source: str) -> bool:
@@ -36,8 +48,9 @@ def check_url(url: str) -> None:
     """Refuse a URL that can't mean what was typed, before a part of its password is looked up."""
     host, rest = _split(url)
     if re.search("#.*@", rest) or (host and not re.fullmatch(HOST_AND_PORT, host)):
-        raise DataError(
-            f"can't find the host in {without_secrets(url)}; {ENCODE_IT}, and quote the URL"
+        raise SourceError(
+            f"can't find the host in {without_secrets(url)}; {ENCODE_IT}, and quote the URL",
+            "address",
         )
 
 

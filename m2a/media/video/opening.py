@@ -13,7 +13,7 @@ from av.container import InputContainer
 from av.error import UnusedOptionWarning
 
 from m2a.errors import DataError
-from m2a.media.video.addresses import advice, is_http, is_url, without_secrets
+from m2a.media.video.addresses import Problem, SourceError, advice, is_http, is_url, without_secrets
 from m2a.media.video.playlists import START, RemotePlaylist, local_playlist
 from m2a.media.video.trust import TLS_PORTS, TRUST_IT, Trust
 from m2a.network import skips_proxy
@@ -94,7 +94,15 @@ def unreadable(source: str, error: av.FFmpegError) -> DataError:
     refused = isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError)
     reason = "it doesn't answer" if isinstance(error, av.ExitError) else error.strerror
     hint = advice(source, refused=refused) if is_url(source) or isinstance(error, OSError) else ""
-    return DataError(f"can't read {without_secrets(source)}: {reason}{hint}")
+    message = f"can't read {without_secrets(source)}: {reason}{hint}"
+    return SourceError(message, "password" if refused else _problem(error))
+
+
+def _problem(error: av.FFmpegError) -> Problem:
+    if isinstance(error, av.HTTPNotFoundError | av.HTTPBadRequestError | FileNotFoundError):
+        return "address"
+    is_away = isinstance(error, av.ExitError | OSError)
+    return "unreachable" if is_away else "other"
 
 
 def unopened(source: str, trust: Trust, error: av.FFmpegError) -> DataError:
@@ -103,9 +111,11 @@ def unopened(source: str, trust: Trust, error: av.FFmpegError) -> DataError:
     if error.errno != errno.EIO or scheme not in (*TLS_PORTS, "http"):
         return unreadable(source, error)
     if scheme in TLS_PORTS and (trouble := trust.refusal(source)):
-        return DataError(f"can't read {without_secrets(source)}: it {trouble}; {TRUST_IT}")
+        return SourceError(
+            f"can't read {without_secrets(source)}: it {trouble}; {TRUST_IT}", "certificate"
+        )
     hint = "if it leads to a host whose certificate isn't trusted"
-    return DataError(f"{unreadable(source, error)}; {hint}, {TRUST_IT}")
+    return SourceError(f"{unreadable(source, error)}; {hint}, {TRUST_IT}", "unreachable")
 
 
 def _open_rtsp(url: str, trust: Trust) -> InputContainer:

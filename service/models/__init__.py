@@ -1,0 +1,1 @@
+"""The models that a server offers by name, and loading them again."""

@@ -1,0 +1,1 @@
+"""The cameras that the server reads itself, each in a process of its own."""
