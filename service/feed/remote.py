@@ -14,7 +14,7 @@ class Remote:
 
     def __init__(self, camera: Camera, client: Client, publisher: Publisher) -> None:
         self._stream, self._publisher = client.stream(camera.stream), publisher
-        self._query, self._choice = camera.query, getattr(camera, "choice", {})
+        self._query, self._choice = camera.query, camera.choice
 
     def send(self, frames: list[Outgoing]) -> float | None:
         if self._choice:

@@ -1,10 +1,12 @@
 import json
+import os
 import sys
 
 import psutil
 import pytest
 import yaml
 
+from m2a import Client
 from service.feed.__main__ import Options
 from tests.support.cameras import files, make_clip, mjpeg, picture, web_server
 from tests.support.processes import Process, Server, component, eventually, free_port, python
@@ -201,3 +203,18 @@ def test_a_full_server_is_quoted(tiny, tmp_path):
             first.call("DELETE", "/streams")
             assert feeder.process.wait(120) == 0
             assert len(lines(feeder.output)) == 1
+
+
+def test_a_file_chooses_each_cameras_model_but_not_with_a_cameras_key(tiny, tmp_path):
+    (tmp_path / "frames").mkdir()
+    (tmp_path / "frames/0.jpg").write_bytes(picture())
+    (tmp_path / "cameras.csv").write_text("stream,source,model\ngate,frames,\ntank,frames,other\n")
+    keys = {"M2A_API_KEY": "the-operators", "M2A_CAMERA_KEY": "the-cameras"}
+    with Server(tiny["vit"], tmp_path, "--model", f"other={tiny['resnet']}", env=keys) as server:
+        feed = ["service.feed", "--cameras", tmp_path / "cameras.csv", "--url", server.ready().url]
+        done, refused = (python(*feed, env=os.environ | {name: keys[name]}) for name in keys)
+        models = [each["fingerprint"] for each in Client(server.url, key="the-operators").models()]
+    assert refused.returncode == 1
+    assert "can't choose its model: a camera's key can only predict" in refused.stderr
+    found = {line["stream"]: line["model"] for line in lines(done.stdout)}
+    assert found == dict(zip(["gate", "tank"], models, strict=True))
