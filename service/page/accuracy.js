@@ -5,9 +5,9 @@ import { clock, counted, percent } from "./format.js";
 import { reviewedModel } from "./reviewed.js";
 
 const VERDICTS = {
-  served: "The served answers are better than the frozen model's.",
-  frozen: "The frozen model's answers are better than the served ones.",
-  undecided: "The labels don't yet show which is better, the served answers or the frozen model's.",
+  served: "This camera's answers are better than those of the original model.",
+  frozen: "The original model does better than this camera's answers.",
+  undecided: "The labels don't yet show whether this camera's answers beat the original model.",
 };
 
 function points(share) {
@@ -22,8 +22,8 @@ export function showAccuracy(accuracy) {
   setText($("better"), VERDICTS[accuracy.better]);
   $("better").className = `${accuracy.better}-wins`;
   $("estimates").replaceChildren(
-    ...(served === null ? [] : [shareRow("Served", served, accuracy.served_interval)]),
-    ...(frozen === null ? [] : [shareRow("Frozen", frozen, accuracy.frozen_interval)]),
+    ...(served === null ? [] : [shareRow("Right answers", served, accuracy.served_interval)]),
+    ...(frozen === null ? [] : [shareRow("Original model", frozen, accuracy.frozen_interval)]),
     differenceRow(difference, accuracy.difference_interval),
   );
   setText($("basis"), basis(accuracy));
@@ -59,11 +59,11 @@ function basis(accuracy) {
   const sentences = [`From ${counted(labelled, "labelled frame")}, ${period}, with 95\u00a0% intervals.`];
   if (served !== null) {
     sentences.push("A frame is right if all its counts are.");
-    sentences.push(`Served counts are off by ${served.toFixed(1)} a frame, and frozen ones by ${frozen.toFixed(1)}.`);
+    sentences.push(`The counts are off by ${served.toFixed(1)} a frame, and by ${frozen.toFixed(1)} with the original model.`);
   }
   if (reviewedModel().task === "multi-label") sentences.push("A frame is right if all its tags are.");
   if (reviewedModel().task === "segmentation") {
-    sentences.push("The difference is how much more often the served mask was the better one.");
+    sentences.push("The difference is how much more often this camera's mask was the better one.");
   } else if (accuracy.served === null) {
     sentences.push("Accuracies need labels both where the two agree and where they differ.");
   }

@@ -1,4 +1,4 @@
-// A prediction of any task, as a sentence and as bars in its boxes' or mask's colours.
+// A prediction of any task, in a few words and as bars in its boxes' or mask's colours.
 
 import { largest } from "./bars.js";
 import { boxColour } from "./boxes.js";
@@ -8,12 +8,12 @@ import { shown } from "./shown.js";
 
 const MOST_CLASSES = 8; // of a mask
 
-export function finding({ boxes, tags, uncertain }, servedBy) {
-  const model = `The ${shown.model.learns && servedBy === "adapted" ? "adapted" : "frozen"} model`;
+export function finding({ boxes, tags, mask, label, uncertain }) {
   if (boxes && uncertain) return "The frame shows nothing, so the answer is uncertain.";
-  if (boxes) return `${model} found ${boxes.length ? counted(boxes.length, "object") : "nothing"}.`;
-  if (tags) return tags.length ? `${model} tagged it: ${tags.join("; ")}.` : `${model} gave it no tag.`;
-  return uncertain ? `${model} is uncertain: the frame shows nothing, or its confidence is under the threshold.` : `${model} answered:`;
+  if (boxes) return boxes.length ? counted(boxes.length, "object") : "Nothing";
+  if (tags) return tags.join("; ") || "No tag";
+  if (uncertain) return "It is uncertain: the frame shows nothing, or its confidence is under the threshold.";
+  return mask ? `Mostly ${label}` : label;
 }
 
 export function answerBars({ boxes, counts, mask, shares, top }) {

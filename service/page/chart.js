@@ -1,14 +1,17 @@
-// A line chart of values from 0 to 1 over time.
+// A line chart of values from 0 to 1 over time, with a mark where the stream was reset or replaced.
 
 import { shape } from "./element.js";
 import { clock } from "./format.js";
 
-const MARGIN = { left: 36, right: 8, top: 8, bottom: 24 };
+const MARGIN = { left: 36, right: 8, top: 20, bottom: 24 };
+const MARKS = { reset: "reset", restore: "restored", model: "new model" };
+const MARK_WIDTH = 70; // that its word needs
 
-export function drawChart(svg, moments, fields, { limit, ifEmpty }) {
+export function drawChart(svg, moments, fields, { marks, limit, ifEmpty }) {
   const { width, height } = svg.getBoundingClientRect();
   const [left, right] = [MARGIN.left, width - MARGIN.right];
-  const [start, end] = [moments[0]?.time, moments.at(-1)?.time];
+  const times = [...moments, ...marks].map(({ time }) => time);
+  const [start, end] = [moments[0]?.time ?? Math.min(...times), Math.max(...times)];
   const x = (time) => right - (right - left) * ((end - time) / (end - start || 1));
   const y = (value) => MARGIN.top + (height - MARGIN.top - MARGIN.bottom) * (1 - value);
 
@@ -18,6 +21,16 @@ export function drawChart(svg, moments, fields, { limit, ifEmpty }) {
   ]);
   if (limit) {
     parts.push(shape("polyline", { class: "limit", points: [left, y(limit), right, y(limit)] }));
+  }
+  let free = Infinity; // the newest mark has the first claim to room for its word
+  for (const { time, kind } of marks.filter((mark) => mark.time >= start).toReversed()) {
+    const [at, drawn] = [x(time), shape("g", { class: "mark" })];
+    drawn.append(shape("line", { x1: at, x2: at, y1: y(1) - 4, y2: y(0) }), shape("title", {}, `${MARKS[kind]}, ${clock(1000 * time)}`));
+    if (at <= free) {
+      drawn.append(shape("text", { x: Math.max(at, MARK_WIDTH), y: y(1) - 8, "text-anchor": "end" }, MARKS[kind]));
+      free = at - MARK_WIDTH;
+    }
+    parts.push(drawn);
   }
   const known = moments.filter((moment) => fields.every((field) => moment[field] !== null));
   if (known.length) {

@@ -13,14 +13,14 @@ function showConnection() {
   }
   const word = connectionWord(stale);
   setText($("connection"), word);
-  $("connection").className = `badge ${{ live: "healthy", stale: "trouble" }[word] ?? ""}`;
+  $("connection").dataset.tone = { Live: "good", Stale: "bad" }[word] ?? "";
   setText($("outage"), stale.length ? outage(stale) : "");
 }
 
 function connectionWord(stale) {
-  if (!$("login").hidden) return "locked";
-  if ($("main").hidden) return "connecting";
-  return stale.length ? "stale" : "live";
+  if (!$("locked").hidden) return "Locked";
+  if ($("main").hidden) return "Connecting";
+  return stale.length ? "Stale" : "Live";
 }
 
 function outage(stale) {

@@ -1,32 +1,34 @@
-// What has been counted since the browser's midnight, and its hours as a file.
+// What has been counted since the browser's midnight.
 
-import { action } from "./actions.js";
-import { $, element, saveFile, setText, showRows } from "./element.js";
-import { duration, percent } from "./format.js";
+import { $, element, setText, showRows } from "./element.js";
+import { duration, midnight, percent } from "./format.js";
+import { showHours } from "./hours.js";
 import { isCounted, placesOf } from "./places.js";
 import { Poll } from "./poll.js";
-import { call, fetchFile, serverTime } from "./server.js";
-import { shown } from "./shown.js";
-
-const HOUR_SECONDS = 3600;
+import { call, serverTime } from "./server.js";
+import { shown, shows } from "./shown.js";
 
 let today = null; // the server's rows, once it has given them
 
-const poll = new Poll({ everyMs: 2000, areas: [$("today")], work: fetchCounts });
+new Poll({
+  everyMs: 2000,
+  areas: [$("today")],
+  when: () => shows("live") && shown.model.task === "detection",
+  work: fetchCounts,
+});
 
-const midnight = () => new Date(serverTime()).setHours(0, 0, 0, 0) / 1000;
+const countedPlaces = () => (shown.state ? placesOf(shown.state.settings).filter(isCounted) : []);
 
 export function changeStream() {
   show(null, "Waiting for the server…");
-  poll.refresh();
 }
 
 async function fetchCounts(signal) {
-  if (shown.model.task !== "detection") return;
-  const query = { stream: shown.stream, since: midnight() };
+  const query = { stream: shown.stream, since: midnight(serverTime()) };
   try {
     const { counts } = await call("GET", "counts", query, { signal });
     show(counts, watched(counts[0]?.watched_seconds, serverTime() / 1000 - query.since));
+    await showHours(query, counts, signal);
   } catch (error) {
     if (!error.status) throw error;
     show(null, `The counts can't be read: ${error.message}.`);
@@ -34,7 +36,9 @@ async function fetchCounts(signal) {
 }
 
 function watched(seconds, elapsed) {
-  if (seconds === undefined) return "Nothing has been counted today.";
+  if (seconds === undefined) {
+    return countedPlaces().length ? "Nothing has been counted today." : "Draw a line or a zone on the picture to count what passes.";
+  }
   const share = Math.min(1, seconds / Math.max(1, elapsed));
   const part = share < 0.01 ? `under ${percent(0.01)}` : percent(share);
   return `Watched for ${duration(seconds)}, ${part} of today so far.`;
@@ -43,12 +47,13 @@ function watched(seconds, elapsed) {
 function show(counts, sentence) {
   today = counts;
   setText($("watched"), sentence);
-  $("download-counts").hidden = !counts?.length;
+  $("download-counts").hidden = !counts?.length && !countedPlaces().length;
+  if (!counts) $("by-hour").hidden = true;
   showTable();
 }
 
 function showTable() {
-  const places = shown.state ? placesOf(shown.state.settings).filter(isCounted) : [];
+  const places = countedPlaces();
   const inZones = new Map(Object.entries(shown.frame?.prediction.zones ?? {}));
   const names = new Set([...places.map(({ name }) => name), ...(today ?? []).map((c) => c.place)]);
   const rows = [...names].flatMap((name) => {
@@ -80,20 +85,4 @@ function rowsOf(name, inZone, isFormer) {
   });
 }
 
-function fileName(stream) {
-  const date = new Date(serverTime());
-  const parts = [date.getFullYear(), date.getMonth() + 1, date.getDate()];
-  return `${stream}-counts-${parts.map((part) => String(part).padStart(2, "0")).join("-")}.csv`;
-}
-
-async function download(stream) {
-  const { timeZone: timezone } = Intl.DateTimeFormat().resolvedOptions();
-  const query = { stream, since: midnight(), every: HOUR_SECONDS, timezone, format: "csv" };
-  saveFile(await fetchFile("counts", query), fileName(stream));
-}
-
 addEventListener("framed", showTable);
-$("download-counts").onclick = action({
-  perform: download,
-  done: (stream) => `Today's hours are in ${fileName(stream)}.`,
-});

@@ -21,6 +21,12 @@ export function clock(time) {
   return date.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 }
 
+// In Unix seconds, by the browser's timezone.
+export function midnight(time, daysBefore = 0) {
+  const date = new Date(time);
+  return new Date(date.getFullYear(), date.getMonth(), date.getDate() - daysBefore) / 1000;
+}
+
 export function duration(seconds) {
   if (seconds < 60) return counted(Math.floor(seconds), "second");
   const [hours, minutes] = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60];

@@ -1,5 +1,6 @@
 // The dialog of earlier labels, with those that look mistaken first. Each opens to be corrected.
 
+import { moveByArrows } from "./arrows.js";
 import { $, element, setText, showRows } from "./element.js";
 import { clock, counted, inWords } from "./format.js";
 import { startLabelling } from "./labelling.js";
@@ -70,13 +71,6 @@ async function drawThumbnail(canvas) {
   if (image) Object.assign(canvas, { width: image.width, height: image.height }).getContext("2d").drawImage(image, 0, 0);
 }
 
-list.onkeydown = (event) => {
-  const buttons = [...list.querySelectorAll("button")];
-  const columns = getComputedStyle(list).gridTemplateColumns.split(" ").length;
-  const move = { ArrowRight: 1, ArrowLeft: -1, ArrowDown: columns, ArrowUp: -columns }[event.key];
-  if (!move) return;
-  event.preventDefault();
-  buttons[buttons.indexOf(event.target) + move]?.focus();
-};
+moveByArrows(list, "button");
 $("labelling").addEventListener("close", () => dialog.open && showLabels());
 $("close-gallery").onclick = () => dialog.close();

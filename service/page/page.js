@@ -1,50 +1,62 @@
-// Starts the live page, and chooses the stream that it shows.
+// Starts the page, and shows the view that its address names: #, #STREAM or #STREAM/details.
 
 import "./connection.js";
+import "./controls.js";
+import "./count-files.js";
 import * as counts from "./counts.js";
 import * as drawing from "./drawing.js";
-import { $, setText } from "./element.js";
-import { markShownRow } from "./list.js";
-import { askForKeyWhenRefused } from "./login.js";
-import { Poll, refreshPolls, startPolls } from "./poll.js";
+import { $ } from "./element.js";
+import { returnToTile } from "./grid.js";
+import "./login.js";
+import * as model from "./model.js";
+import { refreshPolls, syncPolls } from "./poll.js";
 import * as review from "./review.js";
-import { call } from "./server.js";
 import { shown } from "./shown.js";
+import { showTitle } from "./site.js";
 import * as snapshots from "./snapshots.js";
 import * as stream from "./stream.js";
 import * as viewer from "./viewer.js";
 
-let firstListed = null; // shown when the address names no stream
+let gridScroll = 0;
 
-// The first answer opens the page. Later ones notice a restart with another model.
-const modelPoll = new Poll({ everyMs: 15_000, areas: [], work: showModel });
-
-async function showModel(signal) {
-  shown.model = await call("GET", "model", {}, { signal });
-  const { name, task, device, precision, learns, classifier } = shown.model;
-  const naming = classifier ? [`named by ${classifier.name}`] : [];
-  setText($("model"), [name, task, ...naming, device, precision, ...(learns || classifier?.learns ? [] : ["doesn't learn"])].join(" · "));
-  if (!$("main").hidden) return;
-  [$("main").hidden, $("login").hidden] = [false, true];
-  startPolls();
+function followAddress() {
+  const [name, part] = location.hash.slice(1).split("/");
+  const before = { ...shown };
+  if (before.view === "grid") gridScroll = scrollY;
+  shown.stream = name || null;
+  shown.view = !name ? "grid" : part === "details" ? "details" : "live";
+  showView();
+  if (shown.stream !== before.stream) {
+    for (const each of [stream, viewer, model, snapshots, review, counts, drawing]) each.changeStream();
+    if (before.view) moveFocus(before.stream);
+  }
+  stream.changeView();
+  syncPolls();
 }
 
-function showChosenStream() {
-  const chosen = location.hash.slice(1) || firstListed || "default";
-  if (chosen === shown.stream) return;
-  shown.stream = chosen;
-  document.title = `${chosen} · m2a`;
-  for (const part of [viewer, stream, snapshots, review, counts, drawing]) part.changeStream();
-  markShownRow();
+function showView() {
+  const { view, stream: name } = shown;
+  [$("site").hidden, $("camera").hidden] = [view !== "grid", view === "grid"];
+  for (const [tab, suffix] of [["live", ""], ["details", "/details"]]) {
+    $(tab).hidden = view !== tab;
+    Object.assign($(`to-${tab}`), { href: `#${name}${suffix}`, ariaCurrent: view === tab ? "page" : null });
+  }
+  showTitle();
 }
 
-addEventListener("hashchange", showChosenStream);
-addEventListener("listed", ({ detail: streams }) => {
-  firstListed ??= streams[0]?.stream;
-  showChosenStream();
+function moveFocus(formerStream) {
+  const isSearching = !shown.stream && document.activeElement === $("search");
+  scrollTo(0, shown.stream || isSearching ? 0 : gridScroll);
+  if (shown.stream) $("stream").focus({ preventScroll: true });
+  else if (!isSearching) returnToTile(formerStream);
+}
+
+addEventListener("keydown", ({ key, target }) => {
+  const isTaken = document.querySelector("dialog[open]") || target.matches("input, select");
+  if (key === "Escape" && shown.stream && !isTaken) location.hash = "";
 });
+addEventListener("hashchange", followAddress);
 document.addEventListener("visibilitychange", refreshPolls);
 
-askForKeyWhenRefused(() => modelPoll.start());
-showChosenStream();
-modelPoll.start();
+history.scrollRestoration = "manual";
+followAddress();

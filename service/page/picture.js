@@ -5,17 +5,18 @@ import { element, shape } from "./element.js";
 import { maskLayer } from "./mask.js";
 import { layer, outline } from "./outlines.js";
 
-const LONGEST_SIDE = 1280; // of the drawn image
+const LONGEST_SIDE = 1920; // of the drawn image
 
 // `source` is a file or a data URI. `size` is what the boxes are measured in, if not the image's own.
 export async function picture(source, caption, overlays = {}) {
   const { prediction = {}, roi, size, places = [], trails = [] } = overlays;
-  const image = await decode(source).catch(() => null);
+  const image = await createImageBitmap(asFile(source)).catch(() => null);
   if (!image) return element("p", { className: "hint" }, "This browser can't show the image.");
   const { width, height } = image; // upright, as the boxes are
   const scale = Math.min(1, LONGEST_SIDE / Math.max(width, height));
   const canvas = element("canvas", { width: Math.ceil(scale * width), height: Math.ceil(scale * height) });
   canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
+  image.close();
 
   const frame = element("div", { className: "photo", role: "img", ariaLabel: caption }, canvas);
   if (prediction.mask) frame.append(await maskLayer(prediction.mask));
@@ -34,9 +35,12 @@ function trailLine({ track, points }) {
   return line;
 }
 
-async function decode(source) {
-  if (source instanceof Blob) return createImageBitmap(source);
-  const image = element("img", { src: source });
-  await image.decode();
-  return image;
+// The page's policy lets nothing fetch a data URI.
+export function asFile(source) {
+  if (source instanceof Blob) return source;
+  const [type, text] = source.slice("data:".length).split(";base64,");
+  const characters = atob(text);
+  const bytes = new Uint8Array(characters.length);
+  for (let at = 0; at < bytes.length; at++) bytes[at] = characters.charCodeAt(at);
+  return new Blob([bytes], { type });
 }

@@ -4,11 +4,9 @@ import { action } from "./actions.js";
 import { $, element, showRows } from "./element.js";
 import { NOUNS, isCounted, placesOf, replacePlace } from "./places.js";
 import { call } from "./server.js";
-import { shown } from "./shown.js";
 
 export function showPlaces(settings) {
   const places = placesOf(settings);
-  $("detail").classList.toggle("detects", shown.model.task === "detection");
   $("tracking-is-off").hidden = settings.tracking !== "off";
   const key = (place) => JSON.stringify(isCounted(place) ? [place.setting, place.name] : place);
   showRows($("place-rows"), places, { key, create: createRow });

@@ -5,6 +5,8 @@ const GRACE_MS = 4000; // how late an answer may be before its figures count as 
 
 export const polls = [];
 
+let arePaused = false;
+
 export class Poll {
   answeredAt = null;
   error = null;
@@ -12,8 +14,9 @@ export class Poll {
   #running = null;
 
   // `work(signal)` fetches and shows. `areas` are the elements that hold its figures.
-  constructor({ everyMs, areas, work }) {
-    Object.assign(this, { everyMs, areas, work });
+  // It runs only while `when()` holds, which `syncPolls` looks at.
+  constructor({ everyMs, areas, when, work }) {
+    Object.assign(this, { everyMs, areas, when, work });
     polls.push(this);
   }
 
@@ -23,21 +26,23 @@ export class Poll {
     return this.error !== null || Date.now() > dueAt + GRACE_MS;
   }
 
-  start() {
-    this.stop();
-    this.#askedAt ??= Date.now();
-    this.#running = new AbortController();
-    this.#repeat(this.#running.signal);
+  sync() {
+    const isWanted = !arePaused && this.when();
+    if (isWanted === Boolean(this.#running)) return;
+    this.#running?.abort();
+    [this.#running, this.answeredAt, this.error, this.#askedAt] = [null, null, null, Date.now()];
+    if (isWanted) this.#start();
   }
 
   // Ask now. A reply that is on its way is dropped, since it may be about another stream or search.
   refresh() {
-    if (this.#running) this.start();
+    if (this.#running) this.#start();
   }
 
-  stop() {
+  #start() {
     this.#running?.abort();
-    this.#running = null;
+    this.#running = new AbortController();
+    this.#repeat(this.#running.signal);
   }
 
   async #repeat(signal) {
@@ -58,6 +63,10 @@ export class Poll {
   }
 }
 
-export const startPolls = () => polls.forEach((poll) => poll.start());
+export const syncPolls = () => polls.forEach((poll) => poll.sync());
 export const refreshPolls = () => polls.forEach((poll) => poll.refresh());
-export const stopPolls = () => polls.forEach((poll) => poll.stop());
+
+export function pausePolls(paused) {
+  arePaused = paused;
+  syncPolls();
+}

@@ -27,7 +27,7 @@ function earlierLabel({ label, suspect, answer }) {
 }
 
 function purpose({ isAskedFor }) {
-  return isAskedFor ? "The stream asks about this one, to learn from it." : "This one is drawn at random, to measure the accuracy.";
+  return isAskedFor ? "The camera asks about this one, to learn from it." : "This one is drawn at random, to measure the accuracy.";
 }
 
 function tally(round) {
@@ -47,7 +47,7 @@ function showEstimate({ accuracy, review }) {
   const share = accuracy?.served ?? null;
   $("estimate").replaceChildren(...(share === null ? [] : [shareRow("Accuracy", share, accuracy.served_interval)]));
   if (share === null) return setText($("estimate-basis"), review.sentence || whyNoShare(accuracy));
-  const frozen = `The model as it was loaded gets ${percent(accuracy.frozen)}.`;
+  const frozen = `The original model gets ${percent(accuracy.frozen)}.`;
   setText($("estimate-basis"), `The accuracy is measured on ${counted(accuracy.labelled, "random frame")}, with its 95\u00a0% interval. ${frozen}`);
 }
 

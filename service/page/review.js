@@ -1,4 +1,4 @@
-// The card that turns review on, and says how many frames wait for a label.
+// Keeping frames for review: how many are kept, how many wait for a label, and their export.
 
 import { action } from "./actions.js";
 import { $, saveFile, setText } from "./element.js";
@@ -14,14 +14,13 @@ const USUAL_FRAMES = 100;
 
 let keptFrames = null; // the setting, as it was last shown
 
-const poll = new Poll({ everyMs: 3000, areas: [$("queue")], work: showQueue });
+new Poll({ everyMs: 3000, areas: [$("queue"), $("kept")], when: () => Boolean(shown.state), work: showQueue });
 
 export function changeStream() {
   keptFrames = null;
   $("gallery").close();
   $("labelling").close();
   showCounts("Waiting for the server…");
-  poll.refresh();
 }
 
 // The field is written only when the setting changes, since the operator may be typing in it.
@@ -31,7 +30,7 @@ export function showReviewSetting(frames) {
   $("review-frames").value = frames || USUAL_FRAMES;
   setText($("keep"), frames ? "Change" : "Turn on");
   $("review-off").hidden = !frames;
-  $("review-is-off").hidden = frames > 0;
+  $("review-is-off").hidden = $("review-on").hidden = frames > 0;
 }
 
 async function showQueue(signal) {
@@ -47,7 +46,8 @@ async function showQueue(signal) {
 }
 
 function showCounts(text, total = 0, labelled = 0) {
-  setText($("queue"), text);
+  setText($("kept"), text);
+  setText($("queue"), total || keptFrames ? text : "");
   $("label").hidden = labelled === total;
   $("browse").hidden = !labelled;
   $("export").hidden = !labelled || !["classification", "multi-label"].includes(reviewedModel().task);
@@ -74,6 +74,7 @@ async function download(stream) {
 }
 
 $("review-setting").onsubmit = keepFrames(() => $("review-frames").valueAsNumber);
+$("review-on").onclick = keepFrames(() => USUAL_FRAMES);
 $("review-off").onclick = keepFrames(() => 0);
 $("label").onclick = () => startLabelling(shown.stream);
 $("browse").onclick = openGallery;

@@ -36,23 +36,25 @@ export function nullIfMissing(error) {
   throw error;
 }
 
-async function request(method, route, query = {}, { json, body, signal } = {}) {
+async function request(method, route, query = {}, { json, body, signal, patienceMs = PATIENCE_MS } = {}) {
   const headers = { ...authorization(), ...(json && { "Content-Type": "application/json" }) };
   const response = await fetch(`${route}?${new URLSearchParams(query)}`, {
     method,
     headers,
     body: json ? JSON.stringify(json) : body,
-    signal: AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), ...(signal ? [signal] : [])]),
+    signal: AbortSignal.any([AbortSignal.timeout(patienceMs), ...(signal ? [signal] : [])]),
   }).catch(() => {
     throw new Error("the server doesn't answer");
   });
   if (response.headers.has("Date")) clockOffsetMs = Date.parse(response.headers.get("Date")) - Date.now();
+  const { status } = response;
+  const isRefused = status === 401 || status === 403;
+  if (!isRefused) dispatchEvent(new Event("admitted"));
   if (response.ok) return response;
 
-  const { status } = response;
   const reply = await response.json().catch(() => ({})); // a proxy's errors aren't JSON
   const error = Object.assign(new Error(reply.error ?? `the server answered with status ${status}`), { status });
-  if (status === 401 || status === 403) dispatchEvent(new CustomEvent("keyrefused", { detail: error }));
+  if (isRefused) dispatchEvent(new CustomEvent("keyrefused", { detail: error }));
   throw error;
 }
 

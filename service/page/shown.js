@@ -1,4 +1,7 @@
-// What the page is showing. `state` is null until the server has described `stream`, and
-// `frame` is null unless the camera's picture is on screen.
+// What the page is showing. `view` is "grid", "live" or "details", and the grid has no `stream`.
+// `state` and `model` are null until the server has described the stream. `frame` is its last
+// picture, and `photo` is a file that the operator is trying in its place.
 
-export const shown = { model: null, stream: null, state: null, frame: null };
+export const shown = { view: null, stream: null, state: null, model: null, frame: null, photo: null };
+
+export const shows = (view) => shown.view === view && shown.state !== null;

@@ -6,20 +6,23 @@ import { clock } from "./format.js";
 import { NOUNS } from "./places.js";
 import { Poll } from "./poll.js";
 import { call } from "./server.js";
-import { shown } from "./shown.js";
+import { shown, shows } from "./shown.js";
 
-const poll = new Poll({ everyMs: 6000, areas: [$("snapshots")], work: showSnapshots });
+const poll = new Poll({ everyMs: 6000, areas: [$("snapshots")], when: () => shows("details"), work: showSnapshots });
 
 export function changeStream() {
   show([], "Waiting for the server…");
-  poll.refresh();
+  $("note").value = "";
 }
+
+// Which of them fit depends on the model.
+export const changeModel = () => poll.refresh();
 
 async function showSnapshots(signal) {
   const query = $("all-snapshots").checked ? {} : { stream: shown.stream };
   try {
     const { snapshots } = await call("GET", "snapshots", query, { signal });
-    show(snapshots.toReversed(), "None.");
+    show(snapshots.toReversed(), "None yet. A snapshot saves all that the camera has learned, so that you can go back to it.");
   } catch (error) {
     if (!error.status) throw error;
     show([], `They can't be listed: ${error.message}.`);
@@ -27,20 +30,21 @@ async function showSnapshots(signal) {
 }
 
 function show(snapshots, ifEmpty) {
-  showRows($("snapshot-rows"), snapshots, { key: ({ id }) => id, create: createRow });
+  showRows($("snapshot-rows"), snapshots, { key: ({ id }) => `${id} ${shown.model.fingerprint}`, create: createRow });
   setText($("no-snapshots"), snapshots.length ? "" : ifEmpty);
 }
 
 function createRow(snapshot) {
   const owner = snapshot.stream === shown.stream ? "" : ` of ${snapshot.stream}`;
-  const name = `step ${snapshot.step.toLocaleString()}${owner}`;
+  const [time, step] = [clock(snapshot.created), `step ${snapshot.step.toLocaleString()}`];
+  const name = snapshot.note ? `the snapshot “${snapshot.note}”${owner}` : `the snapshot${owner} from ${time}`;
   const flaw = whyUnusable(snapshot);
   const restoring = flaw ? [element("em", {}, flaw)] : [
     element("button", { onclick: restoreAll(snapshot, name) }, "Restore"),
     element("button", { onclick: restoreWeights(snapshot, name) }, "Weights only"),
   ];
   return element("li", {},
-    element("span", {}, `${name} `, element("small", {}, clock(snapshot.created))),
+    element("span", {}, snapshot.note || time, element("small", {}, `${snapshot.note ? `${time}, ` : ""}${step}${owner}`)),
     element("div", { className: "controls" }, ...restoring,
       element("button", { className: "danger", onclick: remove(snapshot, name) }, "Delete")));
 }
@@ -58,7 +62,7 @@ function restoreAll({ id, settings }, name) {
       return `Replace all that ${stream} has learned with ${name}? ${changes}`;
     },
     perform: (stream) => call("POST", "restore", { stream, snapshot: id }),
-    done: (stream) => `${stream} is at ${name}. ${changes}`,
+    done: (stream) => `${stream} is back at ${name}. ${changes}`,
   });
 }
 
@@ -87,14 +91,22 @@ function restoreWeights({ id }, name) {
 
 function remove({ id }, name) {
   return action({
-    question: () => `Delete the snapshot of ${name} for good?`,
+    question: () => `Delete ${name} for good?`,
     perform: () => call("DELETE", `snapshots/${encodeURIComponent(id)}`),
-    done: () => `The snapshot of ${name} is deleted.`,
+    done: () => `You have deleted ${name}.`,
   });
 }
 
-$("snapshot").onclick = action({
-  perform: (stream) => call("POST", "snapshots", { stream }),
+async function take(stream) {
+  const note = $("note").value.trim();
+  const reply = await call("POST", "snapshots", { stream, ...(note && { note }) });
+  if ($("note").value.trim() === note) $("note").value = "";
+  return reply;
+}
+
+// Enter in the note clicks the button too, and a click tells a double one.
+$("take-snapshot").onclick = action({
+  perform: take,
   done: (stream) => `A snapshot of ${stream} is saved.`,
 });
 $("all-snapshots").onchange = () => poll.refresh();

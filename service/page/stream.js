@@ -1,101 +1,94 @@
-// Follows the shown stream, and shows its status, figures and charts.
+// Follows the shown stream, and hands its state to the parts of its two views.
 
 import { showAccuracy } from "./accuracy.js";
 import { showAge } from "./age.js";
-import { showBadge } from "./badge.js";
+import { showBadge, toneOf } from "./badge.js";
 import { largest, showBars } from "./bars.js";
-import { drawChart } from "./chart.js";
-import { showFamily } from "./controls.js";
-import { $, element, setText, showRows } from "./element.js";
-import { clock, decimal, percent } from "./format.js";
+import { showCharts, showDetails } from "./details.js";
+import { $, setText } from "./element.js";
+import { showFamily, showMaskedViews } from "./masking.js";
+import { modelOf, showModels } from "./model.js";
 import { showPlaces } from "./place-list.js";
-import { Poll } from "./poll.js";
+import { Poll, syncPolls } from "./poll.js";
 import { showReviewSetting } from "./review.js";
 import { call } from "./server.js";
 import { shown } from "./shown.js";
+import { changeModel } from "./snapshots.js";
 import { showTeaching } from "./teaching.js";
 import { showFrame } from "./viewer.js";
 
-const DRIFT_ALERT = 0.35; // as in the alert rule
 const MOST_SHARES = 5;
 
 const poll = new Poll({
-  everyMs: 1500,
+  everyMs: 1000,
   areas: [...document.querySelectorAll(".of-state")],
+  when: () => shown.stream !== null,
   work: showStream,
 });
 
 export function changeStream() {
-  setText($("stream"), shown.stream);
+  setText($("stream"), shown.stream ?? "");
   showNothing("Waiting for the server…");
-  poll.refresh();
 }
 
+export const changeView = () => poll.refresh();
+
 async function showStream(signal) {
-  const { stream } = shown;
+  const { stream, view } = shown;
   try {
     const state = await call("GET", "state", { stream }, { signal });
-    const { history } = await call("GET", "history", { stream }, { signal });
-    showState(state);
-    showCharts(history, state);
+    const model = await modelOf(state, signal);
+    signal.throwIfAborted();
+    showState(state, model);
+    if (view === "details") showCharts(await call("GET", "history", { stream }, { signal }), state);
     await showFrame(state, signal);
+    if (view === "details") await showMaskedViews(signal);
   } catch (error) {
-    if (error.status === 404) showNothing("There is no such stream. It appears here with its first frame.");
-    else if (error.status === 422) showNothing("No stream can have this name. Choose one from the list.");
+    if (error.status === 404) showNothing("There is no such camera. It appears here with its first frame.");
+    else if (error.status === 422) showNothing("No camera can have this name. Choose one from all cameras.");
     else throw error;
   }
 }
 
 // Without a state there are no controls either, so none can act on a stream that isn't on screen.
 function showNothing(reason) {
-  shown.state = null;
-  $("detail").classList.add("absent");
-  $("summary").classList.remove("trouble");
-  showBadge($("verdict"), { status: "" });
-  setText($("explanation"), reason);
+  shown.state = shown.model = null;
+  $("camera").classList.add("absent");
+  showStatus({ headline: "", sentence: reason });
+  syncPolls();
 }
 
-function showState(state) {
-  shown.state = state;
-  $("detail").classList.remove("absent");
-  $("summary").classList.toggle("trouble", state.trouble);
+function showStatus(state) {
   showBadge($("verdict"), state);
-  showAge($("last-frame-age"), state.last_frame);
-  const texts = {
-    explanation: state.sentence,
-    "last-frame": state.last_frame ? `Last frame: ${clock(state.last_frame)},` : "No frame yet",
-    "review-problem": state.review.sentence,
-    step: state.step.toLocaleString(),
-    frames: state.frames.toLocaleString(),
-    drift: decimal(state.drift),
-    agreement: percent(state.agreement),
-    distance: percent(state.distance, 1),
-  };
-  for (const [id, text] of Object.entries(texts)) setText($(id), text);
+  setText($("explanation"), state.sentence);
+  $("advice").dataset.tone = toneOf(state);
+  $("accept-view").hidden = !["degraded", "drifting"].includes(state.status);
+  $("start-over").hidden = state.status !== "collapsed";
+}
 
+function showState(state, model) {
+  const isNewModel = model.fingerprint !== shown.model?.fingerprint;
+  Object.assign(shown, { state, model });
+  if (isNewModel) changeModel();
+  const traits = {
+    absent: false,
+    silent: ["silent", "stopped"].includes(state.status),
+    detects: model.task === "detection",
+    learns: model.learns || Boolean(model.classifier?.learns),
+  };
+  for (const [name, holds] of Object.entries(traits)) $("camera").classList.toggle(name, holds);
+  showStatus(state);
+  setText($("last-frame"), state.last_frame ? "Last frame" : "No frame yet");
+  showAge($("last-frame-age"), state.last_frame);
+  setText($("review-problem"), state.review.sentence);
   showBars($("shares"), largest((state.classifier ?? state).class_shares, MOST_SHARES).map(([label, share]) => ({ label, share })));
-  showRows($("events"), state.guard.events.toReversed(), {
-    key: JSON.stringify,
-    create: ({ frame, reason }) =>
-      element("li", {}, element("small", {}, `frame ${frame.toLocaleString()}`), element("span", {}, reason)),
-  });
+  $("recent").hidden = traits.detects && !state.classifier;
   showFamily(state.settings.family);
   showReviewSetting(state.settings.review_frames);
   showPlaces(state.settings);
   showAccuracy(state.accuracy);
   showTeaching(state);
-}
-
-function showCharts(history, state) {
-  const ifEmpty = whyNoHistory(state);
-  drawChart($("confidence-chart"), history, ["frozen_confidence", "adapted_confidence"], { ifEmpty });
-  drawChart($("drift-chart"), history, ["drift"], {
-    limit: DRIFT_ALERT,
-    ifEmpty: history.length ? "There is no baseline yet." : ifEmpty,
-  });
-}
-
-function whyNoHistory({ frames, settings }) {
-  if (settings.budget === 0) return "At a budget of 0, the two models aren't compared.";
-  return frames ? "No frames have been compared yet." : "Waiting for frames.";
+  showModels();
+  showDetails(state);
+  syncPolls();
 }

@@ -7,11 +7,11 @@ import { call } from "./server.js";
 
 export function showTeaching({ teaching, settings }) {
   showOwnClasses(settings.own_classes);
-  $("teaching").hidden = !teaching;
-  if (!teaching) return;
-  setText($("taught"), teaching.sentence);
-  setText($("teach-again"), `Teach ${counted(teaching.waiting, "kept label")} again`);
-  $("teach-again").hidden = !teaching.waiting;
+  const { sentence = "", labels = 0, waiting = 0 } = teaching ?? {};
+  setText($("taught"), labels || waiting || settings.review_frames ? sentence : "");
+  setText($("teach-again"), `Teach ${counted(waiting, "kept label")} again`);
+  $("teach-again").hidden = !waiting;
+  $("forget-teaching").hidden = !labels;
 }
 
 function showOwnClasses(names) {
@@ -32,6 +32,11 @@ function remove(name) {
   });
 }
 
+$("forget-teaching").onclick = action({
+  question: (stream) => `Forget what labels have taught ${stream}? Its labelled frames stay, and can teach it again.`,
+  perform: (stream) => call("DELETE", "teaching", { stream }),
+  done: (stream) => `${stream} has forgotten what labels taught it.`,
+});
 $("teach-again").onclick = action({
   perform: (stream) => call("POST", "teaching", { stream }),
   done: (stream) => `${stream} has been taught its kept labels again.`,

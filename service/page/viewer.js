@@ -1,7 +1,6 @@
 // What the camera sees now or, in its place, a photo that the operator tries.
 
 import { notify } from "./actions.js";
-import { showAge } from "./age.js";
 import { answerBars, finding } from "./answer.js";
 import { showBars } from "./bars.js";
 import { $, element, setText } from "./element.js";
@@ -9,43 +8,61 @@ import { picture } from "./picture.js";
 import { placesOf } from "./places.js";
 import { refreshPolls } from "./poll.js";
 import { call } from "./server.js";
-import { shown } from "./shown.js";
+import { shown, shows } from "./shown.js";
 import { extendTrails, forgetTrails } from "./trails.js";
 
+const [LEAST_SIDE, LONGEST_SIDE] = [640, 1920];
+
 let trial = null; // aborts the photo that is being tried
-let askedFor; // the stream's `last_frame` and places, when its picture was last fetched
+let askedFor; // the view, status, `last_frame` and places, when the picture was last fetched
 
 export function changeStream() {
   trial?.abort();
-  trial = null;
+  trial = shown.photo = null;
   askedFor = undefined;
   forgetTrails();
-  showTitle("What the camera sees");
+  showTitles("Live picture", "What it sees now");
   showNothing("Waiting for the server…");
+  $("given").replaceChildren();
 }
 
 // The server decodes a frame each time that it is asked, so it is asked only about a new one.
-export async function showFrame({ stream, settings, last_frame: lastFrame }, signal) {
-  const places = placesOf(settings);
-  const wanted = JSON.stringify([lastFrame, places]);
-  if (trial || wanted === askedFor) return;
+export async function showFrame({ stream, status, settings, last_frame: lastFrame }, signal) {
+  const [places, isLive] = [placesOf(settings), shown.view === "live"];
+  const wanted = JSON.stringify([isLive, status, lastFrame, places]);
+  if ((trial && isLive) || wanted === askedFor) return;
   try {
-    const frame = await call("GET", "frame", { stream }, { signal });
-    Object.assign(frame, { places, trails: extendTrails(frame) });
-    const pictures = await Promise.all([
-      picture(frame.image, frame.equalised ? "As it came" : "As it came, and not equalised", frame),
-      ...(frame.equalised ? [picture(frame.equalised, "Equalised")] : []),
-    ]);
-    if (signal.aborted || trial) return;
-    showAnswer(pictures, frame.prediction, frame.served_by);
-    showAge($("frame-age"), frame.time);
-    shareFrame(frame);
+    const frame = await call("GET", "frame", { stream, ...(isLive && { side: side(), equalised: false }) }, { signal });
+    await (isLive ? showLive({ ...frame, places, trails: extendTrails(frame) }, signal) : showGiven(frame, signal));
   } catch (error) {
     if (!error.status) throw error;
-    if (!trial) showNothing(`There is no picture: ${error.message}.`);
+    const reason = lastFrame ? `There is no picture: ${error.message}.` : "There is no picture yet.";
+    if (!isLive && !$("given").querySelector("figure")) $("given").replaceChildren(element("p", { className: "hint" }, reason));
+    if (!trial && !shown.frame) showNothing(reason); // else the last one stays, as while a model is reloaded
     if (error.status !== 404) return;
   }
-  askedFor = wanted;
+  if (!signal.aborted) askedFor = wanted;
+}
+
+const side = () => Math.min(LONGEST_SIDE, Math.max(LEAST_SIDE, Math.round($("photo").clientWidth * devicePixelRatio)));
+
+async function showLive(frame, signal) {
+  const figure = await picture(frame.image, "The camera's picture", frame);
+  if (signal.aborted || trial) return;
+  showAnswer(figure, frame.prediction);
+  const isStill = $("camera").classList.contains("silent");
+  showTitles(isStill ? "Last picture" : "Live picture", isStill ? "What it last saw" : "What it sees now");
+  shareFrame(frame);
+}
+
+async function showGiven(frame, signal) {
+  const figures = await Promise.all([
+    picture(frame.image, frame.equalised ? "As it came" : "As it came, with no repair", { roi: frame.roi }),
+    ...(frame.equalised ? [picture(frame.equalised, "Repaired")] : []),
+  ]);
+  if (signal.aborted) return;
+  $("given").replaceChildren(...figures);
+  shareFrame(frame);
 }
 
 function shareFrame(frame) {
@@ -56,20 +73,18 @@ function shareFrame(frame) {
 async function tryPhoto(file) {
   trial?.abort();
   trial = new AbortController();
-  const [query, sent] = [{ stream: shown.stream }, { body: file, signal: trial.signal }];
-  const { signal } = sent;
+  const [query, { signal }] = [{ stream: shown.stream }, trial];
+  shown.photo = null;
   notify("");
-  showTitle(`Your photo: ${file.name}`);
+  showTitles(`Your photo: ${file.name}`, "What it sees in your photo");
   showNothing("Waiting for the answer…");
   try {
-    const answer = await call("POST", "predict", { ...query, trial: true, adapt: false, top_k: 3 }, sent);
-    const { views } = await call("POST", "views", query, sent);
-    const { roi } = await call("GET", "settings", query, { signal });
-    const [prediction] = answer.predictions;
-    const photo = await picture(file, "The stream doesn't learn from it", { prediction, roi });
+    const asked = { ...query, trial: true, adapt: false, top_k: 3 };
+    const { predictions: [prediction] } = await call("POST", "predict", asked, { body: file, signal });
+    const figure = await picture(file, "Your photo", { prediction, roi: shown.state?.settings.roi });
     signal.throwIfAborted();
-    showAnswer([photo], prediction, answer.served_by);
-    $("views").replaceChildren(...views.map(maskedView));
+    showAnswer(figure, prediction);
+    shown.photo = file;
   } catch (error) {
     if (signal.aborted) return;
     showNothing("This file has no answer.");
@@ -77,30 +92,26 @@ async function tryPhoto(file) {
   }
 }
 
-function maskedView(png, place) {
-  const caption = place ? `masked view ${place}` : "unmasked";
-  const image = element("img", { src: `data:image/png;base64,${png}`, alt: caption });
-  return element("figure", {}, image, element("figcaption", {}, caption));
-}
-
-function showTitle(title) {
-  setText($("viewer-title"), title);
+function showTitles(ofPicture, ofAnswer) {
+  setText($("viewer-title"), ofPicture);
+  setText($("answer-title"), ofAnswer);
   $("back").hidden = !trial;
+  $("camera").classList.toggle("trying", Boolean(trial));
   $("finding").ariaLive = trial ? "polite" : "off"; // a camera's answers would never stop
 }
 
-function showAnswer(pictures, prediction, servedBy) {
-  $("photo").replaceChildren(...pictures);
-  setText($("finding"), finding(prediction, servedBy));
-  $("finding").className = prediction.uncertain && !prediction.tags ? "uncertain" : "";
+function showAnswer(figure, prediction) {
+  $("photo").replaceChildren(figure);
+  setText($("finding"), finding(prediction));
+  $("finding").className = prediction.uncertain && !prediction.tags ? "uncertain" : "leading";
   showBars($("guesses"), answerBars(prediction));
 }
 
 function showNothing(reason) {
-  for (const id of ["photo", "guesses", "views"]) $(id).replaceChildren();
-  showAge($("frame-age"), null);
+  $("photo").replaceChildren(element("p", {}, reason));
+  $("guesses").replaceChildren();
   shareFrame(null);
-  setText($("finding"), reason);
+  setText($("finding"), "There is no answer yet.");
   $("finding").className = "hint";
 }
 
@@ -118,7 +129,9 @@ document.ondragover = (event) => event.preventDefault();
 document.ondrop = (event) => {
   event.preventDefault();
   const [file] = event.dataTransfer.files;
-  if (!file || !shown.state) return;
-  $("viewer").scrollIntoView({ block: "nearest" });
+  if (!file) return;
+  if (!shown.state) return notify("Open a camera first, and then drop the photo.", "warned");
+  if (!shows("live")) location.hash = shown.stream;
+  scrollTo(0, 0);
   tryPhoto(file);
 };

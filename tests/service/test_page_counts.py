@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from m2a import read_video
 from m2a.media import encode_png
-from tests.service.test_page import PHONE, press, visit
+from tests.service.test_page import PHONE, hurry, press, visit
 from tests.support.processes import Server
 
 pytestmark = pytest.mark.xdist_group("page")
@@ -40,10 +40,20 @@ def save(page):
     expect(page.locator("#drawing")).to_be_hidden()
 
 
+def downloaded(page, period):
+    page.get_by_label("Period to download").select_option(label=period)
+    with page.expect_download() as download:
+        press(page, "Download CSV")
+    rows = csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
+    return [row for row in rows if row["place"] == "__proto__" and row["count"] != "0"]
+
+
 def test_a_new_user_draws_places_watches_a_count_and_downloads_the_hours(site, data, page):
     frames = islice(read_video(data / "pets/video.mp4", fps=FPS), 10)
     first, *later = (encode_png(frame.image.reduce(2)) for frame in frames)
     stream, began = site.stream(), time.time() - 10
+    page.goto(site.url)
+    expect(page.locator("#welcome")).to_contain_text("--cameras cameras.csv")
     stream.predict([first], times=began)
     devtools, behind = page.context.new_cdp_session(page), time.gmtime().tm_hour - 12
     devtools.send("Emulation.setTimezoneOverride", {"timezoneId": f"Etc/GMT{behind:+}"})  # at noon
@@ -83,14 +93,15 @@ def test_a_new_user_draws_places_watches_a_count_and_downloads_the_hours(site, d
     expect(row.locator("td")).to_have_text(["–", "0", "0", ""])
     times = ",".join(str(began + number / FPS) for number in range(1, len(later) + 1))
     stream.predict(later, times=times)
+    hurry(page)
     expect(row.locator("td")).to_have_text(["person", "1", "0", ""])
     expect(page.locator("#photo .tag").first).to_have_text(re.compile(r"^#\d+$"))
+    expect(page.locator("#hours")).to_have_attribute("aria-label", re.compile(r"\d in, \d out"))
     expect(page.locator("#photo .name")).to_contain_text(["<b>in/out"])
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
-    with page.expect_download() as download:
-        press(page, "Download hours (CSV)")
-    hours = csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
-    [hour] = [each for each in hours if each["place"] == "__proto__" and each["count"] != "0"]
+    [hour] = downloaded(page, "7 days, by hour")
     assert (hour["direction"], hour["label"], hour["count"]) == ("in", "person", "1")
     assert re.search(f"T1[123]:00:00{re.escape(f'{-behind:+03}')}:00$", hour["start"])
+    [day] = downloaded(page, "All time, by day")
+    assert day["start"].endswith(f"T00:00:00{-behind:+03}:00")

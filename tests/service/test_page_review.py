@@ -10,7 +10,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from m2a.media import encode_png
-from tests.service.test_page import PHONE, press, visit
+from tests.service.test_page import PHONE, hurry, press, turn_to, visit
 from tests.service.test_review import kept, label
 from tests.support.models import LABELS
 from tests.support.processes import Server, eventually
@@ -60,10 +60,10 @@ def labels_of(stream, frames):
 def test_review_is_turned_on_and_a_class_is_confirmed_or_corrected_with_one_key(server, page):
     stream = server.stream(seed=1, teaching="off")
     visit(page, server, stream)
-    page.get_by_label("Frames to keep").fill("20")
-    press(page, "Turn on")
-    expect(page.get_by_role("alert")).to_contain_text("20 frames")
+    press(page, "Keep frames to label")
+    expect(page.get_by_role("alert")).to_contain_text("100 frames")
     fill_queue(stream, 5)
+    hurry(page)
 
     frames = start_labelling(page, stream)
     page.evaluate(ENTER_AGAIN)  # at the very moment that the next frame shows
@@ -76,10 +76,11 @@ def test_review_is_turned_on_and_a_class_is_confirmed_or_corrected_with_one_key(
     with page.expect_download() as download:
         press(page, "Export")
     assert sum("." in name for name in zipfile.ZipFile(download.value.path()).namelist()) >= 2
+    turn_to(page, "Details")
     press(page, "Turn off")
-    expect(page.locator("#queue")).to_have_text("2 frames kept, 2 labelled.")
+    expect(page.locator("#kept")).to_have_text("2 frames kept, 2 labelled.")
     press(page, "Delete frames")
-    expect(page.locator("#queue")).to_have_text("No frames are kept.")
+    expect(page.locator("#kept")).to_have_text("No frames are kept.")
 
 
 def test_a_label_that_fails_says_so_and_undo_takes_back_no_other(server, page):
@@ -105,7 +106,7 @@ def test_a_label_that_fails_says_so_and_undo_takes_back_no_other(server, page):
     assert labels_of(stream, frames[:4]) == [LABELS[0], "deleted", LABELS[1], "deleted"]
 
 
-def test_a_stream_is_taught_a_new_class_and_again_after_a_reset(server, page, questions):
+def test_a_stream_is_taught_a_new_class_and_again_after_forgetting(server, page, questions):
     def labels():
         return {frame["id"]: frame["label"] for frame in kept(stream, labelled=True)}
 
@@ -135,11 +136,16 @@ def test_a_stream_is_taught_a_new_class_and_again_after_a_reset(server, page, qu
     expect(page.locator("#lesson")).to_have_text(stream.state()["teaching"]["sentence"])
 
     page.keyboard.press("Escape")
-    press(page, "Reset")
-    assert "taught" in questions.asked[-1]
-    press(page, "Teach 3 kept labels again")
-    expect(page.locator("#teach-again")).to_be_hidden()
-    assert stream.state()["teaching"]["labels"] == 3
+    turn_to(page, "Details")
+    for forgetting in ("Reset", "Forget teaching"):
+        press(page, forgetting)
+        assert "taught" in questions.asked[-1]
+        expect(page.locator("#forget-teaching")).to_be_hidden()
+        turn_to(page, "Live")
+        press(page, "Teach 3 kept labels again")
+        expect(page.locator("#teach-again")).to_be_hidden()
+        assert stream.state()["teaching"]["labels"] == 3
+        turn_to(page, "Details")
     press(page, "Remove <b>wrasse")
     expect(page.locator("#own-classes")).to_be_hidden()
 
@@ -186,14 +192,14 @@ def test_a_classifier_names_the_live_boxes_and_a_crop_may_be_nothing(tiny, tmp_p
 
         expect(page.locator("#progress")).to_contain_text("No frames are left")
         send(stream, walk(60, colour="blue"))
-        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")  # polls at once
+        hurry(page)
         expect(page.locator("#question canvas")).to_be_visible()
 
 
 def test_keeping_fewer_frames_is_asked_first(server, page, questions):
     stream = server.stream(review_frames=6)
     stream.predict(scenes(6))
-    visit(page, server, stream)
+    visit(page, server, stream, "details")
     questions.agree = False
     for frames in ("2", "9"):
         page.get_by_label("Frames to keep").fill(frames)

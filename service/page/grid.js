@@ -1,0 +1,125 @@
+// The grid of cameras, trouble first, with its search and its filter.
+
+import { moveByArrows } from "./arrows.js";
+import { $, setText, showRows } from "./element.js";
+import { fitTiles } from "./fit.js";
+import { counted } from "./format.js";
+import { Poll } from "./poll.js";
+import { fetchPages } from "./server.js";
+import { shown } from "./shown.js";
+import { needAttention, showBanners, showTrouble } from "./site.js";
+import { steadied } from "./steady.js";
+import { createTile, updateTile } from "./tile.js";
+import { refreshPictures } from "./tile-pictures.js";
+
+const TYPING_MS = 200;
+const MORE_TILES = 96;
+
+let wantedTiles = MORE_TILES;
+let typing;
+let listed = null; // the search and filter of the tiles on screen
+let opensMatch = false; // Enter was pressed in the search, whose tiles may not have come yet
+
+const poll = new Poll({ everyMs: 1000, areas: [$("tiles")], when: () => shown.view === "grid", work: showGrid });
+
+async function showGrid(signal) {
+  const [search, onlyTrouble] = [$("search").value.trim(), $("show-trouble").checked];
+  const query = { order: "status", today: true, ...(search && { search }), ...(onlyTrouble && { status: "trouble" }) };
+  const list = await fetchPages("streams", "streams", query, wantedTiles, { signal });
+  const all = Math.max(list.streams.length, Object.values(list.counts).reduce((sum, count) => sum + count, 0));
+  if (opensMatch && openMatch(list.streams, search)) return;
+
+  showBanners(list);
+  if (!search) showTrouble(list);
+  showHeading(list, all, search);
+  setText($("extent"), extent(list, onlyTrouble ? list.trouble : all, search, onlyTrouble));
+  $("more").hidden = !list.next;
+  $("welcome").hidden = all > 0 || search !== "";
+  if (!search) fitTiles(all);
+
+  const cameras = listed === JSON.stringify(query) ? steadied(list.streams) : list.streams;
+  listed = JSON.stringify(query);
+  showRows($("tiles"), cameras, { key: ({ stream }) => stream, create: createTile, update: updateTile });
+  refreshPictures();
+}
+
+function showHeading(list, all, search) {
+  setText($("site-title"), search ? `${counted(all, "camera")} with “${search}”` : verdict(list, all));
+  setText($("all-count"), all.toLocaleString());
+  setText($("trouble-count"), list.trouble.toLocaleString());
+  $("trouble-count").classList.toggle("problem", list.trouble > 0);
+  $("filters").hidden = !all;
+}
+
+function verdict({ trouble, counts }, all) {
+  if (!all) return "No cameras yet";
+  if (trouble) return `${trouble.toLocaleString()} of ${counted(all, "camera")} ${needAttention(trouble)}`;
+  if (counts.healthy + counts.unguarded < all) return "No camera needs attention";
+  return all === 1 ? "The camera is working" : `All ${counted(all, "camera")} are working`;
+}
+
+function extent({ streams, next }, matches, search, onlyTrouble) {
+  if (next) return `Showing ${streams.length.toLocaleString()} of ${matches.toLocaleString()}.`;
+  if (streams.length) return "";
+  if (onlyTrouble && !$("filters").hidden) return "None of them needs attention.";
+  return search ? "No camera's name has that in it." : "";
+}
+
+// A name that is typed in full wins over longer ones that are in more trouble.
+function openMatch(cameras, search) {
+  opensMatch = false;
+  const names = cameras.map(({ stream }) => stream);
+  if (!names.length || !search) return false;
+  $("search").value = "";
+  location.hash = names.find((name) => name === search)
+    ?? names.find((name) => name.toLowerCase() === search.toLowerCase())
+    ?? names[0];
+  return true;
+}
+
+export function returnToTile(stream) {
+  const row = [...$("tiles").children].find(({ dataset }) => dataset.key === stream);
+  (row?.firstChild ?? $("site-title")).focus({ preventScroll: !row });
+}
+
+function startOver() {
+  clearTimeout(typing);
+  wantedTiles = MORE_TILES;
+  if (!shown.stream) scrollTo(0, 0);
+  poll.refresh();
+}
+
+function leaveCamera() {
+  if (shown.stream) location.hash = "";
+}
+
+moveByArrows($("tiles"), ".tile");
+$("search").oninput = () => {
+  opensMatch = false;
+  leaveCamera();
+  clearTimeout(typing);
+  typing = setTimeout(startOver, TYPING_MS);
+};
+$("search").onkeydown = (event) => {
+  if (event.key !== "ArrowDown") return;
+  event.preventDefault();
+  $("tiles").querySelector(".tile")?.focus();
+};
+$("finder").onsubmit = (event) => {
+  event.preventDefault();
+  opensMatch = $("show-all").checked = true;
+  leaveCamera();
+  startOver();
+};
+$("filters").onchange = startOver;
+$("more").onclick = () => {
+  wantedTiles += MORE_TILES;
+  poll.refresh();
+};
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || document.querySelector("dialog[open]")) return;
+  if (event.target.matches("#search, #key, #note")) return;
+  event.preventDefault();
+  $("search").focus();
+  $("search").select();
+});
