@@ -9,15 +9,15 @@ from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from m2a import pipeline
+from m2a.arguments import check_options, checked_path, listed_labels, named, shown
 from m2a.errors import ArgumentError, SnapshotError, file_error
 from m2a.files import write_whole
 from m2a.frames import Frames
@@ -30,7 +30,6 @@ from m2a.labelling import (
     taken_back,
 )
 from m2a.media import AnyImage, read_image
-from m2a.media.arrays import is_array
 from m2a.media.frame import LATEST_TIME, Frame
 from m2a.media.video import frames_of, open_video
 from m2a.media.video.pacing import Pacer
@@ -45,8 +44,6 @@ from m2a.state.stream import initial_state, with_settings, with_tracks_of
 from m2a.teaching.asking import by_worth
 from m2a.tracking.tally import Span
 from m2a.watch.stats import Stats, stream_stats
-
-FOR_ONE_CALL = ("roi", "threshold")
 
 
 class Stream:
@@ -78,16 +75,16 @@ class Stream:
         and any other image is timed now. The keywords `roi` and `threshold` override those settings
         for this call.
         """
-        _check_options(adapt, top_k, overrides)
+        check_options(adapt, top_k, overrides)
         model, settings = self.model, self.state.settings
         settings = replace(settings, **overrides) if overrides else settings
         wanted, roi, now = model.preprocessing, settings.roi, time.time()
         seen, times, are_timed = list[Any](), list[float](), True
         pictures = list[Callable[[], Image.Image]]()
-        for name, each in _named(images):
+        for name, each in named(images):
             image, taken = (each.image, each.time) if isinstance(each, Frame) else (each, now)
             if not (isinstance(taken, Real) and abs(taken) < LATEST_TIME):
-                raise ArgumentError(f"a frame's time must be in seconds, not {_shown(taken)}")
+                raise ArgumentError(f"a frame's time must be in seconds, not {shown(taken)}")
             if model.classifier:
                 image = image.read() if hasattr(image, "read") else image  # a file gives it once
                 image = (
@@ -147,7 +144,7 @@ class Stream:
         label, and None takes its label back.
         """
         part, frames = self.state.labelled_part, self._labelled_frames(images)
-        labels = _listed_labels(labels, len(frames), part.memory.model.task.one_class_per_frame)
+        labels = listed_labels(labels, len(frames), part.memory.model.task.one_class_per_frame)
         rows = [row for row, label in enumerate(labels) if label is not None]
         truths = read_truths(part.memory, [labels[row] for row in rows])
         part = taken_back(part, frames[[row for row, each in enumerate(labels) if each is None]])
@@ -168,7 +165,7 @@ class Stream:
         model, is_crop = self.state.labelled_part.memory.model, bool(self.model.classifier)
         check_teachable(model)
         roi, wanted, seen = None if is_crop else self.settings.roi, model.preprocessing, []
-        for name, each in _named(images):
+        for name, each in named(images):
             image = each.image if isinstance(each, Frame) else each
             if is_crop:
                 seen.append(wanted.see(read_image(image, name), None, crop=False))
@@ -194,7 +191,7 @@ class Stream:
         self.state = initial_state(self.model, self.state.settings)
 
     def save(self, path: str | Path) -> None:
-        file = _checked_path(path)
+        file = checked_path(path)
         try:
             os.stat(f"{file.parent}/")  # or else a mistyped folder would be made
             write_whole(file, write_snapshot(self.model, self.state))
@@ -204,7 +201,7 @@ class Stream:
     def restore(self, path: str | Path) -> None:
         """A stream that has been tracking keeps its own tracks, so that nothing counts again."""
         try:
-            state = read_snapshot(self.model, _checked_path(path).read_bytes())
+            state = read_snapshot(self.model, checked_path(path).read_bytes())
         except OSError as error:
             raise file_error(error, "read the snapshot", path) from error
         except SnapshotError as error:
@@ -216,63 +213,7 @@ class Stream:
         return stream_stats(self.model, self.state)
 
 
-def _named(images: Any) -> Iterable[tuple[str | None, Any]]:
-    """Each image of a batch, or a single one, with what an error calls it. A path names itself."""
-    if is_array(images):
-        single = images.ndim != 4
-    else:
-        whole = isinstance(images, str | bytes | bytearray | memoryview) or hasattr(images, "read")
-        single = whole or not (isinstance(images, Iterable) or hasattr(images, "__getitem__"))
-    for place, image in enumerate([images] if single else images):
-        name = "images" if single else f"images[{place}]"
-        yield None if isinstance(image, str | PathLike) else name, image
-
-
-def _listed_labels(labels: Any, count: int, is_single: bool) -> list[Any]:
-    """One image's label needn't be in a list, and an index stands for its class."""
-
-    def spelled(label: Any) -> Any:
-        if isinstance(label, str) or (isinstance(label, Integral) and int(label) >= 0):
-            return str(label)
-        if not isinstance(label, list | tuple | set | None):
-            raise ArgumentError(f"a label must be a class's name or index, not {_shown(label)}")
-        return None if label is None else list(map(str, label))
-
-    labels = labels.tolist() if is_array(labels) else labels
-    is_lone = isinstance(labels, str) or not isinstance(labels, Iterable)
-    labels = [labels] if is_lone else list(labels)
-    if count == 1 and not is_single and len(labels) != 1:
-        labels = [labels]
-    if len(labels) != count:
-        raise ArgumentError(f"{count} images need as many labels, not {len(labels)}")
-    return list(map(spelled, labels))
-
-
 def _check_model(name: str, model: object) -> Model:
     if not isinstance(model, Model):
-        raise ArgumentError(f"{name} must be what m2a.load_model(…) returns, not {_shown(model)}")
+        raise ArgumentError(f"{name} must be what m2a.load_model(…) returns, not {shown(model)}")
     return model
-
-
-def _check_options(adapt: object, top_k: object, overrides: Iterable[str]) -> None:
-    if not (isinstance(adapt, Integral | np.bool_) and adapt in (True, False)):
-        raise ArgumentError(f"adapt must be True or False, not {_shown(adapt)}")
-    if not (isinstance(top_k, Integral) and int(top_k) >= 1):
-        raise ArgumentError(f"top_k must be a whole number, 1 or more, not {_shown(top_k)}")
-    if unknown := [name for name in overrides if name not in FOR_ONE_CALL]:
-        raise ArgumentError(
-            f"predict takes adapt, top_k, roi and threshold, not {unknown[0]}; `change` changes "
-            "the other settings"
-        )
-
-
-def _checked_path(path: object) -> Path:
-    if not isinstance(path, str | PathLike) or not str(path) or "\0" in str(path):
-        raise ArgumentError(f"path must be a file's path, not {_shown(path)}")
-    return Path(path)
-
-
-def _shown(value: object) -> str:
-    """A network or a file's content would take pages."""
-    text = repr(value)
-    return text if len(text) <= 100 and "\n" not in text else f"a {type(value).__name__} object"

@@ -11,7 +11,7 @@ from tests.support.processes import ROOT
 # The parts of `m2a`, from the bottom. A part imports only from its own layer and those below.
 LAYERS = [
     "errors averages files network stored",
-    "media data cli frames base_settings settings_text results client",
+    "media data cli frames base_settings settings_text results arguments client",
     "tasks equaliser",
     "models",
     "adapt tracking teaching",

@@ -33,12 +33,16 @@ class BareScript:
     """OpenCV prepares the frame, NumPy decodes, and OpenCV suppresses the boxes that we do."""
 
     def __init__(
-        self, file: Path, threshold: float = THRESHOLD, most_overlap: float = YoloX.most_overlap
+        self,
+        file: Path,
+        threshold: float = THRESHOLD,
+        most_overlap: float = YoloX.most_overlap,
+        threads: int = 0,
     ) -> None:
         self.threshold, self.most_overlap = threshold, most_overlap
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = usable_cores()
-        cv2.setNumThreads(usable_cores())
+        options.intra_op_num_threads = threads or usable_cores()
+        cv2.setNumThreads(threads or usable_cores())
         self.session = onnxruntime.InferenceSession(file, options)
         [self.input] = self.session.get_inputs()
         height, width = self.size = self.input.shape[2:]

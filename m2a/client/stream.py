@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from PIL import Image
 
-from m2a.client.arguments import check_options, checked_path, listed_labels, named, shown
+from m2a.arguments import check_options, checked_path, listed_labels, named, shown
 from m2a.client.http import Http
 from m2a.client.replies import result_of
 from m2a.errors import (

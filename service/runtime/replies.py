@@ -27,8 +27,8 @@ async def write_results(
         result = answer.result(row, top_k)
         return write(task.reply(result)), reading_of(result)
 
-    is_read = answer.followed and len(rows) == 1  # by the tracker
-    if is_read or (task.one_class_per_frame and len(rows) * top_k <= BRIEF_GUESSES):
+    is_brief = task.gives == "boxes" and len(rows) == 1
+    if is_brief or (task.one_class_per_frame and len(rows) * top_k <= BRIEF_GUESSES):
         results = list(map(read, rows))
     else:
         results = await engine.decoders.map(stream, rows, cost, read)
