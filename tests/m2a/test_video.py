@@ -11,6 +11,8 @@ import pytest
 
 import m2a
 from m2a.media.video.decoding import Video
+from m2a.media.video.skipping import Skipping
+from m2a.media.video.trust import Trust
 from tests.support.cameras import behind_login, files, make_clip, mjpeg, picture, web_server
 from tests.support.processes import component, free_port
 
@@ -111,3 +113,34 @@ def test_it_needs_no_torch_and_names_the_extra_that_it_does_need(clip, tmp_path)
     )
     assert (done.stdout, done.stderr.endswith(advice)) == ("read\n", True)
     assert run("-m", "service.feed", clip).stderr == f"error: {advice}"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "decoded"),
+    [
+        ("a.ts", "-c:v libx264 -bf 0 -g 10", 0.5),
+        ("a.ts", "-c:v libx265 -x265-params bframes=0:keyint=10:log-level=none", 0.5),
+        ("a.mjpeg", "", 0.3),
+        ("a.ts", "-c:v libx264 -x264-params bframes=2:b-adapt=0:open-gop=1 -g 10", 1),
+        ("a.ts", "-c:v libx264 -bf 0 -g 10 -intra-refresh 1", 1),
+    ],
+)
+def test_a_camera_skips_only_packets_that_its_wanted_frames_dont_need(
+    tmp_path, monkeypatch, name, options, decoded
+):
+    clip = str(make_clip(tmp_path / name, options, seconds=8))
+    whole = [
+        (time, frame.to_ndarray(format="rgb24")) for time, frame in Video(clip, Trust()).frames()
+    ]
+    video, packets = Video(clip, Trust()), []
+    decode_one = video.decode_one
+    monkeypatch.setattr(
+        video, "decode_one", lambda packet: packets.append(packet) or decode_one(packet)
+    )
+    frames = zip(Skipping(video).frames(), whole, strict=True)
+    for number, ((seconds, frame), (true_time, pixels)) in enumerate(frames):
+        assert seconds == true_time
+        if number % 10 == 2:
+            assert (frame().to_ndarray(format="rgb24") == pixels).all()
+    share = len(list(filter(None, packets))) / len(whole)
+    assert share == 1 if decoded == 1 else share < decoded

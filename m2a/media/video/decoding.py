@@ -29,6 +29,7 @@ except ImportError:
     raise DataError("reading video needs the `video` extra: pip install 'm2a[video]'") from None
 
 Packet: TypeAlias = "av.Packet[Any]"
+Frame: TypeAlias = av.VideoFrame
 
 
 class Video:
@@ -86,32 +87,41 @@ class Video:
         fast = len(self._ahead) / self.rate > 2 * (time.monotonic() - self._opened)
         return fast and (ended or len(self._ahead) >= half_a_minute)
 
-    def frames(self) -> Generator[tuple[float, av.VideoFrame], None, None]:
+    def frames(self) -> Generator[tuple[float, Frame], None, None]:
         """All that can be decoded, with their times. A failure is raised after the last of them."""
         with closing(self):
-            tick = self._track.time_base
             for frame in self.decode(self.packets()):
-                ticks = frame.dts if frame.pts is None else frame.pts
-                stamp = float(ticks * tick) if ticks is not None and tick else None
-                yield self.timeline.place(stamp), frame
-            self._check_the_end()
+                yield self.time_of(frame), frame
+            self.check_the_end()
+
+    def time_of(self, following: "Frame | Packet") -> float:
+        """Ask once for each frame, in their order."""
+        ticks, tick = (
+            following.dts if following.pts is None else following.pts,
+            self._track.time_base,
+        )
+        return self.timeline.place(float(ticks * tick) if ticks is not None and tick else None)
 
     def packets(self) -> Iterator[Packet]:
         while self._ahead:
             yield self._ahead.popleft()
         yield from self._unread
 
-    def decode(self, packets: Iterable[Packet]) -> Iterator[av.VideoFrame]:
+    def decode(self, packets: Iterable[Packet]) -> Iterator[Frame]:
         for packet in chain(packets, [None]):  # which asks for the frames that the decoder holds
-            try:
-                frames = self._track.decode(packet)
-                self.damaged += packet is not None and packet.is_corrupt
-            except av.FFmpegError:
-                frames, self.damaged = [], self.damaged + 1
-            yield from frames
+            yield from self.decode_one(packet)
         self._track.codec_context.flush_buffers()
 
-    def as_shown(self, frame: av.VideoFrame) -> np.ndarray | Image.Image:
+    def decode_one(self, packet: "Packet | None") -> list[Frame]:
+        try:
+            frames = self._track.decode(packet)
+        except av.FFmpegError:
+            self.damaged += 1
+            return []
+        self.damaged += packet is not None and packet.is_corrupt
+        return frames
+
+    def as_shown(self, frame: Frame) -> np.ndarray | Image.Image:
         """Upright, with square pixels, and in ordinary colours."""
         width = max(1, round(frame.width * self._pixel_aspect))
         pixels: Any
@@ -131,7 +141,7 @@ class Video:
         image = Image.fromarray(pixels)
         return image.rotate(frame.rotation, expand=True) if frame.rotation else image
 
-    def thumbnail(self, frame: av.VideoFrame) -> np.ndarray:
+    def thumbnail(self, frame: Frame) -> np.ndarray:
         width, height = thumbnail_size(frame.width, frame.height)
         small = self._shrinker.reformat(frame, width, height, "gray", interpolation="AREA")
         return small.to_ndarray()
@@ -157,7 +167,7 @@ class Video:
             self._ahead.append(packet)
         return False
 
-    def _check_the_end(self) -> None:
+    def check_the_end(self) -> None:
         if self._failure:
             raise opening.unreadable(self.source, self._failure)
         if (seconds := self.timeline.seconds) is None:

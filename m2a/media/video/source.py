@@ -15,9 +15,10 @@ from m2a.data.files import find_images
 from m2a.errors import DataError, ImageError
 from m2a.media.video.addresses import check_url, is_url, without_secrets
 from m2a.media.video.ahead import ahead
-from m2a.media.video.decoding import Video
+from m2a.media.video.decoding import Frame, Video
 from m2a.media.video.opening import MP4, PLAYLIST, SEGMENT_SECONDS, fetch
 from m2a.media.video.pacing import Pacer
+from m2a.media.video.skipping import Skipping
 from m2a.media.video.timing import LiveClock, Thinning
 from m2a.media.video.trust import Trust
 
@@ -108,7 +109,7 @@ class Source:
                         "a second; if that is wrong, pass --recorded-fps"
                     )
                 passed = shot = Shot(number, seconds, partial(video.as_shown, frame))
-                if takes(seconds, frame):
+                if takes(seconds, partial(_itself, frame)):
                     passed = None
                     yield shot
             if passed and self.pacer and self.pacer.seconds:  # something may have just crossed
@@ -123,19 +124,21 @@ class Source:
 
     def _from_camera(self, video: Video, clock: LiveClock) -> Iterator[Shot]:
         takes = self._chooser(Thinning(self.fps, jittery=True), video)
-        for number, (stamped, frame) in enumerate(video.frames()):
+        for number, (stamped, frame) in enumerate(Skipping(video).frames()):
             seconds = clock.correct(stamped, time.monotonic())
             if takes(seconds, frame):
-                picture = partial(video.as_shown, frame)
+                picture = partial(video.as_shown, frame())
                 yield Shot(
                     number, seconds, picture, {"damaged": video.damaged}, clock.unix(seconds)
                 )
 
-    def _chooser(self, usual: Thinning, video: Video) -> Callable[[float, Any], bool]:
+    def _chooser(
+        self, usual: Thinning, video: Video
+    ) -> Callable[[float, Callable[[], Frame]], bool]:
         if not (pacer := self.pacer):
             return lambda seconds, _: usual.takes(seconds)
         pacer.begin(usual)
-        return lambda seconds, frame: pacer.takes(seconds, partial(video.thumbnail, frame))
+        return lambda seconds, frame: pacer.takes(seconds, lambda: video.thumbnail(frame()))
 
     def _from_snapshots(self) -> Iterator[Shot]:
         started = due = time.monotonic()
@@ -145,6 +148,10 @@ class Source:
             yield Shot(number, seconds, partial(bytes, fetch(self.address, self.trust)), clock=now)
             rate = 1 / self.pacer.seconds if self.pacer and self.pacer.seconds else self.fps
             due = max(due + 1 / (rate or FASTEST_POLLING), time.monotonic())
+
+
+def _itself(frame: Frame) -> Frame:
+    return frame
 
 
 def _read(path: Path) -> bytes:
