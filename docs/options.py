@@ -24,7 +24,7 @@ values that each one takes.
 A stream keeps only the settings that you chose, which `/state` lists as `choices`. The others
 follow the defaults below, and those of later releases. `DELETE /settings/NAME` takes a choice back,
 and leaves what a new stream would have. A new `method`, `layers` or `optimizer` starts from the
-frozen weights.
+frozen weights. On a server, a stream also has [`model` and `classifier`](server.md#models).
 
 {core}
 

@@ -36,6 +36,8 @@ class Server:
     async def load(self) -> None:
         options = self.options
         log.info("loading", extra={"model": ", ".join(s.model for s in options.models.values())})
+        if not self.site and (options.mqtt or options.webhook or options.event_frames):
+            log.warning("no events are sent, since those are only for the cameras of --cameras")
         # torch counts the node's cores unless OMP_NUM_THREADS is set; joblib knows a container's.
         cores = min(torch.get_num_threads(), joblib.cpu_count())
         # Only the worker computes on several threads, since two OpenMP pools would slow each other.

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import Counter
+from datetime import tzinfo
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
 
 from m2a.errors import M2AError
+from m2a.tracking.periods import time_zone
 from service.errors import Refusal, StoreError
 from service.models.lineup import merged
 from service.routes.parameters import Ready
@@ -43,6 +45,7 @@ async def list_streams(
     ] = None,
     order: Annotated[Literal["name", "status"], Query(description="status: worst first")] = "name",
     today: Annotated[bool, Query(description="adds `today`, `places` and `now`")] = False,
+    timezone: Annotated[str | None, Query(description="of that day; else --timezone")] = None,
 ) -> StreamPage:
     """Every server's streams. While the store is down, those that this one knows."""
     sessions, part = engine.sessions, search.strip().lower()
@@ -64,7 +67,9 @@ async def list_streams(
     page = sorted((row for row in listed if place(row) > after), key=place)
     counts = Counter(row.status for row in rows)
     if today:
-        await _add_today(engine, page[:limit], changed)
+        await _add_today(
+            engine, page[:limit], changed, time_zone(timezone or engine.options.timezone)
+        )
     site = request.app.state.server.site
     return StreamPage(
         streams=page[:limit],
@@ -76,8 +81,10 @@ async def list_streams(
     )
 
 
-async def _add_today(engine: Engine, rows: list[StreamSummary], changed: dict[str, float]) -> None:
-    sums = await engine.sessions.today.of({row.stream: changed[row.stream] for row in rows})
+async def _add_today(
+    engine: Engine, rows: list[StreamSummary], changed: dict[str, float], zone: tzinfo
+) -> None:
+    sums = await engine.sessions.today.of({row.stream: changed[row.stream] for row in rows}, zone)
     for row in rows:
         if row.stream in sums:
             row.today = [

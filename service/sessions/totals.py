@@ -4,13 +4,13 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 from typing import NamedTuple
 
 from m2a.results import Crossing
-from m2a.tracking.periods import edges_of, midnight_before, time_zone
+from m2a.tracking.periods import edges_of, midnight_before
 from m2a.tracking.table import Table
 from m2a.tracking.tally import DAY, Day, Key
 from service.errors import StoreError
@@ -20,10 +20,11 @@ from service.sessions.session import Session
 from service.storage.base import Item
 from service.storage.counts import Counts
 
+Bounds = tuple[float, float]  # of a day in some time zone
+
 
 class Sum(NamedTuple):
     counts: Counter[Key]
-    midnight: float
     of: object  # the ledger that it follows, or else when its stored stream last changed
 
 
@@ -32,47 +33,47 @@ class Today:
 
     def __init__(self, in_memory: dict[str, Session], persistence: Persistence) -> None:
         self.in_memory, self.persistence = in_memory, persistence
-        self._zone = time_zone(persistence.options.timezone)
-        self._sums: dict[str, Sum] = {}
+        self._sums: dict[Bounds, dict[str, Sum]] = {}
         self._reading = asyncio.Lock()
 
-    async def of(self, changed: Mapping[str, float]) -> dict[str, Counter[Key]]:
+    async def of(self, changed: Mapping[str, float], zone: tzinfo) -> dict[str, Counter[Key]]:
         """By stream, as far as the store answers."""
-        midnight, found = self._midnight(time.time()), {}
+        now, found = time.time(), {}
+        midnight = midnight_before(now, zone).timestamp()
+        day = midnight, midnight_before(midnight + 1.5 * DAY, zone).timestamp()
         async with self._reading:
+            self._sums = {day: {}} | {b: sums for b, sums in self._sums.items() if b[1] > now}
             for name, at in changed.items():
-                session, known = self.in_memory.get(name), self._sums.get(name)
-                if known and known.midnight == midnight and _follows(known, session, at):
+                session, known = self.in_memory.get(name), self._sums[day].get(name)
+                if known and _follows(known, session, at):
                     found[name] = known.counts
                 elif not self.persistence.is_resting:
                     with suppress(StoreError):
-                        found[name] = await self._read(name, session, at, midnight)
+                        found[name] = await self._read(name, session, at, day)
         return found
 
-    def add(self, name: str, events: Iterable[Crossing]) -> None:
-        if known := self._sums.get(name):
-            today = (each for each in events if self._midnight(each.time) == known.midnight)
-            known.counts.update((each.place, each.direction, each.label) for each in today)
+    def add(self, name: str, events: Sequence[Crossing]) -> None:
+        for (since, until), sums in self._sums.items():
+            if known := sums.get(name):
+                today = (each for each in events if since <= each.time < until)
+                known.counts.update((each.place, each.direction, each.label) for each in today)
 
     def forget(self, name: str) -> None:
-        self._sums.pop(name, None)
+        for sums in self._sums.values():
+            sums.pop(name, None)
 
     async def _read(
-        self, name: str, session: Session | None, changed_at: float, midnight: float
+        self, name: str, session: Session | None, changed_at: float, day: Bounds
     ) -> Counter[Key]:
-        counts, call = self.persistence.counts, self.persistence.call_store
+        counts, call, found = self.persistence.counts, self.persistence.call_store, Counter[Key]()
         async with session.saving.lock if session else nullcontext():
             unsaved = session.ledger.batches() if session else []
-            self._sums[name] = found = Sum(Counter(), midnight, None)  # for what crosses meanwhile
+            self._sums[day][name] = Sum(found, None)  # for what crosses meanwhile
             files = await call("list", counts.files, name)
-            day = midnight, self._midnight(midnight + 1.5 * DAY), None, self._zone
-            if table := await call("load", table_of, counts, files, unsaved, *day):
-                found.counts.update({key: int(each.sum()) for key, each in table.counts.items()})
-            self._sums[name] = found._replace(of=session.ledger if session else changed_at)
-        return found.counts
-
-    def _midnight(self, moment: float) -> float:
-        return midnight_before(moment, self._zone).timestamp()
+            if table := await call("load", table_of, counts, files, unsaved, *day, None, UTC):
+                found.update({key: int(each.sum()) for key, each in table.counts.items()})
+            self._sums[day][name] = Sum(found, session.ledger if session else changed_at)
+        return found
 
 
 def _follows(known: Sum, session: Session | None, changed_at: float) -> bool:

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from m2a.cli import checked_options
 from m2a.errors import DataError, M2AError, SettingsError
+from m2a.tracking.periods import time_zone
 from m2a.tracking.tally import Key
 from service.config import Options
 from service.errors import Refusal
@@ -146,12 +147,12 @@ class Site:
 
     async def _tell(self) -> None:
         """Each camera's status and counts, for Home Assistant."""
-        sessions = self._engine.sessions
+        sessions, zone = self._engine.sessions, time_zone(self._engine.options.timezone)
         while True:
             await asyncio.sleep(NOTE_SECONDS)
             links = {name: link for name, link in self._links.items() if link.publisher.couriers}
             changed = {name: sessions.stored.get(name, time.time()) for name in links}
-            for name, counts in (await sessions.today.of(changed)).items():
+            for name, counts in (await sessions.today.of(changed, zone)).items():
                 if session := sessions.in_memory.get(name):
                     status = sessions.overview.status(name, session.glance(), changed[name])
                     today = _by_place(counts, session.state.settings.place_names)
