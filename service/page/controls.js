@@ -27,7 +27,7 @@ $("reset").onclick = $("start-over").onclick = action({
 
 $("delete-stream").onclick = action({
   question: (stream) => `Delete ${stream} for good, with its counts, labels and settings? Its snapshots stay. `
-    + "If its camera goes on sending, it starts afresh.",
+    + "If something goes on sending it frames, it starts afresh.",
   perform: async (stream) => {
     const reply = await call("DELETE", "streams", { stream });
     if (stream === shown.stream) location.replace("#");

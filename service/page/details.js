@@ -18,10 +18,11 @@ export function showDetails(state) {
     agreement: percent(learner.agreement),
     distance: percent(learner.distance, 1),
     deleting: state.camera
-      ? "Delete its counts, labels and settings. To be rid of the camera, first take it out of the cameras file."
+      ? "To delete this camera, first take it out of the file of cameras."
       : "Delete this camera with its counts, labels and settings. Its snapshots stay.",
   };
   for (const [id, text] of Object.entries(texts)) setText($(id), text);
+  $("delete-stream").hidden = Boolean(state.camera);
   showConnection(state.camera);
   showRows($("events"), learner.guard.events.toReversed().slice(0, MOST_EVENTS), {
     key: JSON.stringify,

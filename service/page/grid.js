@@ -5,7 +5,7 @@ import { $, setText, showRows } from "./element.js";
 import { fitTiles } from "./fit.js";
 import { counted } from "./format.js";
 import { Poll } from "./poll.js";
-import { fetchPages } from "./server.js";
+import { call, fetchPages } from "./server.js";
 import { shown } from "./shown.js";
 import { needAttention, showBanners, showTrouble } from "./site.js";
 import { steadied } from "./steady.js";
@@ -27,7 +27,8 @@ async function showGrid(signal) {
   const query = { order: "status", today: true, ...(search && { search }), ...(onlyTrouble && { status: "trouble" }) };
   const list = await fetchPages("streams", "streams", query, wantedTiles, { signal });
   const all = Math.max(list.streams.length, Object.values(list.counts).reduce((sum, count) => sum + count, 0));
-  if (opensMatch && openMatch(list.streams, search)) return;
+  if (opensMatch && search && list.streams.length) return openMatch(list, search, signal);
+  opensMatch = false;
 
   showBanners(list);
   if (!search) showTrouble(list);
@@ -65,16 +66,15 @@ function extent({ streams, next }, matches, search, onlyTrouble) {
   return search ? "No camera's name has that in it." : "";
 }
 
-// A name that is typed in full wins over longer ones that are in more trouble.
-function openMatch(cameras, search) {
+// A name that is typed in full wins over longer ones, even if they fill the list.
+async function openMatch({ streams, next }, search, signal) {
+  const names = streams.map(({ stream }) => stream);
+  const inFull = names.includes(search) ? search : names.find((name) => name.toLowerCase() === search.toLowerCase());
+  const unlisted = next && !inFull && await call("GET", "state", { stream: search }, { signal }).catch(() => null);
+  signal.throwIfAborted();
   opensMatch = false;
-  const names = cameras.map(({ stream }) => stream);
-  if (!names.length || !search) return false;
   $("search").value = "";
-  location.hash = names.find((name) => name === search)
-    ?? names.find((name) => name.toLowerCase() === search.toLowerCase())
-    ?? names[0];
-  return true;
+  location.hash = inFull ?? (unlisted ? search : names[0]);
 }
 
 export function returnToTile(stream) {
@@ -85,18 +85,18 @@ export function returnToTile(stream) {
 function startOver() {
   clearTimeout(typing);
   wantedTiles = MORE_TILES;
-  if (!shown.stream) scrollTo(0, 0);
   poll.refresh();
 }
 
-function leaveCamera() {
+function turnToMatches() {
   if (shown.stream) location.hash = "";
+  else scrollTo(0, 0);
 }
 
 moveByArrows($("tiles"), ".tile");
 $("search").oninput = () => {
   opensMatch = false;
-  leaveCamera();
+  turnToMatches();
   clearTimeout(typing);
   typing = setTimeout(startOver, TYPING_MS);
 };
@@ -108,7 +108,7 @@ $("search").onkeydown = (event) => {
 $("finder").onsubmit = (event) => {
   event.preventDefault();
   opensMatch = $("show-all").checked = true;
-  leaveCamera();
+  turnToMatches();
   startOver();
 };
 $("filters").onchange = startOver;

@@ -9,7 +9,7 @@ import { $ } from "./element.js";
 import { returnToTile } from "./grid.js";
 import "./login.js";
 import * as model from "./model.js";
-import { refreshPolls, syncPolls } from "./poll.js";
+import { syncPolls } from "./poll.js";
 import * as review from "./review.js";
 import { shown } from "./shown.js";
 import { showTitle } from "./site.js";
@@ -56,7 +56,6 @@ addEventListener("keydown", ({ key, target }) => {
   if (key === "Escape" && shown.stream && !isTaken) location.hash = "";
 });
 addEventListener("hashchange", followAddress);
-document.addEventListener("visibilitychange", refreshPolls);
 
 history.scrollRestoration = "manual";
 followAddress();

@@ -6,6 +6,7 @@ const GRACE_MS = 4000; // how late an answer may be before its figures count as 
 export const polls = [];
 
 let arePaused = false;
+let returnedAt = 0; // a hidden tab asks nothing, so nothing is late when it comes back
 
 export class Poll {
   answeredAt = null;
@@ -23,7 +24,7 @@ export class Poll {
   get isStale() {
     if (!this.#running) return false;
     const dueAt = this.answeredAt ? this.answeredAt + this.everyMs : this.#askedAt;
-    return this.error !== null || Date.now() > dueAt + GRACE_MS;
+    return this.error !== null || Date.now() > Math.max(dueAt, returnedAt) + GRACE_MS;
   }
 
   sync() {
@@ -70,3 +71,8 @@ export function pausePolls(paused) {
   arePaused = paused;
   syncPolls();
 }
+
+document.addEventListener("visibilitychange", () => {
+  returnedAt = Date.now();
+  refreshPolls();
+});

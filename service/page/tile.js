@@ -54,5 +54,8 @@ function counts(camera) {
 }
 
 function sight(camera) {
-  return camera.now == null || isStill(camera) ? [] : ["Sees ", [inWords(camera.now)]];
+  const { now } = camera;
+  if (now == null || isStill(camera)) return [];
+  const areCounts = typeof now === "object" && !Array.isArray(now); // which come in no steady order
+  return ["Sees ", [inWords(areCounts ? Object.fromEntries(Object.entries(now).sort()) : now)]];
 }

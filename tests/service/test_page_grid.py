@@ -142,16 +142,16 @@ def test_only_tiles_in_view_with_a_new_frame_fetch_a_picture(server, page):
     streams, fetched = [server.stream(f"view-{number}") for number in range(6)], []
     for stream in streams:
         stream.predict(scenes(1))
-    page.set_viewport_size(PHONE)
+    page.set_viewport_size(PHONE | {"height": 580})  # which holds a tile and a half
     page.on("request", lambda sent: fetched.extend(re.findall(r"/frame.*=view-(\d)", sent.url)))
     page.goto(f"{server.url}/#none")
     page.get_by_role("searchbox").fill("view-")
-    expect(page.locator(".pictured")).to_have_count(3)
+    expect(page.locator(".pictured")).to_have_count(2)
     for number in (1, 5):
         streams[number].predict(scenes(1, 1))
     with page.expect_response(re.compile("/frame")):
         list_again()
     list_again()
-    assert sorted(fetched) == ["0", "1", "1", "2"]
+    assert sorted(fetched) == ["0", "1", "1"]
     tile(page, "view-5").scroll_into_view_if_needed()
     expect(tile(page, "view-5")).to_have_class(re.compile("pictured"))

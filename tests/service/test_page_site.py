@@ -99,6 +99,7 @@ def test_the_grid_has_a_wrong_password_first_with_counts_and_a_broken_file(site,
     tile(page, "pond").click()
     turn_to(page, "Details")
     expect(page.locator("#source")).to_contain_text("Failing since")
+    expect(page.locator("#delete-stream")).to_be_hidden()
     assert "hunter2" not in page.content()
 
 
@@ -118,3 +119,5 @@ def test_each_camera_has_its_own_model_and_a_reload_compares_both(site, tiny, fo
     expect(page.locator("#comparison-rows tr > *")).to_have_text(["tank", "6", *shares])
     expect(page.locator("#models")).to_contain_text(reply["fingerprint"][:8])
     expect(page.locator("#snapshots")).to_contain_text("of another model")
+    turn_to(page, "Live")
+    expect(page.locator("#review-problem")).to_contain_text("model")
