@@ -361,6 +361,7 @@ class Reloaded(BaseModel):
     changed: Annotated[bool, Field(description="whether the weights are others")]
     sentence: str
     streams: list[Comparison]
+    untaught: Annotated[list[str], Field(description="that have lost what /feedback taught")]
 
 
 class Status(BaseModel):

@@ -53,7 +53,7 @@ class Server:
             await self.site.start(engine)
         self.engine = engine
         self.metrics.registry.register(EngineCollector(engine))
-        model = lineup.model_for({})
+        model = lineup.pair({}).model
         gc.freeze()  # else each full collection would walk all of torch's objects
         facts = {
             "url": f"http://{options.host}:{options.port}",

@@ -83,6 +83,7 @@ class RemoteStream:
         if None in (labels := listed_labels(labels, len(form), is_single=False)):
             raise ArgumentError("a server can't take a label back; teach the right one")
         data = {"labels": [each if isinstance(each, str) else ",".join(each) for each in labels]}
+        self.change()  # which makes a stream that has had no frames yet
         try:
             return _heeded(self.call("POST", "/feedback", files=form, data=data, blames=DataError))
         except DataError as error:

@@ -70,11 +70,13 @@ def no_formula(text: str) -> str:
 
 
 def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str]
+    path: Path, required: Sequence[str], optional: Sequence[str], *, comments: bool = False
 ) -> list[dict[str, str]]:
     """The rows under the header that names the required columns. Unknown ones get a warning."""
     known = [*required, *optional]
-    table = read_rows(path, known, lambda names: set(required) <= set(names), ", ".join(required))
+    table = read_rows(
+        path, known, lambda names: set(required) <= set(names), ", ".join(required), comments
+    )
     table.require(*required)
     rows = list(table.rows.values())
     if others := [repr(n) for n in table.names if n not in known and any(row[n] for row in rows)]:
@@ -83,10 +85,16 @@ def read_table(
 
 
 def read_rows(
-    path: Path, known: Sequence[str], is_header: Callable[[Sequence[str]], bool], needs: str
+    path: Path,
+    known: Sequence[str],
+    is_header: Callable[[Sequence[str]], bool],
+    needs: str,
+    comments: bool = False,
 ) -> Table:
-    """`needs` tells the user which columns make a header."""
+    """`needs` tells the user which columns make a header. `comments` begin their lines with #."""
     lines = StringIO(read_text(path)).readlines()
+    if comments:  # a spreadsheet quotes one that holds its separator
+        lines = ["\n" if line.lstrip(' \t"').startswith("#") else line for line in lines]
     if not (found := _find_header(lines, lambda cells: is_header(_column_names(cells, known)))):
         raise DataError(f"{path} needs a header line with the columns {needs}")
     start, separator, titles = found

@@ -103,6 +103,20 @@ def read_snapshot(model: Model, data: bytes) -> State:
     return state
 
 
+def with_classifier_of(model: Model, state: State, data: bytes) -> State:
+    """What the file's classifier has learned, if this model has it too, behind any detector."""
+    namer, fresh = model.classifier, state.classifier
+    if not (namer and fresh and read_metadata(data).get("classifier") in namer.fingerprints):
+        return state
+    metadata, tensors = _read_verified(data)
+    try:
+        record = Record(dict(leaves(json.loads(metadata["state"]) | {"settings": {}})) | tensors)
+        fresh = initial_state(namer, fresh.settings)
+        return replace(state, classifier=record.take("classifier", fresh))
+    except MALFORMED as error:
+        raise SnapshotError(f"the snapshot is damaged: {error!r}") from error
+
+
 def read_settings(model: Model, data: bytes) -> Settings:
     """The file's choices, resolved for this model, which needn't be the one that it fits."""
     return settings_in(_read_verified(data)[0], model)

@@ -127,7 +127,9 @@ class Camera(BaseModel):
 def read_cameras(path: Path, usual: Camera) -> list[Camera]:
     """A CSV of `stream,source`, whose further columns override the usual values."""
     cameras: dict[str, Camera] = {}
-    for row in read_table(path, ["stream", "source"], optional=[*COLUMNS, *MODEL_COLUMNS]):
+    for row in read_table(
+        path, ["stream", "source"], optional=[*COLUMNS, *MODEL_COLUMNS], comments=True
+    ):
         stream = without_secrets(row["stream"])
         if stream in cameras:
             raise DataError(f"{path} names the stream {stream} twice; give each camera its own")

@@ -75,7 +75,7 @@ async def _choices(engine: Engine, stream: str) -> dict[str, object]:
     """A stream that isn't in memory may be another server's, so it isn't loaded."""
     if session := engine.sessions.in_memory.get(stream):
         return session.state.settings.choices
-    saves, model_for = engine.persistence.saves, engine.lineup.model_for
+    saves, model_for = engine.persistence.saves, engine.lineup.model_for(stream)
     settings, _ = await engine.persistence.call_store(
         "list", lambda: saves.peek(saves.of(stream), model_for)
     )

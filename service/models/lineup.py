@@ -1,9 +1,9 @@
 """The server's models by name, and the pair of them that each stream runs on."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import Self
@@ -66,6 +66,7 @@ class Lineup:
 
     options: Options
     models: Mapping[str, Served]
+    assigned: Mapping[str, Choice] = field(default_factory=dict)  # by the file of cameras
     _pairs: dict[Names, Pair] = field(default_factory=dict)
 
     @classmethod
@@ -75,7 +76,7 @@ class Lineup:
 
     def with_model(self, name: str, served: Served) -> Self:
         others = {names: pair for names, pair in self._pairs.items() if name not in names}
-        return type(self)(self.options, {**self.models, name: served}, others)._checked()
+        return replace(self, models={**self.models, name: served}, _pairs=others)._checked()
 
     @property
     def first(self) -> str:
@@ -102,16 +103,32 @@ class Lineup:
         unknown = {key: name for key, name in choice.items() if name and not self.spelled(name)}
         return self.pair(choice).names | unknown
 
-    def model_for(self, choice: Choice) -> Model:
-        return self.pair(choice).model
+    def choice_for(self, stream: str, own: Choice) -> Choice:
+        """The file of cameras overrules a stream's own, for as long as it lists the stream."""
+        return merged(own, self.assigned.get(stream, {}))
+
+    def pair_for(self, stream: str, own: Choice) -> Pair:
+        return self.pair(self.choice_for(stream, own))
+
+    def model_for(self, stream: str) -> Callable[[Choice], Model]:
+        """For whatever choice its save holds."""
+        return lambda own: self.pair_for(stream, own).model
 
     def model_with(self, fingerprint: str | None) -> Model:
         """Or else the first."""
         fitting = (n for n, each in self.models.items() if fingerprint in each.model.fingerprints)
-        return self.model_for({"model": next(fitting, None)})
+        return self.pair({"model": next(fitting, None)}).model
 
     def check(self, choice: Choice) -> None:
         self._pair(self._names(choice))
+
+    def lacks(self, choice: Choice) -> str | None:
+        """Why it can't serve this choice, if it can't."""
+        try:
+            self.check(choice)
+        except (ModelError, SettingsError) as error:
+            return str(error)
+        return None
 
     def spelled(self, name: str) -> str | None:
         return next((each for each in self.models if each.lower() == name.lower()), None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from dataclasses import replace
 
 from m2a.errors import M2AError, ModelError
 from m2a.models.hardware import return_freed_memory
@@ -15,6 +16,10 @@ from service.sessions.overview import a_few_at_once
 from service.threads import background_threads
 
 MOVES_AT_ONCE = 2
+UNTAUGHT = (
+    " What /feedback has taught stays with the old weights, since it keeps no frames. Teach the "
+    "{} streams in `untaught` again."
+)
 _loading = background_threads(1, "reload")
 
 
@@ -28,7 +33,8 @@ async def reload(engine: Engine, name: str) -> Reloaded:
 async def _replace(engine: Engine, name: str) -> Reloaded:
     sessions, old = engine.sessions, engine.lineup.models[name].model
     lineup = await asyncio.get_running_loop().run_in_executor(_loading, _load, engine.lineup, name)
-    engine.persistence.lineup, new = lineup, lineup.models[name].model
+    new, untaught = lineup.models[name].model, _taught_without_frames(engine, name)
+    engine.persistence.lineup = replace(lineup, assigned=engine.lineup.assigned)
 
     async def move(stream: str) -> None:
         if stream in sessions.in_memory:
@@ -46,7 +52,9 @@ async def _replace(engine: Engine, name: str) -> Reloaded:
         fingerprint=new.fingerprint,
         was=old.fingerprint,
         changed=changed,
-        sentence=_sentence(changed, streams),
+        sentence=_sentence(changed, streams)
+        + UNTAUGHT.format(len(untaught)) * bool(changed and untaught),
+        untaught=untaught * changed,
         streams=streams,
     )
 
@@ -70,11 +78,21 @@ def _load(lineup: Lineup, name: str) -> Lineup:
     raise Refusal(409, f"the old {name} goes on, since the new one doesn't load: {reason}")
 
 
+def _taught_without_frames(engine: Engine, name: str) -> list[str]:
+    """The streams in memory that have had more labels for that model than their reviews keep."""
+    return sorted(
+        session.name
+        for session in engine.sessions.in_memory.values()
+        if name == (session.pair.classifier or session.pair.name)
+        and len(session.state.labelled_part.memory.examples) > len(session.review.sample.labelled)
+    )
+
+
 def _sentence(changed: bool, streams: list[Comparison]) -> str:
     if not changed:
         return "The weights are the same as before, so each stream keeps what it has learned."
     if not streams:
-        return "The new model answers. No stream has labels to compare it with the old one on."
+        return "The new model answers. No stream has labelled frames to compare the two on."
     worse = sum(each.new < each.old for each in streams)
     return (
         f"The new model answers. It does worse than the old one on {worse} of the {len(streams)} "

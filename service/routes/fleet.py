@@ -1,6 +1,7 @@
 """Routes about many streams at once."""
 
 import asyncio
+import time
 from collections import Counter
 from datetime import tzinfo
 from fnmatch import fnmatchcase
@@ -55,7 +56,8 @@ async def list_streams(
         store_failing = any(saving.is_refused and saving.at_risk for saving in savings)
     except StoreError:
         store_failing = True
-    changed = {name: at for name, at in sessions.stored.items() if part in name.lower()}
+    known = dict.fromkeys(sessions.overview.cameras, time.time()) | sessions.stored
+    changed = {name: at for name, at in known.items() if part in name.lower()}
     rows = await asyncio.to_thread(sessions.overview.rows, changed)
 
     def place(row: StreamSummary) -> str:

@@ -32,7 +32,7 @@ async def list_models(engine: Ready) -> ModelList:
     streams = Counter(name for pair in pairs for name in (pair.name, pair.classifier))
     models = [
         ServedModel(
-            **_described(lineup.model_for({"model": name}), name),
+            **_described(lineup.pair({"model": name}).model, name),
             source=served.model.name,
             loaded=datetime.fromtimestamp(served.loaded_at, UTC),
             streams=streams[name],

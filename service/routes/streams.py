@@ -163,6 +163,8 @@ async def delete_stream(engine: Ready, stream: StreamName) -> Deleted:
     """Forget a stream, with its counts, its frames for review and their labels. Snapshots stay."""
     if not await engine.sessions.delete(stream):
         raise Refusal(404, f"there is no stream {stream}; GET /streams lists them")
+    if stream in engine.lineup.assigned:  # its camera is still listed, so it begins again
+        await engine.sessions.begin(stream)
     return Deleted(deleted=stream)
 
 
@@ -191,7 +193,9 @@ async def describe(engine: Engine, session: Session) -> StreamState:
 
 def settings_of(engine: Engine, session: Session) -> StreamSettings:
     values = {name: getattr(session.state.settings, name) for name in SETTINGS}
-    return StreamSettings.model_construct(None, **values | engine.lineup.names(session.choice))
+    return StreamSettings.model_construct(
+        None, **values | engine.lineup.names(engine.sessions.overview.choice(session.name))
+    )
 
 
 def require(session: Session) -> None:
@@ -222,7 +226,10 @@ async def change_settings_of(
 ) -> None:
     """All is checked against the model that it will have, before anything changes."""
     choice, changes = _chosen_models(engine, session, changes)
-    pair, before = engine.lineup.pair(merged(session.choice, choice)), session.state.settings
+    pair, before = (
+        engine.lineup.pair_for(session.name, merged(session.choice, choice)),
+        session.state.settings,
+    )
     edited, flags = before.edited(changes), pair.start.state.settings.choices
     changes = {**edited, **{name: flags[name] for name in unset if name in flags}}
     settings = before.unset(unset, pair.model).changed(changes, pair.model)
@@ -244,13 +251,12 @@ def _chosen_models(
     rest = {name: value for name, value in changes.items() if name not in MODEL_NAMES}
     choice = {name: value for name, value in changes.items() if name in MODEL_NAMES}
     if rest.keys() == SETTINGS.keys():
-        shown = engine.lineup.names(session.choice)
+        shown = engine.lineup.names(engine.sessions.overview.choice(session.name))
         choice = {name: value for name, value in choice.items() if value != shown[name]}
     if choice:
-        lineup, wanted = engine.lineup, merged(session.choice, choice)
-        lineup.check(wanted)
-        assigned = engine.persistence.assigned.get(session.name, {})
-        if lineup.pair(merged(wanted, assigned)) is not lineup.pair(wanted):
+        lineup, name = engine.lineup, session.name
+        lineup.check(wanted := merged(lineup.choice_for(name, session.choice), choice))
+        if lineup.pair(wanted) is not lineup.pair_for(name, wanted):
             raise Refusal(409, f"the file of cameras gives {session.name} its models; edit that")
     return choice, rest
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from m2a.answer import Answer
-from m2a.errors import M2AError
 from m2a.frames import Frames
 from m2a.labelling import check_teachable
 from m2a.media import read_image
@@ -88,13 +87,11 @@ class Intake:
         """A new stream takes the model that it is asked by. No other model answers for it."""
         sessions, name = self.engine.sessions, session.name
         if asked and asked != session.pair.name:
-            if session.exists or name in sessions.persistence.assigned:
+            if session.exists or name in self.engine.lineup.assigned:
                 raise Refusal(409, f"{name} runs on {session.pair.name}; name another stream")
             await sessions.choose(session, {"model": asked})
-        try:
-            self.engine.lineup.check(session.choice)
-        except M2AError as error:
-            raise Refusal(409, f"{name} is set to a model that isn't here: {error}") from None
+        if reason := self.engine.lineup.lacks(sessions.overview.choice(name)):
+            raise Refusal(409, f"{name} is set to a model that isn't here: {reason}")
 
     async def _decode(self, sent: Sent, pair: Pair, settings: Settings) -> Decoded:
         uploads, model, crop, stream = sent.uploads, pair.model, sent.crop, self.slot.stream

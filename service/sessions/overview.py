@@ -12,7 +12,6 @@ from m2a.review.labels import accuracy_of
 from m2a.review.questions import question_for
 from m2a.review.sample import Sample
 from service.errors import StoreError
-from service.models.lineup import merged
 from service.schemas import Choice, StreamSummary
 from service.sessions.persistence import Persistence
 from service.sessions.session import Session
@@ -59,13 +58,18 @@ class Overview:
         return [self._row(name, at) for name, at in list(changed.items())]
 
     def status(self, name: str, notes: Notes, changed_at: float) -> Status:
+        if reason := self.persistence.lineup.lacks(self.choice(name)):
+            advice = (
+                f"Its frames are refused. Start the server with its model, or set one: {reason}."
+            )
+            return Status.of("silent", advice, "Model missing")
         arguments = notes.last_frame_at, changed_at, notes.allowed_silence, self.cameras.get(name)
         return (notes.summary or Summary()).at_present(*arguments)
 
     def choice(self, name: str) -> Choice:
         """As far as that is known."""
         known = self.in_memory.get(name) or self._notes.get(name) or Notes()
-        return merged(known.choice, self.persistence.assigned.get(name, {}))
+        return self.persistence.lineup.choice_for(name, known.choice)
 
     def reread(self) -> None:
         """Stored streams' statuses and accuracies, after a change of model."""
@@ -86,10 +90,10 @@ class Overview:
         persistence = self.persistence
 
         def read(name: str) -> Accuracy | None:
-            lineup, saves = persistence.lineup, persistence.saves
-            is_several = len(lineup.models) > 1
-            choice = saves.peek(saves.of(name), lineup.model_for)[1].choice if is_several else {}
-            return accuracy_on(lineup.model_for(choice), persistence.reviews.load(name))
+            saves, model_for = persistence.saves, persistence.lineup.model_for(name)
+            is_several = len(persistence.lineup.models) > 1
+            choice = saves.peek(saves.of(name), model_for)[1].choice if is_several else {}
+            return accuracy_on(model_for(choice), persistence.reviews.load(name))
 
         async def measure(name: str) -> None:
             signature = reviews[name].signature
@@ -112,7 +116,7 @@ class Overview:
         async def read(name: str) -> None:
             session = self.in_memory.get(name)
             if not (session and session.exists) and self._noted.get(name) != newest[name]:
-                notes = await call("list", saves.glance, listings[name], model_for)
+                notes = await call("list", saves.glance, listings[name], model_for(name))
                 self._notes[name], self._noted[name] = (
                     replace(notes, history=(), marks=()),
                     newest[name],

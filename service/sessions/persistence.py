@@ -15,10 +15,9 @@ from m2a.state.stream import State, with_settings
 from service.config import Options
 from service.errors import StoreError
 from service.models.carrying import carried
-from service.models.lineup import Lineup, Pair, merged
+from service.models.lineup import Lineup, Pair
 from service.monitoring.logs import log
 from service.monitoring.metrics import ServerMetrics
-from service.schemas import Choice
 from service.sessions.current import Current
 from service.sessions.ledger import Ledger
 from service.sessions.review import Review
@@ -26,7 +25,7 @@ from service.sessions.session import Activity, Session
 from service.storage.base import Store
 from service.storage.counts import Counts
 from service.storage.reviews import Reviews
-from service.storage.saves import Loaded, Saves
+from service.storage.saves import UNKNOWN, Loaded, Saves
 from service.threads import background_threads
 
 T = TypeVar("T")
@@ -43,10 +42,7 @@ class Persistence:
         self, store: Store, lineup: Lineup, options: Options, metrics: ServerMetrics
     ) -> None:
         self.options, self.metrics = options, metrics
-        self.lineup = lineup  # a reload replaces it
-        self.assigned: dict[
-            str, Choice
-        ] = {}  # by the file of cameras, which streams can't overrule
+        self.lineup = lineup  # a reload replaces it, and so does an edit of the file of cameras
         report_damage = partial(self._report, "damaged")
         self.saves = Saves(store, report_damage, options.save_frames)
         self.reviews = Reviews(store, report_damage)
@@ -107,20 +103,15 @@ class Persistence:
     async def _load(self, session: Session) -> None:
         saving = session.saving
         saving.stale |= not saving.provisional  # until the store has answered
-        lineup, assigned = self.lineup, self.assigned.get(session.name, {})
-
-        def pair_for(choice: Choice) -> Pair:
-            return lineup.pair(merged(choice, assigned))
-
-        load = partial(self.saves.load, session.name, lambda own: pair_for(own).model)
-        loaded = await self.call_store("load", load)
+        lineup, name = self.lineup, session.name
+        loaded = await self.call_store("load", self.saves.load, name, lineup.model_for(name))
         stored = loaded.state is not None
         found = await self.call_store("load", self.reviews.find, session.name)
         # Labels outlast saves that are damaged or missing, and make the stream exist again.
         has_review = bool(found.sample.labelled if loaded.is_deleted else found.sample.frames)
         if stored or (session.exists and not saving.provisional):
             session.stop_learning()
-            pair, session.chosen = pair_for(loaded.notes.choice), set()
+            pair, session.chosen = lineup.pair_for(name, loaded.notes.choice), set()
             current = pair.start
             if state := loaded.state:
                 noted = loaded.notes.chosen
@@ -138,7 +129,9 @@ class Persistence:
             session.trains_whole_model &= stored
             # With saved_at 0, the first change is saved at once, so a former owner's save fails.
             saving.unsaved, saving.saved_at = bool(session.ledger), 0
-        elif session.model.fingerprint != pair_for({}).model.fingerprint:  # as a new one may be
+        elif (
+            session.model.fingerprint != lineup.pair_for(name, {}).model.fingerprint
+        ):  # as a new one may be
             loaded = await self.call_store("load", self.saves.load_for, session.name, session.model)
         if stored or has_review:
             session.review = Review.stored(found)
@@ -157,7 +150,7 @@ class Persistence:
         async with saving.lock:
             found = Loaded(saving.revision)
             if pair.model.fingerprint != session.model.fingerprint:
-                found = Loaded(0)
+                found = Loaded(UNKNOWN)
                 if not self.is_resting:
                     with suppress(StoreError):
                         load = partial(self.saves.load_for, session.name, pair.model)
@@ -186,7 +179,10 @@ class Persistence:
                 return
             state, activity, saving.saved_at = session.state, session.activity, time.time()
             notes = replace(
-                session.glance(), history=tuple(activity.history), marks=tuple(activity.marks)
+                session.glance(),
+                history=tuple(activity.history),
+                marks=tuple(activity.marks),
+                counted_recording=activity.counted_recording,
             )
             arguments = session.name, session.model, saving.revision, saving.writer, state, notes
             try:

@@ -66,7 +66,7 @@ class Sessions:
             async with session.lock:
                 session.returning = session.exists
                 await self.persistence.refresh(session, always=recheck)
-                await self.choose(session, self.persistence.assigned.get(name, {}))
+                await self.choose(session, {})
                 if session.saving.unsaved and session.exists:  # its labels may have brought it back
                     self.stored.setdefault(name, time.time())
                 if create and not session.exists:
@@ -81,10 +81,16 @@ class Sessions:
         async with self.locked(name, recheck=True):
             pass
 
+    async def begin(self, name: str) -> None:
+        """Make it a stream before its first frame."""
+        async with self.locked(name, create=True) as session:
+            if not session.exists:
+                await self.install(session, session.state)
+
     async def choose(self, session: Session, changes: Choice) -> None:
         """Put it on the models that it names, as they are now. The caller holds its lock."""
         choice = merged(session.choice, changes)
-        if (pair := self.persistence.lineup.pair(choice)) is not session.pair:
+        if (pair := self.persistence.lineup.pair_for(session.name, choice)) is not session.pair:
             await self.persistence.move(session, pair)
         if choice != session.choice:
             session.choice = choice
@@ -245,7 +251,7 @@ class Sessions:
     def _pinned(self, name: str, replacing: bool) -> Iterator[Session]:
         """The stream's session, which isn't evicted from memory inside this block."""
         if not (session := self.in_memory.get(name)):
-            pair = self.persistence.lineup.pair(merged({}, self.persistence.assigned.get(name, {})))
+            pair = self.persistence.lineup.pair_for(name, {})
             session = self.in_memory[name] = Session(name, pair, pair.start)
         session.users += 1
         session.replacements += replacing
@@ -266,7 +272,7 @@ class Sessions:
         found = set()
         for name, listing in saves.of_all().items():
             if any(item.size > least for item in listing.live):
-                settings, _ = saves.peek(listing, lineup.model_for)
+                settings, _ = saves.peek(listing, lineup.model_for(name))
                 if settings and METHODS[settings.method].trains_whole_model:
                     found.add(name)
         return found

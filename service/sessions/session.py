@@ -66,6 +66,7 @@ class Activity:
     adapted: bool = False  # whether its camera sends frames to adapt to, even before a reset
     only_predicted: int = 0  # frames since the last of those
     reading: Reading | None = None  # of the last frame
+    counted_recording: str = ""  # the key of the last one that the file of cameras has named
     answered: Counter[str] = field(default_factory=Counter)  # by class
     traffic: Traffic = field(default_factory=Traffic)
     history: deque[Moment] = field(default_factory=lambda: deque(maxlen=MOMENTS))
@@ -97,7 +98,7 @@ class Activity:
     def take_stored(self, notes: Notes) -> None:
         self.history, self.marks = deque(notes.history, MOMENTS), deque(notes.marks, MARKS)
         self.last_frame_at = max(self.last_frame_at or 0, notes.last_frame_at or 0) or None
-        self.pace = Pace(notes.allowed_silence)
+        self.pace, self.counted_recording = Pace(notes.allowed_silence), notes.counted_recording
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, PrivateAttr, computed_field
 
 from m2a.media.video.addresses import Problem as SourceProblem
 
-Problem = Literal[SourceProblem, "stalled", "crashed"]
+Problem = Literal[SourceProblem, "stalled", "crashed", "refused"]
 State = Literal["connecting", "connected", "failing", "ended"]
 RATE_SECONDS = 10
 RATE_FRAMES = 1000
@@ -42,6 +42,10 @@ ADVICE: dict[Problem, tuple[str, str]] = {
     "crashed": (
         "Its video has crashed the decoder. If that goes on, set the camera to H.264.",
         "Video can't be read",
+    ),
+    "refused": (
+        "The camera works, but the server refuses its frames. Its details say why.",
+        "Frames refused",
     ),
     "other": (
         "No picture from this camera can be used. Check that its address opens in a video player.",

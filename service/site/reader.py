@@ -9,6 +9,8 @@ import pickle
 import signal
 import socket
 import threading
+import traceback
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from m2a.errors import DataError, M2AError
@@ -28,7 +30,7 @@ class Channel:
 
     def __init__(self, connection: socket.socket) -> None:
         self._in, self._out = connection.makefile("rb"), connection.makefile("wb")
-        self._writing = threading.Lock()
+        self._connection, self._writing = connection, threading.Lock()
 
     def put(self, message: object) -> None:
         with self._writing:
@@ -37,6 +39,11 @@ class Channel:
 
     def get(self) -> Any:
         return pickle.load(self._in)
+
+    def hang_up(self) -> None:
+        """From any thread. It ends a `get` that is waiting."""
+        with suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._in.close()
@@ -60,18 +67,23 @@ class ToServer(Channel):
 def read(camera: Camera, connection: socket.socket) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to the server's children too
     threading.Thread(target=_end_with_the_server, daemon=True).start()
+    threading.excepthook = _end_quietly
     server = ToServer(connection)
     send_notices_to(lambda _, message: server.put(message))
     keep_off_the_proxy(camera.source)
-    try:
+    with suppress(EOFError, ConnectionError):  # the server has hung up
         try:
             feed(camera, Sender(camera, server))
             server.put(Ended())
         except M2AError as error:
             server.put(Ended(error))
-    except (EOFError, ConnectionError):  # the server has gone
-        pass
     os._exit(0)  # a decoder's thread can't be interrupted
+
+
+def _end_quietly(failure: threading.ExceptHookArgs) -> None:
+    """An error's own text may hold the camera's URL. The server sees a crash, and starts again."""
+    traceback.print_tb(None if failure.exc_type is BrokenPipeError else failure.exc_traceback)
+    os._exit(1)
 
 
 def _end_with_the_server() -> None:

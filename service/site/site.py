@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from m2a.cli import checked_options
 from m2a.errors import DataError, M2AError, SettingsError
@@ -38,7 +39,8 @@ class Site:
         self.file = options.cameras
         self._usual = checked_options(Camera, camera_ca=options.camera_ca)
         self.error: str | None = None  # of the last edit
-        self._content, self._listed = self._look(), self._read()
+        self._content = self._look()
+        self._listed = self._read(self._content)
         send_notices_to(lambda stream, message: log.warning(message, extra={"stream": stream}))
         self._publishers = Publishers(options, options.event_frames, prints=False)
         self._links: dict[str, Link] = {}
@@ -77,7 +79,7 @@ class Site:
     async def _take_edit(self, content: bytes | None) -> None:
         """A broken one is read again and again, since the fault may be in a file that it names."""
         try:
-            cameras = self._checked(await asyncio.to_thread(self._read))
+            cameras = self._checked(await asyncio.to_thread(self._read, content))
         except M2AError as error:
             sentence = f"The last edit of the file of cameras isn't in use: {error}."
             if sentence != self.error:
@@ -93,19 +95,17 @@ class Site:
             return file.read(MOST_BYTES + 1)
         return None
 
-    def _read(self) -> list[Camera]:
-        if len(self._look() or b"") > MOST_BYTES:
-            raise DataError(f"{self.file} is over {MOST_BYTES >> 20} MB, so it lists no cameras")
+    def _read(self, content: bytes | None) -> list[Camera]:
+        if len(content or b"") > MOST_BYTES:
+            raise DataError(f"{self.file} is over {MOST_BYTES >> 20} MB; is it a list of cameras?")
         if len(cameras := read_cameras(self.file, self._usual)) > MOST_CAMERAS:
             raise DataError(f"{self.file} lists over {MOST_CAMERAS:,} cameras; use feeders")
         return cameras
 
     def _checked(self, cameras: list[Camera]) -> list[Camera]:
         for camera in cameras:
-            try:
-                self._engine.lineup.check(merged({}, camera.choice))
-            except M2AError as error:
-                raise SettingsError(f"{self.file}, stream {camera.stream}: {error}") from None
+            if reason := self._engine.lineup.lacks(merged({}, camera.choice)):
+                raise SettingsError(f"{self.file}, stream {camera.stream}: {reason}")
         return cameras
 
     async def _apply(self, cameras: list[Camera]) -> None:
@@ -121,29 +121,33 @@ class Site:
             await asyncio.to_thread(link.join, LAST_FRAME_SECONDS)
             self._publishers.remove(name, for_good=name not in wanted)
             del self._links[name]
-        assigned = {name: camera.choice for name, camera in wanted.items()}
-        changed = [n for n in wanted if assigned[n] != engine.persistence.assigned.get(n)]
-        engine.persistence.assigned = assigned
+        before, assigned = engine.lineup.assigned, {n: each.choice for n, each in wanted.items()}
+        await a_few_at_once(self._retire, before.keys() - wanted.keys(), STARTS_AT_ONCE)
+        engine.persistence.lineup = replace(engine.lineup, assigned=assigned)
         new = [camera for camera in cameras if camera.stream not in self._links]
         for camera, publisher in zip(new, self._publishers.add(new), strict=True):
             self._links[camera.stream] = Link(camera, engine, publisher)
         shown = engine.sessions.overview.cameras
         shown.clear()
         shown.update({name: self._links[name].info for name in wanted})
-        gone = [name for name in ending if name not in wanted]
-        await a_few_at_once(self._settle, [*changed, *gone], STARTS_AT_ONCE)
-        log.info("cameras", extra={"listed": len(wanted), "started": len(new), "gone": len(gone)})
+        changed = [name for name in wanted if assigned[name] != before.get(name)]
+        await a_few_at_once(self._begin, changed, STARTS_AT_ONCE)
+        log.info("cameras", extra={"listed": len(wanted), "started": len(new)})
 
-    async def _settle(self, name: str) -> None:
-        """A listed camera is a stream before it connects. One that has gone is no trouble."""
-        sessions, is_listed = self._engine.sessions, name in self._links
-        with suppress(Refusal):  # a listed one's frames are then refused too, which shows
-            async with sessions.locked(name, create=is_listed) as session:
-                if not is_listed:
-                    session.activity.pace = Pace(NOT_EXPECTED)
-                    sessions.live.forget(name)
-                if is_listed or session.exists:
-                    await sessions.install(session, session.state)
+    async def _begin(self, name: str) -> None:
+        """So that its settings can be changed before it connects."""
+        with suppress(Refusal):  # its frames are then refused too, and that shows
+            await self._engine.sessions.begin(name)
+
+    async def _retire(self, name: str) -> None:
+        """Its silence is no trouble. It stays on its models, whose answers its labels are of."""
+        sessions = self._engine.sessions
+        async with sessions.locked(name) as session:
+            sessions.live.forget(name)
+            if session.exists:
+                session.activity.pace = Pace(NOT_EXPECTED)
+                await sessions.choose(session, self._engine.lineup.assigned[name])
+                await sessions.install(session, session.state)
 
     async def _tell(self) -> None:
         """Each camera's status and counts, for Home Assistant."""

@@ -27,6 +27,7 @@ class Notes:
     chosen: list[str] | None = None  # the settings that don't come from flags, if that is known
     choice: Choice = field(default_factory=dict)
     marks: tuple[Mark, ...] = ()
+    counted_recording: str = ""
 
     @classmethod
     def of(cls, metadata: Metadata, saved_at: float) -> Self:
@@ -45,6 +46,7 @@ class Notes:
             read("chosen", NAMES),
             read("models", CHOICE, {}),
             read("marks", MARKS, ()),
+            metadata.get("counted_recording", ""),
         )
 
     def as_metadata(self) -> Metadata:
@@ -56,6 +58,7 @@ class Notes:
             "allowed_silence": str(self.allowed_silence),
             "chosen": NAMES.dump_json(self.chosen).decode(),
             "models": CHOICE.dump_json(self.choice).decode(),
+            "counted_recording": self.counted_recording,
             "marks": MARKS.dump_json(self.marks).decode(),
         }
 

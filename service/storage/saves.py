@@ -27,6 +27,7 @@ from service.storage.listing import DELETED, Listing, by_stream, model_of, save_
 from service.storage.notes import Notes
 
 KEPT = 3
+UNKNOWN = -1  # the revision of a stream that moved to a model while the store was failing
 HEADER_BYTES = 64 << 10  # a save's metadata takes about a fifth of this
 
 ModelFor = Callable[[Choice], Model]
@@ -65,9 +66,7 @@ class Saves:
                 if _fits(item, model):
                     state = snapshot.read_snapshot(model, data)
                 else:
-                    settings = snapshot.read_settings(model, data)
-                    found = self._own_state(listing, model)
-                    state = resumed(name, model_of(item), model, settings, found)
+                    state = resumed(name, model, data, self._own_state(listing, model))
                     notes = notes.for_another_model()
                 return Loaded(listing.of(model.fingerprint).latest, state, notes)
         own = listing.of(model_for({}).fingerprint)
@@ -109,6 +108,7 @@ class Saves:
         own = self.of(name).of(model.fingerprint)
         noted = notes.as_metadata() | {"writer": writer, "saved_ns": str(time.time_ns())}
         data = snapshot.snapshot_file(model, state, frames=self.with_frames, **noted)
+        after = own.latest if after == UNKNOWN else after
         revision = max(after, own.latest)
         while revision == after or self._is_by(writer, save_key(name, model.fingerprint, revision)):
             revision += 1
@@ -121,7 +121,8 @@ class Saves:
 
     def is_overtaken(self, name: str, model: Model, after: int, writer: str) -> bool:
         latest = self.of(name).of(model.fingerprint).latest
-        return latest > after and not self._is_by(writer, save_key(name, model.fingerprint, latest))
+        key = save_key(name, model.fingerprint, latest)
+        return UNKNOWN < after < latest and not self._is_by(writer, key)
 
     def delete(self, name: str) -> bool:
         """Mark every model's saves as deleted. False if the files can't be removed as well."""

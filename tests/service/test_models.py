@@ -151,12 +151,48 @@ def test_a_broken_model_leaves_the_old_one_serving(several, folder, name, patter
     file.write_bytes(whole)
 
 
+def test_a_classifier_keeps_its_labels_when_only_its_detector_changes(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("state"))
+
+    def labels(stream):
+        return stream.state()["teaching"]["labels"]
+
+    with start(copy) as server:
+        stream = server.stream("tank", classifier="namer")
+        stream.ok("POST", "/feedback", files=[("files", RED)], data={"labels": "tang"})
+        retrain(copy, 0.8)
+        assert (reload(server, "road").json()["untaught"], labels(stream)) == ([], 1)
+        stream.ok("PATCH", "/settings", json={"seed": 1})
+    retrain(copy, 0.7)
+    with start(copy) as server:
+        assert labels(server.stream("tank")) == 1
+
+
+def test_a_stream_that_moves_while_the_store_fails_loses_nothing(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("state"))
+    with start(copy) as server:
+        server.stream("gate", lines=GATE)
+    retrain(copy, 0.8)
+    with start(copy) as server:
+        stream = server.stream("gate", seed=1)
+        (copy / "state").rename(copy / "away"), (copy / "state").touch()
+        save_detector(copy)
+        assert reload(server, "road").is_success
+        send(stream, walk())
+        assert stream.call("PATCH", "/settings", json={"seed": 2}).status_code == 202
+        (copy / "state").unlink(), (copy / "away").rename(copy / "state")
+        stream.ok("PATCH", "/settings", json={"threshold": 0.4})
+        assert stream.state()["settings"]["seed"] == 2
+        assert totals(stream.ok("GET", "/counts")["counts"]) == {("gate", "in", "red"): 1}
+
+
 def test_a_restart_keeps_the_choice_and_no_other_model_answers_for_a_missing_one(folder, tmp_path):
     shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("state"))
     with start(tmp_path / "copy") as server:
         before = server.stream("tank", model="fish").predict([RED])["model"]
     with Server(folder / "squares.onnx", tmp_path / "copy/state").ready() as server:
         assert server.stream("tank").post([RED]).status_code == 409
+        assert server.stream("tank").state()["headline"] == "Model missing"
         server.stream("tank", seed=3)
     with start(tmp_path / "copy") as server:
         assert server.stream("tank").predict([RED])["model"] == before

@@ -11,10 +11,11 @@ import psutil
 import pytest
 import yaml
 
+from evaluation.count.video import VideoWriter
 from m2a.media import encode_png
 from tests.support.cameras import behind_login, make_clip, mjpeg, web_server
 from tests.support.processes import Process, Server, component, eventually, forked, free_port
-from tests.support.traffic import GATE, street, totals
+from tests.support.traffic import GATE, street, totals, walk
 
 pytestmark = pytest.mark.xdist_group("site")
 HEADER = "stream,source,fps,model\n"
@@ -106,7 +107,8 @@ def test_each_camera_is_answered_by_its_own_model(site):
         server.stream("tank").call("PATCH", "/settings", json={"model": "road"}).status_code == 409
     )
     server.stream("tank").ok("DELETE", "/streams")
-    assert eventually(lambda: listed(server).get("tank"))["model"] == "fish"
+    server.stream("locked").ok("DELETE", "/streams")
+    assert [listed(server)[name]["model"] for name in ("tank", "locked")] == ["fish"] * 2
     assert server.stream("tank").ok("GET", "/model")["task"] == "classification"
 
 
@@ -178,6 +180,24 @@ def test_no_reader_outlives_the_server(site):
     assert site.server.stop(signal.SIGTERM) == 0
     assert [line for line in site.server.errors.splitlines() if not line.startswith("{")] == []
     eventually(lambda: not any(p.is_running() and p.status() != "zombie" for p in children))
+
+
+def test_a_restart_counts_no_recording_again_and_follows_the_files_columns(squares, tmp_path):
+    with VideoWriter(tmp_path / "gate.mp4", 5) as video:
+        for frame in walk():
+            video.write(frame.image, frame.time)
+    file = tmp_path / "cameras.csv"
+    flags = ["--cameras", file, "--lines", json.dumps(GATE)]
+    for listing, more in (
+        ("stream,source,model\n# a,b,c,d\ngate,gate.mp4,other", ["--model", f"other={squares}"]),
+        ("stream,source\ngate,gate.mp4", []),
+    ):
+        file.write_text(listing)
+        with Server(squares, tmp_path / "state", *flags, *more).ready() as server:
+            gate = server.stream("gate")
+            eventually(lambda gate=gate: gate.state()["status"] == "stopped")
+            assert totals(gate.ok("GET", "/counts")["counts"]) == {("gate", "in", "red"): 1}
+            server.stop(signal.SIGTERM)
 
 
 def test_a_broken_file_is_refused_before_any_model_loads(tmp_path):

@@ -101,7 +101,7 @@ def unreadable(source: str, error: av.FFmpegError) -> DataError:
 def _problem(error: av.FFmpegError) -> Problem:
     if isinstance(error, av.HTTPNotFoundError | av.HTTPBadRequestError | FileNotFoundError):
         return "address"
-    is_away = isinstance(error, av.ExitError | OSError)
+    is_away = isinstance(error, av.ExitError | av.HTTPServerError | OSError)
     return "unreachable" if is_away else "other"
 
 
