@@ -2,7 +2,7 @@
 
 import { action } from "./actions.js";
 import { $, saveFile } from "./element.js";
-import { midnight } from "./format.js";
+import { midnight, timezone } from "./format.js";
 import { fetchFile, serverTime } from "./server.js";
 
 const [HOUR_SECONDS, DAY_SECONDS] = [3600, 86_400];
@@ -12,7 +12,6 @@ let name; // of the last file
 
 async function download(stream) {
   const [period, now] = [$("period").value, new Date(serverTime())];
-  const { timeZone: timezone } = Intl.DateTimeFormat().resolvedOptions();
   const span = period in DAYS ? { since: midnight(now, DAYS[period] - 1), every: HOUR_SECONDS } : { every: DAY_SECONDS };
   const file = await fetchFile("counts", { stream, ...span, timezone, format: "csv" });
   const date = [now.getFullYear(), now.getMonth() + 1, now.getDate()].map((part) => String(part).padStart(2, "0")).join("-");

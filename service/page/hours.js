@@ -1,6 +1,7 @@
 // Today's crossings as a bar for each hour and direction.
 
 import { $, element } from "./element.js";
+import { timezone } from "./format.js";
 import { call } from "./server.js";
 
 const HOUR_SECONDS = 3600;
@@ -16,7 +17,6 @@ const inWords = (hour) => new Date(2000, 0, 1, hour).toLocaleTimeString(undefine
 export async function showHours(query, today, signal) {
   const wanted = JSON.stringify([query, sum(today)]);
   if (sum(today) && wanted !== drawnFor) {
-    const { timeZone: timezone } = Intl.DateTimeFormat().resolvedOptions();
     const { counts } = await call("GET", "counts", { ...query, every: HOUR_SECONDS, timezone }, { signal });
     draw(HOURS.map((hour) => counts.filter(({ start }) => new Date(start).getHours() === hour)));
     drawnFor = wanted;

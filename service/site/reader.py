@@ -66,27 +66,26 @@ class ToServer(Channel):
 
 def read(camera: Camera, connection: socket.socket) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to the server's children too
-    threading.Thread(target=_end_with_the_server, daemon=True).start()
-    threading.excepthook = _end_quietly
+    threading.excepthook = _crash
     server = ToServer(connection)
     send_notices_to(lambda _, message: server.put(message))
     keep_off_the_proxy(camera.source)
-    with suppress(EOFError, ConnectionError):  # the server has hung up
-        try:
-            feed(camera, Sender(camera, server))
-            server.put(Ended())
-        except M2AError as error:
-            server.put(Ended(error))
-    os._exit(0)  # a decoder's thread can't be interrupted
+    threading.Thread(target=_feed, args=(camera, server)).start()
+    if parent := multiprocessing.parent_process():
+        parent.join()  # which kills this process when it is done, unless it is killed itself
+    os._exit(0)
 
 
-def _end_quietly(failure: threading.ExceptHookArgs) -> None:
-    """An error's own text may hold the camera's URL. The server sees a crash, and starts again."""
-    traceback.print_tb(None if failure.exc_type is BrokenPipeError else failure.exc_traceback)
+def _feed(camera: Camera, server: ToServer) -> None:
+    try:
+        feed(camera, Sender(camera, server))
+        server.put(Ended())
+    except M2AError as error:
+        server.put(Ended(error))
+
+
+def _crash(failure: threading.ExceptHookArgs) -> None:
+    """Without the error's own text, which may hold the camera's password."""
+    if not issubclass(failure.exc_type, EOFError | ConnectionError):  # the server has hung up
+        traceback.print_tb(failure.exc_traceback)
     os._exit(1)
-
-
-def _end_with_the_server() -> None:
-    if server := multiprocessing.parent_process():
-        server.join()
-        os._exit(0)
