@@ -109,6 +109,6 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """What `keep_freed_memory` has kept, for when a whole model has gone."""
+    """What `keep_freed_memory` has kept, for when a model or a camera has gone."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

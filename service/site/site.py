@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from m2a.cli import checked_options
 from m2a.errors import DataError, M2AError, SettingsError
+from m2a.models.hardware import return_freed_memory
 from m2a.tracking.periods import time_zone
 from m2a.tracking.tally import Key
 from service.config import Options
@@ -132,6 +133,8 @@ class Site:
         shown.update({name: self._links[name].info for name in wanted})
         changed = [name for name in wanted if assigned[name] != before.get(name)]
         await a_few_at_once(self._begin, changed, STARTS_AT_ONCE)
+        if ending:  # each new thread may take a new heap, and leave its frames' room in an old one
+            await asyncio.to_thread(return_freed_memory)
         log.info("cameras", extra={"listed": len(wanted), "started": len(new)})
 
     async def _begin(self, name: str) -> None:

@@ -116,13 +116,15 @@ def churn(options: argparse.Namespace, file: Path) -> None:
 
 
 def holdings(server: Running) -> str:
-    own, found = server.process.memory_full_info().pss / MB, []
+    """Memory leaves out the libraries' files. It counts what readers share once for each."""
+    found = []
     for each in with_children([server.process]):
         with suppress(psutil.NoSuchProcess):
-            found.append((each.memory_full_info().pss / MB, each.num_threads(), each.num_fds()))
+            size = (memory := each.memory_info()).rss - memory.shared
+            found.append((size / MB, each.num_threads(), each.num_fds()))
     memory, threads, descriptors = map(sum, zip(*found, strict=True))
     return (
-        f"{memory:.0f} MB ({own:.0f} the server's), {len(found)} processes, {threads} threads, "
+        f"{memory:.0f} MB ({found[0][0]:.0f} the server's), {len(found)} processes, {threads} threads, "
         f"{descriptors} descriptors"
     )
 
