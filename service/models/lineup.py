@@ -34,6 +34,7 @@ class Served:
     @classmethod
     def load(cls, source: ModelOptions, options: Options) -> Self:
         model = source.load(device=options.device, precision=options.precision)
+        model.backend.prepare_to_serve(beside_decoders=bool(options.cameras))
         return cls(source, Memory.measure(model, options), time.time())
 
     @property

@@ -151,6 +151,13 @@ def test_a_broken_model_leaves_the_old_one_serving(several, folder, name, patter
     file.write_bytes(whole)
 
 
+def test_a_file_that_is_replaced_changes_no_answer_before_its_reload(data, tmp_path):
+    file = shutil.copyfile(data / "yolox/yolox_nano.onnx", tmp_path / "yolox.onnx")
+    with Server(file, tmp_path / "state", "--layout", "yolox").ready() as server:
+        file.write_bytes(b"half a file")
+        assert server.stream(lines=GATE).post([RED]).is_success  # tracks use a graph of their own
+
+
 def test_a_classifier_keeps_its_labels_when_only_its_detector_changes(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("state"))
 

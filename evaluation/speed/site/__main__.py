@@ -124,8 +124,8 @@ def holdings(server: Running) -> str:
             found.append((size / MB, each.num_threads(), each.num_fds()))
     memory, threads, descriptors = map(sum, zip(*found, strict=True))
     return (
-        f"{memory:.0f} MB ({found[0][0]:.0f} the server's), {len(found)} processes, {threads} threads, "
-        f"{descriptors} descriptors"
+        f"{memory:.0f} MB ({found[0][0]:.0f} the server's), {len(found)} processes, "
+        f"{threads} threads, {descriptors} descriptors"
     )
 
 

@@ -77,6 +77,10 @@ class Backend(ABC):
     def run(self, passes: Sequence[Pass]) -> list[Outcome]:
         return [self._run_alone(each) for each in passes]
 
+    def prepare_to_serve(self, *, beside_decoders: bool) -> None:
+        """Do now what it would else leave to a first frame."""
+        return
+
     def normalise(
         self, pixels: Tensor, aspect: float | None = None, enlargement: float = 1.0
     ) -> Tensor:

@@ -30,15 +30,19 @@ TYPES = {
     "tensor(uint8)": np.uint8,
 }
 GREY = 114  # of every exporter's padding
+SMALL_BYTES = 16 << 20  # as a YOLO's nano size
 STRIDE = 32  # of a YOLO's coarsest grid
 
 
 class Session:
     """It gives a file its images as the file declares them: their order, type and number."""
 
-    def __init__(self, path: Path, content: bytes | None = None, features: str = "") -> None:
+    def __init__(
+        self, path: Path, content: bytes | None = None, features: str = "", threads: int = 0
+    ) -> None:
         self.features = features  # the output that has them, if one does
-        self.path, self.inner = path, open_session(content or path)
+        self.path, self._content = path, content
+        self.open_on(threads or usable_cores())
         self.input, *others = sorted(self.inner.get_inputs(), key=lambda each: len(each.shape) != 4)
         self.others = {each.name: TYPES.get(each.type, np.int64) for each in others}
         shape = self.input.shape if self.input.type in TYPES else []
@@ -53,6 +57,9 @@ class Session:
         self.size = (height, width) if height and width else None
         self.rows = sizes[0]
         self.takes_bytes = TYPES[self.input.type] == np.uint8
+
+    def open_on(self, threads: int) -> None:
+        self.threads, self.inner = threads, open_session(self._content or self.path, threads)
 
     @property
     def takes(self) -> str:
@@ -111,6 +118,12 @@ class OnnxBackend(Backend):
         mean, std = colours[:, self._order, None, None]
         self._spread, self._shift = np.array([255 * std, mean / std], np.float32)
 
+    def prepare_to_serve(self, *, beside_decoders: bool) -> None:
+        """A small network's threads would mostly wait for each other, on cores that are busy."""
+        if beside_decoders and self.weight_bytes < SMALL_BYTES and self.session.threads > 1:
+            self.session.open_on(self.session.threads // 2)
+        _ = self._of_any_shape  # which reads the file, and by its first use that may be another
+
     def normalise(
         self, pixels: Tensor, aspect: float | None = None, enlargement: float = 1.0
     ) -> Tensor:
@@ -139,7 +152,9 @@ class OnnxBackend(Backend):
         if not (isinstance(usual, Letterbox) and size and min(size) >= 2 * STRIDE):
             return None
         with suppress(ValueError, RuntimeError):
-            session = Session(self.session.path, _with_free_sizes(self.session))
+            session = Session(
+                self.session.path, _with_free_sizes(self.session), threads=self.session.threads
+            )
             height, width = size
             shapes = size, (height - STRIDE, width), (height, width - STRIDE)
             whole, *parts = (session.values_a_pixel(*shape) for shape in shapes)
@@ -165,9 +180,9 @@ def _with_free_sizes(session: Session) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def open_session(path: Path | bytes) -> Any:
+def open_session(path: Path | bytes, threads: int = 0) -> Any:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = usable_cores()  # else it counts the node's
+    options.intra_op_num_threads = threads or usable_cores()  # else it counts the node's
     # Its threads spin from one node to the next, but briefly, since others need the cores too.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "30")
     options.add_session_config_entry("session.force_spinning_stop", "1")
