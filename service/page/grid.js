@@ -79,7 +79,8 @@ async function openMatch({ streams, next }, search, signal) {
 
 export function returnToTile(stream) {
   const row = [...$("tiles").children].find(({ dataset }) => dataset.key === stream);
-  (row?.firstChild ?? $("site-title")).focus({ preventScroll: !row });
+  (row?.firstChild ?? $("site-title")).focus({ preventScroll: true });
+  row?.scrollIntoView({ block: "nearest" }); // focus alone may show only its top edge
 }
 
 function startOver() {

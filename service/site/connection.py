@@ -17,22 +17,20 @@ RATE_FRAMES = 1000
 # A sentence, and its headline.
 ADVICE: dict[Problem, tuple[str, str]] = {
     "password": (
-        "The camera refuses the user name or password. Correct them in the file of cameras, and "
-        "save it.",
+        "The camera refuses the user name or password. Correct them in {file} on the server.",
         "Wrong password",
     ),
     "unreachable": (
         "The camera doesn't answer. Check its power and its network cable, and then its address "
-        "in the file of cameras.",
+        "in {file} on the server.",
         "Can't be reached",
     ),
     "address": (
-        "There is no video at this address. Correct it in the file of cameras, and save that.",
+        "There is no video at this address. Correct it in {file} on the server.",
         "Wrong address",
     ),
     "certificate": (
-        "The camera's certificate isn't trusted. Save it, and name it under camera_ca in the file "
-        "of cameras.",
+        "The camera's certificate isn't trusted. Save it, and name it under camera_ca in {file}.",
         "Untrusted certificate",
     ),
     "stalled": (
@@ -57,6 +55,7 @@ ADVICE: dict[Problem, tuple[str, str]] = {
 class CameraInfo(BaseModel):
     stream: str
     source: Annotated[str, Field(description="without its login, path and query")]
+    file: Annotated[str, Field(description="the name of the one that lists it")]
     state: State = "connecting"
     since: datetime = Field(default_factory=lambda: datetime.now(UTC))
     problem: Annotated[Problem | None, Field(description="while it is failing")] = None
@@ -78,7 +77,8 @@ class CameraInfo(BaseModel):
 
     @property
     def advice(self) -> tuple[str, str]:
-        return ADVICE[self.problem or "other"]
+        sentence, headline = ADVICE[self.problem or "other"]
+        return sentence.format(file=self.file), headline
 
     def note_frames(self, count: int) -> None:
         self.frames += count

@@ -34,15 +34,16 @@ HUNG_SECONDS = 60  # a reader's own timeouts are all shorter
 MISSED_BATCHES = 3
 COUNTED = "this recording has been counted already; to count it again, give it another stream"
 
-
 T = TypeVar("T")
 Line = dict[str, Any]
 
 
 class Link:
-    def __init__(self, camera: Camera, engine: Engine, publisher: Publisher) -> None:
+    def __init__(self, camera: Camera, file: Path, engine: Engine, publisher: Publisher) -> None:
         self.camera, self.publisher, self._engine = camera, publisher, engine
-        self.info = CameraInfo(stream=camera.stream, source=without_secrets(camera.source))
+        self.info = CameraInfo(
+            stream=camera.stream, source=without_secrets(camera.source), file=file.name
+        )
         self._overrides: dict[str, Any] = {"roi": parse_roi(camera.roi)} if camera.roi else {}
         self._overrides |= camera.model_dump(include={"threshold"}, exclude_none=True)
         self._loop, self._stopped = asyncio.get_running_loop(), threading.Event()

@@ -127,7 +127,7 @@ class Site:
         engine.persistence.lineup = replace(engine.lineup, assigned=assigned)
         new = [camera for camera in cameras if camera.stream not in self._links]
         for camera, publisher in zip(new, self._publishers.add(new), strict=True):
-            self._links[camera.stream] = Link(camera, engine, publisher)
+            self._links[camera.stream] = Link(camera, self.file, engine, publisher)
         shown = engine.sessions.overview.cameras
         shown.clear()
         shown.update({name: self._links[name].info for name in wanted})

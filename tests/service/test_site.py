@@ -120,6 +120,7 @@ def test_a_wrong_password_is_the_first_trouble_and_no_password_shows(site):
         True,
         "Wrong password",
     )
+    assert "Correct them in cameras.csv" in first["sentence"]
     assert server.metric("m2a_status", stream="locked", status="silent") == 1
     routes = "/cameras", "/streams", "/state?stream=locked", "/metrics", "/models"
     shown = [server.http.get(route).text for route in routes] + [server.output, server.errors]
