@@ -16,6 +16,7 @@ from service.routes import (
     operations,
     predict,
     review,
+    settings,
     snapshots,
     streams,
     teaching,
@@ -41,8 +42,8 @@ def create_app(server: Server) -> FastAPI:
     )
     app.state.server = server
     # The export is ahead of the review, whose `/review/{id}` would take its path.
-    modules = [predict, streams, counts, fleet, export, review, teaching, snapshots, models]
-    for routes in (*modules, operations, inference_protocol):
+    modules = [predict, streams, settings, counts, fleet, export, review, teaching, snapshots]
+    for routes in (*modules, models, operations, inference_protocol):
         app.include_router(routes.router)
     handle_errors(app)
     app.add_middleware(EveryRequest, server)

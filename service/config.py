@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from m2a.errors import SettingsError
 from m2a.media import MAX_PIXELS
 from m2a.models.arguments import ModelOptions, NamedOptions
+from m2a.models.loading import DEFAULT_MODEL
 from m2a.models.model import Model
 from m2a.settings import SETTINGS, Settings
 from m2a.settings_text import FROM_TEXT
@@ -31,6 +32,11 @@ class ServerOptions(BaseSettings, EventFlags, NamedOptions):
         hide_input_in_errors=True,
     )
 
+    model: str = Field(
+        DEFAULT_MODEL,
+        description="[NAME=]SOURCE, once for each model: a timm name, a Hugging Face id, "
+        "torchvision/NAME, a folder or a .onnx file",
+    )
     cameras: Path | None = Field(
         None, description="a CSV of stream,source to read cameras from; edits take effect at once"
     )

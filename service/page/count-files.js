@@ -13,7 +13,7 @@ let name; // of the last file
 async function download(stream) {
   const [period, now] = [$("period").value, new Date(serverTime())];
   const span = period in DAYS ? { since: midnight(now, DAYS[period] - 1), every: HOUR_SECONDS } : { every: DAY_SECONDS };
-  const file = await fetchFile("counts", { stream, ...span, timezone, format: "csv" });
+  const file = await fetchFile("counts", { stream, ...span, timezone: timezone(), format: "csv" });
   const date = [now.getFullYear(), now.getMonth() + 1, now.getDate()].map((part) => String(part).padStart(2, "0")).join("-");
   name = `${stream}-counts-${period === "today" ? "" : `${period}-to-`}${date}.csv`;
   saveFile(file, name);

@@ -4,7 +4,7 @@ const UNKNOWN = "–";
 const UNITS = [["day", 86_400], ["hour", 3600], ["minute", 60], ["second", 1]];
 const JUST_NOW_SECONDS = 5;
 
-export const { timeZone: timezone } = Intl.DateTimeFormat().resolvedOptions();
+export const timezone = () => Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 export const percent = (share, digits = 0) => (share == null ? UNKNOWN : `${(100 * share).toFixed(digits)}\u00a0%`);
 export const decimal = (value) => value?.toFixed(2) ?? UNKNOWN;

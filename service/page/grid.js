@@ -24,7 +24,7 @@ const poll = new Poll({ everyMs: 1000, areas: [$("tiles")], when: () => shown.vi
 
 async function showGrid(signal) {
   const [search, onlyTrouble] = [$("search").value.trim(), $("show-trouble").checked];
-  const query = { order: "status", today: true, timezone, ...(search && { search }), ...(onlyTrouble && { status: "trouble" }) };
+  const query = { order: "status", today: true, timezone: timezone(), ...(search && { search }), ...(onlyTrouble && { status: "trouble" }) };
   const list = await fetchPages("streams", "streams", query, wantedTiles, { signal });
   const all = Math.max(list.streams.length, Object.values(list.counts).reduce((sum, count) => sum + count, 0));
   if (opensMatch && search && list.streams.length) return openMatch(list, search, signal);

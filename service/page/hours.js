@@ -17,7 +17,7 @@ const inWords = (hour) => new Date(2000, 0, 1, hour).toLocaleTimeString(undefine
 export async function showHours(query, today, signal) {
   const wanted = JSON.stringify([query, sum(today)]);
   if (sum(today) && wanted !== drawnFor) {
-    const { counts } = await call("GET", "counts", { ...query, every: HOUR_SECONDS, timezone }, { signal });
+    const { counts } = await call("GET", "counts", { ...query, every: HOUR_SECONDS, timezone: timezone() }, { signal });
     draw(HOURS.map((hour) => counts.filter(({ start }) => new Date(start).getHours() === hour)));
     drawnFor = wanted;
   }

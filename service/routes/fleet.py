@@ -14,10 +14,9 @@ from m2a.tracking.periods import time_zone
 from service.errors import Refusal, StoreError
 from service.models.lineup import merged
 from service.routes.parameters import Ready
-from service.routes.streams import change_stream
+from service.routes.settings import change_stream, names_apart
 from service.runtime.engine import Engine
 from service.schemas import (
-    MODEL_NAMES,
     CameraList,
     ChangedStreams,
     SettingsChange,
@@ -141,8 +140,7 @@ async def change_streams(
 
 def _check_before_any_is_changed(engine: Engine, changes: dict[str, Any]) -> None:
     """One of the models must take them. Another's streams are then named as failed."""
-    choice = {name: value for name, value in changes.items() if name in MODEL_NAMES}
-    rest = {name: value for name, value in changes.items() if name not in MODEL_NAMES}
+    choice, rest = names_apart(changes)
     errors = []
     for name in engine.lineup.models:
         try:

@@ -1,10 +1,10 @@
-"""Routes that show and change one stream."""
+"""Routes that show one stream, and reset or delete it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
@@ -14,27 +14,19 @@ from m2a.settings import SETTINGS
 from m2a.state.stream import (
     State,
     initial_state,
-    with_settings,
     with_tracks_of,
 )
 from m2a.watch.baseline import with_baseline, with_earlier_baseline
 from service.errors import Refusal
 from service.footage.frames import LONGEST_SIDE
-from service.models.lineup import merged
-from service.notices import warn
 from service.routes.parameters import Ready, StreamName
 from service.runtime.engine import Engine
 from service.schemas import (
-    MODEL_NAMES,
-    ChangedFamily,
-    Choice,
     Deleted,
-    FamilyChoice,
     History,
     LiveFrame,
     Mark,
     ReviewState,
-    SettingsChange,
     StreamSettings,
     StreamState,
     TeachingState,
@@ -87,42 +79,6 @@ async def live_frame(
     )
 
 
-@router.get("/settings")
-async def get_settings(engine: Ready, stream: StreamName) -> StreamSettings:
-    """For a stream that doesn't exist yet, what it would start with."""
-    async with engine.sessions.locked(stream) as session:
-        return settings_of(engine, session)
-
-
-@router.patch("/settings")
-async def change_settings(
-    change: SettingsChange, engine: Ready, stream: StreamName
-) -> StreamSettings:
-    """A new `model`, `method`, `layers` or `optimizer` starts from the source weights."""
-    return await change_stream(engine, stream, change.model_dump(exclude_unset=True))
-
-
-@router.delete("/settings/{name}")
-async def unset_setting(name: str, engine: Ready, stream: StreamName) -> StreamSettings:
-    """Back to what a new stream has: the server's flag, or else a default that may improve."""
-    if name in MODEL_NAMES:
-        return await change_stream(engine, stream, {name: ""}, create=False)
-    return await change_stream(engine, stream, {}, unset=[name], create=False)
-
-
-@router.get("/family")
-async def get_family(engine: Ready, stream: StreamName) -> FamilyChoice:
-    async with engine.sessions.locked(stream) as session:
-        return FamilyChoice(family=session.state.settings.family)
-
-
-@router.put("/family", response_model=ChangedFamily)
-async def set_family(choice: FamilyChoice, engine: Ready, stream: StreamName) -> FamilyChoice:
-    """What was learned stays."""
-    await change_stream(engine, stream, choice.model_dump())
-    return choice
-
-
 @router.post("/reset")
 async def reset(engine: Ready, stream: StreamName) -> StreamState:
     """Back to the source weights, a fresh optimiser and the seed's start, and untaught.
@@ -133,7 +89,7 @@ async def reset(engine: Ready, stream: StreamName) -> StreamState:
         if session.exists or session.saving.provisional:
             require(session)
             start = partial(initial_state, session.model, session.state.settings)
-            state = with_tracks_of(await _make(engine, session, start), session.state)
+            state = with_tracks_of(await made(engine, session, start), session.state)
             await engine.sessions.install(session, state)
             engine.teacher.leave_labels_out(session)
             session.activity.marks.append(Mark(time.time(), "reset"))
@@ -193,9 +149,8 @@ async def describe(engine: Engine, session: Session) -> StreamState:
 
 def settings_of(engine: Engine, session: Session) -> StreamSettings:
     values = {name: getattr(session.state.settings, name) for name in SETTINGS}
-    return StreamSettings.model_construct(
-        None, **values | engine.lineup.names(engine.sessions.overview.choice(session.name))
-    )
+    names = engine.lineup.names(engine.sessions.overview.choice(session.name))
+    return StreamSettings.model_construct(None, **values | names)
 
 
 def require(session: Session) -> None:
@@ -206,62 +161,7 @@ def require(session: Session) -> None:
         raise Refusal(404, f"there is no stream {session.name}; it begins with its first frame")
 
 
-async def change_stream(
-    engine: Engine,
-    stream: str,
-    changes: dict[str, Any],
-    *,
-    unset: Sequence[str] = (),
-    create: bool = True,
-) -> StreamSettings:
-    async with engine.sessions.editing(stream, create=create) as session:
-        if not create:
-            require(session)
-        await change_settings_of(engine, session, changes, unset)
-        return settings_of(engine, session)
-
-
-async def change_settings_of(
-    engine: Engine, session: Session, changes: dict[str, Any], unset: Sequence[str] = ()
-) -> None:
-    """All is checked against the model that it will have, before anything changes."""
-    choice, changes = _chosen_models(engine, session, changes)
-    pair, before = (
-        engine.lineup.pair_for(session.name, merged(session.choice, choice)),
-        session.state.settings,
-    )
-    edited, flags = before.edited(changes), pair.start.state.settings.choices
-    changes = {**edited, **{name: flags[name] for name in unset if name in flags}}
-    settings = before.unset(unset, pair.model).changed(changes, pair.model)
-    await engine.sessions.allow(session, settings)  # before a whole model's state is made
-    if choice:
-        await engine.sessions.choose(session, choice)
-        settings = session.state.settings.unset(unset, pair.model).changed(changes, pair.model)
-    change = partial(with_settings, session.model, session.state, settings)
-    await engine.sessions.install(session, await _make(engine, session, change))
-    session.chosen = (session.chosen | edited.keys()) - set(unset)
-    if changes.get("review_frames") == 0 and session.review.sample.labelled:
-        warn("labelled frames stay; DELETE /review removes them")
-
-
-def _chosen_models(
-    engine: Engine, session: Session, changes: dict[str, Any]
-) -> tuple[Choice, dict[str, Any]]:
-    """The models' names apart from the rest. Settings that are all written back choose few."""
-    rest = {name: value for name, value in changes.items() if name not in MODEL_NAMES}
-    choice = {name: value for name, value in changes.items() if name in MODEL_NAMES}
-    if rest.keys() == SETTINGS.keys():
-        shown = engine.lineup.names(engine.sessions.overview.choice(session.name))
-        choice = {name: value for name, value in choice.items() if value != shown[name]}
-    if choice:
-        lineup, name = engine.lineup, session.name
-        lineup.check(wanted := merged(lineup.choice_for(name, session.choice), choice))
-        if lineup.pair(wanted) is not lineup.pair_for(name, wanted):
-            raise Refusal(409, f"the file of cameras gives {session.name} its models; edit that")
-    return choice, rest
-
-
-async def _make(engine: Engine, session: Session, make: Callable[[], State]) -> State:
+async def made(engine: Engine, session: Session, make: Callable[[], State]) -> State:
     """A whole model's state takes its turn with the other large jobs, and so does a new fit."""
     if not (session.trains_whole_model or session.state.labelled_part.memory.fit):
         return make()

@@ -6,7 +6,8 @@ from m2a.data.labels import label_key
 from m2a.labelling import check_teachable
 from service.errors import Refusal
 from service.routes.parameters import Ready, StreamName
-from service.routes.streams import change_settings_of, describe, require
+from service.routes.settings import change_settings_of
+from service.routes.streams import describe, require
 from service.schemas import Classes, NewClass, StreamState
 from service.sessions.session import Session
 

@@ -129,9 +129,7 @@ class Persistence:
             session.trains_whole_model &= stored
             # With saved_at 0, the first change is saved at once, so a former owner's save fails.
             saving.unsaved, saving.saved_at = bool(session.ledger), 0
-        elif (
-            session.model.fingerprint != lineup.pair_for(name, {}).model.fingerprint
-        ):  # as a new one may be
+        elif session.choice:  # it is new, and on another model than `loaded` has the revision of
             loaded = await self.call_store("load", self.saves.load_for, session.name, session.model)
         if stored or has_review:
             session.review = Review.stored(found)

@@ -121,6 +121,8 @@ def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(release, tmp_
             on_server[name][when].pop("last_frame", None)
         for key in ("status", "trouble", "sentence"):  # it has been silent since
             on_server[name]["before"].pop(key, None)
+        if said := on_server[name]["after"].pop("sentence", None):  # who answers is apart now
+            on_server[name]["after"]["detail"] = said.rpartition(". ")[2]
     copied = on_server["copy"]  # a snapshot brings all its settings, so no flag reaches this one
     copied |= {"answers": None, "after": {"frames": copied["after"]["frames"]}}
     del copied["answers"]

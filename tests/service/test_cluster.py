@@ -202,8 +202,10 @@ def test_the_live_page_works_through_the_proxy(cluster, page):
         cluster.stream(f"page-{n}", seed=n).predict(scenes(4 + n))
     page.goto(cluster.url)
     for n in range(4):
-        page.get_by_role("button", name=f"page-{n}").click()
+        page.get_by_role("link", name=f"page-{n}").click()
+        page.get_by_role("link", name="Details").click()
         page.locator("#frames", has_text=str(4 + n)).wait_for()
+        page.keyboard.press("Escape")
 
 
 def test_serving_goes_on_while_the_store_is_down(cluster, s3):

@@ -72,8 +72,8 @@ def test_a_yolo_gives_the_same_boxes_by_every_way_in(yolox, data, tmp_path):
 def test_the_page_calls_a_model_that_cannot_learn_frozen(yolox, page):
     stream = yolox.stream()
     stream.predict(scenes(1))
-    page.goto(f"{yolox.url}/#{stream.name}")
-    expect(page.locator("#finding")).to_contain_text("The frozen model found", timeout=30_000)
+    page.goto(f"{yolox.url}/#{stream.name}/details")
+    expect(page.locator("#who-answers")).to_contain_text("The frozen model answers", timeout=30_000)
 
 
 def test_yolox_scores_on_coco_what_its_authors_steps_do(yolox, data, tmp_path):
