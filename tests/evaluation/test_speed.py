@@ -31,24 +31,11 @@ def test_the_plain_loop_takes_the_same_steps_as_ours(tiny, vit):
 
 
 def test_every_part_reports_its_figures(tiny, tmp_path):
-    small = [
-        "--rounds",
-        1,
-        "--budgets",
-        "",
-        "--cameras",
-        4,
-        "--seconds",
-        1,
-        "--streams",
-        20,
-        "--requests",
-        64,
-    ]
-    parts = ["--parts", "steps,cameras,streams,requests", "--peer-workers", 1, "--peer-batches", 4]
-    done = python(
-        "evaluation.speed", "--model", tiny["vit"], "--out", tmp_path, *small, *parts, cwd=tmp_path
-    )
+    small = "--rounds 1 --cameras 4 --seconds 1 --streams 20 --requests 64 --budgets="
+    small += " --peer-workers 1 --peer-batches 4 --abusers v2 --decoders 16"
+    parts = "--parts steps,cameras,streams,requests,neighbours"
+    flags = ["--model", tiny["vit"], "--out", tmp_path, *small.split(), *parts.split()]
+    done = python("evaluation.speed", *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     results = json.loads((tmp_path / "results.json").read_bytes())
     assert (results["format"], results["version"]) == ("m2a-speed", 1)
@@ -60,6 +47,9 @@ def test_every_part_reports_its_figures(tiny, tmp_path):
         "peak MB",
     }
     assert results["streams"]["of those 20, in memory"] == 20
+    (row,) = results["neighbours"]["16 decoders"].values()
+    assert (row["frames"] > 0, row["refused"]) == (True, 0)
+    assert 0 < row["peak MB"] < row["bound MB"]
 
 
 def test_full_hd_frames_are_covered_with_photographs_at_their_own_size(tmp_path, monkeypatch):
@@ -71,16 +61,6 @@ def test_full_hd_frames_are_covered_with_photographs_at_their_own_size(tmp_path,
     frame = Image.open(io.BytesIO(*full_hd_jpegs(tmp_path))).convert("L")
     assert (frame.size, frame.getextrema()[0] > 100) == ((1920, 1080), True)
     assert [frame.getpixel((x, 10)) > 200 for x in (690, 710, 990, 1010)] == [1, 0, 0, 1]
-
-
-def test_the_neighbours_part_times_a_camera_beside_an_abuser(tiny, tmp_path):
-    part = ["--parts", "neighbours", "--abusers", "v2", "--decoders", 16, "--seconds", 1]
-    done = python("evaluation.speed", "--model", tiny["vit"], "--out", tmp_path, *part)
-    assert done.returncode == 0, done.stderr
-    results = json.loads((tmp_path / "results.json").read_bytes())
-    (row,) = results["neighbours"]["16 decoders"].values()
-    assert (row["frames"] > 0, row["refused"]) == (True, 0)
-    assert 0 < row["peak MB"] < row["bound MB"]
 
 
 def test_the_in_process_part_needs_no_server_library():
