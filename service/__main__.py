@@ -11,7 +11,7 @@ import uvloop
 
 from m2a.cli import errors_as_one_line, parse_options
 from m2a.models.arguments import REPEATED_FLAGS
-from m2a.models.hardware import keep_freed_memory
+from m2a.models.hardware import keep_freed_memory, limit_heaps
 from service.app import create_app
 from service.config import Options
 from service.monitoring.logs import log, start_logging
@@ -82,6 +82,8 @@ def main() -> None:
     options.stream_defaults()  # a wrong setting shows before a long download
     start_logging(options.log_level)
     keep_freed_memory()
+    if options.cameras:
+        limit_heaps()
     sys.setswitchinterval(SWITCH_SECONDS)
     if status := uvloop.run(serve(options)):
         sys.exit(status)

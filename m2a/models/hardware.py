@@ -108,6 +108,13 @@ def keep_freed_memory() -> None:
         libc.mallopt(m_trim_threshold, 1 << 30)
 
 
+def limit_heaps() -> None:
+    """One for each core, not glibc's eight. As threads come and go, each would grow in turn."""
+    if platform.libc_ver()[0] == "glibc":
+        m_arena_max = -8
+        ctypes.CDLL(None).mallopt(m_arena_max, max(2, usable_cores()))
+
+
 def return_freed_memory() -> None:
     """What `keep_freed_memory` has kept, for when a model or a camera has gone."""
     if platform.libc_ver()[0] == "glibc":

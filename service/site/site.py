@@ -133,7 +133,7 @@ class Site:
         shown.update({name: self._links[name].info for name in wanted})
         changed = [name for name in wanted if assigned[name] != before.get(name)]
         await a_few_at_once(self._begin, changed, STARTS_AT_ONCE)
-        if ending:  # each new thread may take a new heap, and leave its frames' room in an old one
+        if ending:
             await asyncio.to_thread(return_freed_memory)
         log.info("cameras", extra={"listed": len(wanted), "started": len(new)})
 

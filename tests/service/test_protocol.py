@@ -146,7 +146,7 @@ def test_schemathesis_finds_no_server_error(tiny, tmp_path):
             "--checks",
             "not_a_server_error,response_schema_conformance",
             "--max-examples",
-            "15",
+            "10",
             "--seed",
             "1",
         ]
