@@ -30,7 +30,7 @@ async def compare(engine: Engine, name: str, old: Model, new: Model) -> list[Com
     with suppress(StoreError):
         for stream, files in sorted((await sessions.reviewing.measure()).items()):
             pair = engine.lineup.pair(sessions.overview.choice(stream))
-            if name == (pair.classifier or pair.name) and files.bytes:
+            if name == pair.labelled_name and files.bytes:
                 found += await _on_stream(engine, stream, old, new, bool(pair.classifier))
     return found
 

@@ -57,6 +57,11 @@ class Pair:
         return self.memory.model
 
     @property
+    def labelled_name(self) -> str:
+        """Of the model that labels are for."""
+        return self.classifier or self.name
+
+    @property
     def names(self) -> Choice:
         return {"model": self.name, "classifier": self.classifier}
 
@@ -93,11 +98,11 @@ class Lineup:
         return found
 
     def pair(self, choice: Choice) -> Pair:
-        """For a choice that fails `check`, the first model stands in, to show its settings."""
+        """For a choice that it `lacks`, the first model stands in, to show its settings."""
         try:
-            return self._pair(self._names(choice))
+            return self.exact_pair(choice)
         except (ModelError, SettingsError):
-            return self._pair(self._names({}))
+            return self.exact_pair({})
 
     def names(self, choice: Choice) -> Choice:
         """Of the pair that it stands for. A name that no model has stays as it is."""
@@ -120,13 +125,13 @@ class Lineup:
         fitting = (n for n, each in self.models.items() if fingerprint in each.model.fingerprints)
         return self.pair({"model": next(fitting, None)}).model
 
-    def check(self, choice: Choice) -> None:
-        self._pair(self._names(choice))
+    def exact_pair(self, choice: Choice) -> Pair:
+        return self._pair(self._names(choice))
 
     def lacks(self, choice: Choice) -> str | None:
         """Why it can't serve this choice, if it can't."""
         try:
-            self.check(choice)
+            self.exact_pair(choice)
         except (ModelError, SettingsError) as error:
             return str(error)
         return None
@@ -169,7 +174,7 @@ class Lineup:
 
     def _checked(self) -> Self:
         """One of the models must take all the flags, or they hold a mistake."""
-        pairs, errors = [self._pair(self._names({"model": name})) for name in self.models], []
+        pairs, errors = [self.exact_pair({"model": name}) for name in self.models], []
         for pair in pairs:
             pair.start.stats()  # now, since all weights take long to measure
             try:

@@ -83,7 +83,7 @@ def _taught_without_frames(engine: Engine, name: str) -> list[str]:
     return sorted(
         session.name
         for session in engine.sessions.in_memory.values()
-        if name == (session.pair.classifier or session.pair.name)
+        if name == session.pair.labelled_name
         and len(session.state.labelled_part.memory.examples) > len(session.review.sample.labelled)
     )
 

@@ -144,8 +144,7 @@ def _check_before_any_is_changed(engine: Engine, changes: dict[str, Any]) -> Non
     errors = []
     for name in engine.lineup.models:
         try:
-            engine.lineup.check(wanted := merged({"model": name}, choice))
-            pair = engine.lineup.pair(wanted)
+            pair = engine.lineup.exact_pair(merged({"model": name}, choice))
             pair.start.state.settings.changed(rest, pair.model)
             return
         except M2AError as error:

@@ -7,9 +7,7 @@ from typing import Any
 from fastapi import APIRouter
 
 from m2a.settings import SETTINGS
-from m2a.state.stream import (
-    with_settings,
-)
+from m2a.state.stream import with_settings
 from service.errors import Refusal
 from service.models.lineup import merged
 from service.notices import warn
@@ -116,7 +114,7 @@ def _chosen_models(
         choice = {name: value for name, value in choice.items() if value != shown[name]}
     if choice:
         lineup, name = engine.lineup, session.name
-        lineup.check(wanted := merged(lineup.choice_for(name, session.choice), choice))
-        if lineup.pair(wanted) is not lineup.pair_for(name, wanted):
+        wanted = merged(lineup.choice_for(name, session.choice), choice)
+        if lineup.exact_pair(wanted) is not lineup.pair_for(name, wanted):
             raise Refusal(409, f"the file of cameras gives {session.name} its models; edit that")
     return choice, rest
