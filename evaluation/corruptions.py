@@ -1,7 +1,6 @@
 """The 15 corruptions of Hendrycks and Dietterich, generated from clean images and cached."""
 
 import hashlib
-import os
 import threading
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from m2a.errors import DataError
-from m2a.files import write_whole
+from m2a.files import cache_folder, write_whole
 from m2a.media import encode_png, read_image
 
 CORRUPTIONS = (
@@ -22,10 +21,6 @@ SIDE = 224  # the severities are made for this size, and would wipe out a 32-pix
 CACHE_VERSION = 1
 
 _numpy_seed = threading.Lock()
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("M2A_CACHE") or Path.home() / ".cache" / "m2a")
 
 
 def corrupted_png(

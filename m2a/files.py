@@ -10,6 +10,10 @@ from pathlib import Path
 PARTIAL = ".partial-"
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("M2A_CACHE") or Path.home() / ".cache" / "m2a")
+
+
 def write_whole(path: Path, data: bytes, mode: int = 0o666) -> None:
     """Whole or not at all, though the power fails or another run writes the same file."""
     with written_beside(path, data, mode) as partial:

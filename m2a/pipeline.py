@@ -155,13 +155,14 @@ def _learn_from(
 def _step(model: Model, state: State, lesson: Lesson) -> Work[Update]:
     """The method's own step; M2A's is in `adapt/m2a.py`."""
     pixels, logits, anchors, cheap = lesson
+    weights = adapted_weights(state, len(pixels))
     batch = Batch(
         model,
         pixels,
         with_scaled_rate(state.stages.tune(state.settings), len(pixels)),
         state.random(),
         state.groups,
-        replace(adapted_weights(state, len(pixels)), statistics=None),  # BatchNorm takes its own
+        replace(weights, statistics=None, for_learning=True),  # BatchNorm takes its own
         answers=logits,
         answered_by=state.method.weights(state.tensors),
         cheap=cheap,

@@ -47,7 +47,10 @@ class ServerOptions(BaseSettings, EventFlags, NamedOptions):
 
     device: str = Field("auto", description="auto, cpu, cuda, cuda:N or mps")
     precision: Literal["auto", "bf16", "fp32", "int8"] = Field(
-        "auto", description="of the frozen layers: auto, bf16, fp32, or int8 for a ViT"
+        "auto", description="of the frozen layers: auto, bf16, fp32 or int8; auto is never int8"
+    )
+    runtime: Literal["auto", "torch", "openvino"] = Field(
+        "auto", description="what computes the answers: auto, torch or openvino"
     )
 
     host: str = Field("127.0.0.1", description="address to listen on")

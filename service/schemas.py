@@ -322,6 +322,7 @@ class ModelInfo(BaseModel):
     labels: list[str]
     input_size: Annotated[list[int], Field(description="height, width")]
     device: str
+    runtime: Annotated[str, Field(description="what computes its answers")]
     precision: str
     fingerprint: Annotated[str, Field(description="hash of the weights; snapshots name it")]
     trained_values: int

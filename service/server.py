@@ -57,7 +57,8 @@ class Server:
         gc.freeze()  # else each full collection would walk all of torch's objects
         facts = {
             "url": f"http://{options.host}:{options.port}",
-            "device": model.device,
+            "device": model.backend.gpu or model.device,
+            "runtime": model.backend.runtime,
             "precision": model.precision,
             "cores": cores,
             "memory_bound_mb": sum(self.engine.worst_case.values()) // MB,

@@ -5,13 +5,12 @@ from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 
-from evaluation.corruptions import cache_folder
 from m2a.data.boxes import Box, trimmed
 from m2a.data.files import note_once
 from m2a.data.mot import read_tracks
 from m2a.data.samples import Sample, find_samples
 from m2a.errors import DataError
-from m2a.files import write_whole
+from m2a.files import cache_folder, write_whole
 from m2a.media import encode_png
 from m2a.media.video import read_video
 

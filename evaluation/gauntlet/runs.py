@@ -11,11 +11,11 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from evaluation.client import AS_PUBLISHED, Server, play
-from evaluation.corruptions import cache_folder
 from evaluation.footage import Stage
 from evaluation.results import write_json
 from evaluation.scoring import scorer_for
 from m2a.data.files import note_once
+from m2a.files import cache_folder
 
 OVERALL_POINTS = 1  # above the frozen model, that a guarded stream may be
 QUARTER_POINTS = 3

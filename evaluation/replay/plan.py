@@ -13,7 +13,6 @@ from rich.console import Console
 from evaluation.benchmarks import BENCHMARKS
 from evaluation.benchmarks.folder import Reading, Selection
 from evaluation.client import AS_PUBLISHED, Server
-from evaluation.corruptions import cache_folder
 from evaluation.download import ARCHIVES, offer
 from evaluation.footage import Stage
 from evaluation.protocols import ORDERS, PROTOCOLS, Domains
@@ -21,6 +20,7 @@ from evaluation.replay.teaching import MOST_KEPT, in_halves
 from evaluation.scoring import scorer_for
 from evaluation.variants import FROZEN, Variant, taught, variants
 from m2a.errors import DataError
+from m2a.files import cache_folder
 
 # If all variants report by one rule, it is only fair that the frozen model does.
 REPORTING = ("threshold", "classes", "class_thresholds", "ignore")

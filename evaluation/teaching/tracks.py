@@ -12,6 +12,7 @@ from torch import Tensor
 from m2a.media.framing import Region
 from m2a.models.backends.base import NOTHING, Backend, Output
 from m2a.models.card import Card
+from m2a.models.hardware import Hardware
 from m2a.models.parameters import Weights
 from m2a.models.preprocessing import IMAGENET
 from m2a.tasks.candidates import ABSENT, Candidates
@@ -67,7 +68,7 @@ class TrueBoxesCard(Card):
     boxes: TrueBoxes
     takes_grey = False
 
-    def backend(self, device: str, precision: str) -> Backend:
+    def backend(self, hardware: Hardware) -> Backend:
         return self.boxes
 
     def add_negative_class(self) -> None:

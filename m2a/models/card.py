@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from m2a.equaliser.calibration import Calibration
 from m2a.errors import ModelError
 from m2a.models.backends.base import Backend
+from m2a.models.hardware import Hardware
 from m2a.models.heads import Scores
 from m2a.models.preprocessing import Preprocessing
 
@@ -37,7 +38,7 @@ class Card(ABC):
         """Whether it was trained on grey images."""
 
     @abstractmethod
-    def backend(self, device: str, precision: str) -> Backend:
+    def backend(self, hardware: Hardware) -> Backend:
         """It takes over the network."""
 
     @abstractmethod

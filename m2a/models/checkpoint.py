@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,15 +18,18 @@ from m2a.models.adapters import WEIGHTS, Adapter, Detector, write_weights
 from m2a.models.backends.pytorch import TorchBackend
 from m2a.models.card import Card
 from m2a.models.fingerprints import backbone_fingerprint
+from m2a.models.hardware import Hardware, has_onednn
 from m2a.models.heads import with_negative_class
 from m2a.models.loaders.state_dicts import read_state_dict
 from m2a.models.networks import architecture_of, create_network
 from m2a.models.preprocessing import Preprocessing
+from m2a.models.vit import blocks_of
 from m2a.tasks import TASKS
 
 FORMAT = "m2a-model"
 VERSION = 3
 RESTORE = "put back the one that came with these weights"
+LEAST_COMPILED_WEIGHTS = 1_000_000  # a smaller network isn't worth the seconds that it takes
 
 
 class _Config(BaseModel, coerce_numbers_to_str=True, allow_inf_nan=False):
@@ -61,8 +65,31 @@ class Checkpoint(Card):
             return self.network.last_layer(len(self.labels))
         return head
 
-    def backend(self, device: str, precision: str) -> TorchBackend:
-        return TorchBackend(self.network, self.head, self.preprocessing, device, precision)
+    def backend(self, hardware: Hardware) -> TorchBackend:
+        network, runtime = self.network, hardware.runtime
+        parts = network, self.head, self.preprocessing, hardware.device, hardware.precision
+        is_needed = runtime == "openvino" or (
+            hardware.precision == "int8" and not blocks_of(network)
+        )
+        can_compile = not (self.preprocessing.keep_aspect or isinstance(network, Detector))
+        if is_needed and not can_compile:
+            raise ModelError(
+                f"{self.name} takes frames of any shape, and openvino and int8 need one; write it "
+                "as ONNX with `m2a export`, and give that file"
+            )
+        if is_needed and runtime == "torch":
+            raise ModelError(
+                "in torch, int8 is only for Vision Transformers; leave runtime at auto"
+            )
+        is_large = sum(each.numel() for each in network.parameters()) >= LEAST_COMPILED_WEIGHTS
+        is_worth_it = runtime == "auto" and can_compile and is_large and has_onednn(hardware.device)
+        if not (is_needed or (is_worth_it and find_spec("openvino"))):
+            return TorchBackend(*parts).tune()
+        from m2a.models.backends.compiled import CompiledBackend  # OpenVINO is slow to import
+        from m2a.models.compiling.choosing import compile_answers
+
+        compile_answers(backend := CompiledBackend(*parts), is_needed)
+        return backend
 
     def add_negative_class(self) -> None:
         """As a hook, so that the weights and their fingerprint stay as they are."""

@@ -5,7 +5,8 @@ import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import joblib
 import torch
@@ -15,6 +16,25 @@ from torch.utils._pytree import tree_map_only
 from m2a.errors import ModelError
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+RUNTIMES = ("auto", "torch", "openvino")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where and how a model is to run."""
+
+    device: torch.device
+    precision: str
+    runtime: str  # still `auto`, since that depends on the model
+
+    @classmethod
+    def choose(cls, device: str, precision: str, runtime: str) -> Self:
+        chosen = choose_device(device)
+        if runtime not in RUNTIMES:
+            raise ModelError(f"runtime must be one of {', '.join(RUNTIMES)}, not {runtime!r}")
+        if runtime == "openvino" and chosen.type != "cpu":
+            raise ModelError(f"openvino runs on the CPU, and the device is {chosen}; choose cpu")
+        return cls(chosen, choose_precision(chosen, precision), runtime)
 
 
 def choose_device(wish: str = "auto") -> torch.device:
@@ -44,7 +64,7 @@ def choose_precision(device: torch.device, wish: str = "auto") -> str:
 
 
 def float_precision(device: torch.device, precision: str) -> str:
-    """int8 covers only the matrix products of a ViT's blocks. This is the precision of the rest."""
+    """int8 covers only matrix products and convolutions. This is the precision of the rest."""
     return choose_precision(device) if precision == "int8" else precision
 
 

@@ -58,6 +58,7 @@ def load_model(
     labels: Sequence[str] | Path | None = None,
     device: str = "auto",
     precision: str = "auto",
+    runtime: str = "auto",
     **preprocessing: Any,
 ) -> Model:
     """Load a Hugging Face id, a timm or torchvision name, a folder, an ONNX file or a module.
@@ -71,7 +72,7 @@ def load_model(
     calibration, task = preprocessing.pop("calibration", None), preprocessing.pop("task", None)
     card = prepare_checkpoint(name, weights, labels, task, **preprocessing)
     card.calibration = find_calibration(name, calibration) or card.calibration
-    return Model(card, device, precision)
+    return Model(card, device, precision, runtime)
 
 
 def find_calibration(name: Source, given: str | Path | None) -> Calibration | None:

@@ -7,6 +7,7 @@ import torch
 from m2a.equaliser.calibration import of_photographs
 from m2a.errors import ModelError
 from m2a.models.card import Card
+from m2a.models.hardware import Hardware
 from m2a.models.parameters import ParameterGroups
 from m2a.tasks import TASKS
 
@@ -17,7 +18,9 @@ PASS_PIXELS = {"cpu": 6 * 224 * 224, "mps": 24 * 224 * 224, "cuda": 96 * 224 * 2
 class Model:
     classifier: "Model | None" = None  # that names what this detector tracks
 
-    def __init__(self, card: Card, device: str = "auto", precision: str = "auto") -> None:
+    def __init__(
+        self, card: Card, device: str = "auto", precision: str = "auto", runtime: str = "auto"
+    ) -> None:
         self.name = card.name
         self.task = TASKS[card.task]
         self.labels = card.labels
@@ -31,7 +34,7 @@ class Model:
         if features and features.fingerprint != card.backbone_fingerprint:
             self.calibration = self.calibration.model_copy(update={"features": None})
 
-        self.backend = card.backend(device, precision)
+        self.backend = card.backend(Hardware.choose(device, precision, runtime))
         self.fingerprints = self.backend.fingerprints
         self.fingerprint = self.fingerprints[0]
         self.device, self.precision = self.backend.device, self.backend.precision

@@ -18,6 +18,7 @@ LATE_NORMS = "late_norms"
 OTHER_WEIGHTS = "other_weights"
 NORM_GROUPS = (EARLY_NORMS, LATE_NORMS)
 ALL_GROUPS = (*NORM_GROUPS, OTHER_WEIGHTS)
+FOLDED_NORMS = "folded_norms"  # both groups of norms, with BatchNorm's statistics worked in
 
 Parameters = Mapping[str, Tensor]
 Forward = Callable[[nn.Module, Tensor, Parameters], Tensor]  # from normalised images to logits
@@ -33,6 +34,7 @@ class Weights:
     forward: Forward | None = None  # for a method that has parameters of its own
     enlargement: float = 1.0  # of small frames, as in `Preprocessing.normalise`
     own_shape: bool = False  # whether a letterbox is padded no more than the network needs
+    for_learning: bool = False  # then torch runs them, since a method may reach into the network
 
     @property
     def values(self) -> Tensor:

@@ -34,13 +34,16 @@ def skip_unread_tokens(network: nn.Module) -> None:
             network.blocks[-1] = ClassTokenBlock(last)
 
 
-def speed_up_products(network: nn.Module, *, int8: bool) -> bool:
-    """Hand the blocks' matrix products to oneDNN. It returns whether the network has any blocks."""
+def blocks_of(network: nn.Module) -> list[Any]:
     vits = [vit for vit in network.modules() if type(vit) is VisionTransformer]
-    blocks: list[Any] = [block for vit in vits for block in vit.blocks if type(block) is Block]
+    return [block for vit in vits for block in vit.blocks if type(block) is Block]
+
+
+def speed_up_products(network: nn.Module, *, int8: bool) -> None:
+    """Hand the blocks' matrix products to oneDNN."""
     packed = sum(weight.numel() for weight in network.parameters()) <= MOST_PACKED_WEIGHTS
     form: Form = "int8" if int8 else "packed" if packed else "plain"
-    for block in blocks:
+    for block in blocks_of(network):
         for part in (block.attn, block.mlp):
             for name, layer in part.named_children():
                 if type(layer) is nn.Linear:
@@ -48,7 +51,6 @@ def speed_up_products(network: nn.Module, *, int8: bool) -> bool:
         mlp = block.mlp
         if type(mlp) is Mlp and isinstance(mlp.fc1, FrozenLinear) and _is_exact_gelu(mlp.act):
             mlp.fc1.gelu, mlp.act = True, nn.Identity()
-    return bool(blocks)
 
 
 def token_size(network: nn.Module | None) -> int:
@@ -82,7 +84,7 @@ def attention_shares(attention: Any, tokens: Tensor, asking: int) -> Tensor:
     # With one query, it is cheaper to project that than each token's key.
     # Letters: r rows, c channels, h heads, w a head's width.
     query = torch.einsum("rc,hwc->rhw", tokens[:, asking], to_q) + q_bias
-    scores = torch.einsum("rhw,hwc->rhc", query * attention.scale, to_k) @ tokens.mT
+    scores = torch.einsum("rhw,hwc->rhc", query * attention.scale, to_k) @ tokens.transpose(1, 2)
     return F.softmax(scores, dim=-1)
 
 

@@ -89,7 +89,7 @@ def with_features(
     if len(frames) < LEAST_FRAMES:
         return calibration
     say(f"Measuring the model's features on {len(frames)} frames, for dpcore and paid.")
-    model = Model(deepcopy(checkpoint), device)
+    model = Model(deepcopy(checkpoint), device, runtime="torch")
     shown = Shown(Frames.of(torch.stack(frames)), model.source)
     output = run_sync(model, infer(model, shown, features=True))
     assert output.features is not None

@@ -66,7 +66,7 @@ def main() -> None:
     checkpoint.preprocessing = replace(
         own, size=size, keep_aspect=False, side_multiple=1, upright=False
     )
-    model = Model(deepcopy(checkpoint), "cpu", "fp32")
+    model = Model(deepcopy(checkpoint), "cpu", "fp32", "torch")
     weights, step, repairs = model.source, 0, False
     enhance: Enhance = nn.Identity()
     memory = Memory.start(model)

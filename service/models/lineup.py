@@ -33,7 +33,7 @@ class Served:
 
     @classmethod
     def load(cls, source: ModelOptions, options: Options) -> Self:
-        model = source.load(device=options.device, precision=options.precision)
+        model = source.load(**options.model_dump(include={"device", "precision", "runtime"}))
         model.backend.prepare_to_serve(beside_decoders=bool(options.cameras))
         return cls(source, Memory.measure(model, options), time.time())
 

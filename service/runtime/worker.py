@@ -145,4 +145,4 @@ class Worker:
 
 def _can_be_halved(turn: Turn) -> bool:
     backend = turn.jobs[0].backend
-    return backend.device.type == "cpu" and backend.merges_streams
+    return backend.device.type == "cpu" and backend.merges_streams and backend.runtime == "torch"

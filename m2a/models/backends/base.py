@@ -59,7 +59,9 @@ class Backend(ABC):
     preprocessing: Preprocessing
     fingerprints: Sequence[str]  # of its weights: today's, then any that older snapshots may have
     weight_bytes: int
-    device = torch.device("cpu")
+    runtime: str  # that computes its answers
+    device = torch.device("cpu")  # of its tensors
+    gpu: str | None = None  # that another runtime computes on
     precision = "fp32"
     least_rows = 1  # that a pass pays for, however few it has
     has_own_threads = False  # and not torch's

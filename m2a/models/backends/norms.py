@@ -9,8 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from timm import layers
@@ -21,7 +24,14 @@ from m2a.errors import ModelError
 from m2a.models.adapters import Adapter
 from m2a.models.backends.norm_layers import early_norms, find_norms
 from m2a.models.hardware import image_layout
-from m2a.models.parameters import EARLY_NORMS, LATE_NORMS, NORM_GROUPS, Parameters, Weights
+from m2a.models.parameters import (
+    EARLY_NORMS,
+    FOLDED_NORMS,
+    LATE_NORMS,
+    NORM_GROUPS,
+    Parameters,
+    Weights,
+)
 
 LEAST_EPS = 1e-30  # for 0, which some detectors have, and BatchNorm in torch 2.10 refuses
 
@@ -32,6 +42,7 @@ class _Pass:
     statistics: tuple[Tensor, ...]  # mean, variance, mean, variance, …
     measuring: bool
     prior_frames: int
+    is_folded: bool
 
 
 _running = threading.local()
@@ -98,14 +109,14 @@ class PlainNorm(FunctionalNorm):
         scale, shift = now.norms[self.offset : self.offset + 2]
         channels_first = isinstance(layer, CHANNELS_FIRST)
         x = x.movedim(1, -1) if channels_first else x
-        if scale.ndim == 1:
+        is_folded = now.is_folded and isinstance(layer, nn.BatchNorm2d)
+        if scale.ndim == 1 and not is_folded:
             x = self._normalise(x, scale, shift, now)
         else:
-            shape = [len(x)] + [1] * (x.ndim - 1)
-            shape[-1 if isinstance(layer, nn.LayerNorm) else 1] = -1
-            x = torch.addcmul(
-                shift.view(shape), self._normalise(x, None, None, now), scale.view(shape)
-            )
+            shape = [-1] + [1] * (x.ndim - 1)
+            shape[-1 if isinstance(layer, nn.LayerNorm) else 1] = len(layer.weight)
+            x = x if is_folded else self._normalise(x, None, None, now)
+            x = torch.addcmul(shift.view(shape), x, scale.view(shape))
         x = x.movedim(-1, 1) if channels_first else x
         return layer.act(x) if hasattr(layer, "act") else x  # timm's norms may hold an activation
 
@@ -161,6 +172,7 @@ class Norms:
             values += [nothing if t is None else t.flatten() for t in _scale_and_shift(layer)]
             if name in self._measured:
                 statistics += [layer.running_mean, layer.running_var]
+        self._eps = [found[name].eps for name in self._measured]
         self.statistics_sizes = [len(value) for value in statistics]
         self.source = torch.cat([nothing, *values]).detach()
         self.source_statistics = torch.cat([nothing, *statistics])
@@ -169,8 +181,32 @@ class Norms:
         self.early = sum(self._sizes[EARLY_NORMS])  # how many values that group has
         self.groups = dict(zip(NORM_GROUPS, self.source.tensor_split([self.early]), strict=True))
 
+    def folded(self, weights: Weights) -> Tensor:
+        """All layers' values. With given statistics, BatchNorm is only a scale and a shift."""
+        values = torch.cat([weights.parameters.get(*each) for each in self.groups.items()])
+        if self._measured and weights.statistics is not None:
+            (scales, shifts), (means, variances), eps = self._batch_norm_places
+            own, statistics = values.numpy(), weights.statistics.numpy()
+            own[scales] /= np.sqrt(statistics[variances] + eps)
+            own[shifts] -= statistics[means] * own[scales]
+        return values
+
+    @cached_property
+    def _batch_norm_places(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of their scales and shifts, and of their means and variances; and each one's eps."""
+        values = self.per_layer({FOLDED_NORMS: torch.arange(len(self.source))})
+        statistics = torch.arange(len(self.source_statistics)).split(self.statistics_sizes)
+        indices = [2 * self.names.index(name) for name in self._measured]
+        return (
+            np.stack([torch.cat([values[index + side] for index in indices]) for side in (0, 1)]),
+            np.stack([torch.cat(statistics[side::2]) for side in (0, 1)]),
+            np.repeat(np.float32(self._eps), self.statistics_sizes[::2]),
+        )
+
     def per_layer(self, parameters: Parameters) -> list[Tensor]:
         """Each layer's scale and shift."""
+        if FOLDED_NORMS in parameters:
+            return list(parameters[FOLDED_NORMS].split([*chain(*self._sizes.values())], -1))
         values: list[Tensor] = []
         for name, frozen in self._frozen.items():
             given = parameters.get(name) if frozen else None
@@ -200,7 +236,8 @@ class Norms:
         if measuring:
             statistics = tuple(part.clone() for part in statistics)
         paused, norms = _current_pass(), self.per_layer(weights.parameters)
-        _running.current = _Pass(norms, statistics, measuring, weights.prior_frames)
+        is_folded = FOLDED_NORMS in weights.parameters
+        _running.current = _Pass(norms, statistics, measuring, weights.prior_frames, is_folded)
         try:
             yield statistics
         finally:

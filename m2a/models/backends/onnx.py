@@ -1,4 +1,4 @@
-"""An ONNX file in onnxruntime, on the CPU. It gives no gradients, so it doesn't learn."""
+"""An ONNX file in onnxruntime or OpenVINO. It gives no gradients, so it doesn't learn."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,7 +18,7 @@ from m2a.media.framing import Region
 from m2a.models.adapters import Channels, in_channels
 from m2a.models.backends.base import NOTHING, Backend, Output
 from m2a.models.decoders.base import Canvas, Decoder, Outputs
-from m2a.models.hardware import usable_cores
+from m2a.models.hardware import Hardware, usable_cores
 from m2a.models.letterbox import Letterbox
 from m2a.models.parameters import Weights
 from m2a.models.preprocessing import Preprocessing
@@ -29,8 +29,10 @@ TYPES = {
     "tensor(double)": np.float64,
     "tensor(uint8)": np.uint8,
 }
+CUDA = "CUDAExecutionProvider"  # which onnxruntime-gpu has
 GREY = 114  # of every exporter's padding
 SMALL_BYTES = 16 << 20  # as a YOLO's nano size
+ON_CPU = Hardware(torch.device("cpu"), "fp32", "onnxruntime")
 STRIDE = 32  # of a YOLO's coarsest grid
 
 
@@ -38,10 +40,15 @@ class Session:
     """It gives a file its images as the file declares them: their order, type and number."""
 
     def __init__(
-        self, path: Path, content: bytes | None = None, features: str = "", threads: int = 0
+        self,
+        path: Path,
+        content: bytes | None = None,
+        features: str = "",
+        threads: int = 0,
+        hardware: Hardware = ON_CPU,
     ) -> None:
         self.features = features  # the output that has them, if one does
-        self.path, self._content = path, content
+        self.path, self._content, self.hardware = path, content, hardware
         self.open_on(threads or usable_cores())
         self.input, *others = sorted(self.inner.get_inputs(), key=lambda each: len(each.shape) != 4)
         self.others = {each.name: TYPES.get(each.type, np.int64) for each in others}
@@ -59,7 +66,25 @@ class Session:
         self.takes_bytes = TYPES[self.input.type] == np.uint8
 
     def open_on(self, threads: int) -> None:
-        self.threads, self.inner = threads, open_session(self._content or self.path, threads)
+        """OpenVINO takes over the runs, and onnxruntime still describes the file."""
+        source, hardware = self._content or self.path, self.hardware
+        self.threads, self.inner = threads, open_session(source, threads, hardware.device)
+        self._run = self.inner.run
+        if hardware.runtime == "openvino":
+            from m2a.models.compiling.onnx_files import compiled_run
+
+            self._run = compiled_run(source, hardware.precision, threads)
+
+    def move_to(self, hardware: Hardware) -> None:
+        """Of the wishes, the file heeds openvino, int8, and a GPU that onnxruntime can use."""
+        if hardware.runtime == "openvino" or hardware.precision == "int8":
+            precision = "int8" if hardware.precision == "int8" else "fp32"  # bf16 would move boxes
+            self.hardware = Hardware(ON_CPU.device, precision, "openvino")
+        elif hardware.device.type == "cuda" and CUDA in onnxruntime.get_available_providers():
+            self.hardware = replace(ON_CPU, device=hardware.device)
+        else:
+            return
+        self.open_on(self.threads)
 
     @property
     def takes(self) -> str:
@@ -96,7 +121,7 @@ class Session:
         inputs[self.input.name] = np.ascontiguousarray(images.numpy(), TYPES[self.input.type])
         names = names or [each.name for each in self.inner.get_outputs()]
         try:
-            return dict(zip(names, self.inner.run(names, inputs), strict=True))
+            return dict(zip(names, self._run(names, inputs), strict=True))
         except Exception as error:  # onnxruntime's errors have no base of their own
             raise RuntimeError(" ".join(str(error).split())) from error
 
@@ -112,7 +137,9 @@ class OnnxBackend(Backend):
     has_own_threads = True
 
     def __post_init__(self) -> None:
-        self.least_rows = self.session.rows or 1
+        hardware, self.least_rows = self.session.hardware, self.session.rows or 1
+        self.runtime, self.precision = hardware.runtime, hardware.precision
+        self.gpu = str(hardware.device) if CUDA in self.session.inner.get_providers() else None
         self._order = slice(None, None, -1 if self.channels == "bgr" else 1)
         colours = np.array([self.preprocessing.mean, self.preprocessing.std])
         mean, std = colours[:, self._order, None, None]
@@ -152,9 +179,8 @@ class OnnxBackend(Backend):
         if not (isinstance(usual, Letterbox) and size and min(size) >= 2 * STRIDE):
             return None
         with suppress(ValueError, RuntimeError):
-            session = Session(
-                self.session.path, _with_free_sizes(self.session), threads=self.session.threads
-            )
+            own = self.session
+            session = Session(own.path, _with_free_sizes(own), "", own.threads, own.hardware)
             height, width = size
             shapes = size, (height - STRIDE, width), (height, width - STRIDE)
             whole, *parts = (session.values_a_pixel(*shape) for shape in shapes)
@@ -180,7 +206,7 @@ def _with_free_sizes(session: Session) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def open_session(path: Path | bytes, threads: int = 0) -> Any:
+def open_session(path: Path | bytes, threads: int = 0, device: torch.device = ON_CPU.device) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or usable_cores()  # else it counts the node's
     # Its threads spin from one node to the next, but briefly, since others need the cores too.
@@ -188,8 +214,9 @@ def open_session(path: Path | bytes, threads: int = 0) -> Any:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if isinstance(path, bytes):  # a trial, whose failure is no news
         options.log_severity_level = 4
+    on_gpu = [(CUDA, {"device_id": device.index or 0})] * (device.type == "cuda")
     try:
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(path, options, [*on_gpu, "CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors have no base of their own
         raise ValueError(error) from error
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from m2a.errors import ModelError
 from m2a.models import hardware
 from m2a.models.adapters import Adapter, Detector
 from m2a.models.backends.base import Backend, Outcome, Output, Pass
@@ -25,21 +26,24 @@ _running = threading.local()  # holds what the head is given in this thread's pa
 
 
 class TorchBackend(Backend):
+    runtime = "torch"
+
     def __init__(
         self,
         network: nn.Module,
         head: nn.Module | None,
         preprocessing: Preprocessing,
-        device: str,
+        device: torch.device,
         precision: str,
     ) -> None:
         """It takes over the network. What its `head` is given are the features."""
         self.preprocessing, self.fingerprints = preprocessing, [fingerprint(network)]
-        self.device = hardware.choose_device(device)
-        self.precision = hardware.choose_precision(self.device, precision)
+        self.device, self.precision = device, precision
+        self.floats = hardware.float_precision(device, precision)
         self.network = network.eval().requires_grad_(False).to(self.device)
         self.norms = Norms(network)
         self.source_statistics = self.norms.source_statistics
+        self.has_batch_norm = len(self.source_statistics) > 0
         self.source = Weights(self.norms.groups, self.source_statistics)
         self.gives_gradients = bool(self.norms.names)
         # Another library's network may put something other than frames first in its tensors.
@@ -47,19 +51,20 @@ class TorchBackend(Backend):
         self.can_enlarge = isinstance(network, Detector)
         if head is not None:
             head.register_forward_pre_hook(_record_head_input)
-
-        floats = hardware.float_precision(self.device, self.precision)
-        choose_attention(network, self.device, floats)
         skip_unread_tokens(network)
-        self._autocasts = floats == "bf16" and not isinstance(network, Detector)
-        if floats == "bf16":
+        self._autocasts, self.weight_bytes = False, _weight_bytes(network)
+
+    def tune(self) -> Self:
+        """Fit the network, which is plain fp32 until now, to the device and the precision."""
+        network = self.network
+        choose_attention(network, self.device, self.floats)
+        self._autocasts = self.floats == "bf16" and not isinstance(network, Detector)
+        if self.floats == "bf16":
             _lower_precision(network, self.device)
-        if self.precision == "int8" and not speed_up_products(network, int8=True):
-            raise ModelError("int8 is for Vision Transformers, and this model isn't one; try auto")
-        if self.precision == "fp32" and hardware.has_onednn(self.device):
-            speed_up_products(network, int8=False)
-        tensors = network.state_dict().values()
-        self.weight_bytes = sum(tensor.nbytes for tensor in tensors) + copied_bytes(network)
+        if self.precision != "bf16" and hardware.has_onednn(self.device):
+            speed_up_products(network, int8=self.precision == "int8")
+        self.weight_bytes = _weight_bytes(network)
+        return self
 
     def forward(self, images: Tensor, weights: Weights) -> tuple[Output, Tensor]:
         images = images.contiguous(memory_format=hardware.image_layout(self.device))
@@ -114,8 +119,7 @@ class TorchBackend(Backend):
 
     def _can_merge(self, passes: Sequence[Pass]) -> bool:
         shares = len(passes) == 1 or self.merges_streams
-        has_batch_norm = len(self.norms.source_statistics) > 0
-        return shares and not has_batch_norm and all(map(_only_norms_differ, passes))
+        return shares and not self.has_batch_norm and all(map(only_norms_differ, passes))
 
     def _run_alone(self, job: Pass) -> Outcome:
         if not job.route:
@@ -132,17 +136,22 @@ class TorchBackend(Backend):
                 if any(name in each.weights.parameters for each in passes)
             }
         images = torch.cat([view for each in passes for view in each.views])
-        (output, statistics), outcomes, start = self.forward(images, Weights(parameters)), [], 0
-        for each in passes:
-            sizes = [len(view) for view in each.views]
-            logits = output.logits[start : start + each.rows].split(sizes)
-            features = None if output.features is None else output.features[start:][: sizes[0]]
-            outcomes.append(Outcome(logits, features, statistics, {}))
-            start += each.rows
-        return outcomes
+        return outcomes_of(passes, *self.forward(images, Weights(parameters)))
 
 
-def _only_norms_differ(job: Pass) -> bool:
+def outcomes_of(passes: Sequence[Pass], output: Output, statistics: Tensor) -> list[Outcome]:
+    """From the output of all their views together."""
+    outcomes, start = [], 0
+    for each in passes:
+        ends = list(accumulate((view.shape[0] for view in each.views), initial=start))
+        logits = [output.logits[first:end] for first, end in pairwise(ends)]
+        features = None if output.features is None else output.features[start : ends[1]]
+        outcomes.append(Outcome(logits, features, statistics, {}))
+        start = ends[-1]
+    return outcomes
+
+
+def only_norms_differ(job: Pass) -> bool:
     usual_way = job.route is None and job.weights.forward is None
     return usual_way and job.weights.parameters.keys() <= set(NORM_GROUPS)
 
@@ -167,6 +176,10 @@ def _with_gradient(job: Pass, outcome: Outcome) -> Outcome:
         if job.loss
     }
     return replace(outcome, logits=[view.detach() for view in outcome.logits], gradient=gradient)
+
+
+def _weight_bytes(network: nn.Module) -> int:
+    return sum(tensor.nbytes for tensor in network.state_dict().values()) + copied_bytes(network)
 
 
 def _lower_precision(network: nn.Module, device: torch.device) -> None:

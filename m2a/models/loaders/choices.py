@@ -31,7 +31,7 @@ def checked_overrides(given: dict[str, Any]) -> dict[str, Any]:
     if unknown := given.keys() - kinds.keys():
         raise ArgumentError(
             f"unknown argument {min(unknown)!r}; there are weights, labels, task, layout, "
-            f"device, precision, calibration, transform_input, {', '.join(kinds)}"
+            f"device, precision, runtime, calibration, transform_input, {', '.join(kinds)}"
         )
     if type(given.get("size")) is int:
         given["size"] = (given["size"], given["size"])

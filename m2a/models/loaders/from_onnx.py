@@ -11,7 +11,6 @@ from pydantic import TypeAdapter
 
 from m2a.equaliser.calibration import Calibration
 from m2a.errors import ModelError
-from m2a.models import hardware
 from m2a.models.adapters import Channels
 from m2a.models.backends.onnx import OnnxBackend, Session
 from m2a.models.card import Card
@@ -19,6 +18,7 @@ from m2a.models.decoders.base import Decoder, Exported
 from m2a.models.decoders.boxes import BoxDecoder
 from m2a.models.decoders.scores import ScoreDecoder
 from m2a.models.fingerprints import by_content
+from m2a.models.hardware import Hardware
 from m2a.models.letterbox import Letterbox
 from m2a.models.loaders.onnx_features import with_features
 from m2a.models.loaders.onnx_graph import Graph
@@ -42,9 +42,8 @@ class OnnxCard(Card):
     def takes_grey(self) -> bool:
         return self.session.takes_grey
 
-    def backend(self, device: str, precision: str) -> OnnxBackend:
-        """It runs on the CPU, as it was saved, whichever valid wish is given."""
-        hardware.choose_precision(hardware.choose_device(device), precision)
+    def backend(self, hardware: Hardware) -> OnnxBackend:
+        self.session.move_to(hardware)
         size = sum(file.stat().st_size for file in self.files)
         channels = "grey" if self.takes_grey else self.channels
         return OnnxBackend(

@@ -1,0 +1,62 @@
+"""A torch network whose answers come from a compiled graph. Learning stays on torch.
+
+Each row's norm layers are an input of the graph, so one graph serves every stream.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from m2a.models.backends.base import Outcome, Output, Pass
+from m2a.models.backends.pytorch import TorchBackend, only_norms_differ, outcomes_of
+from m2a.models.compiling.graphs import Compiled
+
+PIXELS_AT_ONCE = 2 * 224 * 224  # a graph can't be paused, so other streams get their turn between
+
+
+class CompiledBackend(TorchBackend):
+    @cached_property
+    def graphs(self) -> dict[str, Compiled]:
+        """The "adapted" one, and with BatchNorm a "frozen" one, whose constants make it quicker."""
+        return {}
+
+    def run(self, passes: Sequence[Pass]) -> list[Outcome]:
+        graphs, outcomes = list(map(self._graph_for, passes)), dict[int, Outcome]()
+        for graph in dict.fromkeys(graphs):
+            places = [place for place, each in enumerate(graphs) if each is graph]
+            alike = [passes[place] for place in places]
+            if graph is None:
+                found = super().run(alike)
+            elif self.merges_streams:
+                found = self._answer(graph, alike)
+            else:
+                found = [self._answer(graph, [each])[0] for each in alike]
+            outcomes.update(zip(places, found, strict=True))
+        return [outcomes[place] for place in range(len(passes))]
+
+    def _graph_for(self, job: Pass) -> Compiled | None:
+        weights, measures = job.weights, job.weights.statistics is None and self.has_batch_norm
+        if job.loss or weights.for_learning or measures or not only_norms_differ(job):
+            return None
+        is_source = weights.parameters is self.source.parameters
+        return (is_source and self.graphs.get("frozen")) or self.graphs.get("adapted")
+
+    def _answer(self, graph: Compiled, passes: Sequence[Pass]) -> list[Outcome]:
+        images = torch.cat([view for each in passes for view in each.views])
+        norms = None if graph is self.graphs.get("frozen") else self.norms_of(passes)
+        at_once, parts = max(PIXELS_AT_ONCE // images[0, 0].numel(), 1), []
+        for start in range(0, len(images), at_once):
+            inputs = [images[start : start + at_once].numpy()]
+            if norms is not None:
+                inputs.append((norms[start : start + at_once] if norms.ndim > 1 else norms).numpy())
+            parts.append(graph(inputs).to_tuple())
+        outputs = (torch.from_numpy(np.concatenate(each)) for each in zip(*parts, strict=True))
+        return outcomes_of(passes, Output(*outputs), self.source_statistics)
+
+    def norms_of(self, passes: Sequence[Pass]) -> Tensor:
+        if not self.merges_streams:
+            return self.norms.folded(passes[0].weights)
+        return torch.cat([self.norms.folded(each.weights).expand(each.rows, -1) for each in passes])

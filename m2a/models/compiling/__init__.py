@@ -1,0 +1,1 @@
+"""Networks as OpenVINO's graphs, which answer without Python's cost for each operation."""

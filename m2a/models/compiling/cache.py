@@ -1,0 +1,43 @@
+"""Graphs on the disk. They spare a start its tracing, and their weights stay out of memory."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from m2a.files import cache_folder
+from m2a.models.compiling.graphs import Graph, core, openvino
+
+MOST_BYTES = 4 << 30  # the graphs that were used longest ago make room
+FILE = "graph.xml"
+
+
+def cached(identity: bytes, make: Callable[[], Graph]) -> Graph:
+    """Without a cache that can be written, the graph is made at each start."""
+    code = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    versions = " ".join(map(version, ["torch", "openvino"])).encode()
+    folder = cache_folder() / "graphs" / hashlib.sha256(code + versions + identity).hexdigest()[:32]
+    with suppress(OSError, RuntimeError):
+        graph = core.read_model(folder / FILE)
+        folder.touch()
+        return graph
+    graph = make()
+    with suppress(OSError, RuntimeError):
+        _write(graph, folder)
+        return core.read_model(folder / FILE)
+    return graph
+
+
+def _write(graph: Graph, folder: Path) -> None:
+    folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)  # it is damaged, if it is there
+    kept = 0
+    for other in sorted(folder.parent.iterdir(), key=lambda each: -each.stat().st_mtime):
+        if (kept := kept + sum(file.stat().st_size for file in other.glob("*"))) > MOST_BYTES:
+            shutil.rmtree(other, ignore_errors=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        openvino.save_model(graph, Path(scratch, FILE), compress_to_fp16=False)
+        Path(scratch).rename(folder)
