@@ -1,7 +1,7 @@
 """What a stream has answered for a batch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from PIL import Image
@@ -16,6 +16,7 @@ from m2a.models.model import Model
 from m2a.naming.votes import Vote
 from m2a.results import Reporting
 from m2a.tracking.following import Followed
+from m2a.values import replace
 
 
 class Update(NamedTuple):

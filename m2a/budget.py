@@ -5,9 +5,10 @@ backward pass costs about one more.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from m2a.state.stream import State
+from m2a.values import replace
 
 LEARNED_SHARE = 3 / 4  # under the guard; what it saves pays for the frozen model's pass
 WATCHED_SHARE = 1 / 4  # for the metrics; the guard watches every frame that it can

@@ -12,10 +12,10 @@ gets its result. The library runs it at once, with `run_sync`. The server queues
 streams' work, and replies between the two steps.
 """
 
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,7 +25,6 @@ from m2a.adapt.optimizers import with_scaled_rate
 from m2a.answer import Answer, Cropped, Update
 from m2a.frames import Frames
 from m2a.guard import policy as guard
-from m2a.media.picture import Picture
 from m2a.models.backends.base import Output
 from m2a.models.model import Model
 from m2a.models.passes import HostWork, Shown, Work, on_model, output_on_host
@@ -36,6 +35,7 @@ from m2a.state.camera import TEST_PHOTOS, Camera
 from m2a.state.pending import PendingFrames
 from m2a.state.stream import State, adapted_weights, for_adapted, for_frozen, with_update
 from m2a.tracking.following import Followed, follow
+from m2a.values import replace
 from m2a.watch import comparing, drift
 from m2a.watch.frames import watch
 
@@ -67,14 +67,13 @@ def answer(
     A model with a classifier needs a way to `cut` crops from the pictures as they came.
     """
     reporting = reporting or state.settings.reporting(model)
-    pictures = [Picture(pixels) for pixels in frames.pixels.numpy()]
     if adapt and not state.has_camera:  # it has had only test photos
         state = replace(state, camera=Camera())
     if watched:  # `for_adapted` and `for_frozen` then repair the frames
         is_camera = adapt or state.has_camera or state.camera.frames + len(frames) > TEST_PHOTOS
-        state = watch(model, state, frames, pictures, measures=is_camera)
+        state = watch(model, state, frames, measures=is_camera)
 
-    blank = [picture.shows_nothing for picture in pictures]
+    blank = [picture.shows_nothing for picture in frames.pictures]
     made, update, output = partial(Answer, model, frames, reporting), None, None
     if adapt and waits and _step_gives_answer(model, state, len(frames)):
         update = yield _step(model, state, Lesson(frames.pixels))
@@ -82,7 +81,7 @@ def answer(
     elif guard.serves_adapted(state):
         output = yield _run(model, state, for_adapted(state, frames))
 
-    if output and (logits := state.method.corrected(output.logits)).isfinite().all():
+    if output and np.isfinite((logits := state.method.corrected(output.logits)).numpy()).all():
         given = made("adapted", state.step, output, logits, blank, update)
     else:  # the guard doubts the adapted model, or its logits overflowed
         output = yield _run(model, state, for_frozen(model, state, frames))
@@ -112,7 +111,7 @@ def learn(model: Model, state: State, update: Update | None = None) -> HostWork[
         state = replace(state, classifier=learned_crops)
     if not state.has_batch:
         return state
-    kept, stages = state.stages.filter(state.pending.frames.pixels)
+    kept, stages = state.stages.filter(state.pending.frames)
     pending, state = state.pending[kept], replace(state, pending=state.pending.last(0))
     plan, state = budget.plan(replace(state, stages=stages), len(pending))
     repair = state.equaliser.apply  # as in the answer, even if the comparison pauses the equaliser

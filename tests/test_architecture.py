@@ -10,7 +10,7 @@ from tests.support.processes import ROOT
 
 # The parts of `m2a`, from the bottom. A part imports only from its own layer and those below.
 LAYERS = [
-    "errors averages files network stored",
+    "errors averages files network stored values",
     "media data cli frames base_settings settings_text results arguments client",
     "tasks equaliser",
     "models",

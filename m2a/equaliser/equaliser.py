@@ -5,7 +5,7 @@ So a linear filter can undo much of them, with no label and no gradient.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -29,6 +29,7 @@ from m2a.equaliser.spectra import (
     with_usual_colour,
 )
 from m2a.stored import NOT_STORED, Record, Stored
+from m2a.values import replace
 
 MEASURED_FRAMES = 16  # of a batch, at most
 WINDOW = 48  # frames
@@ -43,6 +44,7 @@ LEAST_ERROR = 0.1  # of the log confidence gained, so that a frame or two decide
 FRAMES_AT_ONCE = 8  # so that memory doesn't follow the batch
 CLEAN_STRIDE = 32  # frames for each that is measured, while a fixed view is clean
 DETECTOR_STRIDE = 16  # and while a detector's need no filter, since a small one would feel it
+IDLE_STRIDE, FILTERING_STRIDE = 8, 4  # otherwise, once a scene has filled its window
 HAZE_GAIN = 3  # at most, unless the whole stream has lost more
 LEAST_SHARPNESS = 0.5  # of frames that are only hazy
 
@@ -162,7 +164,9 @@ class Equaliser(Stored):
             before = replace(self._in_new_scene() if is_news else self, view=view, clean=clean)
         due, left = divmod(before.unmeasured + len(frames), stride := before._stride)
         if before.frames and not due and (before.clean or view != "clean"):
-            return replace(before, unmeasured=left)
+            skipped = replace(before, unmeasured=left)
+            vars(skipped).update(vars(before), unmeasured=left)  # its cached values still hold
+            return skipped
         after = before.measure(frames[(len(frames) - 1) % stride :: stride])
         clean = after.clean
         is_forming = has_many and clean and clean.scene == after.scene and before.frames < WINDOW
@@ -266,12 +270,15 @@ class Equaliser(Stored):
         if self.view == "clean":
             return CLEAN_STRIDE
         is_filtering = self.has_repair and not self.dehazes
-        return DETECTOR_STRIDE if self.may_dehaze and self.frames and not is_filtering else 1
+        if self.may_dehaze and self.frames and not is_filtering:
+            return DETECTOR_STRIDE
+        if self.frames < WINDOW:
+            return 1
+        return FILTERING_STRIDE if is_filtering else IDLE_STRIDE
 
     def _rings_for(self, frames: Tensor) -> Rings:
         """Frames that keep their aspect have sizes of their own."""
-        usual = frames.shape[2:] == (len(self.rings.down), len(self.rings.across))
-        return self.rings if usual else Rings.of(*frames.shape[2:])
+        return self.rings if frames.shape[2:] == self.rings.size else Rings.of(*frames.shape[2:])
 
     def _is_speckled(self, share: float) -> bool:
         return share > max(SPECKLED, 2 * self.calibration.speckle)

@@ -3,21 +3,25 @@
 Colours are split into brightness and two colour differences, which vary almost independently.
 Each goes through a 2-D DCT, because an FFT would take the frame's border for an edge.
 
-The transforms are torch's, so that an export can trace them. The rest is NumPy's, whose operations
-on so few values take a fraction of the time.
+The transforms are SciPy's, and an export traces them as products of matrices. The rest is NumPy's,
+whose operations on so few values take a fraction of torch's time.
 """
 
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import scipy.fft
+import scipy.sparse
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 RINGS = 24
+STEPS_A_RING = 64  # in which a filter's gain goes from one ring's to the next's
+RING_PLACES, STEPS = np.arange(RINGS), np.arange(RINGS * STEPS_A_RING) / STEPS_A_RING
 NO_SPECTRUM = (0.0,) * (3 * RINGS)
 COARSE, FINE, FINEST = slice(0, 4), slice(10, 18), slice(20, None)
 LEAST_POWER = 1e-6  # about that of rounding to 256 levels
@@ -34,8 +38,7 @@ class Rings:
     """Overlapping rings in the spectrum of one size of frame. Values by ring are (3, RINGS)."""
 
     frequencies: Tensor  # of their middles, in cycles a pixel
-    down: Tensor  # the DCT's matrices
-    across: Tensor
+    size: tuple[int, int]
     inner: np.ndarray  # for each coefficient, the ring below it
     outer_share: np.ndarray  # and how much of it belongs to the next
 
@@ -50,7 +53,7 @@ class Rings:
         places = (RINGS - 1) * ((radii / lowest).log() / span).square()
         frequencies = lowest * (span * torch.linspace(0, 1, RINGS).sqrt()).exp()
         inner, outer_share = places.long().numpy(), places.frac().numpy()
-        return cls(frequencies, _dct(height), _dct(width), inner, outer_share)
+        return cls(frequencies, (height, width), inner, outer_share)
 
     def log_power(self, frames: Tensor) -> Tensor:
         """Of each uint8 frame. Its mean colour is left out."""
@@ -59,31 +62,39 @@ class Rings:
 
     def response(self, log_gains: np.ndarray, log_saturation: float = 0.0) -> Tensor:
         """The factor for each coefficient, (3, height, width). The mean brightness's is 1."""
-        slopes = np.diff(log_gains)
-        between = log_gains.take(self.inner, 1) + self.outer_share * slopes.take(self.inner, 1)
-        between[:, 0] = 0, log_saturation, log_saturation
-        return torch.from_numpy(np.exp(between).reshape(3, len(self.down), -1))
+        by_step = np.exp(
+            [np.interp(STEPS, RING_PLACES, each) for each in log_gains], dtype=np.float32
+        )
+        factors = np.stack([each.take(self._steps) for each in by_step])
+        factors[:, 0] = np.exp([0, log_saturation, log_saturation])
+        return torch.from_numpy(factors.reshape(3, *self.size))
 
     def filter(self, frames: Tensor, response: Tensor) -> Tensor:
-        planes = self.down.T @ (self._transform(frames) * response) @ self.across
-        return _mix_colours(TO_LEVELS, planes).round().clamp(0, 255).to(torch.uint8)
+        planes = _dct(self._transform(frames).mul_(response), inverse=True)
+        return _mix_colours(TO_LEVELS, planes).round_().clamp_(0, 255).to(torch.uint8)
 
     def _transform(self, frames: Tensor) -> Tensor:
-        return self.down @ _mix_colours(FROM_LEVELS, frames.float()) @ self.across.T
+        return _dct(_mix_colours(FROM_LEVELS, frames.float()))
 
     @cached_property
     def _ring_sizes(self) -> np.ndarray:
-        return self._sum_by_ring(np.ones((len(self.down), len(self.across)))).clip(1e-3)
+        return self._sum_by_ring(np.ones(self.size, np.float32)).clip(1e-3)
+
+    @cached_property
+    def _steps(self) -> np.ndarray:
+        return np.rint((self.inner + self.outer_share) * STEPS_A_RING).astype(np.intp)
+
+    @cached_property
+    def _shares(self) -> Any:
+        """(RINGS, coefficients), sparse. The first coefficient is the mean, and is in no ring."""
+        inner, share, places = self.inner[1:], self.outer_share[1:], np.arange(1, len(self.inner))
+        rings = np.concatenate([inner, np.minimum(inner + 1, RINGS - 1)])
+        entries = np.concatenate([1 - share, share]), (rings, np.tile(places, 2))
+        return scipy.sparse.csr_array(entries, (RINGS, len(self.inner)))
 
     def _sum_by_ring(self, planes: np.ndarray) -> np.ndarray:
-        inner, share = self.inner[1:], self.outer_share[1:]
-        sums = np.zeros((*planes.shape[:-2], RINGS))
-        flat = planes.reshape(-1, len(self.inner))[:, 1:]
-        for plane, by_ring in zip(flat, sums.reshape(-1, RINGS), strict=True):
-            outward = np.bincount(inner, plane * share, RINGS)
-            by_ring += np.bincount(inner, plane, RINGS) - outward
-            by_ring[1:] += outward[:-1]
-        return sums
+        sums = [self._shares @ plane for plane in planes.reshape(-1, len(self.inner))]
+        return np.reshape(sums, (*planes.shape[:-2], RINGS))
 
 
 @dataclass(frozen=True)
@@ -102,17 +113,19 @@ class Condition:
         """
         seen = cls.of_brightness(log_power, reference)
         detail = seen.sharpness * seen.contrast
-        colour = (log_power - reference)[1:, COARSE].mean(1).max().clamp(max=MOST_LOG_POWER)
+        colour = min(
+            (log_power.numpy() - reference.numpy())[1:, COARSE].mean(1).max(), MOST_LOG_POWER
+        )
         contrast = min(seen.contrast, max(detail, math.exp(colour / 2)))
         return cls(contrast, detail / contrast, seen.noise)
 
     @classmethod
     def of_brightness(cls, log_power: Tensor, reference: Tensor) -> Self:
-        ours = log_power[0].clamp(-MOST_LOG_POWER, MOST_LOG_POWER).double()
-        theirs = reference[0].double()
-        contrast, detail = (((ours - theirs)[band].mean() / 2).exp() for band in (COARSE, FINE))
-        added = (ours.exp() - contrast**2 * theirs.exp())[FINEST].mean().clamp(min=0)
-        return cls(contrast.item(), (detail / contrast).item(), 255 * added.sqrt().item())
+        ours = log_power.numpy()[0].astype(float).clip(-MOST_LOG_POWER, MOST_LOG_POWER)
+        theirs = reference.numpy()[0].astype(float)
+        contrast, detail = (math.exp((ours - theirs)[band].mean() / 2) for band in (COARSE, FINE))
+        added = (np.exp(ours) - contrast**2 * np.exp(theirs))[FINEST].mean()
+        return cls(contrast, detail / contrast, 255 * math.sqrt(max(added, 0)))
 
     @property
     def faults(self) -> list[str]:
@@ -129,8 +142,16 @@ def _mix_colours(matrix: Tensor, planes: Tensor) -> Tensor:
     return torch.bmm(matrix.expand(planes.shape[0], 3, 3), planes.flatten(2)).view(planes.shape)
 
 
-def _dct(size: int) -> Tensor:
-    """The orthonormal DCT-II."""
+def _dct(planes: Tensor, inverse: bool = False) -> Tensor:
+    """The orthonormal DCT-II of the last two dimensions. It may write over the planes."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+        down, across = (_dct_matrix(int(side)) for side in planes.shape[2:])
+        return down.T @ planes @ across if inverse else down @ planes @ across.T
+    transform = scipy.fft.idctn if inverse else scipy.fft.dctn
+    return torch.from_numpy(transform(planes.numpy(), axes=(2, 3), norm="ortho", overwrite_x=True))
+
+
+def _dct_matrix(size: int) -> Tensor:
     steps = torch.arange(size, dtype=torch.float64)
     return F.normalize(torch.cos(math.pi * steps[:, None] * (steps + 0.5) / size)).float()
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from PIL import Image, ImageFile
 
 FORMATS = ("JPEG", "MPO")  # Pillow's name for a JPEG that has further pictures attached
-END = b"\xff\xd9"
+START, END = b"\xff\xd8", b"\xff\xd9"
 SCAN_HEADER = re.compile(
     rb"\xff\xda\x00(?=(\x08\x01.{5}|\x0a\x02.{7}|\x0c\x03.{9}|\x0e\x04.{11}))", re.DOTALL
 )

@@ -63,6 +63,8 @@ class ParameterGroups(Stored):
 
     def unpack(self, packed: Tensor) -> Parameters:
         """Each group as a view of the packed tensor."""
+        if [packed.shape] == list(self.shapes.values()):
+            return dict.fromkeys(self.shapes, packed)
         parts = iter(packed.split([math.prod(shape) for shape in self.shapes.values()]))
         return {name: next(parts).view(shape) for name, shape in self.shapes.items()}
 

@@ -100,12 +100,12 @@ def infer(model: Model, shown: Shown, *, features: bool = False) -> Work[Output]
     """Features can be large, so they are kept only on request."""
     logits, kept, weights = [], [], shown.weights
     for part, aspect in _by_aspect(model, shown):
-        outcome = yield Pass([model.backend.normalise(part, aspect, weights.enlargement)], weights)
+        outcome = yield Pass([model.backend.for_answer(part, aspect, weights.enlargement)], weights)
         logits.append(outcome.logits[0])
         # Another library's network may put something other than frames first.
         if features and outcome.features is not None and len(outcome.features) == len(part):
             kept.append(outcome.features.float())
-    return Output(torch.cat(logits), torch.cat(kept) if len(kept) == len(logits) else None)
+    return Output(_joined(logits), _joined(kept) if len(kept) == len(logits) else None)
 
 
 def output_on_host(model: Model, shown: Shown, *, features: bool = False) -> Work[Output]:
@@ -118,6 +118,10 @@ def infer_to_host(model: Model, shown: Mapping[str, Shown]) -> Work[dict[str, Te
     for each in shown.values():
         logits.append((yield from infer(model, each)).logits.nan_to_num(0, 0, 0))
     return dict(zip(shown, to_host(*logits), strict=True))
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
 def _by_aspect(model: Model, shown: Shown) -> Iterator[tuple[Tensor, float | None]]:

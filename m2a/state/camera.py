@@ -1,6 +1,6 @@
 """What a stream remembers of its camera. `watch/camera.py` keeps it up to date."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from m2a.errors import SnapshotError
 from m2a.media.picture import CELLS, EDGES_SHAPE, LAYOUT_SIZE
 from m2a.stored import Record, Stored
+from m2a.values import replace
 
 LOOKS = ("day", "dusk", "night", "infrared")
 FAULTS = ("", "dark", "blank", "stuck", "degraded")

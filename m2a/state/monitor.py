@@ -3,7 +3,7 @@
 Adapting raises confidence whether or not it helps, so drift is read from the frozen model's.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 import torch
@@ -11,10 +11,11 @@ from torch import Tensor
 
 from m2a.averages import moving_weight
 from m2a.equaliser.spectra import NO_SPECTRUM
-from m2a.media.picture import Picture
+from m2a.frames import Frames
 from m2a.state.pending import PendingFrames
 from m2a.stored import Stored
 from m2a.tasks.base import Task
+from m2a.values import replace
 
 BINS = 20
 BASELINE_FRAMES = 64
@@ -36,12 +37,13 @@ class AnswerStats(Stored):
         """`served` are the logits as the caller got them, after any smoothing."""
         weight = moving_weight(len(new), self.frames)
         shares = task.class_shares(served)[: len(self.class_shares)]  # without its own classes
+        dark_share = sum(each.is_dark for each in new.frames.pictures) / len(new)
         return AnswerStats(
             class_shares=self.class_shares.lerp(shares, weight),
             frames=self.frames + len(new),
             last_batch=len(new),
             entropy=_lerp(self.entropy, task.learning.entropy(new.logits), weight),
-            dark_share=_lerp(self.dark_share, _is_dark(new.frames.pixels).float(), weight),
+            dark_share=self.dark_share + weight * (dark_share - self.dark_share),
         )
 
 
@@ -59,7 +61,7 @@ class Histogram(Stored):
 class Comparison:
     """Both models' logits on the same frames."""
 
-    frames: Tensor | None  # None if they were repaired, which hides drift
+    frames: Frames | None  # None if they were repaired, which hides drift
     adapted: Tensor
     frozen: Tensor
 
@@ -101,9 +103,9 @@ class Monitor(Stored):
             },
         )
 
-    def with_drift(self, frames: Tensor, confidences: Tensor) -> "Monitor":
+    def with_drift(self, frames: Frames, confidences: Tensor) -> "Monitor":
         """From the frozen model's confidence in frames as they came."""
-        confidences = confidences[~_is_dark(frames)]
+        confidences = confidences[[not each.is_dark for each in frames.pictures]]
         if not (count := len(confidences)):
             return self
         weight, lit = moving_weight(count, self.lit), self.lit + count
@@ -127,10 +129,6 @@ class Monitor(Stored):
 
 def _lerp(average: float, values: Tensor, weight: float) -> float:
     return average + weight * (values.mean().item() - average)
-
-
-def _is_dark(frames: Tensor) -> Tensor:
-    return torch.tensor([Picture(each).is_dark for each in frames.numpy()], dtype=torch.bool)
 
 
 def _bin_counts(confidences: Tensor) -> list[float]:

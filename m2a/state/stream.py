@@ -1,6 +1,6 @@
 """All that one stream is, as a value: a change makes a new one, and the model is never written."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ from m2a.teaching.glimpses import feature_width
 from m2a.teaching.memory import Memory
 from m2a.tracking.places import Places
 from m2a.tracking.tracker import Tracker
+from m2a.values import replace
 
 STATISTICS_MOMENTUM = 0.1
 

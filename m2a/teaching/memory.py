@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch.nn.functional as F
@@ -16,6 +16,7 @@ from m2a.stored import NOT_STORED, Record, Stored
 from m2a.teaching.examples import NO_CLASS, Examples
 from m2a.teaching.fit import Fit, Kernel
 from m2a.teaching.glimpses import MOST_ROWS, Glimpses, directions
+from m2a.values import replace
 
 RECENT_FRAMES = 128
 ONE_FRAME_IN = 8  # joins them, once there are as many

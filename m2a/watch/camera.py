@@ -6,7 +6,6 @@ a replay gives the same answers at any speed.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ import torch
 from m2a.averages import moving_weight
 from m2a.media.picture import Picture
 from m2a.state.camera import Camera, Normal
+from m2a.values import replace
 from m2a.watch.normal import NORMAL_FRAMES, OTHER_LIGHT, Change, measures_of, with_frame
 
 STUCK_SECONDS, STUCK_REPEATS = 5, 3
@@ -105,7 +105,7 @@ def _with_view(camera: Camera, picture: Picture) -> tuple[Camera, bool]:
 
 def _with_steadiness(camera: Camera, picture: Picture) -> Camera:
     layout, steadiness = camera.layout.numpy(), camera.steadiness
-    if size := float(np.linalg.norm(layout)):  # a save without footage has none
+    if size := math.sqrt(layout @ layout):  # a save without footage has none
         likeness = float(picture.layout @ layout) / size
         likeness = 1 if camera.is_degraded and likeness > FAINTLY_ALIKE else likeness
         weight = moving_weight(1, max(camera.views - 1, 0), VIEW_WINDOW)

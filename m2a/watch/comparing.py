@@ -1,7 +1,5 @@
 """Showing frames to both models, for the guard, and to the frozen one with and without repair."""
 
-from dataclasses import replace
-
 from m2a.budget import Plan
 from m2a.frames import Frames, evenly_spaced
 from m2a.models.model import Model
@@ -9,6 +7,7 @@ from m2a.models.passes import HostWork, Shown, infer_to_host
 from m2a.state.monitor import Comparison
 from m2a.state.pending import PendingFrames
 from m2a.state.stream import State, for_adapted, for_frozen
+from m2a.values import replace
 
 
 def compare(
@@ -30,10 +29,10 @@ def compare(
 
     adapted, frozen = found.get("adapted", sample.logits), found.get("frozen", sample.logits)
     equaliser, clarity = state.equaliser, model.task.learning.clarity
-    as_they_came = None if equaliser.is_repairing else sample.frames.pixels
+    as_they_came = None if equaliser.is_repairing else sample.frames
     comparison = unrepaired = Comparison(as_they_came, adapted, frozen)
     if probed and equaliser.trusted:  # drift is of the frames as they came
-        unrepaired = Comparison(sample.frames.pixels[probed], adapted[probed], found["probed"])
+        unrepaired = Comparison(sample.frames[probed], adapted[probed], found["probed"])
         equaliser = equaliser.judge(clarity(frozen[probed]), clarity(found["probed"]))
     elif probed:
         equaliser = equaliser.judge(clarity(found["probed"]), clarity(frozen[probed]))

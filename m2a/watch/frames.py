@@ -1,18 +1,16 @@
 """What every batch goes through before it is answered: the camera, its look, and the equaliser."""
 
-from collections.abc import Sequence
-from dataclasses import astuple, replace
-
+import numpy as np
 import torch
 
 from m2a.equaliser.equaliser import CleanLook, Equaliser, View
 from m2a.equaliser.spectra import MOST_LOG_POWER, Condition
 from m2a.frames import Frames
-from m2a.media.picture import Picture
 from m2a.models.model import Model
 from m2a.state.camera import Camera
 from m2a.state.looks import Look
 from m2a.state.stream import State
+from m2a.values import replace
 from m2a.watch.baseline import with_first_spectrum
 from m2a.watch.camera import UNTIMED_SECONDS, is_night, observe, settled
 from m2a.watch.normal import is_clean
@@ -21,10 +19,8 @@ CLEAR_NEED = 0.5, 0.25  # of the equaliser, for a fault to begin and to last
 NOISY = 16  # levels, which speckle counts for
 
 
-def watch(
-    model: Model, state: State, frames: Frames, pictures: Sequence[Picture], measures: bool = True
-) -> State:
-    camera, faults, durations = state.camera, [], []
+def watch(model: Model, state: State, frames: Frames, measures: bool = True) -> State:
+    camera, pictures, faults, durations = state.camera, frames.pictures, [], []
     is_untimed = len(set(frames.times)) == 1 < len(frames)
     for picture, time in zip(pictures, frames.times, strict=True):
         camera, fault, seconds = observe(camera, picture, time)
@@ -41,7 +37,7 @@ def watch(
         state = with_first_spectrum(model, state)
     if not camera.is_degraded and (seen := _poor_spectrum(model, state)):
         faults = [fault or "degraded" for fault in faults]
-        camera = replace(camera, condition=astuple(seen))
+        camera = replace(camera, condition=(seen.contrast, seen.sharpness, seen.noise))
     return replace(state, camera=settled(camera, faults, durations))
 
 
@@ -102,7 +98,8 @@ def _poor_spectrum(model: Model, state: State) -> Condition | None:
         return None
     if equaliser.need < CLEAR_NEED[camera.fault == "degraded"] and not equaliser.despeckles:
         return None
-    usual = torch.tensor(baseline).view(3, -1) if any(baseline) else equaliser.reference
-    seen = Condition.of(equaliser.log_power, usual.clamp(-MOST_LOG_POWER, MOST_LOG_POWER))
+    usual = np.reshape(baseline, (3, -1)) if any(baseline) else equaliser.reference.numpy()
+    reference = torch.from_numpy(usual.clip(-MOST_LOG_POWER, MOST_LOG_POWER))
+    seen = Condition.of(equaliser.log_power, reference)
     seen = replace(seen, noise=max(seen.noise, float(NOISY * equaliser.despeckles)))
     return seen if seen.faults else None

@@ -1,7 +1,7 @@
 """A fixed camera's frame against its own normal, and that normal against any clean picture."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from m2a.equaliser.spectra import Condition
 from m2a.media.picture import Picture
 from m2a.state.camera import Normal
+from m2a.values import replace
 
 NORMAL_FRAMES = 64
 OTHER_LIGHT = math.log(1.8)  # belongs to another look
@@ -75,7 +76,9 @@ class Change(Condition):
             contrast=contrast / min(lit, 1),
             sharpness=fine / contrast,
             noise=max(now.noise**2 - (1.5 * normal.noise) ** 2, 0) ** 0.5,
-            is_other_view=max(map(_correlation, before, after)) < LEAST_LIKENESS,
+            is_other_view=all(
+                _correlation(*each) < LEAST_LIKENESS for each in zip(before, after, strict=True)
+            ),
             is_crisper=ratios[:, ratios.shape[1] // 4].max() > CRISPER * max(lit, 1),
             is_faint=now.coarse_peak < COVERED[1] * now.light,
         )
@@ -94,7 +97,8 @@ class Change(Condition):
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:
     """An even texture, such as gravel, has no pattern of tiles that could change."""
-    if one.std() < 0.25 * one.mean():
+    mean = float(one.sum()) / len(one)
+    one, other = one - mean, other - float(other.sum()) / len(other)
+    if (spread := float(one @ one)) < len(one) * (0.25 * mean) ** 2:
         return 1.0
-    one, other = one - one.mean(), other - other.mean()
-    return float(one @ other / max(np.sqrt((one @ one) * (other @ other)), 1e-6))
+    return float(one @ other) / max(math.sqrt(spread * float(other @ other)), 1e-6)

@@ -3,7 +3,7 @@
 import base64
 import time
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import torch
@@ -16,6 +16,7 @@ from m2a.models.backends.base import Output
 from m2a.models.model import Model
 from m2a.state.stream import State
 from m2a.tracking.following import Followed
+from m2a.values import replace
 from service.footage.frames import LONGEST_SIDE, LOSSLESS_PIXELS, Upload, encode
 from service.schemas import LiveFrame, as_prediction
 

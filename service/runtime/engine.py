@@ -107,6 +107,7 @@ class Engine:
             model, session.state, frames, reporting, adapt=adapt, watched=watched, cut=cutter
         )
         with self.metrics.stage("answer"):
+            await self.host.measure(frames)
             answer, state = await self.host.run(
                 model, answering, Priority.ANSWER, account, count, may_fit or bool(model.classifier)
             )

@@ -5,6 +5,7 @@ from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from m2a.frames import Frames, measure
 from m2a.models.model import Model
 from m2a.models.passes import HostWork, resume
 from service.runtime.memory import frame_bytes
@@ -21,6 +22,16 @@ class Host:
     def __init__(self, worker: Worker, cores: int = 1) -> None:
         self.worker = worker
         self._threads = ThreadPoolExecutor(cores, "host")  # more would only contend for the GIL
+        self._unmeasured: list[Frames] = []
+
+    async def measure(self, frames: Frames) -> None:
+        """Small frames wait for those that have arrived with them, and are measured together."""
+        if frames.pixels.numel() > BRIEF_BYTES:
+            return
+        self._unmeasured.append(frames)
+        await asyncio.sleep(0)
+        waiting, self._unmeasured = self._unmeasured, []
+        measure(waiting)
 
     async def run(
         self,

@@ -1,26 +1,31 @@
 """Frames on their way in, from a request or a camera: a slot in the queue, decoding, the lock."""
 
+import math
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from m2a.answer import Answer
+from m2a.errors import ImageTooLargeError
 from m2a.frames import Frames
 from m2a.labelling import check_teachable
-from m2a.media import read_image
+from m2a.media import jpeg, read_image
 from m2a.models.preprocessing import Seen
 from m2a.settings import Settings
+from m2a.values import replace
 from service.errors import Refusal
 from service.footage.frames import Upload
 from service.models.lineup import Pair
 from service.runtime.admission import Slot
 from service.runtime.engine import Engine
 from service.sessions.session import Session
+
+BRIEF_PIXELS = 128 * 128  # such a JPEG is decoded sooner than a thread could take it
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,7 @@ class Intake:
         def cost(upload: Upload) -> int:
             return upload.cost(max_pixels, wanted.least_side, roi)
 
-        def decode(upload: Upload) -> Seen:
+        def decode(upload: Upload, max_pixels: int = max_pixels) -> Seen:
             if isinstance(upload.content, np.ndarray):
                 return wanted.read(upload.content, upload.name, roi)
             reading = {"max_pixels": max_pixels, "least_side": wanted.least_side}
@@ -115,12 +120,21 @@ class Intake:
 
         times = sent.times or [time.time()] * len(uploads)
         with self.engine.metrics.stage("decode"):
-            decoders = self.engine.decoders
-            seen = await decoders.map(stream, uploads, cost, decode)
+            decoders, seen = self.engine.decoders, []
+            if _may_be_brief(uploads, wanted.size):
+                with suppress(ImageTooLargeError):
+                    seen = [decode(uploads[0], min(max_pixels, BRIEF_PIXELS))]
+            seen = seen or await decoders.map(stream, uploads, cost, decode)
             stack = partial(wanted.batch, seen, times)
             # One frame isn't worth a change of thread.
             frames = stack() if len(seen) == 1 else await decoders.run(stream, 0, stack)
         return Decoded(sent, pair, settings, replace(frames, are_timed=bool(sent.times)))
+
+
+def _may_be_brief(uploads: list[Upload], size: tuple[int, int]) -> bool:
+    if len(uploads) != 1 or not isinstance(content := uploads[0].content, bytes):
+        return False
+    return content.startswith(jpeg.START) and max(len(content), math.prod(size)) <= BRIEF_PIXELS
 
 
 @asynccontextmanager

@@ -50,7 +50,8 @@ class Preemptible(TorchFunctionMode):
 class Worker:
     def __init__(self, threads: int = 1) -> None:
         self.busy_seconds = dict.fromkeys(Priority, 0.0)
-        self._arrivals = SimpleQueue[Job]()
+        self._arrivals = SimpleQueue[list[Job]]()
+        self._gathered: list[Job] = []
         self._due, self._spare = FairQueue(), FairQueue()
         self._busy_since: float | None = None
         self._charged_until = 0.0
@@ -69,7 +70,9 @@ class Worker:
     ) -> T:
         """The work's result. Cancelling the caller drops the work."""
         job = Job(model, work, priority, account, frames)
-        self._arrivals.put(job)
+        if not self._gathered:  # those of one round of the event loop can then share a pass
+            asyncio.get_running_loop().call_soon(self._hand_over)
+        self._gathered.append(job)
         result: T = await asyncio.wrap_future(job.future)
         return result
 
@@ -78,6 +81,10 @@ class Worker:
         return self._thread.is_alive() and (
             since is None or time.monotonic() - since < hung_seconds
         )
+
+    def _hand_over(self) -> None:
+        self._arrivals.put(self._gathered)
+        self._gathered = []
 
     def _serve(self, threads: int) -> None:
         compute_on(threads)
@@ -90,8 +97,9 @@ class Worker:
 
     def _receive(self, wait: bool = False) -> None:
         while wait or not self._arrivals.empty():
-            job, wait = self._arrivals.get(), False
-            (self._spare if job.priority is Priority.SPARE else self._due).add(job)
+            jobs, wait = self._arrivals.get(), False
+            for job in jobs:
+                (self._spare if job.priority is Priority.SPARE else self._due).add(job)
 
     def _take_turn(self, queue: FairQueue, depth: int) -> None:
         turn = Turn(ROOMS[depth])

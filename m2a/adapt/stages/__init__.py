@@ -1,7 +1,7 @@
 """Stages: the techniques that buy accuracy around a method's step, each in a file of its own."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, Self
@@ -10,11 +10,12 @@ from torch import Tensor
 
 from m2a.adapt.stages.base import Stage
 from m2a.base_settings import CoreSettings
-from m2a.frames import evenly_spaced
+from m2a.frames import Frames, evenly_spaced
 from m2a.models.backends.base import Output
 from m2a.models.model import Model
 from m2a.models.parameters import Weights
 from m2a.stored import Record, Stored
+from m2a.values import replace
 
 # Stages that share a hook run in this order.
 STAGES: list[type[Stage]] = [
@@ -59,7 +60,7 @@ class Stages(Stored):
             output = output if logits is output.logits else replace(output, logits=logits)
         return output.logits, self._with(changed)
 
-    def filter(self, frames: Tensor) -> tuple[list[int], Self]:
+    def filter(self, frames: Frames) -> tuple[list[int], Self]:
         kept, changed = list(range(len(frames))), {}
         for stage in self:
             rows, changed[stage.name] = stage.filter(frames)
@@ -118,4 +119,7 @@ class Stages(Stored):
         return self._with({n: record.take(n, s) for n, s in self.by_name.items() if record.has(n)})
 
     def _with(self, changed: dict[str, Stage]) -> Self:
-        return replace(self, by_name=self.by_name | changed)
+        new = replace(self, by_name=self.by_name | changed)
+        if all(stage.settings is self.by_name[name].settings for name, stage in changed.items()):
+            vars(new)["on"] = self.on
+        return new

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 from torch import Tensor
 
 from m2a.base_settings import CoreSettings
+from m2a.frames import Frames
 from m2a.models.backends.base import Output
 from m2a.models.model import Model
 from m2a.models.parameters import Weights
@@ -47,8 +48,8 @@ class Stage(Stored):
         """The logits to serve. `output.features` is filled in if the stage `reads_features`."""
         return output.logits, self
 
-    def filter(self, frames: Tensor) -> tuple[list[int], Self]:
-        """The indices of the uint8 frames that are worth watching and learning from."""
+    def filter(self, frames: Frames) -> tuple[list[int], Self]:
+        """The indices of the frames that are worth watching and learning from."""
         return list(range(len(frames))), self
 
     def compare(self, frozen: Tensor) -> Self:

@@ -1,10 +1,9 @@
 """Blending a batch's BatchNorm statistics with the source's, since a few frames give poor ones."""
 
-from dataclasses import replace
-
 from m2a.adapt.stages.base import Stage
 from m2a.base_settings import switch
 from m2a.models.parameters import Weights
+from m2a.values import replace
 
 PRIOR_FRAMES = 32
 

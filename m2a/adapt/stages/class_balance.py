@@ -8,7 +8,7 @@ stream is held less.
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -22,6 +22,7 @@ from m2a.base_settings import CoreSettings, switch
 from m2a.frames import evenly_spaced
 from m2a.models.backends.base import Output
 from m2a.models.model import Model
+from m2a.values import replace
 
 WINDOW = 192  # frames
 PRIOR_FRAMES = 16  # of no class, so that a few answers make none common

@@ -1,6 +1,6 @@
 """Learning nothing from a frame that is blank, mere noise, or the same as the last one."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,9 @@ from torch import Tensor
 
 from m2a.adapt.stages.base import Stage
 from m2a.base_settings import switch
-from m2a.media.picture import CELLS, Picture
+from m2a.frames import Frames
+from m2a.media.picture import CELLS
+from m2a.values import replace
 
 THUMBNAIL = CELLS // 2
 FLAT_LEVELS = 0.5  # grey levels of 255
@@ -26,17 +28,19 @@ class FrameFilter(Stage):
     last_thumbnail: Tensor = field(default_factory=lambda: torch.zeros(THUMBNAIL, THUMBNAIL))
     skipped_in_a_row: int = 0
 
-    def filter(self, frames: Tensor) -> tuple[list[int], Self]:
-        cells = np.stack([Picture(pixels).cells for pixels in frames.numpy()])
-        thumbnails = cells.reshape(-1, THUMBNAIL, 2, THUMBNAIL, 2).mean((2, 4))
+    def filter(self, frames: Frames) -> tuple[list[int], Self]:
+        cells = np.stack([picture.cells for picture in frames.pictures])
+        bands = cells[:, ::2] + cells[:, 1::2]
+        thumbnails = (bands[..., ::2] + bands[..., 1::2]) / 4
+        least = np.maximum(FLAT_LEVELS, LEAST_CHANGE * thumbnails.std((1, 2)))
         last, kept = self.last_thumbnail.numpy(), []
         for row in np.flatnonzero(~_are_blank(thumbnails)).tolist():
-            least = max(FLAT_LEVELS, LEAST_CHANGE * thumbnails[row].std())
-            if abs(thumbnails[row] - last).max() >= least:
+            if abs(thumbnails[row] - last).max() >= least[row]:
                 last = thumbnails[row]
                 kept.append(row)
         skipped = len(frames) - 1 - kept[-1] if kept else self.skipped_in_a_row + len(frames)
-        return kept, replace(self, last_thumbnail=torch.tensor(last), skipped_in_a_row=skipped)
+        thumbnail = torch.from_numpy(last.copy())
+        return kept, replace(self, last_thumbnail=thumbnail, skipped_in_a_row=skipped)
 
     def without_frames(self) -> Self:
         return replace(self, last_thumbnail=torch.zeros_like(self.last_thumbnail))

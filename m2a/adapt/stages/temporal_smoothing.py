@@ -6,7 +6,7 @@ alone. So are all frames, until the stream's answers are seen to be correlated.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
@@ -18,11 +18,13 @@ from m2a.averages import moving_weight
 from m2a.base_settings import CoreSettings, switch
 from m2a.models.backends.base import Output
 from m2a.models.model import Model
+from m2a.values import replace
 
 WINDOW = 160  # frames
 LEAST_CORRELATION = 0.1  # past two standard errors
 MOST_STAYING = 0.95
 LIKENESS = 0.1, 0.4  # the cosine of two frames' features, from no link to a full one
+LARGEST = 1e6  # of a feature, so that squares stay finite
 VOTE_WEIGHT = 0.85  # neighbours share their mistakes, so their votes aren't independent
 
 
@@ -54,7 +56,7 @@ class TemporalSmoothing(Stage):
 
     @property
     def is_correlated(self) -> bool:
-        by_chance = float(np.square(self.mean.numpy()).sum())
+        by_chance = float((mean := self.mean.numpy()) @ mean)
         correlation = (self.lagged_product - by_chance) / max(self.own_product - by_chance, 1e-3)
         return correlation >= LEAST_CORRELATION + 2 / math.sqrt(min(self.frames, WINDOW) or 1)
 
@@ -64,17 +66,19 @@ class TemporalSmoothing(Stage):
         weight, mean = moving_weight(len(answers), self.frames, WINDOW), self.mean.numpy()
         belief, (stays, features) = answers[-1], self._links(output, weight)
         if self.is_correlated:
-            earlier, belief = _votes(answers, self.belief.numpy().clip(min=0), stays)
-            later, _ = _votes(answers[::-1], np.zeros_like(belief), np.roll(stays[::-1], 1))
-            logits = logits + torch.from_numpy(VOTE_WEIGHT * np.log(earlier * later[::-1]))
+            votes, belief = _votes(answers, np.maximum(self.belief.numpy(), 0), stays)
+            if len(answers) > 1:
+                later, _ = _votes(answers[::-1], np.zeros_like(belief), np.roll(stays[::-1], 1))
+                votes *= later[::-1]
+            logits = logits + torch.from_numpy(VOTE_WEIGHT * np.log(votes))
 
         def mean_product(so_far: float, others: np.ndarray) -> float:
-            return so_far + weight * (float((answers * others).sum()) / len(answers) - so_far)
+            return so_far + weight * (float(np.vdot(answers, others)) / len(answers) - so_far)
 
         previous = np.concatenate([self.last.numpy()[None], answers[:-1]])
         return logits, replace(
             self,
-            mean=torch.from_numpy(mean + weight * (answers.mean(0) - mean)),
+            mean=torch.from_numpy(mean + weight * (answers.sum(0) / len(answers) - mean)),
             last=torch.from_numpy(answers[-1].copy()),
             belief=torch.from_numpy(belief.copy()),
             lagged_product=mean_product(self.lagged_product, previous),
@@ -87,16 +91,19 @@ class TemporalSmoothing(Stage):
         """The chance that each frame carries on the last one's class, and the new `features`."""
         mean, last = self.features.numpy()
         given = output.features
-        if given is None or given[0].numel() != len(mean):  # the scores must do
+        if given is None or given.shape[1:].numel() != len(mean):  # the scores must do
             given = output.logits - output.logits.mean(1, keepdim=True)
-        new = np.nan_to_num(given.flatten(1).numpy()).clip(-1e6, 1e6)
+        new = given.numpy().reshape(len(given), -1)
+        if not np.abs(new).max() <= LARGEST:
+            new = np.nan_to_num(new).clip(-LARGEST, LARGEST)
         if new.shape[1] != len(mean):
             return np.zeros(len(new), np.float32), self.features
-        mean = mean + (weight if mean.any() else 1) * (new.mean(0) - mean)
+        mean = mean + (weight if mean.any() else 1) * (new.sum(0) / len(new) - mean)
         own = np.concatenate([last[None], new]) - mean
-        own /= np.linalg.norm(own, axis=1, keepdims=True).clip(1e-6)
-        stays = np.interp((own[1:] * own[:-1]).sum(1), LIKENESS, (0, MOST_STAYING))
-        return stays.astype(np.float32), torch.from_numpy(np.stack([mean, new[-1]]))
+        sizes = np.maximum(np.sqrt(np.vecdot(own, own)), 1e-6)
+        cosines = np.vecdot(own[1:], own[:-1]) / (sizes[1:] * sizes[:-1])
+        stays = np.interp(cosines, LIKENESS, (0, MOST_STAYING))
+        return stays.astype(np.float32), torch.from_numpy(np.array([mean, new[-1]]))
 
 
 def _votes(
@@ -107,4 +114,4 @@ def _votes(
     for answer, stay in zip(answers, stays, strict=True):
         votes.append(stay * belief * len(belief) + 1 - stay)
         belief = answer * votes[-1] / (answer @ votes[-1])
-    return np.stack(votes), belief
+    return np.array(votes), belief

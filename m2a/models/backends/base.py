@@ -27,6 +27,8 @@ class Output:
         return Output(self.logits[rows], None if self.features is None else self.features[rows])
 
     def cpu(self) -> "Output":
+        if self.logits.is_cpu:
+            return self
         if self.features is None:
             return Output(self.logits.cpu())
         return Output(*to_host(self.logits, self.features))
@@ -34,7 +36,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Pass:
-    views: Sequence[Tensor]  # each (frames, 3, height, width), from `Backend.normalise`
+    views: Sequence[Tensor]  # each (frames, 3, height, width), from `normalise` or `for_answer`
     weights: Weights
     loss: Callable[[Sequence[Tensor]], Tensor] | None = None  # of the views' logits
     route: Route | None = None
@@ -42,7 +44,7 @@ class Pass:
 
     @property
     def rows(self) -> int:
-        return sum(len(view) for view in self.views)
+        return sum([view.shape[0] for view in self.views])
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,10 @@ class Backend(ABC):
         if copies_without_blocking(self.device):
             pixels = pixels.pin_memory().to(self.device, non_blocking=True)
         return self.preprocessing.normalise(pixels.to(self.device), aspect, enlargement)
+
+    def for_answer(self, pixels: Tensor, aspect: float | None, enlargement: float) -> Tensor:
+        """What a pass without a gradient takes."""
+        return self.normalise(pixels, aspect, enlargement)
 
     def parameters(self, group: str) -> Tensor:
         """The frozen model's values."""

@@ -45,18 +45,17 @@ class CompiledBackend(TorchBackend):
         return (is_source and self.graphs.get("frozen")) or self.graphs.get("adapted")
 
     def _answer(self, graph: Compiled, passes: Sequence[Pass]) -> list[Outcome]:
-        images = torch.cat([view for each in passes for view in each.views])
-        norms = None if graph is self.graphs.get("frozen") else self.norms_of(passes)
-        at_once, parts = max(PIXELS_AT_ONCE // images[0, 0].numel(), 1), []
-        for start in range(0, len(images), at_once):
-            inputs = [images[start : start + at_once].numpy()]
-            if norms is not None:
-                inputs.append((norms[start : start + at_once] if norms.ndim > 1 else norms).numpy())
-            parts.append(graph(inputs).to_tuple())
+        images = self.joined([view for each in passes for view in each.views])
+        inputs = [images] if graph is self.graphs.get("frozen") else [images, self.norms_of(passes)]
+        rows, parts = max(PIXELS_AT_ONCE // images.shape[2:].numel(), 1), []
+        for start in range(0, len(images), rows):
+            own = (each[start : start + rows] if each.ndim > 1 else each for each in inputs)
+            parts.append(graph([each.numpy() for each in own]).to_tuple())
         outputs = (torch.from_numpy(np.concatenate(each)) for each in zip(*parts, strict=True))
         return outcomes_of(passes, Output(*outputs), self.source_statistics)
 
     def norms_of(self, passes: Sequence[Pass]) -> Tensor:
-        if not self.merges_streams:
-            return self.norms.folded(passes[0].weights)
-        return torch.cat([self.norms.folded(each.weights).expand(each.rows, -1) for each in passes])
+        """For each row, unless all rows must share them."""
+        folded = self.norms.folded([each.weights for each in passes])
+        rows = [each.rows for each in passes]
+        return torch.from_numpy(folded.repeat(rows, 0) if self.merges_streams else folded[0])

@@ -5,7 +5,7 @@ So streams with different weights share one network, even within a batch, and ne
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
@@ -181,14 +181,16 @@ class Norms:
         self.early = sum(self._sizes[EARLY_NORMS])  # how many values that group has
         self.groups = dict(zip(NORM_GROUPS, self.source.tensor_split([self.early]), strict=True))
 
-    def folded(self, weights: Weights) -> Tensor:
-        """All layers' values. With given statistics, BatchNorm is only a scale and a shift."""
-        values = torch.cat([weights.parameters.get(*each) for each in self.groups.items()])
-        if self._measured and weights.statistics is not None:
-            (scales, shifts), (means, variances), eps = self._batch_norm_places
-            own, statistics = values.numpy(), weights.statistics.numpy()
-            own[scales] /= np.sqrt(statistics[variances] + eps)
-            own[shifts] -= statistics[means] * own[scales]
+    def folded(self, each: Sequence[Weights]) -> np.ndarray:
+        """A row of all layers' values for each. BatchNorm is then only a scale and a shift."""
+        groups = (its.parameters.get(*group) for its in each for group in self.groups.items())
+        values = torch.cat(list(groups)).numpy().reshape(len(each), -1)
+        for own, weights in zip(values, each, strict=True):
+            if self._measured and weights.statistics is not None:
+                (scales, shifts), (means, variances), eps = self._batch_norm_places
+                statistics = weights.statistics.numpy()
+                own[scales] /= np.sqrt(statistics[variances] + eps)
+                own[shifts] -= statistics[means] * own[scales]
         return values
 
     @cached_property

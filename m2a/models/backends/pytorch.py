@@ -1,11 +1,11 @@
 """A torch network that is never written to. Each pass brings its own stream's parameters."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import islice, repeat
 from typing import Self
 
 import torch
@@ -67,7 +67,7 @@ class TorchBackend(Backend):
         return self
 
     def forward(self, images: Tensor, weights: Weights) -> tuple[Output, Tensor]:
-        images = images.contiguous(memory_format=hardware.image_layout(self.device))
+        images = self.joined([images]).contiguous(memory_format=hardware.image_layout(self.device))
         seen: list[Tensor] = []
         paused, _running.head_inputs = getattr(_running, "head_inputs", None), seen
         try:
@@ -78,6 +78,18 @@ class TorchBackend(Backend):
             _running.head_inputs = paused
         output = Output(logits.float(), seen[0].detach() if seen else None)
         return output, torch.cat([self.norms.source[:0], *statistics])
+
+    def for_answer(self, pixels: Tensor, aspect: float | None, enlargement: float) -> Tensor:
+        """Frames of one size stay bytes, so that all streams' in a pass are normalised at once."""
+        stays = self.device.type == "cpu" and not self.preprocessing.keep_aspect
+        return pixels if stays else self.normalise(pixels, aspect, enlargement)
+
+    def joined(self, views: Sequence[Tensor]) -> Tensor:
+        """As the network takes them."""
+        if len({view.dtype for view in views}) > 1:
+            views = [self.joined([view]) for view in views]
+        images = torch.cat(list(views)) if len(views) > 1 else views[0]
+        return images if images.is_floating_point() else self.normalise(images)
 
     def run(self, passes: Sequence[Pass]) -> list[Outcome]:
         """As one, each row with its own weights. Passes that can't share run in turn."""
@@ -135,19 +147,20 @@ class TorchBackend(Backend):
                 for name, source in self.source.parameters.items()
                 if any(name in each.weights.parameters for each in passes)
             }
-        images = torch.cat([view for each in passes for view in each.views])
+        images = self.joined([view for each in passes for view in each.views])
         return outcomes_of(passes, *self.forward(images, Weights(parameters)))
 
 
 def outcomes_of(passes: Sequence[Pass], output: Output, statistics: Tensor) -> list[Outcome]:
     """From the output of all their views together."""
-    outcomes, start = [], 0
+    sizes = [view.shape[0] for each in passes for view in each.views]
+    features: Iterable[Tensor | None] = repeat(output.features if len(sizes) == 1 else None)
+    if output.features is not None and len(output.features) == sum(sizes):
+        features = output.features.split_with_sizes(sizes)
+    views, outcomes = zip(output.logits.split_with_sizes(sizes), features, strict=False), []
     for each in passes:
-        ends = list(accumulate((view.shape[0] for view in each.views), initial=start))
-        logits = [output.logits[first:end] for first, end in pairwise(ends)]
-        features = None if output.features is None else output.features[start : ends[1]]
-        outcomes.append(Outcome(logits, features, statistics, {}))
-        start = ends[-1]
+        logits, own_features = zip(*islice(views, len(each.views)), strict=True)
+        outcomes.append(Outcome(logits, own_features[0], statistics, {}))
     return outcomes
 
 
