@@ -27,6 +27,7 @@ VAGUENESS = 0.65  # of the logarithm of the spread
 SHAPE_NOISE = np.array([0.4, 0.22])  # in the logarithms of width and height
 COLOUR, FAINTNESS, STALENESS, UNCONFIRMED, OTHER_CLASS = 23, 2, 0.25, 0.75, 2
 NEW_TRACK = 12.5  # a pair that costs more is none
+FEW_PAIRS, PAIRS_AT_ONCE = 100, 2048
 
 SIDES_A_SECOND, COLOURS_A_SECOND = 5, 0.45  # how fast a track's follow its boxes'
 
@@ -57,24 +58,59 @@ def match(
     """The rows of the tracks that go on, and of their boxes."""
     from scipy.optimize import linear_sum_assignment  # it is slow to import
 
-    sides, sizes = tracks["sides"][:, None], sizes_of(tracks)[:, None]
-    variances = forecast.spreads[:, None, 0] + _box_variances(sides, sizes, boxes.sides)
-    distances = ((boxes.centres - forecast.centres[:, None]) ** 2 / variances).sum(2)
-    shapes = ((np.log(boxes.sides / sides) / SHAPE_NOISE) ** 2).sum(2)
-    votes = tracks["votes"]
-    costs = (
-        _student(distances, np.where(tracks["boxes"] > 1, TAILS, FIRST_TAILS)[:, None])
-        + VAGUENESS * np.log(variances / (0.1 * sizes) ** 2).sum(2) / 2
-        + _student(shapes, TAILS)
-        + COLOUR * (1 - np.einsum("tc,bc->tb", tracks["colours"], boxes.colours))
-        - FAINTNESS * np.log(boxes.confidences)
-        + (STALENESS * np.log1p(missed_seconds / 0.3))[:, None]
-        + (UNCONFIRMED * ~tracks["is_confirmed"])[:, None]
-        + OTHER_CLASS * (1 - votes[:, boxes.classes] / votes.max(1, keepdims=True))
-    )
+    costs = np.full((len(tracks), len(boxes)), NEW_TRACK)
+    near = np.nonzero(_may_pair(tracks, forecast, boxes))
+    for first in range(0, len(near[0]), PAIRS_AT_ONCE):
+        rows, columns = (each[first : first + PAIRS_AT_ONCE] for each in near)
+        costs[rows, columns] = _costs(tracks, forecast, boxes, missed_seconds, rows, columns)
     rows, columns = linear_sum_assignment(np.fmin(costs, NEW_TRACK))
     paired = costs[rows, columns] < NEW_TRACK
     return rows[paired], columns[paired]
+
+
+def _may_pair(tracks: np.ndarray, forecast: Forecast, boxes: Sightings) -> np.ndarray:
+    """False where the place alone must cost too much, as it does for most pairs of a crowd."""
+    if len(tracks) * len(boxes) <= FEW_PAIRS:
+        return np.ones((len(tracks), len(boxes)), bool)
+    sides, sizes, spreads = tracks["sides"], sizes_of(tracks), forecast.spreads[:, 0]
+    extremes = np.stack([boxes.sides.min(0), boxes.sides.max(0)])[:, None]
+    widest = spreads + _box_variances(sides, sizes, extremes).max(0)
+    left = NEW_TRACK - _vagueness(spreads + _box_variances(sides, sizes, sides), sizes)
+    tails = _tails(tracks)
+    reach = tails * np.expm1(2 * left / (tails + 2))  # the inverse of `_student`
+    across, down = (
+        (boxes.centres[:, axis] - forecast.centres[:, axis, None]) ** 2 / widest[:, axis, None]
+        for axis in (0, 1)
+    )
+    may: np.ndarray = across + down <= reach[:, None]
+    return may
+
+
+def _costs(
+    tracks: np.ndarray,
+    forecast: Forecast,
+    boxes: Sightings,
+    missed_seconds: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+) -> np.ndarray:
+    """Of each row's track with that column's box. Only the vagueness may be under 0."""
+    sides, sizes, seen_sides = tracks["sides"][rows], sizes_of(tracks)[rows], boxes.sides[columns]
+    variances = forecast.spreads[rows, 0] + _box_variances(sides, sizes, seen_sides)
+    distances = ((boxes.centres[columns] - forecast.centres[rows]) ** 2 / variances).sum(1)
+    shapes = ((np.log(seen_sides / sides) / SHAPE_NOISE) ** 2).sum(1)
+    votes = tracks["votes"]
+    costs: np.ndarray = (
+        _student(distances, _tails(tracks)[rows])
+        + _vagueness(variances, sizes)
+        + _student(shapes, TAILS)
+        + COLOUR * (1 - np.einsum("pc,pc->p", tracks["colours"][rows], boxes.colours[columns]))
+        - FAINTNESS * np.log(boxes.confidences[columns])
+        + STALENESS * np.log1p(missed_seconds[rows] / 0.3)
+        + UNCONFIRMED * ~tracks["is_confirmed"][rows]
+        + OTHER_CLASS * (1 - votes[rows, boxes.classes[columns]] / votes.max(1)[rows])
+    )
+    return costs
 
 
 def continued(
@@ -126,6 +162,15 @@ def _coasted(seconds: np.ndarray) -> np.ndarray:
 def _box_variances(sides: np.ndarray, sizes: np.ndarray, seen_sides: np.ndarray) -> np.ndarray:
     variances: np.ndarray = (BOX_NOISE * sizes) ** 2 + (CUT_NOISE * (seen_sides - sides)) ** 2
     return variances
+
+
+def _tails(tracks: np.ndarray) -> np.ndarray:
+    return np.where(tracks["boxes"] > 1, TAILS, FIRST_TAILS)
+
+
+def _vagueness(variances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    costs: np.ndarray = VAGUENESS * np.log(variances / (0.1 * sizes) ** 2).sum(1) / 2
+    return costs
 
 
 def _student(squares: np.ndarray, tails: np.ndarray | float) -> np.ndarray:
