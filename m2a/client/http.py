@@ -9,6 +9,7 @@ from typing import Any, Self
 import httpx
 
 from m2a.errors import (
+    DataError,
     ImageError,
     ImageTooLargeError,
     M2AError,
@@ -26,6 +27,7 @@ LOST_ON_THE_WAY = (502, 504)  # a proxy's, which can't know how far the server g
 CALLERS_FAULT = (400, 409, 413, 422)
 # A refusal holds no class, so that follows from what the request is about, and its status.
 KINDS: dict[tuple[type[M2AError], int], type[M2AError]] = {
+    (DataError, 413): ImageTooLargeError,
     (ImageError, 409): ServerError,
     (ImageError, 413): ImageTooLargeError,
     (ImageError, 422): SettingsError,

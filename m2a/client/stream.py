@@ -8,16 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from numbers import Real
-from os import PathLike
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from PIL import Image
-
 from m2a.arguments import check_options, checked_path, listed_labels, named, shown
 from m2a.client.http import Http
 from m2a.client.replies import result_of
+from m2a.client.uploads import File, Uploads
 from m2a.errors import (
     ArgumentError,
     DataError,
@@ -27,14 +25,10 @@ from m2a.errors import (
     file_error,
 )
 from m2a.files import write_whole
-from m2a.media import AnyImage, encode_png, read_image
-from m2a.media.arrays import is_array
-from m2a.media.formats import explained
+from m2a.media import AnyImage
 from m2a.media.frame import LATEST_TIME, Frame
-from m2a.media.limits import MAX_PIXELS
 from m2a.media.roi import check_roi
 
-File = tuple[str, bytes]  # what an error calls it, and its content
 Moment = float | str | datetime
 
 
@@ -51,18 +45,19 @@ class RemoteStream:
         top_k: int = 1,
         **overrides: Any,
     ) -> list[Any]:
-        """As `Stream.predict`. Files are sent as they are, and pixels as PNG."""
+        """As `Stream.predict`. Files are sent as they are, and pixels without loss."""
         check_options(adapt, top_k, overrides)
-        files, times, now = list[File](), list[float | None](), time.time()
+        uploads, times, now = Uploads(self.server.url), list[float | None](), time.time()
         for name, each in named(images):
-            files.append(_file(name, each))
+            uploads.add(name, each)
             times.append(_time_of(each) if isinstance(each, Frame) else None)
-        if not files:
+        if not uploads.files:
             return []
         query = {"adapt": bool(adapt), "top_k": int(top_k), **_as_query(**overrides)}
         are_timed = any(each is not None for each in times)
         taken = [now if each is None else each for each in times] if are_timed else ()
-        return list(map(result_of, _heeded(self.send(files, taken, query))["predictions"]))
+        reply = uploads.sent(lambda files: self.send(files, taken, query))
+        return list(map(result_of, _heeded(reply)["predictions"]))
 
     def send(
         self, files: Sequence[File], times: Sequence[float] = (), query: Mapping[str, Any] = {}
@@ -77,15 +72,22 @@ class RemoteStream:
 
     def teach(self, images: "AnyImage | Iterable[AnyImage]", labels: Any) -> dict[str, Any]:
         """As `Stream.teach`, but no label can be taken back."""
-        form = [("files", _file(name, each)) for name, each in named(images)]
-        if not form:
+        uploads = Uploads(self.server.url)
+        for name, each in named(images):
+            uploads.add(name, each)
+        if not uploads.files:
             raise ArgumentError("images must be one image or more")
-        if None in (labels := listed_labels(labels, len(form), is_single=False)):
+        if None in (labels := listed_labels(labels, len(uploads.files), is_single=False)):
             raise ArgumentError("a server can't take a label back; teach the right one")
         data = {"labels": [each if isinstance(each, str) else ",".join(each) for each in labels]}
         self.change()  # which makes a stream that has had no frames yet
+
+        def send(files: list[File]) -> Any:
+            form = [("files", file) for file in files]
+            return self.call("POST", "/feedback", files=form, data=data, blames=DataError)
+
         try:
-            return _heeded(self.call("POST", "/feedback", files=form, data=data, blames=DataError))
+            return _heeded(uploads.sent(send))
         except DataError as error:
             raise (ImageError(error) if str(error).startswith("file ") else error) from None
 
@@ -156,23 +158,6 @@ class RemoteStream:
     def call(self, method: str, route: str, query: Mapping[str, Any] = {}, **more: Any) -> Any:
         """Any route, for this stream."""
         return self.server.call(method, route, {**query, "stream": self.name}, **more)
-
-
-def _file(name: str | None, each: Any) -> File:
-    image = each.image if isinstance(each, Frame) else each
-    name = name or str(image)
-    if isinstance(image, Image.Image) or is_array(image):
-        return name, encode_png(read_image(image, name))
-    with explained(name, MAX_PIXELS):
-        if isinstance(image, str | PathLike):
-            return Path(name).name, Path(image).read_bytes()
-        content = image.read() if hasattr(image, "read") else image
-    if not isinstance(content, bytes | bytearray | memoryview):
-        raise ImageError(
-            f"{name} must be a path, a file's bytes, a Pillow image, an array or a tensor, "
-            f"not {shown(image)}"
-        )
-    return name, bytes(content)
 
 
 def _time_of(frame: Frame) -> float:
