@@ -157,8 +157,10 @@ class Sample:
         theirs, frames = {frame.id: frame for frame in stored.frames}, []
         for ours in self.frames:
             if found := theirs.pop(ours.id, None):
-                relabelled = replace(found, sample=ours.sample, displaced=ours.displaced)
-                frames.append(relabelled if found.revision > ours.revision else ours)
+                if found.revision > ours.revision:
+                    frames.append(replace(found, sample=ours.sample, displaced=ours.displaced))
+                else:
+                    frames.append(ours)
             elif ours.id not in before and ours.time >= stored.cleared_at:  # not stored yet
                 frames.append(ours)
         new = (frame for frame in theirs.values() if frame.revision != before.get(frame.id))

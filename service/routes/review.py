@@ -3,6 +3,8 @@
 import asyncio
 import re
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Annotated, Literal
@@ -20,6 +22,7 @@ from service.routes.parameters import Ready, StreamName, Teach, names_a_stream
 from service.routes.streams import NOT_KEPT, require
 from service.runtime.engine import Engine
 from service.schemas import Deleted, Label, ReviewAnswers, ReviewPage, ReviewSummary
+from service.sessions.registry import LARGE_REVIEW
 from service.sessions.session import Session
 from service.storage.review_files import stream_of
 from service.storage.reviews import Footage
@@ -113,7 +116,7 @@ async def get_answers(id: FrameId, engine: Ready) -> Response:
 async def set_label(id: FrameId, given: Label, engine: Ready, teach: Teach = True) -> ReviewSummary:
     """It replaces an earlier label, and null takes that back. A 200 means that it is stored."""
     try:
-        async with engine.sessions.editing_review(stream_of(id)) as session:
+        async with _labelling(engine, id, is_taken_back=given.label is None) as session:
             question, review = question_of(session.state), session.review
             label = given.label
             label = None if label is None else await asyncio.to_thread(question.check, label)
@@ -142,6 +145,20 @@ async def delete_frame(id: FrameId, engine: Ready) -> Deleted:
             await engine.sessions.give_feedback(session, unlabelled)
             await engine.teacher.catch_up(session, deleted=[id])
     return Deleted(deleted=id)
+
+
+@asynccontextmanager
+async def _labelling(engine: Engine, id: str, *, is_taken_back: bool) -> AsyncIterator[Session]:
+    """As `editing_review`, but a label in a large review needn't wait for its files' listing."""
+    sessions, name = engine.sessions, stream_of(id)
+    known = sessions.in_memory.get(name)
+    if known and len(known.review.sample.frames) > LARGE_REVIEW and not is_taken_back:
+        async with sessions.locked(name, recheck=True) as session:
+            if await sessions.reviewing.may_label_unlisted(session, id):
+                yield session
+                return
+    async with sessions.editing_review(name) as session:
+        yield session
 
 
 async def _read(engine: Engine, id: str) -> tuple[ReviewFrame, Footage]:

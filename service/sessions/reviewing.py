@@ -101,6 +101,16 @@ class Reviewing:
                     files = await call("list", self.reviews.of, name)
                     session.review.is_behind |= files.listing != session.review.listing
 
+    async def may_label_unlisted(self, session: Session, id: str) -> bool:
+        """Whether the store, without being listed, shows that the frame can take a label.
+
+        That misses another server's labels until their index is written. The next save finds them.
+        """
+        review, call = session.review, self.persistence.call_store
+        if session.saving.provisional or not (frame := review.sample.find(id)):
+            return False
+        return await call("list", self.reviews.is_unchanged, frame, review.revision)
+
     async def measure(self) -> dict[str, ReviewFiles]:
         """Of all streams, so it needs no lock."""
         started = time.time()

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
+from collections import deque
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -20,21 +20,29 @@ DAMAGE = (ValueError, KeyError, TypeError, RecursionError)
 UNKNOWN = "unknown"
 RECORD_BYTES = 2 << 10  # what a frame takes in two indexes and a label's file
 
+# Each label looks at the last two indexes, several times, and mostly this server wrote them.
+_known = deque[tuple[bytes, Sample]](maxlen=4)
+
 
 def write_index(sample: Sample) -> bytes:
-    return _written("sample", SAMPLE.dump_python(sample, mode="json"))
+    data = _written("sample", SAMPLE.dump_python(sample, mode="json"))
+    _known.append((data, sample))
+    return data
 
 
 def write_label(frame: ReviewFrame) -> bytes:
     return _written("frame", FRAME.dump_python(frame, mode="json"))
 
 
-@lru_cache(maxsize=4)  # each label looks at the last two, several times
 def read_index(key: str, data: bytes) -> Sample:
+    for content, sample in _known.copy():  # other threads add to it
+        if content == data:
+            return sample
     sample = SAMPLE.validate_python(_opened(key, data, "sample"))
     # Version 1 didn't number its labels.
     frames = (f if f.revision or f.label is None else replace(f, revision=1) for f in sample.frames)
-    return replace(sample, frames=tuple(frames))
+    _known.append((data, sample := replace(sample, frames=tuple(frames))))
+    return sample
 
 
 def read_label(key: str, data: bytes) -> ReviewFrame:
@@ -68,8 +76,9 @@ def _reading(answer: FramePrediction | FrameDetections) -> Reading:
 
 
 def _written(part: str, value: Any) -> bytes:
-    content = {"format": FORMAT, "version": VERSION, "checksum": _checksum(value), part: value}
-    return json.dumps(content).encode()
+    text = _canonical(value)  # once, since a large index takes long
+    head = json.dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(text)})
+    return f'{head[:-1]}, "{part}": {text}}}'.encode()
 
 
 def _opened(key: str, data: bytes, part: str) -> Any:
@@ -77,10 +86,14 @@ def _opened(key: str, data: bytes, part: str) -> Any:
     if content["format"] == FORMAT and content["version"] > VERSION:
         raise StoreError(f"{key} is in a later format; upgrade m2a to open it")
     has_checksum = content["version"] > 1 or "checksum" in content
-    if has_checksum and content["checksum"] != _checksum(content[part]):
+    if has_checksum and content["checksum"] != _checksum(_canonical(content[part])):
         raise ValueError("its contents don't match their checksum")
     return content[part]
 
 
-def _checksum(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+def _canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def _checksum(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

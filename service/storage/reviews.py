@@ -15,7 +15,7 @@ from service.errors import StoreError
 from service.storage import review_records as records
 from service.storage.base import Item, Store
 from service.storage.listing import by_stream, stream_folder
-from service.storage.review_files import ROOT, ReviewFiles, frame_key, index_key
+from service.storage.review_files import ROOT, ReviewFiles, frame_key, index_key, stream_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -70,6 +70,12 @@ class Reviews:
         """Whether no index has followed that one, which a byte of two files tells."""
         own, later = (self.store.read(index_key(name, n), 1) for n in (revision, revision + 1))
         return later is None and own is not None
+
+    def is_unchanged(self, frame: ReviewFrame, revision: int) -> bool:
+        """Whether that index is the newest, and the frame hasn't been deleted without one."""
+        image, mark = (frame_key(frame.id, ending) for ending in (frame.image_format, "deleted"))
+        is_there = self.store.read(image, 1) is not None and self.store.read(mark, 1) is None
+        return is_there and self.is_newest(stream_of(frame.id), revision)
 
     @_retried
     def find(self, name: str, base: Sample = NO_REVIEW) -> Found:
