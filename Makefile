@@ -35,6 +35,7 @@ lint: .venv/.dev
 
 generated: .venv/.dev
 	$(BIN)/python docs/options.py > docs/reference/options.md
+	$(BIN)/python docs/help.py m2a/help
 	$(BIN)/python k8s/monitoring/dashboard.py > k8s/monitoring/dashboard.json
 
 .venv/.torch:

@@ -67,10 +67,11 @@ def setting(default: Any, description: str, **bounds: float) -> Any:
 @dataclass(frozen=True, kw_only=True)
 class CoreSettings:
     guard: bool = setting(True, "serve the frozen model when adapting seems to harm")
-    budget: Share | Literal["auto"] = setting(
-        1.0,
-        "share of a full step's cost to spend on learning; `auto` takes spare time. A guarded "
-        "detector's or segmenter's default is 0, and that of a detector's classifier 0.05",
+    budget: Share | Literal["adaptive", "auto"] = setting(
+        "adaptive",
+        "share of a full step's cost to spend on learning; `adaptive` spends while that pays, and "
+        "`auto` takes spare time. Without the guard the default is 1. With it, a detector's or "
+        "segmenter's is 0, and that of a detector's classifier 0.05",
     )
     layers: Literal["early", "all"] = setting(
         "early", "norm layers to train; `early` leaves out the network's last stage or quarter"

@@ -7,6 +7,8 @@ backward pass costs about one more.
 import math
 from dataclasses import dataclass
 
+from m2a.guard.policy import is_wary
+from m2a.state.effort import Effort
 from m2a.state.stream import State
 from m2a.values import replace
 
@@ -16,6 +18,13 @@ PROBED_SHARE = 1 / 2  # of the watched frames, while the equaliser has a repair 
 CHEAP_STEP = 2  # one masked view, forward and backward; the answer stands in for the unmasked one
 SPENT_ON_LEARNING = 0.8
 SAVED_STEPS = 2  # of one frame; credit past that is lost
+
+# With `adaptive`, in frames since the last news
+FULL_FRAMES = 32  # get the full step
+OTHERS_FOR_A_FULL = 4  # frames, so that a scene that keeps changing can't have it all the time
+CHECK_FRAMES = 128  # between two checks of whether learning still pays
+LEAST_GAIN = 0.03  # of confidence over the frozen model's, from one check to the next
+BUSY_SHARE, SETTLED_SHARE = 1, 1 / 4  # of the frames, which both models see
 
 
 @dataclass(frozen=True)
@@ -27,13 +36,14 @@ class Plan:
     to_learn: int
     cheap: bool = False  # whether the step takes only the most masked view
     to_probe: int = 0  # compared frames that the frozen model sees both repaired and as they came
+    among_compared: bool = False  # whether only those are learned from
 
 
 def step_cost(state: State) -> float:
     """What the budget allows for each frame."""
     settings = state.settings
     full_step = state.learns * state.method.cost(settings) * settings.steps
-    return full_step * (1 if settings.budget == "auto" else settings.budget)
+    return full_step * (1 if isinstance(settings.budget, str) else settings.budget)
 
 
 def plan(state: State, frames: int) -> tuple[Plan, State]:
@@ -47,9 +57,10 @@ def plan(state: State, frames: int) -> tuple[Plan, State]:
     if not state.learns:  # both models are one, so only the probe costs anything
         probed = probing * (settings.budget != 0) * math.ceil(PROBED_SHARE * frames)
         return Plan(frames, frames, 0, to_probe=probed), state
-    if settings.budget in ("auto", 1):
-        probed = probing * math.ceil(PROBED_SHARE * watched)
-        return Plan(frames, watched, learned, to_probe=probed), replace(state, credit=0.0)
+    if isinstance(settings.budget, str) or settings.budget == 1:
+        full = Plan(frames, watched, learned, to_probe=probing * math.ceil(PROBED_SHARE * watched))
+        state = replace(state, credit=0.0)
+        return _adaptive(state, full) if settings.budget == "adaptive" else (full, state)
 
     credit, cheap = state.credit + step_cost(state) * frames, state.method.masks
     each = settings.steps * (CHEAP_STEP if cheap else state.method.cost(settings))
@@ -62,3 +73,33 @@ def plan(state: State, frames: int) -> tuple[Plan, State]:
     watched = min(watched, passes - probed)
     credit = min(credit - watched - probed, SAVED_STEPS * each)
     return Plan(frames, watched, learned, cheap, probed), replace(state, credit=credit)
+
+
+def _adaptive(state: State, full: Plan) -> tuple[Plan, State]:
+    """Full steps after news, cheap ones while learning pays, and then those on a few frames."""
+    frames, effort = full.frames, _checked(state, full.frames)
+    is_full = effort.frames < FULL_FRAMES and effort.full_frames < FULL_FRAMES
+    debt = max(effort.full_frames + (frames if is_full else -frames / OTHERS_FOR_A_FULL), 0.0)
+    state = replace(state, effort=replace(effort, frames=effort.frames + frames, full_frames=debt))
+    if is_full:
+        return full, state
+    share = SETTLED_SHARE if effort.is_settled and not is_wary(state) else BUSY_SHARE
+    compared, learned = (math.ceil(share * each) for each in (full.to_compare, full.to_learn))
+    probed = int(share * full.to_probe / 2 + _dither(state))
+    return Plan(frames, compared, learned, state.method.masks, probed, state.guarded), state
+
+
+def _checked(state: State, frames: int) -> Effort:
+    effort, monitor, camera = state.effort, state.monitor, state.camera
+    conditions = f"{state.equaliser.scene} {camera.look} {monitor.is_drifting}"
+    lead = monitor.adapted_confidence - monitor.frozen_confidence
+    if conditions != effort.conditions or not state.step:
+        return Effort(conditions, 0, effort.full_frames, lead)
+    if effort.frames % CHECK_FRAMES + frames < CHECK_FRAMES:
+        return effort
+    return replace(effort, lead=lead, is_settled=lead - effort.lead < LEAST_GAIN)
+
+
+def _dither(state: State) -> float:
+    """From 0 to 1, and evenly spread over the steps. It rounds a share of few frames fairly."""
+    return state.draws * (math.sqrt(5) - 1) / 2 % 1

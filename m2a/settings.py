@@ -99,7 +99,7 @@ class Settings(_Validated):
     def resolve(cls, choices: Mapping[str, Any], model: Model | None = None) -> Self:
         """The choices, over the method's defaults for this model, over those of its task."""
         chosen = cls(**choices)
-        values = model.task.defaults if model and chosen.guard else {}
+        values = (model.task.defaults if model else {}) if chosen.guard else {"budget": 1.0}
         values = values | _method_defaults(chosen.method, model)
         if "learning_rate" in choices:  # a rate of one's own is taken as it is
             values["rate_scaling"] = "none"

@@ -18,7 +18,8 @@ from service.status import StatusName
 
 def settings_fields() -> dict[str, Any]:
     """Each setting as an optional field. Bounds are checked once they are put together."""
-    types = get_type_hints(Settings, include_extras=True) | {"budget": float | Literal["auto"]}
+    budget = float | Literal["adaptive", "auto"]
+    types = get_type_hints(Settings, include_extras=True) | {"budget": budget}
     usual = Settings()
     return {
         name: (

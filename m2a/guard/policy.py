@@ -25,6 +25,13 @@ def serves_adapted(state: State) -> bool:
     return state.method.adapts and not (state.guarded and (state.guard.doubtful or on_trial(state)))
 
 
+def is_wary(state: State) -> bool:
+    """Whether the guard doubts the adapted model, or is halfway to that."""
+    evidence = state.guard.evidence
+    signs = class_collapse(evidence)[0], count_shift(evidence), margin_drop(evidence)
+    return state.guarded and (not serves_adapted(state) or max(signs) >= 1 / 2)
+
+
 def on_trial(state: State) -> bool:
     """With BatchNorm, the adapted model differs before any step, so it is watched first."""
     unwatched = state.monitor.compared < TRIAL_FRAMES and not state.guard.feedback.overrules

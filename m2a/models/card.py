@@ -1,7 +1,7 @@
 """What a loader has found out about a model, whatever runs it. The user's choices amend it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from m2a.equaliser.calibration import Calibration
@@ -52,6 +52,10 @@ class Card(ABC):
 
     def prepare_with(self, preprocessing: Preprocessing) -> None:
         self.preprocessing = preprocessing
+
+    def make_head(self, labels: Sequence[str]) -> None:
+        """For a model whose head follows from its classes' names."""
+        return
 
     def resize(self, size: tuple[int, int]) -> None:
         self.prepare_with(self.preprocessing.with_size(size))

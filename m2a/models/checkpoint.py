@@ -1,7 +1,7 @@
 """A torch network with all that is needed to use it, and the folder that `finetune` writes."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +16,7 @@ from m2a.equaliser.calibration import FILE as CALIBRATION_FILE
 from m2a.errors import ModelError
 from m2a.models.adapters import WEIGHTS, Adapter, Detector, write_weights
 from m2a.models.backends.pytorch import TorchBackend
+from m2a.models.backends.vit_savings import blocks_of
 from m2a.models.card import Card
 from m2a.models.fingerprints import backbone_fingerprint
 from m2a.models.hardware import Hardware, has_onednn
@@ -23,7 +24,6 @@ from m2a.models.heads import with_negative_class
 from m2a.models.loaders.state_dicts import read_state_dict
 from m2a.models.networks import architecture_of, create_network
 from m2a.models.preprocessing import Preprocessing
-from m2a.models.vit import blocks_of
 from m2a.tasks import TASKS
 
 FORMAT = "m2a-model"
@@ -105,6 +105,12 @@ class Checkpoint(Card):
         self.preprocessing = preprocessing
         if isinstance(self.network, Adapter):
             self.network.pad = preprocessing.pad
+
+    def make_head(self, labels: Sequence[str]) -> None:
+        if self.head_for:
+            self.labels = list(labels)
+            self.network.head = self.head_for(self.labels)
+            self.head_for = None  # which frees the text encoder
 
     def read_by_problem_type(self, kind: str | None, task: str | None) -> None:
         """As Transformers' pipeline does. `task` is the user's."""

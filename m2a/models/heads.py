@@ -1,10 +1,10 @@
 """What a network's last layer gives, and turning that into logits for two or more classes."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 # The last two are probabilities: of classes that exclude each other, or of each class by itself.
 Scores = Literal["logits", "log_softmax", "softmax", "sigmoid"]
@@ -14,6 +14,16 @@ LINEAR = ("conv", "gemm", "matmul")
 SQUASHING = ("sigmoid", "softmax", "tanh", "clip", "clamp", "linearclassifier")
 LEAST_PROBABILITY = 1e-30
 ROUNDING = 0.01
+
+
+def head_of(network: Any) -> nn.Module | None:
+    """Of one of timm's classifiers."""
+    head = network.get_classifier() if hasattr(network, "get_classifier") else None
+    return head if isinstance(head, nn.Module) else None  # a distilled model has two
+
+
+def head_input(network: Any, images: Tensor) -> Any:
+    return network.forward_head(network.forward_features(images), pre_logits=True)
 
 
 def probes(size: tuple[int, int]) -> Tensor:

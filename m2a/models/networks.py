@@ -10,6 +10,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from m2a.errors import ModelError
+from m2a.models.heads import head_input, head_of
 from m2a.tasks import TASKS
 
 DEEPLAB_RATES = (6, 12, 18, 24)
@@ -44,12 +45,11 @@ class Classifier:
 
     def head(self, network: Any) -> nn.Module | None:
         """The module that turns features into logits, if there is a single one."""
-        head = network.get_classifier() if hasattr(network, "get_classifier") else None
-        return head if isinstance(head, nn.Module) else None  # a distilled model has two
+        return head_of(network)
 
     def features(self, network: Any, images: Tensor) -> Any:
         """What the head takes."""
-        return network.forward_head(network.forward_features(images), pre_logits=True)
+        return head_input(network, images)
 
 
 class Segmenter(Classifier):

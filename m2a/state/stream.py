@@ -22,6 +22,7 @@ from m2a.models.passes import Shown
 from m2a.naming.votes import Votes
 from m2a.settings import RESTARTING, Settings
 from m2a.state.camera import TEST_PHOTOS, Camera
+from m2a.state.effort import Effort
 from m2a.state.guard import Evidence, GuardState
 from m2a.state.looks import Look, Looks
 from m2a.state.monitor import AnswerStats, Monitor
@@ -65,6 +66,7 @@ class State(Stored):
     forward_passes: int = 0  # of single frames, that the budget has paid for
     backward_passes: int = 0
     credit: float = 0.0  # unspent budget, in forward passes
+    effort: Effort = Effort()
 
     @property
     def method(self) -> Method:

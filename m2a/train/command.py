@@ -14,7 +14,8 @@ from m2a.errors import DataError, ModelError
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.fingerprints import backbone_fingerprint
 from m2a.models.hardware import keep_freed_memory
-from m2a.models.loading import DEFAULT_MODEL, find_calibration, is_fine_tuned, read_checkpoint
+from m2a.models.loaders.by_name import is_fine_tuned
+from m2a.models.loading import DEFAULT_MODEL, find_calibration, read_checkpoint
 from m2a.models.preprocessing import parse_size
 from m2a.tasks import TASKS
 from m2a.tasks.base import Score

@@ -12,9 +12,9 @@ from torch import nn
 
 from m2a.data.samples import Sample
 from m2a.errors import DataError
+from m2a.models.backends.vit_savings import choose_attention
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.hardware import choose_device, choose_precision
-from m2a.models.vit import choose_attention
 from m2a.tasks import TASKS
 from m2a.tasks.base import Score
 from m2a.train.reports import say

@@ -24,7 +24,7 @@ def with_baseline(state: State) -> State:
     camera, monitor = state.camera, state.monitor
     if camera.is_flat or camera.fault == "dark" or not (camera.views or monitor.lit):
         raise DataError("the stream has no recent period yet; send it frames that show something")
-    too_few = state.settings.budget not in (1, "auto") and monitor.lit < BASELINE_FRAMES
+    too_few = state.settings.budget not in (1, "adaptive", "auto") and monitor.lit < BASELINE_FRAMES
     monitor = replace(
         monitor,
         baseline=NO_COUNTS if too_few else monitor.recent,

@@ -1,15 +1,14 @@
 """The augmentation of CoTTA's authors, which ROID and RoTTA took over. One draw serves a batch."""
 
 import torch
-import torchvision.transforms.v2.functional as T
 from torch import Generator, Tensor
 
 COLOUR_CHANGES = (
-    (T.adjust_brightness, 0.6, 1.4),
-    (T.adjust_contrast, 0.7, 1.3),
-    (T.adjust_saturation, 0.5, 1.5),
-    (T.adjust_hue, -0.06, 0.06),
-    (T.adjust_gamma, 0.7, 1.3),
+    ("adjust_brightness", 0.6, 1.4),
+    ("adjust_contrast", 0.7, 1.3),
+    ("adjust_saturation", 0.5, 1.5),
+    ("adjust_hue", -0.06, 0.06),
+    ("adjust_gamma", 0.7, 1.3),
 )
 MOST_DEGREES = 15
 MOST_SHIFT = 1 / 16  # of the padded side
@@ -18,6 +17,7 @@ NOISE = 0.005
 
 def augment(frames: Tensor, random: Generator, *, degrade: bool = True) -> Tensor:
     """Frames with other colours, turned, moved and maybe flipped. `degrade` adds blur and noise."""
+    import torchvision.transforms.v2.functional as T  # a server's start would wait seconds for it
 
     def between(least: float, most: float) -> float:
         return least + (most - least) * torch.rand((), generator=random).item()
@@ -25,7 +25,7 @@ def augment(frames: Tensor, random: Generator, *, degrade: bool = True) -> Tenso
     images, size = frames.float() / 255, list(frames.shape[2:])
     for place in torch.randperm(len(COLOUR_CHANGES), generator=random).tolist():
         change, least, most = COLOUR_CHANGES[place]
-        images = change(images, between(least, most))
+        images = getattr(T, change)(images, between(least, most))
     images = T.pad(
         images, [size[1] // 2, size[0] // 2], padding_mode="edge" if degrade else "reflect"
     )

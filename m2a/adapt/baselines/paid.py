@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from timm.layers import Mlp
 from torch import Tensor, nn
 
 from m2a.adapt import optimizers
@@ -40,7 +39,8 @@ class PAID(Aligning):
 
     def check(self, name: str, model: Model) -> None:
         super().check(name, model)
-        if any(type(block.mlp) is not Mlp for block in whole_blocks(model.backend.network)):
+        blocks = whole_blocks(model.backend.network)
+        if any(type(block.mlp).__name__ != "Mlp" for block in blocks):
             raise SettingsError(f"method {name} needs a ViT whose MLPs have no gate")
 
     def defaults_for(self, model: Model, given: Collection[str]) -> dict[str, Any]:

@@ -17,8 +17,8 @@ from m2a.adapt.batch import Batch
 from m2a.adapt.optimizers import Tensors
 from m2a.base_settings import CoreSettings, setting
 from m2a.errors import SettingsError
+from m2a.models.heads import head_input, head_of
 from m2a.models.model import Model
-from m2a.models.networks import Classifier
 from m2a.models.parameters import Parameters
 from m2a.models.passes import Work
 from m2a.models.vit import token_size
@@ -41,11 +41,11 @@ class SPA(Baseline):
 
     def check(self, name: str, model: Model) -> None:
         super().check(name, model)
-        if not isinstance(Classifier().head(model.backend.network), nn.Linear):
+        if not isinstance(head_of(model.backend.network), nn.Linear):
             raise SettingsError(f"method {name} needs a ViT or a timm model with one linear head")
 
     def added_parameters(self, model: Model) -> Parameters:
-        head: Any = Classifier().head(model.backend.network)
+        head: Any = head_of(model.backend.network)
         patch = token_size(model.backend.network)
         grid = [math.ceil(side / patch) for side in model.preprocessing.size]
         noise = torch.full(grid, math.sqrt(SPASettings.spa_noise_share))
@@ -97,7 +97,7 @@ def rescaled(levels: Tensor, share: float) -> Tensor:
 
 def _terms(network: Any, images: Tensor, parameters: Parameters, targets: Tensor) -> Tensor:
     """The divergence from the answer, for frames whose view is less confident than that."""
-    features = F.linear(Classifier().features(network, images), parameters["predictor"])
+    features = F.linear(head_input(network, images), parameters["predictor"])
     logits = network.get_classifier()(features).float()
     divergences = TASK.learning.cross_entropy(logits, targets) - TASK.learning.entropy(targets)
     return divergences * (TASK.confidence(targets) > TASK.confidence(logits))

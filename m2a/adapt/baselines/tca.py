@@ -17,8 +17,8 @@ from m2a.adapt.batch import Batch
 from m2a.adapt.optimizers import Tensors
 from m2a.base_settings import CoreSettings, setting
 from m2a.errors import SettingsError
+from m2a.models.heads import head_of
 from m2a.models.model import Model
-from m2a.models.networks import Classifier
 from m2a.models.parameters import Forward, Parameters
 from m2a.models.passes import Work
 from m2a.models.zero_shot import ZeroShotHead
@@ -45,7 +45,7 @@ class TCA(Baseline):
     trains_norms = False
 
     def check(self, name: str, model: Model) -> None:
-        if not isinstance(Classifier().head(model.backend.network), ZeroShotHead):
+        if not isinstance(head_of(model.backend.network), ZeroShotHead):
             raise SettingsError(f"method {name} needs a CLIP, served with --labels")
 
     def added_parameters(self, model: Model) -> Parameters:

@@ -17,10 +17,10 @@ from m2a.models.backends.base import Backend, Outcome, Output, Pass
 from m2a.models.backends.linear import copied_bytes
 from m2a.models.backends.norms import Norms
 from m2a.models.backends.other_weights import network_with, other_weights, paired
+from m2a.models.backends.vit_savings import choose_attention, skip_unread_tokens, speed_up_products
 from m2a.models.fingerprints import fingerprint
 from m2a.models.parameters import NORM_GROUPS, OTHER_WEIGHTS, Weights
 from m2a.models.preprocessing import Preprocessing
-from m2a.models.vit import choose_attention, skip_unread_tokens, speed_up_products
 
 _running = threading.local()  # holds what the head is given in this thread's pass
 
