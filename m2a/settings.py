@@ -99,8 +99,8 @@ class Settings(_Validated):
     def resolve(cls, choices: Mapping[str, Any], model: Model | None = None) -> Self:
         """The choices, over the method's defaults for this model, over those of its task."""
         chosen = cls(**choices)
-        values = (model.task.defaults if model else {}) if chosen.guard else {"budget": 1.0}
-        values = values | _method_defaults(chosen.method, model)
+        usual = (model.task.defaults if model else {}) if chosen.guard else {"budget": 1.0}
+        values: dict[str, Any] = usual | _method_defaults(chosen.method, model)
         if "learning_rate" in choices:  # a rate of one's own is taken as it is
             values["rate_scaling"] = "none"
         settings = cls(**values | chosen.choices | (_fitted(chosen, model) if model else {}))

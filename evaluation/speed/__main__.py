@@ -8,14 +8,25 @@ from typing import Any
 import torch
 
 from evaluation.results import write_results
-from evaluation.speed import in_process
+from evaluation.speed import host, in_process, labels
 from evaluation.speed.subject import Figures, Subject
 from m2a.cli import commas, errors_as_one_line, positive, several, some_of
 from m2a.errors import DataError
-from m2a.models.hardware import choose_device, choose_precision
+from m2a.models.hardware import RUNTIMES, choose_device, choose_precision
 from m2a.models.loading import DEFAULT_MODEL
 
-PARTS = ("steps", "cameras", "full-hd", "streams", "requests", "neighbours")
+PARTS = (
+    "steps",
+    "cameras",
+    "full-hd",
+    "spare",
+    "labels",
+    "host",
+    "features",
+    "streams",
+    "requests",
+    "neighbours",
+)
 PRECISIONS = ("bf16", "fp32", "int8")
 
 
@@ -26,13 +37,15 @@ def parse_arguments() -> argparse.Namespace:
     add("--random-weights", action="store_true", help="of a timm architecture, without a download")
     add("--device", default="auto")
     add("--precision", default="auto", choices=["auto", *PRECISIONS])
-    add("--also", type=some_of(PRECISIONS), default=[], help="further precisions, for steps")
-    add("--parts", type=some_of(PARTS), default=PARTS[:2], help=f"{','.join(PARTS)} (the first 2)")
+    add("--runtime", default="auto", choices=RUNTIMES, help="ours")
+    add("--also", type=some_of(PRECISIONS), default=[], help="further precisions")
+    add("--parts", type=some_of(PARTS), default=PARTS[:2], help=f"{', '.join(PARTS)} (the first 2)")
     add("--batch-size", type=positive, default=16, help="of a step (%(default)s)")
     add("--rounds", type=positive, default=5, help="timed steps of each contender (%(default)s)")
     add("--budgets", type=_budgets, default="0.09", help="a,b (%(default)s)")
     add("--cameras", type=positive, default=32, help="(%(default)s)")
-    add("--photos", type=Path, help="a folder of images that the cameras send (generated ones)")
+    add("--photos", type=Path, help="a folder of images to use (generated ones)")
+    add("--frames", type=positive, default=1000, help="whose labels are compared (%(default)s)")
     add("--peer-workers", type=several(positive), help="LitServe's; the best is kept (1,2,4,…)")
     add("--peer-batches", type=several(positive), default=[16, 32], help="likewise (16,32)")
     add("--seconds", type=positive, default=30, help="of each load (%(default)s)")
@@ -54,7 +67,9 @@ def main() -> None:
     device, threads = choose_device(options.device), torch.get_num_threads()
     precision = choose_precision(device, options.precision)
     options.peer_workers = options.peer_workers or [2**n for n in range(threads.bit_length())]
-    subject = Subject(options.model, options.random_weights, str(device), precision)
+    subject = Subject(
+        options.model, options.random_weights, str(device), precision, options.runtime
+    )
     results: dict[str, Any] = {**subject._asdict(), "threads": threads}
     print(f"{subject.model} on {device}, {precision}, {threads} threads")
     options.out.mkdir(parents=True, exist_ok=True)
@@ -67,7 +82,11 @@ def _parts(subject: Subject, options: argparse.Namespace) -> Iterator[tuple[str,
     if "steps" in options.parts:
         title = f"batches of {options.batch_size}"
         yield "steps", _print(title, in_process.steps(subject, options))
-    if set(options.parts) == {"steps"}:
+    if "labels" in options.parts:
+        yield "labels", _print("against timm in fp32", labels.measure(subject, options))
+    if "host" in options.parts:
+        yield "host", _print("beside the network", host.measure(subject, options))
+    if set(options.parts) <= {"steps", "labels", "host"}:
         return
     try:
         from evaluation.speed import cameras, neighbours
@@ -78,6 +97,7 @@ def _parts(subject: Subject, options: argparse.Namespace) -> Iterator[tuple[str,
     for part, measure in {
         "cameras": cameras.small_frames,
         "full-hd": cameras.full_hd,
+        "spare": cameras.spare_time,
         "streams": cameras.memory_of_streams,
         "requests": cameras.memory_over_requests,
     }.items():

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from itertools import cycle, product
 from statistics import mean
 
-from evaluation.speed.load import PICTURES, Load, fitting_jpegs, full_hd_jpegs
+from evaluation.speed.load import PICTURES, Load, fitting_jpegs, full_hd_jpegs, jpegs
 from evaluation.speed.servers import Running, litserve, our_server
 from evaluation.speed.subject import MB, Figures, PeerSettings, Subject, Timing, against_first
 
@@ -20,14 +20,23 @@ OURS, PEER = "our server, learning off", "LitServe, frozen"
 
 
 def small_frames(subject: Subject, options: Namespace) -> Figures:
-    """Of the model's own size: at full load, then at half, and then with learning."""
+    """Of the model's own size."""
+    size = subject.checkpoint().preprocessing.size
+    return _against_peers(subject, Load(options.cameras, jpegs(size, options.photos)), options)
+
+
+def full_hd(subject: Subject, options: Namespace) -> Figures:
+    load = Load(options.cameras, full_hd_jpegs(options.photos))
+    yield from _against_peers(subject, load, options)
+    yield "KB of a frame", mean(map(len, load.frames)) / 1024
+
+
+def spare_time(subject: Subject, options: Namespace) -> Figures:
+    """At full load, then at half, and then with learning."""
     with our_server(subject) as server:
         load = Load(options.cameras, fitting_jpegs(server, options.photos))
         _adapt(server, load)
-        with server.suspended():
-            best = _best_peer(subject, load, options)
-        with litserve(subject, best) as peer:
-            timings = _in_turns({PEER: peer, OURS: server}, load, options.seconds)
+        timings = _in_turns({OURS: server}, load, options.seconds)
         interval = 2 * options.cameras / timings[OURS].frames_per_second
         timings["half load, learning off"] = load.apply(server, options.seconds, interval)
         load.configure(server, budget="auto")
@@ -37,26 +46,9 @@ def small_frames(subject: Subject, options: Namespace) -> Figures:
         elapsed = time.monotonic() - started
         done = {name: value - before[name] for name, value in _work_done(server).items()}
     yield from against_first(timings)
-    yield from best.figures()
     yield "share of spare time spent learning", done["spare"] / (elapsed - done["answer"])
     yield "fewest steps of a stream", min(done[stream] for stream in load.streams)
     yield "most steps of a stream", max(done[stream] for stream in load.streams)
-
-
-def full_hd(subject: Subject, options: Namespace) -> Figures:
-    """LitServe is measured with Pillow's usual decoding, and with our reduced one."""
-    load = Load(options.cameras, full_hd_jpegs(options.photos))
-    best = _best_peer(subject, load, options)
-    with (
-        our_server(subject) as server,
-        litserve(subject, best._replace(reduces_jpegs=False)) as usual,
-        litserve(subject, best) as reducing,
-    ):
-        _adapt(server, load)
-        servers = {PEER: usual, "LitServe, our decoding": reducing, OURS: server}
-        yield from against_first(_in_turns(servers, load, options.seconds))
-    yield from best.figures()
-    yield "KB of a frame", mean(map(len, load.frames)) / 1024
 
 
 def memory_of_streams(subject: Subject, options: Namespace) -> Figures:
@@ -87,19 +79,36 @@ def memory_over_requests(subject: Subject, options: Namespace) -> Figures:
             yield f"MB after {quarters * quarter:,} requests", server.memory() / MB
 
 
-def _best_peer(subject: Subject, load: Load, options: Namespace) -> PeerSettings:
+def _against_peers(subject: Subject, load: Load, options: Namespace) -> Figures:
+    """LitServe with PyTorch and Pillow's usual decoding, and with our runtime and decoding."""
+    peers = {PEER: False, "LitServe, our runtime": True}
+    best = {name: _best_peer(subject, load, options, equal) for name, equal in peers.items()}
+    ours = {OURS: subject} | {f"ours, {p}": subject._replace(precision=p) for p in options.also}
+    with ExitStack() as stack:
+        servers = {name: stack.enter_context(litserve(subject, best[name])) for name in peers}
+        for name, each in ours.items():
+            servers[name] = stack.enter_context(our_server(each))
+            _adapt(servers[name], load)
+        yield from against_first(_in_turns(servers, load, options.seconds))
+    for name, settings in best.items():
+        yield f"{name}: workers", settings.workers
+        yield f"{name}: batch", settings.batch
+
+
+def _best_peer(subject: Subject, load: Load, options: Namespace, is_equal: bool) -> PeerSettings:
     def speed(settings: PeerSettings) -> float:
         with litserve(subject, settings) as peer:
             load.apply(peer, 0)  # to warm it up
             return load.apply(peer, options.seconds / ROUNDS).frames_per_second
 
-    choices = [PeerSettings(*each) for each in product(options.peer_workers, options.peer_batches)]
+    tried = product(options.peer_workers, options.peer_batches)
+    choices = [PeerSettings(*each, is_equal) for each in tried]
     return choices[0] if len(choices) == 1 else max(choices, key=speed)
 
 
 def _in_turns(servers: Mapping[str, Running], load: Load, seconds: float) -> dict[str, Timing]:
     for server in servers.values():
-        load.apply(server, 0)  # to warm it up
+        load.apply(server, seconds / ROUNDS)  # to warm it up, and its streams
     timings = defaultdict[str, Timing](Timing)
     for name in ROUNDS * list(servers):
         with ExitStack() as others:

@@ -16,9 +16,8 @@ import httpx
 from PIL import Image
 
 from evaluation.speed.servers import Running
-from evaluation.speed.subject import Timing, picture
-from m2a.data.files import find_images
-from m2a.errors import DataError, ServerError
+from evaluation.speed.subject import Timing, find_photos, picture
+from m2a.errors import ServerError
 from m2a.media import read_image
 
 PICTURES = 64
@@ -29,7 +28,7 @@ def jpegs(size: tuple[int, int], photos: Path | None = None) -> list[bytes]:
     """Of that height and width. Photographs are taken from all over their folder."""
     if not photos:
         return [_jpeg(picture(number, size)) for number in range(PICTURES)]
-    paths = _find_photos(photos)
+    paths = find_photos(photos)
     chosen = (paths[number * len(paths) // PICTURES] for number in range(PICTURES))
     return [_jpeg(read_image(path).resize(size[::-1])) for path in chosen]
 
@@ -40,7 +39,7 @@ def fitting_jpegs(server: Running, photos: Path | None = None) -> list[bytes]:
 
 def full_hd_jpegs(folder: Path) -> list[bytes]:
     """Small photographs are set side by side, since enlarged ones would be quicker to decode."""
-    photos, frames = map(read_image, cycle(_find_photos(folder))), []
+    photos, frames = map(read_image, cycle(find_photos(folder))), []
     for _ in range(PICTURES):
         frame, top = Image.new("RGB", FULL_HD), 0
         while top < frame.height:
@@ -103,12 +102,6 @@ class Load:
     def configure(self, server: Running, **settings: Any) -> None:
         for stream in self.streams:
             server.call("PATCH", "/settings", stream, json=settings)
-
-
-def _find_photos(folder: Path) -> list[Path]:
-    if not (folder.is_dir() and (paths := find_images(folder))):
-        raise DataError(f"--photos: {folder} isn't a folder of images")
-    return paths
 
 
 def _jpeg(image: Image.Image) -> bytes:

@@ -1,6 +1,7 @@
 """LitServe with the same frozen model, batching on. The benchmark starts it as a process."""
 
 import json
+import os
 import sys
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from fastapi import Request
 from torch import Tensor
 
-from evaluation.speed.plain import Plain
+from evaluation.speed.plain import Ours, Plain
 from evaluation.speed.subject import PeerSettings, Subject
 from m2a.media import read_image
 from m2a.models.hardware import keep_freed_memory
@@ -26,12 +27,13 @@ class Frozen(litserve.LitAPI):  # type: ignore[misc]
     def setup(self, device: str) -> None:
         keep_freed_memory()
         torch.set_num_threads(max(1, torch.get_num_threads() // self.settings.workers))
-        self.plain = Plain(self.subject)
+        os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())  # which our runtime follows
+        self.plain = (Ours if self.settings.is_equal else Plain)(self.subject)
 
     def decode_request(self, request: Request) -> Tensor:
         form: Any = request  # LitServe reads the annotation, and then passes the parsed form
         preprocessing = self.plain.preprocessing
-        least_side = preprocessing.least_side if self.settings.reduces_jpegs else None
+        least_side = preprocessing.least_side if self.settings.is_equal else None
         return preprocessing.frame(read_image(form["files"].file.read(), least_side=least_side))
 
     def predict(self, frames: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
-"""Inference and the M2A step as anyone would write them in PyTorch, to be measured against."""
+"""What is measured against: PyTorch as anyone would write it, and our runtime without a stream."""
 
 import torch
 from torch import Tensor
 
 from evaluation.speed.subject import Subject
 from m2a.adapt.masks import Masker
+from m2a.frames import Frames
 from m2a.models.backends.norm_layers import early_norms, find_norms
 from m2a.models.hardware import choose_device, float_precision
+from m2a.models.passes import Shown, output_on_host, run_sync
 from m2a.settings import Settings
 from m2a.tasks.losses import consistency_loss, entropy_loss
 
@@ -48,3 +50,15 @@ class Plain:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
             logits: Tensor = self.network(images)
         return logits.float()
+
+
+class Ours:
+    """The frozen model on our runtime."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.model = subject.load()
+        self.preprocessing = self.model.preprocessing
+
+    def infer(self, frames: Tensor) -> Tensor:
+        shown = Shown(Frames.of(frames), self.model.source)
+        return run_sync(self.model, output_on_host(self.model, shown)).logits

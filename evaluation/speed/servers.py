@@ -71,6 +71,7 @@ def our_server(subject: Subject, *flags: str) -> Iterator[Running]:
             subject.checkpoint().save(Path(folder))
         model = ["--model", folder if subject.random_weights else subject.model]
         hardware = ["--device", subject.device, "--precision", subject.precision]
+        hardware += ["--runtime", subject.runtime]
         command = ["service", *model, *hardware, "--state", folder, "--log-level", "error", *flags]
         with _launch([*command, "--port"], "/readyz") as running:
             yield running

@@ -2,16 +2,22 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import timm
 import torch
 from PIL import Image
+from torch import Tensor
 
-from m2a.errors import ModelError
+from m2a.data.files import find_images
+from m2a.errors import DataError, ModelError
+from m2a.media import read_image
 from m2a.models.checkpoint import Checkpoint
 from m2a.models.loading import prepare_checkpoint
+from m2a.models.model import Model
 from m2a.models.preprocessing import Preprocessing
 
 MB = 2**20
@@ -23,6 +29,10 @@ class Subject(NamedTuple):
     random_weights: bool
     device: str
     precision: str
+    runtime: str = "auto"
+
+    def load(self) -> Model:
+        return Model(self.checkpoint(), self.device, self.precision, self.runtime)
 
     def checkpoint(self) -> Checkpoint:
         if not self.random_weights:
@@ -43,16 +53,29 @@ class PeerSettings(NamedTuple):
 
     workers: int
     batch: int
-    reduces_jpegs: bool = True  # as our server does: a large one is decoded at a smaller size
-
-    def figures(self) -> Figures:
-        return [("LitServe's workers", self.workers), ("LitServe's batch", self.batch)]
+    is_equal: bool  # whether it has our runtime, and decodes a large JPEG at a reduced size
 
 
 def picture(number: int, size: tuple[int, int]) -> Image.Image:
     """Smooth colours that the guard takes for a scene. Time doesn't depend on what they show."""
     colours = np.random.default_rng(number).integers(0, 256, (6, 6, 3), np.uint8)
     return Image.fromarray(colours).resize(size[::-1], Image.Resampling.BICUBIC)
+
+
+def pictures(wanted: Preprocessing, numbers: range, photos: Path | None) -> Tensor:
+    """As the model sees them. Photographs come in a fixed, shuffled order, and round again."""
+    if not photos:
+        return torch.stack([wanted.frame(picture(number, wanted.size)) for number in numbers])
+    paths = find_photos(photos)
+    order = np.random.default_rng(0).permutation(len(paths))
+    return torch.stack([wanted.frame(read_image(paths[order[n % len(paths)]])) for n in numbers])
+
+
+@cache
+def find_photos(folder: Path) -> list[Path]:
+    if not (folder.is_dir() and (paths := find_images(folder))):
+        raise DataError(f"--photos: {folder} isn't a folder of images")
+    return paths
 
 
 @dataclass

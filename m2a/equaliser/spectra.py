@@ -82,7 +82,7 @@ class Rings:
 
     @cached_property
     def _steps(self) -> np.ndarray:
-        return np.rint((self.inner + self.outer_share) * STEPS_A_RING).astype(np.intp)
+        return np.array((self.inner + self.outer_share) * STEPS_A_RING + 0.5, np.intp)
 
     @cached_property
     def _shares(self) -> Any:
@@ -144,7 +144,7 @@ def _mix_colours(matrix: Tensor, planes: Tensor) -> Tensor:
 
 def _dct(planes: Tensor, inverse: bool = False) -> Tensor:
     """The orthonormal DCT-II of the last two dimensions. It may write over the planes."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         down, across = (_dct_matrix(int(side)) for side in planes.shape[2:])
         return down.T @ planes @ across if inverse else down @ planes @ across.T
     transform = scipy.fft.idctn if inverse else scipy.fft.dctn

@@ -160,4 +160,5 @@ def _shadings() -> np.ndarray:
     """An orthonormal basis of the quadratics over the tiles, with the constant first."""
     down, across = np.indices((TILES - 2, TILES)).reshape(2, -1)
     terms = [down**a * across**b for a in range(3) for b in range(3 - a)]
-    return np.linalg.qr(np.stack(terms, 1).astype(float))[0]
+    basis: np.ndarray = np.linalg.qr(np.stack(terms, 1).astype(float))[0]
+    return basis

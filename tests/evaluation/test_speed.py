@@ -31,15 +31,27 @@ def test_the_plain_loop_takes_the_same_steps_as_ours(tiny, vit):
 
 
 def test_every_part_reports_its_figures(tiny, tmp_path):
-    small = "--rounds 1 --cameras 4 --seconds 1 --streams 20 --requests 64 --budgets="
+    small = "--rounds 1 --cameras 4 --seconds 1 --streams 20 --requests 64 --budgets= --frames 16"
     small += " --peer-workers 1 --peer-batches 4 --abusers v2 --decoders 16"
-    parts = "--parts steps,cameras,streams,requests,neighbours"
-    flags = ["--model", tiny["vit"], "--out", tmp_path, *small.split(), *parts.split()]
+    parts = "--parts steps,labels,host,cameras,spare,streams,requests,neighbours"
+    flags = [
+        "--model",
+        tiny["vit"],
+        "--out",
+        tmp_path,
+        "--precision",
+        "fp32",
+        *small.split(),
+        *parts.split(),
+    ]
     done = python("evaluation.speed", *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     results = json.loads((tmp_path / "results.json").read_bytes())
     assert (results["format"], results["version"]) == ("m2a-speed", 1)
-    assert (len(results["steps"]), len(results["requests"])) == (5, 4)
+    assert (len(results["steps"]), len(results["requests"])) == (7, 4)
+    assert results["labels"]["ours, fp32"] == {"same %": 100}
+    assert [row["repairs"] for row in results["host"].values()] == [0, 0, 1]
+    assert results["spare"]["most steps of a stream"] > 0
     assert results["cameras"]["LitServe, frozen"].keys() >= {
         "frames/s",
         "p50 ms",

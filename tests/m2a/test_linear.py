@@ -89,7 +89,7 @@ def test_int8_works_beside_bf16_as_on_a_cpu_that_computes_in_it(int8, tiny, monk
 
 
 def test_int8_is_refused_where_it_would_change_nothing(tiny):
-    with pytest.raises(ModelError, match="int8 is for Vision Transformers"):
-        load_model(tiny["resnet"], device="cpu", precision="int8")
+    with pytest.raises(ModelError, match="int8 is only for Vision Transformers"):
+        load_model(tiny["resnet"], device="cpu", precision="int8", runtime="torch")
     with pytest.raises(ModelError, match="x86 CPU"):
         choose_precision(torch.device("cuda"), "int8")

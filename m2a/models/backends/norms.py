@@ -202,7 +202,7 @@ class Norms:
         return (
             np.stack([torch.cat([values[index + side] for index in indices]) for side in (0, 1)]),
             np.stack([torch.cat(statistics[side::2]) for side in (0, 1)]),
-            np.repeat(np.float32(self._eps), self.statistics_sizes[::2]),
+            np.repeat(np.array(self._eps, np.float32), self.statistics_sizes[::2]),
         )
 
     def per_layer(self, parameters: Parameters) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """Graphs on the disk. They spare a start its tracing, and their weights stay out of memory."""
 
 import hashlib
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -15,20 +16,21 @@ MOST_BYTES = 4 << 30  # the graphs that were used longest ago make room
 FILE = "graph.xml"
 
 
-def cached(identity: bytes, make: Callable[[], Graph]) -> Graph:
-    """Without a cache that can be written, the graph is made at each start."""
+def use_cached(identity: bytes, make: Callable[[], Graph], use: Callable[[Graph], None]) -> None:
+    """A graph that `use` refuses is made again, as each is where the cache can't be written."""
     code = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     versions = " ".join(map(version, ["torch", "openvino"])).encode()
     folder = cache_folder() / "graphs" / hashlib.sha256(code + versions + identity).hexdigest()[:32]
     with suppress(OSError, RuntimeError):
-        graph = core.read_model(folder / FILE)
-        folder.touch()
-        return graph
+        use(core.read_model(folder / FILE))
+        with suppress(OSError):
+            os.utime(folder)
+        return
     graph = make()
     with suppress(OSError, RuntimeError):
         _write(graph, folder)
-        return core.read_model(folder / FILE)
-    return graph
+        graph = core.read_model(folder / FILE)
+    use(graph)
 
 
 def _write(graph: Graph, folder: Path) -> None:

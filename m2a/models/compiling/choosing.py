@@ -13,7 +13,7 @@ from m2a.errors import ModelError
 from m2a.models.backends.base import Pass
 from m2a.models.backends.compiled import CompiledBackend
 from m2a.models.backends.pytorch import TorchBackend
-from m2a.models.compiling.cache import cached
+from m2a.models.compiling.cache import use_cached
 from m2a.models.compiling.graphs import Compiled, Graph
 from m2a.models.compiling.int8 import in_int8
 from m2a.models.compiling.tracing import trace
@@ -62,15 +62,17 @@ def _add_graph(backend: CompiledBackend, kind: str, trials: list[Pass]) -> None:
         graph = trace(backend, trials[0].views[0], norms)
         return in_int8(graph) if backend.precision == "int8" else graph
 
+    def use(graph: Graph) -> None:
+        backend.graphs[kind] = Compiled(graph, backend.floats, usable_cores())
+        found = torch.cat([outcome.logits[0] for outcome in backend.run(trials)])
+        gap = (found - wanted).norm() / (wanted - wanted.mean()).norm()
+        if not gap <= MOST_GAP[backend.precision]:
+            raise RuntimeError(f"its logits differ from torch's by {gap:.1%}")
+
     # Its answers tell apart networks that have the same weights, but not the same code.
     size, is_int8 = backend.preprocessing.size, backend.precision == "int8"
     identity = f"{backend.fingerprints} {backend.network} {size} {kind} {is_int8}".encode()
-    graph = cached(identity + wanted.half().numpy().tobytes(), make)
-    backend.graphs[kind] = Compiled(graph, backend.floats, usable_cores())
-    found = torch.cat([outcome.logits[0] for outcome in backend.run(trials)])
-    gap = (found - wanted).norm() / (wanted - wanted.mean()).norm()
-    if not gap <= MOST_GAP[backend.precision]:
-        raise ValueError(f"its logits differ from torch's by {gap:.1%}")
+    use_cached(identity + wanted.half().numpy().tobytes(), make, use)
 
 
 def _trials(backend: TorchBackend) -> list[Pass]:
