@@ -15,7 +15,7 @@ from urllib.parse import quote
 from m2a.arguments import check_options, checked_path, listed_labels, named, shown
 from m2a.client.http import Http
 from m2a.client.replies import result_of
-from m2a.client.uploads import File, Uploads
+from m2a.client.uploads import File, Uploads, as_body, as_form
 from m2a.errors import (
     ArgumentError,
     DataError,
@@ -64,8 +64,7 @@ class RemoteStream:
     ) -> dict[str, Any]:
         """The whole reply of `POST /predict`."""
         query = {**query, "times": ",".join(map(str, times))} if times else query
-        form = [("files", file) for file in files]
-        reply = self.call("POST", "/predict", query, files=form, blames=ImageError)
+        reply = self.call("POST", "/predict", query, files=as_form(files), blames=ImageError)
         if not (isinstance(reply, dict) and len(reply.get("predictions", ())) == len(files)):
             raise self.server.stranger()
         return reply
@@ -83,8 +82,7 @@ class RemoteStream:
         self.change()  # which makes a stream that has had no frames yet
 
         def send(files: list[File]) -> Any:
-            form = [("files", file) for file in files]
-            return self.call("POST", "/feedback", files=form, data=data, blames=DataError)
+            return self.call("POST", "/feedback", files=as_form(files), data=data, blames=DataError)
 
         try:
             return _heeded(uploads.sent(send))
@@ -153,7 +151,7 @@ class RemoteStream:
             content = checked_path(path).read_bytes()
         except OSError as error:
             raise file_error(error, "read the snapshot", path) from error
-        self.call("POST", "/restore", content=content, blames=SnapshotError)
+        self.call("POST", "/restore", blames=SnapshotError, **as_body(content))
 
     def call(self, method: str, route: str, query: Mapping[str, Any] = {}, **more: Any) -> Any:
         """Any route, for this stream."""

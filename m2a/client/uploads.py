@@ -1,6 +1,6 @@
 """One request's images as files. Pixels lose nothing, and are quick to write and to read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
@@ -23,6 +23,7 @@ File = tuple[str, bytes]  # what an error calls it, and its content
 
 LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")  # no network is spared by compressing for these
 PLAIN_BYTES = 64 << 20  # of one request; it is half of what a server takes by default
+PIECE_BYTES = 1 << 20
 BY_DIFFERENCES = {PREDICTOR: 2}
 
 
@@ -63,6 +64,17 @@ class Uploads:
         else:
             return encode_png(image)
         return file.getvalue()
+
+
+def as_form(files: Sequence[File]) -> list[tuple[str, tuple[str, BytesIO]]]:
+    """Sent in pieces, since after each write to a socket, httpcore copies all that is left."""
+    return [("files", (name, BytesIO(content))) for name, content in files]
+
+
+def as_body(content: bytes) -> dict[str, Any]:
+    """In pieces likewise, which can be sent again."""
+    pieces = [content[start : start + PIECE_BYTES] for start in range(0, len(content), PIECE_BYTES)]
+    return {"content": pieces, "headers": {"Content-Length": str(len(content))}}
 
 
 def _file(name: str, image: Any) -> File:

@@ -29,6 +29,22 @@ def test_pixels_lose_nothing_and_are_plain_only_within_a_machine_and_a_limit(
         assert np.array_equal(read_image(content), read_image(image))
 
 
+def test_a_snapshot_that_is_turned_away_goes_again_whole(monkeypatch, tmp_path):
+    monkeypatch.setattr("m2a.client.uploads.PIECE_BYTES", 1000)
+    monkeypatch.setattr("m2a.client.http.retry_seconds", lambda _: 0)
+    (tmp_path / "saved").write_bytes(NOISE.tobytes())
+    bodies = []
+
+    def respond(request):
+        bodies.append(request.body)
+        request.begin(503 if len(bodies) == 1 else 200)
+        request.wfile.write(b"{}")
+
+    with web_server(respond) as host:
+        m2a.Client(host).stream().restore(tmp_path / "saved")
+    assert bodies == [NOISE.tobytes()] * 2
+
+
 def test_pixels_that_are_too_large_for_a_proxy_go_again_as_png():
     guess, sizes = {"label": "cod", "index": 0, "confidence": 0.9}, []
 
