@@ -16,12 +16,13 @@ LEARNED_SHARE = 3 / 4  # under the guard; what it saves pays for the frozen mode
 WATCHED_SHARE = 1 / 4  # for the metrics; the guard watches every frame that it can
 PROBED_SHARE = 1 / 2  # of the watched frames, while the equaliser has a repair to offer
 CHEAP_STEP = 2  # one masked view, forward and backward; the answer stands in for the unmasked one
+THINNING = 3  # of that view, for a small budget; it leaves half of a ViT's tokens by default
 SPENT_ON_LEARNING = 0.8
 SAVED_STEPS = 2  # of one frame; credit past that is lost
 
 # With `adaptive`, in frames since the last news
-FULL_FRAMES = 32  # get the full step
-OTHERS_FOR_A_FULL = 4  # frames, so that a scene that keeps changing can't have it all the time
+FULL_FRAMES = 16  # get the full step
+OTHERS_FOR_A_FULL = 8  # frames, so that a scene that keeps changing can't have it all the time
 CHECK_FRAMES = 128  # between two checks of whether learning still pays
 LEAST_GAIN = 0.03  # of confidence over the frozen model's, from one check to the next
 BUSY_SHARE, SETTLED_SHARE = 1, 1 / 4  # of the frames, which both models see
@@ -37,6 +38,7 @@ class Plan:
     cheap: bool = False  # whether the step takes only the most masked view
     to_probe: int = 0  # compared frames that the frozen model sees both repaired and as they came
     among_compared: bool = False  # whether only those are learned from
+    thinning: int = 1
 
 
 def step_cost(state: State) -> float:
@@ -72,7 +74,9 @@ def plan(state: State, frames: int) -> tuple[Plan, State]:
     probed = probing * min(math.ceil(PROBED_SHARE * watched), (passes + 1) // 3)
     watched = min(watched, passes - probed)
     credit = min(credit - watched - probed, SAVED_STEPS * each)
-    return Plan(frames, watched, learned, cheap, probed), replace(state, credit=credit)
+    return Plan(frames, watched, learned, cheap, probed, thinning=THINNING), replace(
+        state, credit=credit
+    )
 
 
 def _adaptive(state: State, full: Plan) -> tuple[Plan, State]:

@@ -47,6 +47,7 @@ class Lesson(NamedTuple):
     logits: Tensor | None = None  # the answer's, if it has been given
     anchors: Tensor | None = None
     cheap: bool = False
+    thinning: int = 1
 
 
 def answer(
@@ -130,7 +131,7 @@ def learn(model: Model, state: State, update: Update | None = None) -> HostWork[
 
     rows = state.stages.select(pending.logits, plan.to_learn)
     chosen, anchors = pending[rows], None if anchors is None else anchors[rows]
-    lesson = Lesson(repair(chosen.frames.pixels), chosen.logits, anchors, plan.cheap)
+    lesson = Lesson(repair(chosen.frames.pixels), chosen.logits, anchors, plan.cheap, plan.thinning)
     learned: State = yield _learn_from(model, state, lesson, plan.frames, update)
     return learned
 
@@ -153,7 +154,7 @@ def _learn_from(
 
 def _step(model: Model, state: State, lesson: Lesson) -> Work[Update]:
     """The method's own step; M2A's is in `adapt/m2a.py`."""
-    pixels, logits, anchors, cheap = lesson
+    pixels, logits, anchors, cheap, thinning = lesson
     weights = adapted_weights(state, len(pixels))
     batch = Batch(
         model,
@@ -165,6 +166,7 @@ def _step(model: Model, state: State, lesson: Lesson) -> Work[Update]:
         answers=logits,
         answered_by=state.method.weights(state.tensors),
         cheap=cheap,
+        thinning=thinning,
         anchors=None if anchors is None else anchors.to(model.device),
     )
     tensors = state.tensors

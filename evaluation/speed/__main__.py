@@ -51,6 +51,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=positive, default=30, help="of each load (%(default)s)")
     add("--streams", type=positive, default=10_000, help="(%(default)s)")
     add("--requests", type=positive, default=20_000, help="(%(default)s)")
+    add("--features", type=commas, help="of that part, by name (all)")
     add("--abusers", type=commas, help="of the neighbours part, by name (all)")
     add("--camera-percent", type=positive, default=15, help="of the server's time (%(default)s)")
     add("--decoders", type=several(int), default=[0, 16], help="0 is the server's choice (0,16)")
@@ -86,7 +87,9 @@ def _parts(subject: Subject, options: argparse.Namespace) -> Iterator[tuple[str,
         yield "labels", _print("against timm in fp32", labels.measure(subject, options))
     if "host" in options.parts:
         yield "host", _print("beside the network", host.measure(subject, options))
-    if set(options.parts) <= {"steps", "labels", "host"}:
+    if "features" in options.parts:
+        yield "features", _print("usual, and ten times that", _features(options.features))
+    if set(options.parts) <= {"steps", "labels", "host", "features"}:
         return
     try:
         from evaluation.speed import cameras, neighbours
@@ -108,6 +111,16 @@ def _parts(subject: Subject, options: argparse.Namespace) -> Iterator[tuple[str,
         title = f"{decoders or 'default'} decoders"
         tables[title] = _print(title, neighbours.measure(subject, options, decoders))
         yield "neighbours", tables
+
+
+def _features(names: list[str] | None) -> Figures:
+    try:
+        from evaluation.speed.features import FEATURES, measure
+    except ImportError as error:
+        raise DataError(f"the features need the `speed` and `all` extras ({error})") from error
+    if set(names or ()) - FEATURES.keys():
+        raise DataError(f"--features takes {', '.join(FEATURES)}")
+    return measure(names or FEATURES)
 
 
 def _print(title: str, figures: Figures) -> dict[str, Any]:

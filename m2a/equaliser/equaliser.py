@@ -45,6 +45,7 @@ FRAMES_AT_ONCE = 8  # so that memory doesn't follow the batch
 CLEAN_STRIDE = 32  # frames for each that is measured, while a fixed view is clean
 DETECTOR_STRIDE = 16  # and while a detector's need no filter, since a small one would feel it
 IDLE_STRIDE, FILTERING_STRIDE = 8, 4  # otherwise, once a scene has filled its window
+FEW_PIXELS = 128 * 128  # small frames that add up to this are measured about as soon as one
 HAZE_GAIN = 3  # at most, unless the whole stream has lost more
 LEAST_SHARPNESS = 0.5  # of frames that are only hazy
 
@@ -167,6 +168,7 @@ class Equaliser(Stored):
             skipped = replace(before, unmeasured=left)
             vars(skipped).update(vars(before), unmeasured=left)  # its cached values still hold
             return skipped
+        stride = min(stride, math.ceil(frames[:, 0].numel() / FEW_PIXELS))
         after = before.measure(frames[(len(frames) - 1) % stride :: stride])
         clean = after.clean
         is_forming = has_many and clean and clean.scene == after.scene and before.frames < WINDOW

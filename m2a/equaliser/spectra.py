@@ -9,7 +9,7 @@ whose operations on so few values take a fraction of torch's time.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -20,8 +20,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 RINGS = 24
-STEPS_A_RING = 64  # in which a filter's gain goes from one ring's to the next's
-RING_PLACES, STEPS = np.arange(RINGS), np.arange(RINGS * STEPS_A_RING) / STEPS_A_RING
+MOST_BY_MATRIX = 64  # pixels along a side; so few take less than a call of SciPy
 NO_SPECTRUM = (0.0,) * (3 * RINGS)
 COARSE, FINE, FINEST = slice(0, 4), slice(10, 18), slice(20, None)
 LEAST_POWER = 1e-6  # about that of rounding to 256 levels
@@ -39,6 +38,7 @@ class Rings:
 
     frequencies: Tensor  # of their middles, in cycles a pixel
     size: tuple[int, int]
+    matrices: tuple[Tensor, Tensor]  # of the DCT, down and across
     inner: np.ndarray  # for each coefficient, the ring below it
     outer_share: np.ndarray  # and how much of it belongs to the next
 
@@ -53,7 +53,8 @@ class Rings:
         places = (RINGS - 1) * ((radii / lowest).log() / span).square()
         frequencies = lowest * (span * torch.linspace(0, 1, RINGS).sqrt()).exp()
         inner, outer_share = places.long().numpy(), places.frac().numpy()
-        return cls(frequencies, (height, width), inner, outer_share)
+        matrices = _dct_matrix(height), _dct_matrix(width)
+        return cls(frequencies, (height, width), matrices, inner, outer_share)
 
     def log_power(self, frames: Tensor) -> Tensor:
         """Of each uint8 frame. Its mean colour is left out."""
@@ -62,27 +63,31 @@ class Rings:
 
     def response(self, log_gains: np.ndarray, log_saturation: float = 0.0) -> Tensor:
         """The factor for each coefficient, (3, height, width). The mean brightness's is 1."""
-        by_step = np.exp(
-            [np.interp(STEPS, RING_PLACES, each) for each in log_gains], dtype=np.float32
-        )
-        factors = np.stack([each.take(self._steps) for each in by_step])
-        factors[:, 0] = np.exp([0, log_saturation, log_saturation])
-        return torch.from_numpy(factors.reshape(3, *self.size))
+        factors = np.empty((3, len(self.inner)), np.float32)
+        for own, gains, slopes in zip(factors, log_gains, np.diff(log_gains), strict=True):
+            own[:] = gains.take(self.inner) + self.outer_share * slopes.take(self.inner)
+        factors[:, 0] = 0, log_saturation, log_saturation
+        return torch.from_numpy(np.exp(factors, out=factors).reshape(3, *self.size))
 
     def filter(self, frames: Tensor, response: Tensor) -> Tensor:
-        planes = _dct(self._transform(frames).mul_(response), inverse=True)
+        planes = self._dct(self._transform(frames).mul_(response), inverse=True)
         return _mix_colours(TO_LEVELS, planes).round_().clamp_(0, 255).to(torch.uint8)
 
     def _transform(self, frames: Tensor) -> Tensor:
-        return _dct(_mix_colours(FROM_LEVELS, frames.float()))
+        return self._dct(_mix_colours(FROM_LEVELS, frames.float()))
+
+    def _dct(self, planes: Tensor, inverse: bool = False) -> Tensor:
+        """It may write over the planes."""
+        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        if is_traced or max(self.size) <= MOST_BY_MATRIX:
+            down, across = self.matrices
+            return down.T @ planes @ across if inverse else down @ planes @ across.T
+        transform = partial(scipy.fft.idctn if inverse else scipy.fft.dctn, overwrite_x=True)
+        return torch.from_numpy(transform(planes.numpy(), axes=(2, 3), norm="ortho"))
 
     @cached_property
     def _ring_sizes(self) -> np.ndarray:
         return self._sum_by_ring(np.ones(self.size, np.float32)).clip(1e-3)
-
-    @cached_property
-    def _steps(self) -> np.ndarray:
-        return np.array((self.inner + self.outer_share) * STEPS_A_RING + 0.5, np.intp)
 
     @cached_property
     def _shares(self) -> Any:
@@ -142,16 +147,8 @@ def _mix_colours(matrix: Tensor, planes: Tensor) -> Tensor:
     return torch.bmm(matrix.expand(planes.shape[0], 3, 3), planes.flatten(2)).view(planes.shape)
 
 
-def _dct(planes: Tensor, inverse: bool = False) -> Tensor:
-    """The orthonormal DCT-II of the last two dimensions. It may write over the planes."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
-        down, across = (_dct_matrix(int(side)) for side in planes.shape[2:])
-        return down.T @ planes @ across if inverse else down @ planes @ across.T
-    transform = scipy.fft.idctn if inverse else scipy.fft.dctn
-    return torch.from_numpy(transform(planes.numpy(), axes=(2, 3), norm="ortho", overwrite_x=True))
-
-
 def _dct_matrix(size: int) -> Tensor:
+    """The orthonormal DCT-II."""
     steps = torch.arange(size, dtype=torch.float64)
     return F.normalize(torch.cos(math.pi * steps[:, None] * (steps + 0.5) / size)).float()
 

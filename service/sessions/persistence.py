@@ -224,6 +224,8 @@ class Persistence:
         session.saving.is_refused = False
         review.note_saved(sample)
         review.is_behind |= saved.sample != sample  # it was merged with another server's changes
+        if saved.sample == sample and saved.files.revision == review.revision + 1:
+            review.revision += 1  # so the next label needn't list the files
         self.review_bytes[session.name] = saved.files.bytes, time.time()
 
     async def delete(self, session: Session) -> bool:

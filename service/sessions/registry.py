@@ -39,6 +39,7 @@ NOT_LOADED = (
 )
 NOT_REMOVED = "the stream is deleted, but its files stay, since the store refuses to remove them"
 LARGE_REVIEW = 256  # frames
+INDEX_SECONDS = 3  # after a label in such a review, so that a run of labels shares one index
 
 
 class Sessions:
@@ -162,7 +163,8 @@ class Sessions:
             and not session.trains_whole_model
         ):
             saving.note_change()
-            saving.saved_at = 0  # due at once
+            due_soon = time.time() + INDEX_SECONDS - self.options.save_seconds
+            saving.saved_at = min(saving.saved_at, due_soon)
             return
         if may_wait:
             saving.may_wait = True

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 from m2a import Frame, Stream, load_model, read_video
-from m2a.media.picture import Picture
+from m2a.frames import Frames, measure
+from m2a.media.picture import pictures_of
 from m2a.state.camera import Camera
 from m2a.watch.camera import observe
 from tests.support.scenes import murky_scenes, scene, scenes
@@ -230,7 +231,20 @@ def test_times_change_no_answer(model, street):
 def test_any_pixels_give_finite_measures(sizes, levels):
     camera, random = Camera(), np.random.default_rng(levels)
     for number, size in enumerate(sizes):
-        picture = Picture(random.integers(levels, size=(3, *size), dtype=np.uint8))
+        [picture] = pictures_of(random.integers(levels, size=(1, 3, *size), dtype=np.uint8))
         camera, _, seconds = observe(replace(camera, is_fixed=True), picture, -number)
         values = [*camera.condition, camera.steadiness, camera.normal.edges.sum().item(), seconds]
         assert np.isfinite(values).all()
+
+
+@given(st.lists(st.tuples(st.sampled_from([(20, 50), (56, 56)]), st.integers(1, 256)), max_size=6))
+def test_cameras_that_are_measured_together_get_what_each_would_alone(cameras):
+    random = torch.Generator().manual_seed(len(cameras))
+    batches = [
+        torch.randint(levels, (1 + levels % 3, 3, *size), generator=random).byte()
+        for size, levels in cameras
+    ]
+    measure(together := [Frames.of(pixels) for pixels in batches])
+    for frames in together:
+        alone = [Frames.of(pixels[None]).pictures[0] for pixels in frames.pixels]
+        np.testing.assert_equal(frames.measured, alone)

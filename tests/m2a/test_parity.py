@@ -48,6 +48,9 @@ def watching_first_convolution():
 def ours_and_theirs(model, picture, run):
     """Both answers, once the pixels are seen to agree."""
     with watching_first_convolution() as ours:
+        frame = model.preprocessing.read(picture, None, None)[0]
+        if model.backend.runtime == "openvino":  # whose layers can't be watched
+            model.backend.forward(frame[None], model.source)
         (answer,) = Stream(model, threshold=0).predict(picture, adapt=False, top_k=99)
     with watching_first_convolution() as theirs:
         expected = run(picture)

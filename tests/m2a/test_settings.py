@@ -64,6 +64,7 @@ def test_a_change_moves_only_what_it_names(vit, method, changes):
     settings = Settings().changed({"method": method}, vit)
     for change in changes:
         expected = {name: v for name, v in vars(settings).items() if name != "_choices"} | change
+        expected |= {} if expected["guard"] else {"budget": 1}  # which makes it the paper's method
         settings = settings.changed(change, vit)
         assert settings == Settings(**expected) == Settings.resolve(settings.choices, vit)
 

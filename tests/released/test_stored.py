@@ -5,6 +5,7 @@ The second's go on as they did, apart from the stages that have come or changed 
 """
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -13,8 +14,9 @@ import torch
 from safetensors.torch import load_file
 
 from m2a import Stream, load_model
+from m2a.equaliser import equaliser
 from tests.released import scenarios
-from tests.support.processes import forked
+from tests.support.processes import ROOT, forked
 from tests.support.scenes import write_class_folders
 
 FIRST, SECOND = (Path(__file__).parent / name for name in ("cb32e94", "bec8fe5"))
@@ -22,6 +24,17 @@ ANSWERS = {each: json.loads((each / "answers.json").read_bytes()) for each in (F
 SWITCHES = {"pull": "decay_to_source", "stride": "update_clipping"}
 
 each_release = pytest.mark.parametrize("release", ANSWERS, ids=lambda folder: folder.name)
+
+
+@pytest.fixture
+def every_frame(monkeypatch, tmp_path):
+    """The releases' equalisers measured every frame. So does today's here, and in a new process."""
+    names = ("IDLE_STRIDE", "FILTERING_STRIDE")
+    for name in names:
+        monkeypatch.setattr(equaliser, name, 1)
+    program = f"import {equaliser.__name__} as it; vars(it).update(dict.fromkeys({names}, 1))"
+    (tmp_path / "sitecustomize.py").write_text(program)
+    return os.pathsep.join([str(tmp_path), str(ROOT)])
 
 
 def assert_as_released(found, released, where=""):
@@ -69,7 +82,7 @@ def test_a_model_folder_keeps_its_fingerprint_and_its_answers(release, kind):
 
 @each_release
 @pytest.mark.parametrize("name", scenarios.STREAMS)
-def test_a_snapshot_continues_as_it_would_have(release, name, tmp_path):
+def test_a_snapshot_continues_as_it_would_have(release, name, tmp_path, every_frame):
     kind, camera, _ = scenarios.STREAMS[name]
     model, path = scenarios.open_model(release, kind), release / "snapshots" / f"{name}.safetensors"
     direct, saved_again = Stream(model), Stream(model)
@@ -80,7 +93,8 @@ def test_a_snapshot_continues_as_it_would_have(release, name, tmp_path):
     for stream in (direct, saved_again):
         stored = load_file(path)
         assert all(torch.equal(t, stored[f"tensors.{n}"]) for n, t in stream.state.tensors.items())
-        stream.change(class_balance="off", **{"budget": 1} if kind == "segmenter" else {})
+        full_step = {} if "budget" in stream.settings.choices else {"budget": 1}  # as it was then
+        stream.change(class_balance="off", **full_step)
         assert_as_released(scenarios.continued(stream, camera), released)
 
 
@@ -112,7 +126,9 @@ def test_a_stored_default_is_no_choice_and_follows_a_better_one(
 
 
 @each_release
-def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(release, tmp_path, monkeypatch):
+def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(
+    release, tmp_path, monkeypatch, every_frame
+):
     folder, on_server = shutil.copytree(release, tmp_path / "release"), ANSWERS[release]["server"]
     write_class_folders(folder / "data", ["cod", "tench"], each=15)
     for name in [*scenarios.SERVED, "copy"]:
@@ -126,7 +142,13 @@ def test_a_state_folder_and_a_bookmark_continue_as_they_would_have(release, tmp_
     copied = on_server["copy"]  # a snapshot brings all its settings, so no flag reaches this one
     copied |= {"answers": None, "after": {"frames": copied["after"]["frames"]}}
     del copied["answers"]
+    for each in (copied, *on_server["snapshots"]):  # whose default has changed since
+        for settings in (each.get("settings"), each.get("before", {}).get("settings")):
+            if settings and settings["guard"] and settings["budget"] == 1:
+                settings["budget"] = "adaptive"
     monkeypatch.setenv("M2A_CLASS_BALANCE", "off")
+    monkeypatch.setenv("M2A_BUDGET", "1")
+    monkeypatch.setenv("PYTHONPATH", every_frame)
     with scenarios.serving(folder) as (site, _):
         assert_as_released(scenarios.continued_on_server(site), on_server)
         assert site.metric("m2a_store_failures_total") == 0

@@ -27,7 +27,7 @@ class Output:
         return Output(self.logits[rows], None if self.features is None else self.features[rows])
 
     def cpu(self) -> "Output":
-        if self.logits.is_cpu:
+        if self.logits.device == NOTHING.device:
             return self
         if self.features is None:
             return Output(self.logits.cpu())

@@ -81,7 +81,8 @@ class TorchBackend(Backend):
 
     def for_answer(self, pixels: Tensor, aspect: float | None, enlargement: float) -> Tensor:
         """Frames of one size stay bytes, so that all streams' in a pass are normalised at once."""
-        stays = self.device.type == "cpu" and not self.preprocessing.keep_aspect
+        is_plain = pixels.dtype == torch.uint8 and not self.preprocessing.keep_aspect
+        stays = is_plain and self.device.type == "cpu"
         return pixels if stays else self.normalise(pixels, aspect, enlargement)
 
     def joined(self, views: Sequence[Tensor]) -> Tensor:
