@@ -21,6 +21,8 @@ from service.storage import open_store
 if TYPE_CHECKING:
     from service.site.site import Site
 
+YOUNG_OBJECTS = 10_000  # between two collections; Python's 700 are fewer than one round of requests
+
 
 class Server:
     def __init__(self, options: Options) -> None:
@@ -55,6 +57,7 @@ class Server:
         self.metrics.registry.register(EngineCollector(engine))
         model = lineup.pair({}).model
         gc.freeze()  # else each full collection would walk all of torch's objects
+        gc.set_threshold(YOUNG_OBJECTS)
         facts = {
             "url": f"http://{options.host}:{options.port}",
             "device": model.backend.gpu or model.device,

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = ["FORMATS", "MAX_PIXELS", "MAX_SIDE", "decoding_bytes", "read_image"]
 
 QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+JPEG_BLOCK_BYTES = 1 << 20
 BAND_PIXELS = 1 << 18  # colours are converted this many at a time, to hold no more whole copies
 
 AnyImage: TypeAlias = "Image.Image | bytes | str | PathLike[str] | np.ndarray | Tensor"
@@ -83,6 +84,8 @@ def _decode(
     low_bytes = depth.low_bytes(opened(content)[0]) if depth.is_deep_colour(file) else None
     depth.mend_byte_order(file)
     depth.check_planes(file)
+    if file.format in jpeg.FORMATS:  # between two blocks, a thread has to wait for the GIL
+        file.decodermaxblock = JPEG_BLOCK_BYTES
     try:
         file.load()
     except OSError:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
-from PIL import Image, ImageFile
+from PIL import ImageFile
 
 FORMATS = ("JPEG", "MPO")  # Pillow's name for a JPEG that has further pictures attached
 START, END = b"\xff\xd8", b"\xff\xd9"
@@ -32,10 +32,13 @@ def scans(content: bytes) -> list[Scan]:
     return [Scan(h[2:-3:2], range(h[-3], h[-2] + 1), not h[-1] & 0x0F) for h in headers]
 
 
-def has_several_scans(file: Image.Image, content: bytes) -> bool:
+def has_several_scans(file: ImageFile.ImageFile, content: bytes) -> bool:
+    """libjpeg goes by the first scan's header, and Pillow has usually read just past that."""
     if file.format not in FORMATS:
         return False
-    channels = len(file.getbands())
+    channels, end = len(file.getbands()), file.fp.tell() if file.fp else 0
+    if scans(first := content[content.rfind(b"\xff\xda", 0, end) : end]):
+        content = first  # which spares a search through all its pixels
     return "progressive" in file.info or any(len(s.channels) < channels for s in scans(content))
 
 

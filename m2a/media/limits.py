@@ -43,7 +43,7 @@ def open_within_limits(
     check_sides(file, name)
     if _block_pixels(file) > max(max_pixels, 1024 * 1024):  # a tile may exceed its image
         raise ImageTooLargeError(f"{name} has tiles of over {max_pixels:,} pixels; use smaller")
-    if file.format in jpeg.FORMATS and len(jpeg.scans(content)) > jpeg.MAX_SCANS:
+    if jpeg.has_several_scans(file, content) and len(jpeg.scans(content)) > jpeg.MAX_SCANS:
         raise ImageTooLargeError(f"{name} has over {jpeg.MAX_SCANS} scans; save it again")
     if least_side:
         left, top, right, bottom = roi or (0, 0, 1, 1)
@@ -77,11 +77,12 @@ def decoding_bytes(
             check_sides(source, name)
             image, decoding = source, 12 * source.width * source.height
         else:
-            image, (width, height) = open_within_limits(source, name, max_pixels, least_side, roi)
+            file, (width, height) = open_within_limits(source, name, max_pixels, least_side, roi)
+            image = file
             each = PEAK_BYTES[str(image.format)] + LOW_BYTES * depth.is_deep_colour(image)
             decoding = each * image.width * image.height + 2 * len(source)
             decoding += TIFF_BLOCK_BYTES * _block_pixels(image)
-            if jpeg.has_several_scans(image, source):
+            if jpeg.has_several_scans(file, source):
                 # libjpeg then keeps every coefficient, at whatever size it decodes.
                 decoding += 2 * len(image.getbands()) * (width + 32) * (height + 32)
     return FIXED_BYTES + decoding + _resizing_bytes(max(image.size), least_side or 1024)

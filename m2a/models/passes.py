@@ -104,7 +104,7 @@ def infer(model: Model, shown: Shown, *, features: bool = False) -> Work[Output]
         logits.append(outcome.logits[0])
         # Another library's network may put something other than frames first.
         if features and outcome.features is not None and len(outcome.features) == len(part):
-            kept.append(outcome.features.float())
+            kept.append(outcome.features)
     return Output(_joined(logits), _joined(kept) if len(kept) == len(logits) else None)
 
 

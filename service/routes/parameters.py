@@ -19,7 +19,7 @@ STREAM_HEADER = "X-M2A-Stream"
 SENT_BACK = ("/settings", "/family")  # clients read these, and write them back as they are
 
 
-async def _ready_engine(request: Request) -> Engine:
+async def ready_engine(request: Request) -> Engine:
     server: Server = request.app.state.server
     if server.engine is None or server.draining:
         reason = "draining" if server.draining else "loading its model"
@@ -94,5 +94,5 @@ def _query_names(dependant: Dependant) -> Iterator[str]:
 Overrides = Annotated[dict[str, Any], Depends(_overrides)]
 Times = Annotated[list[float] | None, Depends(_times)]
 Teach = Annotated[bool, Query(description="false has a label only score the stream")]
-Ready = Annotated[Engine, Depends(_ready_engine)]
+Ready = Annotated[Engine, Depends(ready_engine)]
 StreamName = Annotated[str, Depends(_stream_name)]

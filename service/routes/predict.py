@@ -11,6 +11,7 @@ from m2a.media import base64_png
 from m2a.models.vit import token_size
 from service.errors import Refusal
 from service.routes.parameters import Overrides, Ready, StreamName, Teach, Times
+from service.routes.repeated import RepeatedRoute
 from service.routes.streams import require
 from service.routes.uploads import admit, documented_body
 from service.runtime.intake import Sent
@@ -22,7 +23,6 @@ router = APIRouter(tags=["frames"])
 LABELS = {"type": "array", "items": {"type": "string"}}
 
 
-@router.post("/predict", openapi_extra=documented_body(), response_model=Predictions)
 async def predict(
     request: Request,
     engine: Ready,
@@ -56,6 +56,16 @@ async def predict(
     )
     content = f"{head.model_dump_json().removesuffix(']}')}{','.join(predictions)}]}}"
     return Response(content, media_type="application/json")
+
+
+router.add_api_route(
+    "/predict",
+    predict,
+    methods=["POST"],
+    openapi_extra=documented_body(),
+    response_model=Predictions,
+    route_class_override=RepeatedRoute,
+)
 
 
 def _as_json(fields: dict[str, Any]) -> str:

@@ -119,7 +119,7 @@ class Intake:
             return wanted.see(image, roi, crop=crop)
 
         times = sent.times or [time.time()] * len(uploads)
-        with self.engine.metrics.stage("decode"):
+        with self.engine.metrics.stage("decode"), self.engine.worker.gathering.decoding(stream):
             decoders, seen = self.engine.decoders, []
             if _may_be_brief(uploads, wanted.size):
                 with suppress(ImageTooLargeError):

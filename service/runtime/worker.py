@@ -20,6 +20,7 @@ from torch.overrides import TorchFunctionMode
 
 from m2a.models.model import Model
 from m2a.models.passes import Work
+from service.runtime.gathering import Gathering
 from service.runtime.scheduler import INFERENCE_SHARE, FairQueue, Job, Priority, Turn
 from service.threads import compute_on, computing_threads
 
@@ -51,7 +52,7 @@ class Worker:
     def __init__(self, threads: int = 1) -> None:
         self.busy_seconds = dict.fromkeys(Priority, 0.0)
         self._arrivals = SimpleQueue[list[Job]]()
-        self._gathered: list[Job] = []
+        self.gathering = Gathering(self._arrivals.put)
         self._due, self._spare = FairQueue(), FairQueue()
         self._busy_since: float | None = None
         self._charged_until = 0.0
@@ -70,9 +71,7 @@ class Worker:
     ) -> T:
         """The work's result. Cancelling the caller drops the work."""
         job = Job(model, work, priority, account, frames)
-        if not self._gathered:  # those of one round of the event loop can then share a pass
-            asyncio.get_running_loop().call_soon(self._hand_over)
-        self._gathered.append(job)
+        self.gathering.add(job)
         result: T = await asyncio.wrap_future(job.future)
         return result
 
@@ -81,10 +80,6 @@ class Worker:
         return self._thread.is_alive() and (
             since is None or time.monotonic() - since < hung_seconds
         )
-
-    def _hand_over(self) -> None:
-        self._arrivals.put(self._gathered)
-        self._gathered = []
 
     def _serve(self, threads: int) -> None:
         compute_on(threads)

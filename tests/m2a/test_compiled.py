@@ -60,10 +60,9 @@ def test_each_row_gets_what_torch_gives_its_own_stream(compiled, kind, monkeypat
         adapted(model, 2),
         Weights({}, model.source_statistics),
     ]
-    passes = [Pass([pixels(model, 1 + n % 3, 5 * n)], each) for n, each in enumerate(weights)]
+    passes = [Pass([pixels(model, (1, 5, 9, 2)[n], 5 * n)], each) for n, each in enumerate(weights)]
     wanted = [model.backend.forward(each.views[0], each.weights)[0] for each in passes]
     monkeypatch.setattr(model.backend, "forward", None)  # so that torch can't answer
-    monkeypatch.setattr("m2a.models.backends.compiled.PIXELS_AT_ONCE", 4 * 32 * 32)
     for outcome, output in zip(model.backend.run(passes), wanted, strict=True):
         assert torch.allclose(outcome.logits[0], output.logits, atol=1e-3, rtol=1e-3)
         assert torch.allclose(outcome.features, output.features, atol=1e-3, rtol=1e-3)
@@ -132,12 +131,14 @@ class ByBatchSize(nn.Module):
         return logits if len(logits) == 2 else -logits
 
 
-def test_auto_leaves_a_network_on_torch_if_its_trace_is_wrong_or_slower(monkeypatch):
+def test_auto_leaves_a_network_on_torch_if_its_trace_is_wrong_or_slower(monkeypatch, tmp_path):
     assert load(convolutions(), "auto", **PLAIN).backend.runtime == "torch"  # it is too small
     monkeypatch.setattr(checkpoint, "LEAST_COMPILED_WEIGHTS", 0)
-    for least_speed, runtime in [(0, "openvino"), (1e6, "torch")]:
-        monkeypatch.setattr(choosing, "LEAST_SPEED", least_speed)
-        assert load(convolutions(), "auto", **PLAIN).backend.runtime == runtime
+    for least_speeds, runtime in [((0, 1e6), "openvino"), ((1e6, 0), "torch")]:
+        monkeypatch.setenv("M2A_CACHE", str(tmp_path / runtime))
+        for each in least_speeds:  # the first verdict stands
+            monkeypatch.setattr(choosing, "LEAST_SPEED", each)
+            assert load(convolutions(), "auto", **PLAIN).backend.runtime == runtime
     monkeypatch.setattr(choosing, "LEAST_SPEED", 0)
     assert load(convolutions(ByBatchSize()), "auto", **PLAIN).backend.runtime == "torch"
     with pytest.raises(ModelError, match="differ from torch's"):

@@ -6,20 +6,17 @@ Each row's norm layers are an input of the graph, so one graph serves every stre
 from collections.abc import Sequence
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from m2a.models.backends.base import Outcome, Output, Pass
 from m2a.models.backends.pytorch import TorchBackend, only_norms_differ, outcomes_of
-from m2a.models.compiling.graphs import Compiled
-
-PIXELS_AT_ONCE = 2 * 224 * 224  # a graph can't be paused, so other streams get their turn between
+from m2a.models.compiling.batches import Batched
 
 
 class CompiledBackend(TorchBackend):
     @cached_property
-    def graphs(self) -> dict[str, Compiled]:
+    def graphs(self) -> dict[str, Batched]:
         """The "adapted" one, and with BatchNorm a "frozen" one, whose constants make it quicker."""
         return {}
 
@@ -37,22 +34,17 @@ class CompiledBackend(TorchBackend):
             outcomes.update(zip(places, found, strict=True))
         return [outcomes[place] for place in range(len(passes))]
 
-    def _graph_for(self, job: Pass) -> Compiled | None:
+    def _graph_for(self, job: Pass) -> Batched | None:
         weights, measures = job.weights, job.weights.statistics is None and self.has_batch_norm
         if job.loss or weights.for_learning or measures or not only_norms_differ(job):
             return None
         is_source = weights.parameters is self.source.parameters
         return (is_source and self.graphs.get("frozen")) or self.graphs.get("adapted")
 
-    def _answer(self, graph: Compiled, passes: Sequence[Pass]) -> list[Outcome]:
+    def _answer(self, graph: Batched, passes: Sequence[Pass]) -> list[Outcome]:
         images = self.joined([view for each in passes for view in each.views])
         inputs = [images] if graph is self.graphs.get("frozen") else [images, self.norms_of(passes)]
-        rows, parts = max(PIXELS_AT_ONCE // images.shape[2:].numel(), 1), []
-        for start in range(0, len(images), rows):
-            own = (each[start : start + rows] if each.ndim > 1 else each for each in inputs)
-            parts.append(graph([each.numpy() for each in own]).to_tuple())
-        outputs = (torch.from_numpy(np.concatenate(each)) for each in zip(*parts, strict=True))
-        return outcomes_of(passes, Output(*outputs), self.source_statistics)
+        return outcomes_of(passes, Output(*graph(inputs)), self.source_statistics)
 
     def norms_of(self, passes: Sequence[Pass]) -> Tensor:
         """For each row, unless all rows must share them."""

@@ -76,7 +76,7 @@ class TorchBackend(Backend):
                 logits = own(network, images, weights.parameters) if own else network(images)
         finally:
             _running.head_inputs = paused
-        output = Output(logits.float(), seen[0].detach() if seen else None)
+        output = Output(logits.float(), seen[0].detach().float() if seen else None)
         return output, torch.cat([self.norms.source[:0], *statistics])
 
     def for_answer(self, pixels: Tensor, aspect: float | None, enlargement: float) -> Tensor:

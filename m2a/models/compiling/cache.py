@@ -9,7 +9,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from m2a.files import cache_folder
+from m2a.files import cache_folder, write_whole
 from m2a.models.compiling.graphs import Graph, core, openvino
 
 MOST_BYTES = 4 << 30  # the graphs that were used longest ago make room
@@ -18,9 +18,7 @@ FILE = "graph.xml"
 
 def use_cached(identity: bytes, make: Callable[[], Graph], use: Callable[[Graph], None]) -> None:
     """A graph that `use` refuses is made again, as each is where the cache can't be written."""
-    code = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    versions = " ".join(map(version, ["torch", "openvino"])).encode()
-    folder = cache_folder() / "graphs" / hashlib.sha256(code + versions + identity).hexdigest()[:32]
+    folder = _place("graphs", identity)
     with suppress(OSError, RuntimeError):
         use(core.read_model(folder / FILE))
         with suppress(OSError):
@@ -31,6 +29,23 @@ def use_cached(identity: bytes, make: Callable[[], Graph], use: Callable[[Graph]
         _write(graph, folder)
         graph = core.read_model(folder / FILE)
     use(graph)
+
+
+def recall(question: bytes) -> bool | None:
+    with suppress(OSError):
+        return _place("verdicts", question).read_bytes() == b"yes"
+    return None
+
+
+def remember(question: bytes, answer: bool) -> None:
+    with suppress(OSError):
+        write_whole(_place("verdicts", question), b"yes" if answer else b"no")
+
+
+def _place(kind: str, identity: bytes) -> Path:
+    code = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    versions = " ".join(map(version, ["torch", "openvino"])).encode()
+    return cache_folder() / kind / hashlib.sha256(code + versions + identity).hexdigest()[:32]
 
 
 def _write(graph: Graph, folder: Path) -> None:

@@ -13,8 +13,9 @@ from m2a.errors import ModelError
 from m2a.models.backends.base import Pass
 from m2a.models.backends.compiled import CompiledBackend
 from m2a.models.backends.pytorch import TorchBackend
-from m2a.models.compiling.cache import use_cached
-from m2a.models.compiling.graphs import Compiled, Graph
+from m2a.models.compiling.batches import Batched
+from m2a.models.compiling.cache import recall, remember, use_cached
+from m2a.models.compiling.graphs import Graph, core
 from m2a.models.compiling.int8 import in_int8
 from m2a.models.compiling.tracing import trace
 from m2a.models.hardware import usable_cores
@@ -22,36 +23,41 @@ from m2a.models.parameters import Weights
 
 # Of the logits from torch's in fp32, as a share of their spread.
 MOST_GAP = {"fp32": 0.002, "bf16": 0.1, "int8": 0.5}
-LEAST_SPEED = 0.8  # of torch's; a closer race would be decided by chance, and anew at each start
+LEAST_SPEED = 1.2  # times torch's, which is worth a second copy of the weights
 
 
 def compile_answers(backend: CompiledBackend, is_needed: bool) -> None:
-    """The graphs are traced while the network is plain fp32, and timed once it has been tuned."""
-    trials = _trials(backend)
-    weights = {"adapted": [each.weights for each in trials]}
-    if backend.has_batch_norm:
-        weights["frozen"] = [backend.source] * len(trials)
-    passes = {
-        kind: [Pass(trial.views, its) for trial, its in zip(trials, each, strict=True)]
-        for kind, each in weights.items()
-    }
-    graph_bytes = 2 * backend.weight_bytes  # as they are read, and as they are packed
-    for kind, each in passes.items():
-        try:
-            _add_graph(backend, kind, each)
-        except Exception as error:  # a trace fails with whatever the network's own code raises
-            reason = f"OpenVINO can't run this network: {' '.join(str(error).split())[:300]}"
-            if is_needed:
-                raise ModelError(f"{reason}; leave runtime and precision at auto") from error
-            logging.getLogger(__name__).info(reason)
-            backend.graphs.clear()
-            break
+    """The graphs are traced while the network is plain fp32, and timed once it has been tuned.
+
+    The verdict is kept, so that each start takes the same runtime, whose rounding is its own.
+    """
+    machine = core.get_property("CPU", "FULL_DEVICE_NAME"), usable_cores()
+    question = f"{_described(backend)} {backend.precision} {machine}".encode()
+    is_wanted, trials = is_needed or recall(question), _trials(backend)
+    graph_bytes = 2 * backend.weight_bytes  # packed for single frames, and for groups
+    try:
+        if is_wanted is not False:
+            _add_graph(backend, "adapted", trials)
+        if is_wanted is not False and backend.has_batch_norm:
+            _add_graph(backend, "frozen", [Pass(each.views, backend.source) for each in trials])
+    except Exception as error:  # a trace fails with whatever the network's own code raises
+        reason = f"OpenVINO can't run this network: {' '.join(str(error).split())[:300]}"
+        if is_needed:
+            raise ModelError(f"{reason}; leave runtime and precision at auto") from error
+        logging.getLogger(__name__).info(reason)
+        is_wanted = False
     backend.tune()
-    if not is_needed and backend.precision != "int8":
-        for kind in [kind for kind in backend.graphs if not _is_quicker(backend, passes[kind][1])]:
-            del backend.graphs[kind]
-    backend.runtime = "openvino" if backend.graphs else "torch"
-    backend.weight_bytes += len(backend.graphs) * graph_bytes
+    if is_wanted is None:
+        remember(question, is_wanted := _is_quicker(backend, trials[1]))
+    if is_wanted:
+        backend.runtime = "openvino"
+        backend.weight_bytes += len(backend.graphs) * graph_bytes
+    else:
+        backend.graphs.clear()
+
+
+def _described(backend: TorchBackend) -> str:
+    return f"{backend.fingerprints} {backend.network} {backend.preprocessing.size}"
 
 
 def _add_graph(backend: CompiledBackend, kind: str, trials: list[Pass]) -> None:
@@ -63,15 +69,15 @@ def _add_graph(backend: CompiledBackend, kind: str, trials: list[Pass]) -> None:
         return in_int8(graph) if backend.precision == "int8" else graph
 
     def use(graph: Graph) -> None:
-        backend.graphs[kind] = Compiled(graph, backend.floats, usable_cores())
-        found = torch.cat([outcome.logits[0] for outcome in backend.run(trials)])
-        gap = (found - wanted).norm() / (wanted - wanted.mean()).norm()
-        if not gap <= MOST_GAP[backend.precision]:
-            raise RuntimeError(f"its logits differ from torch's by {gap:.1%}")
+        backend.graphs[kind] = Batched(graph, backend.floats, usable_cores())
+        for outcomes in (backend.run(trials), [backend.run([each])[0] for each in trials]):
+            found = torch.cat([outcome.logits[0] for outcome in outcomes])
+            gap = (found - wanted).norm() / (wanted - wanted.mean()).norm()
+            if not gap <= MOST_GAP[backend.precision]:
+                raise RuntimeError(f"its logits differ from torch's by {gap:.1%}")
 
     # Its answers tell apart networks that have the same weights, but not the same code.
-    size, is_int8 = backend.preprocessing.size, backend.precision == "int8"
-    identity = f"{backend.fingerprints} {backend.network} {size} {kind} {is_int8}".encode()
+    identity = f"{_described(backend)} {kind} {backend.precision == 'int8'}".encode()
     use_cached(identity + wanted.half().numpy().tobytes(), make, use)
 
 
@@ -96,7 +102,7 @@ def _is_quicker(backend: CompiledBackend, job: Pass) -> bool:
     """On a thread of its own, since a server loads its models where torch has one core."""
 
     def seconds(run: Callable[[list[Pass]], object]) -> float:
-        return min(repeat(lambda: run([job]), number=1, repeat=3))
+        return min(repeat(lambda: run([job]), number=1, repeat=5))
 
     own_threads = torch.get_num_threads()
     with ThreadPoolExecutor(1, "trial", torch.set_num_threads, (usable_cores(),)) as thread:
