@@ -16,7 +16,6 @@ LEARNED_SHARE = 3 / 4  # under the guard; what it saves pays for the frozen mode
 WATCHED_SHARE = 1 / 4  # for the metrics; the guard watches every frame that it can
 PROBED_SHARE = 1 / 2  # of the watched frames, while the equaliser has a repair to offer
 CHEAP_STEP = 2  # one masked view, forward and backward; the answer stands in for the unmasked one
-THINNING = 3  # of that view, for a small budget; it leaves half of a ViT's tokens by default
 SPENT_ON_LEARNING = 0.8
 SAVED_STEPS = 2  # of one frame; credit past that is lost
 
@@ -25,7 +24,9 @@ FULL_FRAMES = 16  # get the full step
 OTHERS_FOR_A_FULL = 8  # frames, so that a scene that keeps changing can't have it all the time
 CHECK_FRAMES = 128  # between two checks of whether learning still pays
 LEAST_GAIN = 0.03  # of confidence over the frozen model's, from one check to the next
-BUSY_SHARE, SETTLED_SHARE = 1, 1 / 4  # of the frames, which both models see
+# Of the frames, the shares that are learned from and that both models see
+BUSY_SHARES = 1 / 4, 1 / 2
+SETTLED_SHARES = 1 / 16, 1 / 8
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,7 @@ class Plan:
     to_learn: int
     cheap: bool = False  # whether the step takes only the most masked view
     to_probe: int = 0  # compared frames that the frozen model sees both repaired and as they came
-    among_compared: bool = False  # whether only those are learned from
-    thinning: int = 1
+    anchored: bool = False  # whether the step keeps to the compared frames, if they have anchors
 
 
 def step_cost(state: State) -> float:
@@ -74,23 +74,25 @@ def plan(state: State, frames: int) -> tuple[Plan, State]:
     probed = probing * min(math.ceil(PROBED_SHARE * watched), (passes + 1) // 3)
     watched = min(watched, passes - probed)
     credit = min(credit - watched - probed, SAVED_STEPS * each)
-    return Plan(frames, watched, learned, cheap, probed, thinning=THINNING), replace(
-        state, credit=credit
-    )
+    return Plan(frames, watched, learned, cheap, probed), replace(state, credit=credit)
 
 
 def _adaptive(state: State, full: Plan) -> tuple[Plan, State]:
-    """Full steps after news, cheap ones while learning pays, and then those on a few frames."""
+    """The full step after news, and then the same step on ever fewer frames."""
     frames, effort = full.frames, _checked(state, full.frames)
     is_full = effort.frames < FULL_FRAMES and effort.full_frames < FULL_FRAMES
     debt = max(effort.full_frames + (frames if is_full else -frames / OTHERS_FOR_A_FULL), 0.0)
     state = replace(state, effort=replace(effort, frames=effort.frames + frames, full_frames=debt))
     if is_full:
         return full, state
-    share = SETTLED_SHARE if effort.is_settled and not is_wary(state) else BUSY_SHARE
-    compared, learned = (math.ceil(share * each) for each in (full.to_compare, full.to_learn))
-    probed = int(share * full.to_probe / 2 + _dither(state))
-    return Plan(frames, compared, learned, state.method.masks, probed, state.guarded), state
+    wary = is_wary(state)
+    is_settled = effort.is_settled and not wary
+    learning, comparing = SETTLED_SHARES if is_settled else BUSY_SHARES
+    compared = math.ceil((1 if wary else comparing) * full.to_compare)
+    dither = _dither(state)
+    learned, probed = int(learning * frames + dither), int(comparing * full.to_probe / 2 + dither)
+    cheap = is_settled and not learned and state.method.masks  # the batch is too small for more
+    return Plan(frames, compared, max(learned, 1), cheap, probed, anchored=True), state
 
 
 def _checked(state: State, frames: int) -> Effort:

@@ -23,7 +23,7 @@ from m2a import budget
 from m2a.adapt.batch import Batch
 from m2a.adapt.optimizers import with_scaled_rate
 from m2a.answer import Answer, Cropped, Update
-from m2a.frames import Frames
+from m2a.frames import Frames, evenly_spaced
 from m2a.guard import policy as guard
 from m2a.models.backends.base import Output
 from m2a.models.model import Model
@@ -47,7 +47,6 @@ class Lesson(NamedTuple):
     logits: Tensor | None = None  # the answer's, if it has been given
     anchors: Tensor | None = None
     cheap: bool = False
-    thinning: int = 1
 
 
 def answer(
@@ -124,14 +123,16 @@ def learn(model: Model, state: State, update: Update | None = None) -> HostWork[
         comparison, pending, state = yield from comparing.compare(model, state, pending, plan)
         state, rolled_back = guard.check(model, state, comparison)
         state = replace(state, stages=state.stages.compare(comparison.frozen))
-        if len(comparison.frozen) == len(pending):
+        if len(comparison.frozen) == len(pending) or plan.anchored:
             anchors = state.stages.anchor(comparison.frozen)
+        if anchors is not None:  # only the compared frames have one
+            pending = pending[evenly_spaced(len(anchors), len(pending))]
     if rolled_back or not plan.to_learn:
         return state
 
     rows = state.stages.select(pending.logits, plan.to_learn)
     chosen, anchors = pending[rows], None if anchors is None else anchors[rows]
-    lesson = Lesson(repair(chosen.frames.pixels), chosen.logits, anchors, plan.cheap, plan.thinning)
+    lesson = Lesson(repair(chosen.frames.pixels), chosen.logits, anchors, plan.cheap)
     learned: State = yield _learn_from(model, state, lesson, plan.frames, update)
     return learned
 
@@ -154,7 +155,7 @@ def _learn_from(
 
 def _step(model: Model, state: State, lesson: Lesson) -> Work[Update]:
     """The method's own step; M2A's is in `adapt/m2a.py`."""
-    pixels, logits, anchors, cheap, thinning = lesson
+    pixels, logits, anchors, cheap = lesson
     weights = adapted_weights(state, len(pixels))
     batch = Batch(
         model,
@@ -166,7 +167,6 @@ def _step(model: Model, state: State, lesson: Lesson) -> Work[Update]:
         answers=logits,
         answered_by=state.method.weights(state.tensors),
         cheap=cheap,
-        thinning=thinning,
         anchors=None if anchors is None else anchors.to(model.device),
     )
     tensors = state.tensors

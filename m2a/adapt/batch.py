@@ -36,7 +36,6 @@ class Batch(Generic[S]):
     answers: Tensor | None = None  # the frames' logits, where they are known already
     answered_by: Tensor | None = None  # the weights that gave those
     cheap: bool = False
-    thinning: int = 1  # how many times over a cheap step's view leaves out a ViT's tokens
     anchors: Tensor | None = None  # (frames, classes): weights of a cross-entropy that is added
 
     losses: Losses = field(default_factory=dict)

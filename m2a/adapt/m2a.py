@@ -37,7 +37,7 @@ class M2A(Method):
         make_views, route = masker.views, None
         if self.drops_tokens(batch):  # a ViT's views are masked on their way through the network
             make_views = partial(_repeated, settings.views)
-            route = partial(with_fewer_tokens, masker, batch.thinning)
+            route = partial(with_fewer_tokens, masker)
         weights = tensors["weights"]
         gradient = yield from batch.gradient(weights, make_views, loss, route, settings.views)
         return optimizers.step(tensors, gradient, settings)

@@ -9,16 +9,18 @@ from torch import Tensor
 from m2a.adapt.masks import Masker
 from m2a.models.vit import forward_with_attention
 
+# A cheap step's view is thinned this many times over, which leaves about half of the tokens by
+# default. It then teaches about as well as with four fifths of them, and is much quicker.
+CHEAP_THINNING = 3
 
-def with_fewer_tokens(
-    masker: Masker, thinning: int, network: Any, views: Sequence[Tensor]
-) -> list[Tensor]:
+
+def with_fewer_tokens(masker: Masker, network: Any, views: Sequence[Tensor]) -> list[Tensor]:
     """Each view's logits. View t lacks the t × mask_step of tokens that are most attended to."""
     step, count = masker.settings.mask_step, masker.settings.views
     if len(views) < count:  # a cheap step has no unmasked pass to tell what is attended to
         tokens = network.patch_embed.num_patches
         attention = torch.stack([masker.choose(tokens, tokens) for _ in views[0]])
-        kept_share = (1 - (count - 1) * step) ** thinning
+        kept_share = (1 - (count - 1) * step) ** CHEAP_THINNING
         kept = least_attended(attention.to(views[0].device), 1 - kept_share)
         return [forward_with_attention(network, views[0], kept)[0]]
     whole, attention = forward_with_attention(network, views[0])

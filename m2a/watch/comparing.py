@@ -36,7 +36,7 @@ def compare(
         equaliser = equaliser.judge(clarity(frozen[probed]), clarity(found["probed"]))
     elif probed:
         equaliser = equaliser.judge(clarity(found["probed"]), clarity(frozen[probed]))
-    if plan.among_compared or (state.guarded and any(batch.by_frozen)):
+    if state.guarded and any(batch.by_frozen):
         batch = replace(sample, logits=adapted)
     passes = state.forward_passes + sum(map(len, found.values()))
     monitor = state.monitor.update(model.task, unrepaired)
