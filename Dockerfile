@@ -20,6 +20,7 @@ RUN useradd --uid 10001 --create-home m2a && install -d -o m2a /data
 USER 10001
 WORKDIR /data
 ENV PATH=/opt/m2a/bin:$PATH M2A_HOST=0.0.0.0 M2A_STATE=/data/state HF_HOME=/data/huggingface
+ENV M2A_CACHE=/data/cache
 # On a GPU, torch would compile a few operations as it meets them, and the image has no C compiler.
 ENV TORCH_DISABLE_NATIVE_JIT=1
 # GKE mounts NVIDIA's driver here, and doesn't tell the loader.

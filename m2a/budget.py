@@ -92,7 +92,7 @@ def _adaptive(state: State, full: Plan) -> tuple[Plan, State]:
     dither = _dither(state)
     learned, probed = int(learning * frames + dither), int(comparing * full.to_probe / 2 + dither)
     cheap = is_settled and not learned and state.method.masks  # the batch is too small for more
-    return Plan(frames, compared, max(learned, 1), cheap, probed, anchored=True), state
+    return Plan(frames, compared, learned or min(frames, 1), cheap, probed, anchored=True), state
 
 
 def _checked(state: State, frames: int) -> Effort:

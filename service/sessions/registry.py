@@ -270,7 +270,8 @@ class Sessions:
     def _stored_whole_models(self) -> set[str]:
         """Only a save that is larger than a model can be one, so few headers are read."""
         saves, lineup = self.persistence.saves, self.persistence.lineup
-        least = min(each.model.backend.weight_bytes for each in lineup.models.values()) // 2
+        # A backend holds its weights several times over, in the forms that its kernels read.
+        least = min(each.model.backend.weight_bytes for each in lineup.models.values()) // 8
         found = set()
         for name, listing in saves.of_all().items():
             if any(item.size > least for item in listing.live):

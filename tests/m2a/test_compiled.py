@@ -41,8 +41,9 @@ def pixels(model, count, first=0):
 
 def convolutions(*last):
     torch.manual_seed(0)
-    layers = [nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.SiLU()]
-    layers += [nn.Conv2d(32, 32, 3), nn.BatchNorm2d(32), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    layers = [nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.Tanh()]
+    layers += [nn.MaxPool2d(2), nn.Conv2d(32, 32, 3)]  # of values that may be negative
+    layers += [nn.BatchNorm2d(32), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
     return nn.Sequential(*layers, nn.Linear(32, 5), *last)
 
 

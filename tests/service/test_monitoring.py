@@ -133,7 +133,7 @@ def test_prometheus_sees_a_stream_turn_from_clean_to_corrupted(fish_server, data
         eventually(lambda: query(f'timestamp(m2a_drift{{stream="turning"}}) > {turn + 1}'))
         assert query(drifted % "") == []
 
-        for start in range(256, 416, 16):
+        for start in range(256, 736, 16):  # the frozen model sees one in eight as it came
             stream.predict([corrupted_png(path, "fog", 5) for path in paths[start : start + 16]])
         eventually(lambda: query(drifted % ', alertstate="firing"'))
         assert stream.state()["status"] == "degraded"

@@ -14,7 +14,6 @@ op = openvino.opset13
 
 LEAST_WEIGHTS = 4096  # a smaller layer would gain less than scaling its input costs
 FIRST_CHANNELS = 16  # a layer with fewer sees the pixels, and needs their precision
-NEVER_NEGATIVE = ("Relu", "MaxPool")
 TINY = np.float32(1e-12)
 
 
@@ -65,9 +64,15 @@ def _round_weights(layer: Any, largest: int) -> None:
     layer.input(1).replace_source_output(op.multiply(op.convert(levels, "f32"), scales).output(0))
 
 
+def _may_be_negative(node: Any) -> bool:
+    while node.get_type_name() == "MaxPool":
+        node = node.input_value(0).get_node()
+    return bool(node.get_type_name() != "Relu")
+
+
 def _in_bytes(x: Any, axes: list[int]) -> tuple[Any, Any]:
     """Its levels as shares of its range, and that range."""
-    is_signed = x.get_node().get_type_name() not in NEVER_NEGATIVE
+    is_signed = _may_be_negative(x.get_node())
     sizes = op.absolute(x) if is_signed else x
     scale = op.maximum(op.reduce_max(sizes, np.array(axes), keep_dims=True), TINY)
     low, high = np.float32(-128 / 127 if is_signed else 0), np.float32(1)
