@@ -129,7 +129,7 @@ def test_it_needs_no_cache_that_can_be_written(tiny, tmp_path, monkeypatch):
 
 class ByBatchSize(nn.Module):
     def forward(self, logits):
-        return logits if len(logits) == 2 else -logits
+        return logits if len(logits) > 1 else -logits
 
 
 def test_auto_leaves_a_network_on_torch_if_its_trace_is_wrong_or_slower(monkeypatch, tmp_path):

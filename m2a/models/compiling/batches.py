@@ -9,8 +9,7 @@ from torch import Tensor
 from m2a.models.compiling.graphs import Compiled, Graph
 
 SMALL_PIXELS = 128 * 128  # a larger frame keeps all threads busy by itself
-GROUP = 4  # of small frames
-MOST_LANES = 4
+GROUP = 8  # of small frames; up to half as many are quicker one by one
 
 
 class Batched:
@@ -19,18 +18,16 @@ class Batched:
     def __init__(self, graph: Graph, floats: str, threads: int) -> None:
         self.one, self.groups = Compiled(_for_rows(graph, 1), floats, threads), None
         if np.prod(graph.input(0).get_partial_shape()[2:].to_shape()) <= SMALL_PIXELS:
-            lanes = min(threads, MOST_LANES)
-            self.groups = Compiled(_for_rows(graph, GROUP), floats, threads, lanes)
+            self.groups = Compiled(_for_rows(graph, GROUP), floats, threads)
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """A graph can't be paused, so the server's turns change at torch's slices between calls."""
         start, count, outputs = 0, len(inputs[0]), []
         while start < count:
-            groups = self.groups if count - start > 1 else None
+            groups = self.groups if count - start > GROUP / 2 else None
             compiled, size = (groups, GROUP) if groups else (self.one, 1)
-            firsts = range(start, count, size)[: compiled.at_once]
-            outputs += compiled(*([_rows(each, n, size) for each in inputs] for n in firsts))
-            start = firsts[-1] + size
+            outputs.append(compiled([_rows(each, start, size) for each in inputs]))
+            start += size
         by_output = zip(*(each.to_tuple() for each in outputs), strict=True)
         return [torch.from_numpy(np.concatenate(parts)[:count]) for parts in by_output]
 

@@ -82,9 +82,9 @@ def _add_graph(backend: CompiledBackend, kind: str, trials: list[Pass]) -> None:
 
 
 def _trials(backend: TorchBackend) -> list[Pass]:
-    """Two streams' passes, of two frames and of one, which show shapes of all sizes."""
+    """Two streams' passes, of a group of frames and of one, which show shapes of all sizes."""
     random, size = torch.Generator().manual_seed(0), backend.preprocessing.size
-    layers = (torch.rand(3, 3, side, side, generator=random) for side in (2, 4, 8, 16, 32))
+    layers = (torch.rand(6, 3, side, side, generator=random) for side in (2, 4, 8, 16, 32))
     levels = torch.stack([F.interpolate(each, size) for each in layers]).mean(0)
     images = backend.normalise((512 * levels - 128).clamp(0, 255).byte())
 
@@ -95,7 +95,7 @@ def _trials(backend: TorchBackend) -> list[Pass]:
         parameters = {name: changed(group) for name, group in backend.source.parameters.items()}
         return Weights(parameters, changed(backend.source_statistics))
 
-    return [Pass([part], adapted()) for part in images.split(2)]
+    return [Pass([part], adapted()) for part in images.split(5)]
 
 
 def _is_quicker(backend: CompiledBackend, job: Pass) -> bool:

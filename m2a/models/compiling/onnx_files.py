@@ -23,7 +23,7 @@ def compiled_run(source: Path | bytes, precision: str, threads: int) -> Run:
         ) from error
 
     def run(names: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
-        [outputs] = compiled(inputs)
+        outputs = compiled(inputs)
         return [outputs[name] for name in names]
 
     return run
