@@ -12,7 +12,6 @@ if __name__ == "__main__":
     folder, os.environ["COLUMNS"] = Path(sys.argv[1]), "82"  # argparse leaves two free
     sys.argv[1:] = ["--help"]
     for command, (module, _) in COMMANDS.items():
-        main = import_module(module).main
-        with (folder / f"{command}.txt").open("w", encoding="utf-8") as page:
-            with redirect_stdout(page), suppress(SystemExit):
-                main()
+        main, path = import_module(module).main, folder / f"{command}.txt"
+        with path.open("w", encoding="utf-8") as page, redirect_stdout(page), suppress(SystemExit):
+            main()

@@ -142,8 +142,7 @@ def _peaks(planes: np.ndarray, step: int) -> np.ndarray:
     start, end, line = high * width, (TILES - 1) * high * width, planes.reshape(count, -1)
 
     def bends(gap: int) -> np.ndarray:
-        found = _bends(*(line[:, start + by : end + by] for by in (-gap, 0, gap)))
-        return np.abs(found, out=found)
+        return abs(_bends(*(line[:, start + by : end + by] for by in (-gap, 0, gap))))
 
     bands = np.maximum(bends(step), bends(step * width)).reshape(count, -1, high, width).max(2)
     bands[..., :step] = bands[..., -step:] = 0
