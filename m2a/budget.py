@@ -88,7 +88,8 @@ def _adaptive(state: State, full: Plan) -> tuple[Plan, State]:
     wary = is_wary(state)
     is_settled = effort.is_settled and not wary
     learning, comparing = SETTLED_SHARES if is_settled else BUSY_SHARES
-    compared = math.ceil((1 if wary else comparing) * full.to_compare)
+    comparing = 1 if wary or not any(state.monitor.baseline) else comparing  # which drift needs
+    compared = math.ceil(comparing * full.to_compare)
     dither = _dither(state)
     learned, probed = int(learning * frames + dither), int(comparing * full.to_probe / 2 + dither)
     cheap = is_settled and not learned and state.method.masks  # the batch is too small for more

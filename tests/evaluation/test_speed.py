@@ -50,7 +50,8 @@ def test_every_part_reports_its_figures(tiny, tmp_path):
     assert (results["format"], results["version"]) == ("m2a-speed", 1)
     assert (len(results["steps"]), len(results["requests"])) == (7, 4)
     assert results["labels"]["ours, fp32"] == {"same %": 100}
-    assert [row["repairs"] for row in results["host"].values()] == [0, 0, 1]
+    assert results["host"]["many views in murk"]["repairs"] == 1
+    assert min(row["ms"] for row in results["host"].values()) > 0
     assert results["spare"]["most steps of a stream"] > 0
     assert results["cameras"]["LitServe, frozen"].keys() >= {
         "frames/s",

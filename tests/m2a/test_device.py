@@ -90,7 +90,7 @@ def test_passes_have_few_sizes_whatever_the_batch(vit, monkeypatch):
 
     monkeypatch.setattr(TorchBackend, "run", noting)
     monkeypatch.setattr(vit, "pass_rows", 24)
-    stream = Stream(vit)
+    stream = Stream(vit, budget=1)
     for frames in (5, 7, 11, 13, 17, 23, 31):
         stream.predict(scenes(frames, start=frames))
     assert sizes == {1, 2, 3, 4, 6, 8, 12, 16, 24} == set(map(usual_size, range(1, 25)))

@@ -121,7 +121,7 @@ def test_the_committed_dashboard_is_the_generated_one():
 
 def test_prometheus_sees_a_stream_turn_from_clean_to_corrupted(fish_server, data, tmp_path):
     # Of a few frames, chance could make all disputed, which leaves the accuracy unknown.
-    stream = fish_server.stream("turning", review_frames=32)
+    stream = fish_server.stream("turning", review_frames=32, budget=1)  # so drift shows soon
     paths = [sample.path for sample in find_samples(data / "fish/stream/frames.csv")]
     drifted = 'max_over_time(ALERTS{alertname=~"M2ADrift|M2ADegraded", stream="turning"%s}[1h])'
     with prometheus(tmp_path, [fish_server]) as query:
@@ -133,7 +133,7 @@ def test_prometheus_sees_a_stream_turn_from_clean_to_corrupted(fish_server, data
         eventually(lambda: query(f'timestamp(m2a_drift{{stream="turning"}}) > {turn + 1}'))
         assert query(drifted % "") == []
 
-        for start in range(256, 736, 16):  # the frozen model sees one in eight as it came
+        for start in range(256, 416, 16):
             stream.predict([corrupted_png(path, "fog", 5) for path in paths[start : start + 16]])
         eventually(lambda: query(drifted % ', alertstate="firing"'))
         assert stream.state()["status"] == "degraded"
