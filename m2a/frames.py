@@ -35,7 +35,8 @@ class Frames:
 
     @property
     def pictures(self) -> Sequence[Picture]:
-        measure([self])
+        if not self.measured:
+            measure([self])
         return self.measured
 
     def __len__(self) -> int:

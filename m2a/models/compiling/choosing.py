@@ -38,8 +38,8 @@ def compile_answers(backend: CompiledBackend, is_needed: bool) -> None:
     try:
         if is_wanted is not False:
             _add_graph(backend, "adapted", trials)
-        if is_wanted is not False and backend.has_batch_norm:
-            _add_graph(backend, "frozen", [Pass(each.views, backend.source) for each in trials])
+            if backend.has_batch_norm:
+                _add_graph(backend, "frozen", [Pass(each.views, backend.source) for each in trials])
     except Exception as error:  # a trace fails with whatever the network's own code raises
         reason = f"OpenVINO can't run this network: {' '.join(str(error).split())[:300]}"
         if is_needed:
